@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import w2v_input
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+TOPICS = ("animal", "colour", "fruit", "metal")
+
+
+@pytest.fixture(scope="session")
+def sentences():
+    """Each sentence keeps to one topic, whose words are "animal0" to "animal14" and so on."""
+    rng = np.random.default_rng(0)
+    zipf = 1 / np.arange(1, 16)
+    return [
+        [f"{topic}{rank}" for rank in rng.choice(15, 10, p=zipf / zipf.sum())]
+        for topic in rng.choice(TOPICS, 1500)
+    ]
+
+
+@pytest.fixture(scope="session")
+def corpus_file(sentences, tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "corpus.txt"
+    path.write_text("".join(" ".join(sentence) + "\n" for sentence in sentences))
+    return path
+
+
+@pytest.fixture(scope="session")
+def staged(sentences, tmp_path_factory):
+    """32 positive and 64 negative rows. Tests must not change it."""
+    return w2v_input.stage(sentences, tmp_path_factory.mktemp("staged"), rows=32)
+
+
+@pytest.fixture
+def topic_purity():
+    """The share of the words' five nearest neighbours that are of the word's own topic."""
+
+    def purity(vectors):
+        return np.mean(
+            [
+                other.rstrip("0123456789") == word.rstrip("0123456789")
+                for word in vectors
+                for other, _ in vectors.most_similar(word, topn=5)
+            ]
+        )
+
+    return purity
+
+
+@pytest.fixture
+def contents():
+    """Every file under a folder, hidden ones too, with its bytes."""
+
+    def read(folder):
+        paths = Path(folder).rglob("*")
+        return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in paths}
+
+    return read

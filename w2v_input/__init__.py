@@ -1,0 +1,58 @@
+"""Fast word2vec for TensorFlow and Keras.
+
+    staged = w2v_input.stage("corpus.txt", "staged")
+    model = w2v_input.Word2Vec.for_shards(staged, vector_size=100)
+    model.compile()
+    model.fit(w2v_input.from_shards(staged, rows_per_step=6), epochs=3)
+    model.vectors.most_similar("king")
+
+Names load on first use, so TensorFlow is imported only by those that need it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._errors import InputError
+    from ._model.word2vec import Word2Vec
+    from ._pipeline.matrices import build_pos_neg_dataset, from_matrices
+    from ._pipeline.shards import from_shards
+    from ._profiling.callback import StepProfiler
+    from ._shards.own_matrices import write_shards
+    from ._shards.staging import stage
+    from ._vectors.vectors import Vectors
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "StepProfiler",
+    "Vectors",
+    "Word2Vec",
+    "build_pos_neg_dataset",
+    "from_matrices",
+    "from_shards",
+    "stage",
+    "write_shards",
+]
+
+_HOMES = {
+    "InputError": "._errors",
+    "StepProfiler": "._profiling.callback",
+    "Vectors": "._vectors.vectors",
+    "Word2Vec": "._model.word2vec",
+    "build_pos_neg_dataset": "._pipeline.matrices",
+    "from_matrices": "._pipeline.matrices",
+    "from_shards": "._pipeline.shards",
+    "stage": "._shards.staging",
+    "write_shards": "._shards.own_matrices",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

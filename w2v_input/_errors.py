@@ -1,0 +1,59 @@
+"""The package's error type, and the argument checks that raise it."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from numpy.typing import NDArray
+
+MAX_IDS = 2**31 - 1  # Ids are served as int32.
+
+
+class InputError(ValueError):
+    """A file or an argument cannot be used. The message is one line that names the cause."""
+
+
+class UnknownWordError(InputError, KeyError):
+    """Also a `KeyError`, which is what code written for a mapping or for gensim catches."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put quotes around it.
+
+
+def check_integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+    if int(value) > maximum:
+        raise InputError(f"{name} must be at most {maximum:,}, got {value!r}")
+    return int(value)
+
+
+def check_number(name: str, value: object, minimum: float, maximum: float) -> float:
+    if not minimum <= _as_float(value) <= maximum:
+        raise InputError(f"{name} must be a number from {minimum} to {maximum}, got {value!r}")
+    return _as_float(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    if not 0 < _as_float(value) < math.inf:
+        raise InputError(f"{name} must be a number above 0, got {value!r}")
+    return _as_float(value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def check_ids(name: str, ids: NDArray, vocab_size: int) -> None:
+    if ids.dtype.kind not in "iu":
+        raise InputError(f"{name} must hold integer ids, got {ids.dtype}")
+    for extreme in (ids.min(initial=0), ids.max(initial=0)):
+        if not 0 <= extreme < vocab_size:
+            raise InputError(f"{name} must hold ids from 0 to {vocab_size - 1}, got {extreme}")
+
+
+def _as_float(value: object) -> float:
+    """NaN, which fails every comparison, for anything that is not a number."""
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
