@@ -1,0 +1,24 @@
+import tempfile
+
+import pytest
+
+from w2v_input._text import word_ids
+
+
+@pytest.mark.parametrize(
+    ("min_count", "max_words", "words", "counts", "ids"),
+    [
+        (1, None, ["a", "c", "b", "rare"], [3, 2, 2, 1], [-1, 1, 0, 3, 2, -1, 0, 0, 2, 1, -1]),
+        (2, None, ["a", "c", "b"], [3, 2, 2], [-1, 1, 0, 2, -1, 0, 0, 2, 1, -1]),
+        (1, 2, ["a", "c"], [3, 2], [-1, 1, 0, -1, 0, 0, 1, -1]),
+    ],
+)
+def test_ids_go_by_count_and_close_over_dropped_words(
+    monkeypatch, min_count, max_words, words, counts, ids
+):
+    monkeypatch.setattr(word_ids, "_BLOCK", 4)
+    batches = [["c", "a", "rare", "b", None, "a"], ["a", "b", "c", None]]
+    with tempfile.TemporaryFile() as scratch:
+        vocabulary, stream = word_ids.encode(batches, scratch, min_count, max_words)
+        assert (vocabulary.words, vocabulary.counts.tolist()) == (words, counts)
+        assert stream.tolist() == ids

@@ -1,0 +1,1 @@
+"""Files or token lists in, a vocabulary and a stream of word ids out."""
