@@ -1,0 +1,103 @@
+import tempfile
+
+import numpy as np
+import pytest
+from gensim.models import Word2Vec as Gensim
+
+from w2v_input._matrices.negative import sample_negatives
+from w2v_input._matrices.plan import keep_probability, make_plan
+from w2v_input._matrices.positive import PositiveSampler
+
+
+def plan_for(counts, **options):
+    defaults = {"sample": 0, "ns_exponent": 0.75, "rows": None, "one_column_per_word": False}
+    return make_plan(np.asarray(counts), **defaults | options)
+
+
+def sampler_for(lines, window, **options):
+    ids = np.array([-1, *(word for line in lines for word in (*line, -1))], np.int32)
+    counts = np.bincount(ids[ids >= 0])
+    plan = plan_for(counts, **options)
+    with tempfile.TemporaryFile() as scratch:
+        return PositiveSampler(ids, counts, plan, window, 1, scratch), plan
+
+
+def sampled_shares(lines, window, **options):
+    sampler, plan = sampler_for(lines, window, **options)
+    targets = plan.layout.targets()
+    pairs = np.zeros((len(plan.keep),) * 2)
+    np.add.at(pairs, (targets, sampler.sample(0, len(targets))), 1)
+    return pairs / pairs.sum(axis=1, keepdims=True), plan
+
+
+def window_shares(lines, window, size):
+    pairs = np.zeros((size, size))
+    for line in lines:
+        for distance in range(1, window + 1):
+            np.add.at(pairs, (line[:-distance], line[distance:]), window + 1 - distance)
+    pairs += pairs.T
+    return pairs / pairs.sum(axis=1, keepdims=True)
+
+
+@pytest.fixture(scope="module")
+def walks():
+    """Lines whose words depend on the distance, so that wrong window weights show."""
+    rng = np.random.default_rng(0)
+    return [np.cumsum(rng.choice([1, 1, 1, 2], rng.integers(2, 12))) % 9 for _ in range(300)]
+
+
+@pytest.mark.parametrize("window", [1, 3, 50])
+def test_positives_follow_the_weighted_window_counts(walks, window):
+    shares, _ = sampled_shares(walks, window, rows=20_000)
+    np.testing.assert_allclose(shares, window_shares(walks, window, 9), atol=0.005)
+
+
+def test_frequent_words_are_thinned_before_windows_are_taken(walks):
+    lines = [np.ravel([(word, 9, 9) for word in line]) for line in walks]
+    shares, plan = sampled_shares(lines, 2, sample=0.03, rows=1000)
+    rng = np.random.default_rng(1)
+    thinned = [line[rng.random(len(line)) < plan.keep[line]] for line in lines * 100]
+    assert plan.keep[9] < 0.3
+    np.testing.assert_allclose(shares, window_shares(thinned, 2, 10), atol=0.01)
+
+
+def test_a_words_cells_do_not_depend_on_its_band(walks):
+    sampler, plan = sampler_for(walks, 3)
+    cut, end = plan.layout.word_edges[[4, -1]]
+    halves = np.hstack([sampler.sample(0, cut), sampler.sample(cut, end)])
+    np.testing.assert_array_equal(halves, sampler.sample(0, end))
+
+
+def test_a_word_that_is_always_alone_gets_noise(walks):
+    shares, plan = sampled_shares([*walks, *[[9]] * 50], 3)
+    np.testing.assert_allclose(shares[9], plan.noise, atol=0.005)
+    assert not shares[:9, 9].any()
+
+
+@pytest.mark.parametrize("exponent", [0, 0.75, 1])
+def test_negatives_follow_the_counts_to_a_power(exponent):
+    counts = np.array([800, 150, 40, 10])
+    draws = sample_negatives(plan_for(counts, ns_exponent=exponent), 1, 0, 200)
+    expected = counts**exponent / np.sum(counts**exponent)
+    np.testing.assert_allclose(np.bincount(draws.ravel()) / draws.size, expected, atol=0.005)
+
+
+def test_subsampling_is_gensims():
+    counts = np.array([9000, 700, 200, 90, 10])
+    peer = Gensim(sample=1e-2)
+    peer.build_vocab_from_freq({str(i): int(count) for i, count in enumerate(counts)})
+    theirs = [peer.wv.get_vecattr(str(i), "sample_int") / 2**32 for i in range(len(counts))]
+    np.testing.assert_allclose(keep_probability(counts, 1e-2), theirs, atol=1e-6)
+
+
+def test_neighbours_share_draws_but_a_words_own_columns_never_do():
+    layout = plan_for(100_000 // np.arange(1, 3000)).layout
+    targets, draws = layout.targets(), layout.draw_of_column()
+    assert len(set(zip(targets, draws, strict=True))) == len(targets)
+    assert set(draws) == set(range(layout.run_edges[-1]))
+    assert layout.run_edges[-1] < len(targets) / 2
+
+
+def test_rows_grow_once_columns_fall_behind_the_corpus():
+    small, large = (plan_for(n // np.arange(1, 3000)) for n in (10**4, 10**9))
+    assert small.positive_rows == 256 < large.positive_rows

@@ -1,0 +1,1 @@
+"""Word ids in, the positive and the negative matrix out."""

@@ -1,0 +1,81 @@
+"""Decides the matrices' shapes and distributions from the word counts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .layout import Layout
+
+_USUAL_SAMPLE = 1e-3
+_USUAL_ROWS = 256
+_NEGATIVE_ROWS_PER_POSITIVE = 2
+_MIN_CELLS_PER_TOKEN = 6
+_MAX_RUN = 128
+_MIN_RUNS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    layout: Layout
+    positive_rows: int
+    negative_rows: int
+    sample: float
+    keep: NDArray[np.float64]  # (V,) The chance that an occurrence survives subsampling.
+    noise: NDArray[np.float64]  # (V,) The distribution of negatives.
+
+
+def make_plan(
+    counts: NDArray[np.int64],
+    *,
+    sample: float | None,
+    ns_exponent: float,
+    rows: int | None,
+    one_column_per_word: bool,
+) -> Plan:
+    if sample is None:
+        # In a small vocabulary every word is "frequent". Thinning them all would only
+        # stretch the windows, so words of average frequency are left alone.
+        sample = max(_USUAL_SAMPLE, 1 / len(counts))
+    keep = keep_probability(counts, sample)
+    expected = counts * keep
+
+    columns = np.maximum(1, np.rint((expected / 8) ** 0.75)).astype(np.int64)
+    # Columns grow more slowly than the corpus, so rows make up for it in a large one.
+    cells = max(_USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * expected.sum())
+    if one_column_per_word:
+        columns = np.ones_like(columns)
+    if rows is None:
+        rows = 8 * math.ceil(cells / columns.sum() / 8)
+
+    # Sharing negatives keeps their vectors in cache. A small table is there anyway.
+    run = min(_MAX_RUN, max(1, len(counts) // _MIN_RUNS))
+    return Plan(
+        layout=Layout(columns, run),
+        positive_rows=rows,
+        negative_rows=_NEGATIVE_ROWS_PER_POSITIVE * rows,
+        sample=sample,
+        keep=keep,
+        noise=_normalized(expected**ns_exponent),
+    )
+
+
+def keep_probability(counts: NDArray[np.int64], sample: float) -> NDArray[np.float64]:
+    """The subsampling rule of gensim and of the original word2vec."""
+    if sample == 0:
+        return np.ones(len(counts))
+    ratio = sample * counts.sum() / counts
+    return np.minimum(1, np.sqrt(ratio) + ratio)
+
+
+def noise_ratio(
+    counts: NDArray[np.int64], sample: float, ns_exponent: float
+) -> NDArray[np.float64]:
+    """How much more often each word is drawn as a negative than it is seen as a context."""
+    expected = counts * keep_probability(counts, sample)
+    return _normalized(expected**ns_exponent) / _normalized(expected)
+
+
+def _normalized(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    return weights / weights.sum()

@@ -1,0 +1,1 @@
+"""The staged folder: TFRecord shards, a vocabulary and a manifest."""

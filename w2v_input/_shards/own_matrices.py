@@ -1,0 +1,67 @@
+"""`write_shards`: a staged folder from matrices that the user sampled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._matrices.given import MatrixLike, checked_matrices
+from .._matrices.layout import Layout
+from .._text.corpus import PathLike
+from .._text.vocabulary import Vocabulary, checked_words
+from .folders import folder_name, writing_into
+from .manifest import MANIFEST, Manifest, Matrix, is_staged_file, write_manifest, write_vocabulary
+from .tiles import write_matrix
+
+
+def write_shards(
+    path: PathLike,
+    positive: MatrixLike,
+    negative: MatrixLike,
+    *,
+    words: Sequence[str] | None = None,
+    context_size: int | None = None,
+    overwrite: bool = False,
+) -> str:
+    """Writes your own matrices as a staged folder, and returns that folder.
+
+        staged = write_shards("staged", positive, negative)
+
+    Args:
+        path: The folder to write. It must be new or empty.
+        positive: S x V ids: an array, a tensor or the path of a `.npy` file. Column v holds
+            contexts seen beside word v.
+        negative: Noise words, in V columns and any number of rows.
+        words: A name for each of the V ids. By default "0", "1" and so on.
+        context_size: The number of context ids, if it is not V, as with users and items.
+        overwrite: Replace a staged folder at `path`, once the new one is complete.
+    """
+    folder = folder_name(path)
+    positives, negatives, id_count = checked_matrices(positive, negative, context_size)
+    size = positives.shape[1]
+    vocabulary = Vocabulary(checked_words(words, size), counts=np.zeros(size, np.int64))
+    layout = Layout(np.ones(size, np.int64), run=1)
+
+    with writing_into(folder, is_ours=is_staged_file, seal=MANIFEST, overwrite=overwrite) as work:
+
+        def write(name: str, matrix: NDArray) -> Matrix:
+            return write_matrix(
+                work,
+                name,
+                lambda start, stop: matrix[:, start:stop],
+                rows=len(matrix),
+                edges=layout.word_edges,
+                context_size=id_count,
+            )
+
+        manifest = Manifest(
+            vocab_size=size,
+            context_size=None if context_size is None else id_count,
+            run=None,
+            settings={},
+            vocabulary=write_vocabulary(work, vocabulary, layout),
+            positive=write("positive", positives),
+            negative=write("negative", negatives),
+        )
+        write_manifest(work, manifest)
+    return folder
