@@ -1,0 +1,25 @@
+"""Keeps glibc from handing the pipeline's buffers back to the system after every element."""
+
+import ctypes
+import os
+import platform
+
+# From malloc.h. See mallopt(3).
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_SETTINGS = {
+    _M_MMAP_THRESHOLD: 32 << 20,  # The most that glibc allows.
+    _M_TRIM_THRESHOLD: 256 << 20,
+    _M_TOP_PAD: 64 << 20,  # The size of a thread's heap, which is unmapped whole otherwise.
+}
+_VARIABLES = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_")
+
+
+def keep_freed_buffers() -> None:
+    """Faulting an element's pages in anew costs more than filling them.
+
+    This holds for the whole process. Whoever has tuned malloc keeps their own settings.
+    """
+    is_tuned = any(map(os.getenv, _VARIABLES)) or "malloc" in os.getenv("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        for parameter, value in _SETTINGS.items():
+            ctypes.CDLL(None).mallopt(parameter, value)

@@ -1,0 +1,98 @@
+"""Serves the rows of a matrix that is in memory, or mapped into it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._matrices.arrays import mapped_file
+from .mixing import CHUNK_CELLS, Rows, Source
+
+_ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.
+
+Gather = Callable[[tf.Tensor], tf.Tensor]
+
+
+def source_in_memory(positive: NDArray, negative: NDArray, dtype: np.dtype) -> Source:
+    """Mapped files are read in place. Anything else is copied once, as `dtype`."""
+    if _stays_in_place(positive) or _stays_in_place(negative):
+        return Source(rows_in_memory(positive, dtype), rows_in_memory(negative, dtype))
+    both = np.empty((len(positive) + len(negative), positive.shape[1]), dtype)
+    np.concatenate([positive, negative], out=both, casting="unsafe")
+    return Source(
+        _row_numbers(0, len(positive), both.shape[1]),
+        _row_numbers(len(positive), len(both), both.shape[1]),
+        look_up=_gather_from_copy(both, dtype),
+    )
+
+
+def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:
+    gather = (
+        _gather_in_place(matrix) if _stays_in_place(matrix) else _gather_from_copy(matrix, dtype)
+    )
+    numbers = _row_numbers(0, *matrix.shape)
+    return Rows(
+        len(matrix),
+        lambda seed: numbers.one_pass(seed).map(lambda rows: tf.cast(gather(rows), dtype)),
+    )
+
+
+def _row_numbers(start: int, stop: int, width: int) -> Rows:
+    count, height = stop - start, max(1, CHUNK_CELLS // width)
+
+    def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
+        numbers = tf.range(start, stop, dtype=tf.int64)
+        order = tf.random.experimental.stateless_shuffle(numbers, [seed, 0])
+        # Copies: `rebatch` logs an error for each view of another tensor that it is given.
+        return tf.data.Dataset.range(0, count, height).map(
+            lambda first: tf.gather(order, tf.range(first, tf.minimum(first + height, count)))
+        )
+
+    return Rows(count, one_pass)
+
+
+def _gather_from_copy(matrix: NDArray, dtype: np.dtype) -> Gather:
+    with tf.device("CPU"):
+        tensor = tf.constant(np.ascontiguousarray(matrix, dtype))
+    return lambda rows: tf.gather(tensor, rows)
+
+
+def _gather_in_place(matrix: NDArray) -> Gather:
+    if matrix.flags.c_contiguous and matrix.ctypes.data % _ALIGNMENT == 0:
+        tensor = _lend(matrix, matrix.ctypes.data, matrix.shape)
+        return lambda rows: tf.gather(tensor, rows)
+
+    # A slice or a transpose is gathered cell by cell, from the stretch of memory that it spans.
+    # Rounding the start down stays within its page.
+    reach = np.multiply(matrix.strides, np.subtract(matrix.shape, 1))
+    first, last = (matrix.ctypes.data + int(reach[side].sum()) for side in (reach < 0, reach > 0))
+    first -= first % _ALIGNMENT
+    cells = _lend(matrix, first, ((last - first) // matrix.itemsize + 1,))
+    down, across = (stride // matrix.itemsize for stride in matrix.strides)
+    corner = (matrix.ctypes.data - first) // matrix.itemsize
+    top_row = tf.constant(corner + across * np.arange(matrix.shape[1], dtype=np.int64))
+    return lambda rows: tf.gather(cells, top_row + down * rows[:, tf.newaxis])
+
+
+def _stays_in_place(matrix: NDArray) -> bool:
+    is_readable = matrix.flags.aligned and matrix.dtype.isnative and matrix.itemsize <= 8
+    return is_readable and mapped_file(matrix) is not None
+
+
+def _lend(owner: NDArray, address: int, shape: tuple[int, ...]) -> tf.Tensor:
+    """A tensor over an array's own memory."""
+    return tf.experimental.dlpack.from_dlpack(np.asarray(_View(owner, address, shape)).__dlpack__())
+
+
+class _View:
+    """Keeps `owner` alive, and calls its memory writable, as DLPack demands. Nothing writes."""
+
+    def __init__(self, owner: NDArray, address: int, shape: tuple[int, ...]) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": shape,
+            "typestr": owner.dtype.str,
+        }

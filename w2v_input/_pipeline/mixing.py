@@ -1,0 +1,152 @@
+"""Mixes positive and negative rows into the elements of an epoch, whatever their source.
+
+Each element of a dataset costs microseconds, however small. So rows travel in chunks for as
+long as they can, and whatever is constant is zipped in, not computed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._errors import check_choice, check_integer
+from .._seeds import derive_seed
+from .allocator import keep_freed_buffers
+
+Dataset: TypeAlias = tf.data.Dataset
+
+CHUNK_CELLS = 1 << 19
+_PREFETCH_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Rows:
+    count: int
+    # Given a seed, every row once, in chunks of shape (n, C) and of the narrowest type.
+    one_pass: Callable[[tf.Tensor], Dataset]
+
+
+@dataclass(frozen=True)
+class Source:
+    positive: Rows
+    negative: Rows
+    # If given, the chunks hold row numbers. Mixing those saves a copy of every row.
+    look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
+
+    def contexts(self, chunk: tf.Tensor) -> tf.Tensor:
+        return tf.cast(chunk if self.look_up is None else self.look_up(chunk), tf.int32)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The options that all sources share. Checked before any data is read."""
+
+    num_ns: int
+    rows_per_step: int | None
+    mix: str
+    as_pairs: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_integer("num_ns", self.num_ns)
+        if self.rows_per_step is not None:
+            check_integer("rows_per_step", self.rows_per_step)
+        check_choice("mix", self.mix, ("exact", "random"))
+        check_integer("seed", self.seed, minimum=0)
+
+
+def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Dataset:
+    keep_freed_buffers()
+    positive, negative, num_ns = source.positive, source.negative, int(serving.num_ns)
+    total = positive.count + num_ns * negative.count
+    rows_per_step = min(total, int(serving.rows_per_step or 1))
+    # Spread so that equal stretches hold equal numbers of positives, to one.
+    labels = (np.arange(total) * positive.count % total < positive.count).astype(np.int32)
+
+    def epoch(epoch_seed: tf.Tensor) -> Dataset:
+        """A pure function of its seed."""
+        seeds = tf.random.stateless_uniform([2 + num_ns], [epoch_seed, 0], 1, 2**31 - 1, tf.int64)
+        by_label = [
+            Dataset.from_tensor_slices(seeds[2:]).flat_map(negative.one_pass),
+            positive.one_pass(seeds[1]),
+        ]
+
+        def choose(rows_by_label: list[Dataset]) -> Dataset:
+            if serving.mix == "exact":
+                choices = Dataset.from_tensor_slices(labels.astype(np.int64))
+                return Dataset.choose_from_datasets(rows_by_label, choices)
+            share = positive.count / total
+            return Dataset.sample_from_datasets(rows_by_label, [1 - share, share], seeds[0])
+
+        if serving.rows_per_step is None:
+            column = targets[:, np.newaxis] if serving.as_pairs else targets
+            return choose([_single_rows(column, source, by_label[y], y) for y in (0, 1)])
+        if serving.mix == "exact":
+            blocks = _stitched_blocks(by_label, labels, rows_per_step)
+        else:
+            rows = [Dataset.zip(by_label[y].unbatch(), _forever(y)) for y in (0, 1)]
+            blocks = choose(rows).batch(rows_per_step)
+        height = rows_per_step if total % rows_per_step == 0 else None
+        element = partial(_block_element, targets, source, height, serving.as_pairs)
+        return blocks.map(element).prefetch(_PREFETCH_STEPS)
+
+    epoch_seeds = Dataset.random(
+        derive_seed(serving.seed, "epochs"), rerandomize_each_iteration=True
+    )
+    options = tf.data.Options()
+    # Rewriting the graph would copy each matrix in it, for every epoch.
+    options.experimental_optimization.apply_default_optimizations = False
+    options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
+    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
+    return epoch_seeds.take(1).flat_map(epoch).apply(length).with_options(options)
+
+
+def _single_rows(
+    targets: NDArray[np.int32], source: Source, chunks: Dataset, label: int
+) -> Dataset:
+    """Elements whose three parts all have the shape of `targets`."""
+    rows = chunks.map(lambda chunk: tf.reshape(source.contexts(chunk), (-1, *targets.shape)))
+    # By the chunk: handing each row from one thread to another would cost more than making it.
+    rows = rows.prefetch(1).unbatch()
+    return Dataset.zip((_forever(targets), rows), _forever(np.full_like(targets, label)))
+
+
+def _stitched_blocks(by_label: list[Dataset], labels: NDArray[np.int32], rows: int) -> Dataset:
+    """What choosing row by row and batching gives, with no work for each row."""
+    starts = np.arange(0, len(labels), rows)
+    parts = [
+        chunks.rebatch(np.add.reduceat(labels == label, starts, dtype=np.int64))
+        for label, chunks in enumerate(by_label)
+    ]
+
+    def stitch(
+        block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        places = tf.dynamic_partition(tf.range(tf.size(block_labels)), block_labels, 2)
+        return tf.dynamic_stitch(places, [negatives, positives]), block_labels
+
+    return Dataset.zip(Dataset.from_tensors(labels).rebatch(rows), *parts).map(stitch)
+
+
+def _block_element(
+    targets: NDArray[np.int32],
+    source: Source,
+    height: int | None,
+    as_pairs: bool,
+    chunk: tf.Tensor,
+    labels: tf.Tensor,
+) -> tuple[tuple[tf.Tensor, tf.Tensor], tf.Tensor]:
+    contexts = tf.ensure_shape(source.contexts(chunk), (height, len(targets)))
+    parts = [tf.constant(targets[np.newaxis]), contexts, tf.reshape(labels, (height or -1, 1))]
+    if as_pairs:
+        parts = [tf.reshape(tf.broadcast_to(part, tf.shape(contexts)), (-1, 1)) for part in parts]
+    return (parts[0], parts[1]), parts[2]
+
+
+def _forever(value: Any) -> Dataset:
+    return Dataset.from_tensors(value).repeat()

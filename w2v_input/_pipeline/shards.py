@@ -1,0 +1,79 @@
+"""`from_shards`: a staged folder as a `tf.data.Dataset`."""
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._seeds import DEFAULT_SEED
+from .._shards.folders import folder_name
+from .._shards.manifest import read_manifest, read_vocabulary
+from .._text.corpus import PathLike
+from .identity import Ids, digest, tagged
+from .memory import rows_in_memory, source_in_memory
+from .mixing import CHUNK_CELLS, Rows, Serving, Source, mix_rows
+from .reading import load_matrix, rows_on_disk
+
+
+def from_shards(
+    path: PathLike,
+    *,
+    num_ns: int = 1,
+    rows_per_step: int | None = None,
+    mix: str = "exact",
+    as_pairs: bool = False,
+    cache: bool = False,
+    seed: int = DEFAULT_SEED,
+) -> tf.data.Dataset:
+    """Serves a staged folder as `((targets, contexts), labels)`, all int32.
+
+        model.fit(from_shards("staged", rows_per_step=6), epochs=3)
+
+    With C columns, the shapes are all (C,) for a row, and (1, C), (R, C) and (R, 1) for a
+    block of R rows. Each iteration is one epoch, in a new order.
+
+    Args:
+        path: A folder written by `stage` or `write_shards`.
+        num_ns: Passes over the negative matrix in an epoch. `stage` writes two negative rows
+            for each positive one.
+        rows_per_step: The rows in an element; the last one may hold fewer. By default an
+            element is a single row.
+        mix: "exact" gives every step the same share of positives, as nearly as whole rows
+            allow. "random" leaves each row's label to chance, which trains worse.
+        as_pairs: Give all three the shape (pairs, 1), as a model of stock layers takes them.
+        cache: Read the shards once, now, and serve them from memory.
+        seed: The same seed gives the same sequence of epochs.
+    """
+    serving = Serving(num_ns, rows_per_step, mix, as_pairs, seed)
+    folder = folder_name(path)
+    manifest = read_manifest(folder)
+    vocabulary, layout = read_vocabulary(folder, manifest)
+
+    stored, dtype = (manifest.positive, manifest.negative), np.dtype(manifest.positive.dtype)
+    if not cache:
+        source = Source(rows_on_disk(folder, stored[0]), rows_on_disk(folder, stored[1]))
+    else:
+        positive, negative = (load_matrix(folder, matrix) for matrix in stored)
+        source = (
+            source_in_memory(positive, negative, dtype)
+            if manifest.run is None
+            else Source(rows_in_memory(positive, dtype), rows_in_memory(negative, dtype))
+        )
+    if manifest.run is not None:
+        source = Source(source.positive, _dealt_out(source.negative, layout.draw_of_column()))
+    ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
+    return tagged(mix_rows(layout.targets(), source, serving), ids)
+
+
+def _dealt_out(stored: Rows, draw_of_column: NDArray[np.int32]) -> Rows:
+    """Expands shared negatives to full rows. Permuting them first gives each word fresh ones."""
+
+    def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
+        def expand(index: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+            by_draw = tf.transpose(draws)
+            permuted = tf.random.experimental.stateless_shuffle(by_draw, [seed + 1, index])
+            return tf.transpose(tf.gather(permuted, draw_of_column))
+
+        chunks = stored.one_pass(seed).rebatch(max(1, CHUNK_CELLS // len(draw_of_column)))
+        return chunks.enumerate().map(expand)
+
+    return Rows(stored.count, one_pass)
