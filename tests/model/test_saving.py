@@ -1,0 +1,79 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from w2v_input import InputError, Word2Vec, from_shards
+
+
+def assert_same_weights(first, second):
+    for ours, theirs in zip(first.get_weights(), second.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("load", [Word2Vec.load, keras.models.load_model])
+def test_a_loaded_model_trains_on_as_the_saved_one_does(model, dataset, staged, tmp_path, load):
+    model.fit(dataset, verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = load(tmp_path / "model.keras")
+    assert loaded.vectors.index_to_key == model.vectors.index_to_key
+    np.testing.assert_array_equal(loaded.vectors.vectors, model.vectors.vectors)
+    for each in (model, loaded):
+        each.fit(from_shards(staged, rows_per_step=6, seed=2), verbose=0)
+    assert_same_weights(loaded, model)
+
+
+def test_an_uncompiled_model_saves(tmp_path):
+    model = Word2Vec(7, 3, negative_weight=2, seed=9)
+    model.save(tmp_path / "model.keras")
+    loaded = Word2Vec.load(tmp_path / "model.keras")
+    assert loaded.get_config() == model.get_config()
+    assert_same_weights(loaded, model)
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+def test_a_checkpoint_in_mid_fit_holds_the_current_tables(model, dataset, tmp_path, name):
+    checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / name, save_weights_only="h5" in name)
+    model.fit(dataset, callbacks=[checkpoint], verbose=0)
+    other = Word2Vec(60, 20, seed=2)
+    other.load_weights(tmp_path / name)
+    assert_same_weights(other, model)
+
+
+def test_a_tensorflow_checkpoint_after_an_epoch_holds_the_current_tables(model, dataset, tmp_path):
+    checkpoint, path = tf.train.Checkpoint(model), str(tmp_path / "checkpoint")
+    write = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: checkpoint.write(path))
+    model.fit(dataset, callbacks=[write], verbose=0)
+    other = Word2Vec(60, 20, seed=2)
+    tf.train.Checkpoint(other).read(path).expect_partial()
+    assert_same_weights(other, model)
+
+
+@pytest.mark.parametrize(("path", "cause"), [("no.keras", "missing"), (__file__, "not the .keras")])
+def test_load_names_a_wrong_file(path, cause):
+    with pytest.raises(InputError, match=cause):
+        Word2Vec.load(path)
+
+
+def test_backup_and_restore_resumes_at_the_next_epoch(model, dataset, tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    def fit(each, *callbacks):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
+        return each.fit(dataset, epochs=3, callbacks=[backup, *callbacks], verbose=0)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, keras.callbacks.LambdaCallback(on_epoch_begin=interrupt))
+    fresh = Word2Vec(60, 20)
+    fresh.compile()
+    check = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: assert_same_weights(fresh, model)
+    )
+    assert fit(fresh, check).epoch == [2]
+
+
+def test_a_newer_format_is_refused_by_its_number():
+    with pytest.raises(InputError, match="version 2"):
+        Word2Vec.from_config(Word2Vec(5).get_config() | {"format_version": 2})

@@ -1,0 +1,134 @@
+"""Both steps against a plain statement of their update."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from w2v_input import InputError, Word2Vec
+from w2v_input._model import kernel_step
+
+SIZE, RATE, NEGATIVE_WEIGHT = 11, 0.1, 3.0
+# How many of a word's pairs are summed into one move.
+GROUP = {"numba": 32, "tensorflow": 10**9}
+
+
+def reference_half(moving, frozen, pairs, rates, group, ratio=None, shrink=0):
+    moving, loss, weight = moving.copy(), 0, 0
+    movers, partners, labels = (cells.T.ravel() for cells in np.broadcast_arrays(*pairs))
+    for word in np.unique(movers):
+        ids, truths, rate = partners[movers == word], labels[movers == word], rates[word]
+        for start in range(0, len(ids), group):
+            others, y = ids[start : start + group], truths[start : start + group]
+            factor = 1 if ratio is None else ratio[word] / ratio[others]
+            weights = np.where(y == 1, 1, NEGATIVE_WEIGHT * factor)
+            scores = frozen[others] @ moving[word]
+            errors = weights * (y - 1 / (1 + np.exp(-scores)))
+            damped = rate / (1 + rate * np.abs(errors).sum())
+            moving[word] /= 1 + damped * shrink * weights.sum()
+            moving[word] += damped * errors @ frozen[others]
+            loss += weights @ (np.logaddexp(0, scores) - y * scores)
+            weight += weights.sum()
+    return moving, loss / weight
+
+
+def reference_step(words, contexts, ratio, counts, pairs, group, symmetric):
+    rates = np.full(SIZE, RATE)
+    if symmetric:
+        words, loss = reference_half(words, contexts, pairs, rates, group)
+        contexts, _ = reference_half(contexts, words, pairs, rates, group, ratio)
+        return words, contexts, loss
+    words, loss = reference_half(words, contexts, pairs, rates, group, shrink=0.004)
+    targets, ids, labels = np.broadcast_arrays(*pairs)
+    counts = counts + np.bincount(ids.ravel(), labels.ravel(), SIZE)
+    rates *= np.minimum(4, (counts.sum() / SIZE + 1) / (counts + 1))
+    contexts, _ = reference_half(
+        contexts, words, (ids, targets, labels), rates, group, shrink=0.004
+    )
+    return words, contexts, loss
+
+
+def random_model(step, symmetric, vector_size=20, deviation=0.5, **options):
+    rng = np.random.default_rng(0)
+    model = Word2Vec(SIZE, vector_size, negative_weight=NEGATIVE_WEIGHT)
+    model = Word2Vec.from_config(model.get_config() | {"symmetric": symmetric})
+    model.compile(step=step, learning_rate=RATE, **options)
+    tables = rng.normal(0, deviation, (2, SIZE, vector_size))
+    weights = [*tables, rng.uniform(0.5, 2, SIZE), 2.0 ** np.arange(SIZE)]
+    model.set_weights(weights)
+    return model, weights
+
+
+def random_pairs(rows=6):
+    rng = np.random.default_rng(1)
+    targets = np.repeat(np.arange(SIZE), [23, 9, 6, 5, 0, 2, 1, 1, 1, 0, 1])
+    labels = (np.arange(rows) % 3 == 0).astype(int)[:, np.newaxis]
+    return targets, rng.integers(SIZE, size=(rows, len(targets))), labels
+
+
+def assert_step_matches(model, weights, element, pairs, group):
+    reported = model.train_on_batch(*element)
+    *tables, loss = reference_step(*weights, pairs, group, model.get_config()["symmetric"])
+    np.testing.assert_allclose(model.get_weights()[:2], tables, atol=2e-4)
+    assert reported == pytest.approx(loss, rel=1e-4)
+
+
+@pytest.fixture(params=GROUP)
+def step(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["symmetric", "any"])
+def symmetric(request):
+    return request.param
+
+
+@pytest.mark.parametrize(("vector_size", "deviation"), [(1, 1), (20, 0.5), (20, 3), (100, 0.2)])
+def test_a_block(step, symmetric, vector_size, deviation, monkeypatch):
+    monkeypatch.setattr(kernel_step, "_TASK_PAIRS", 40)
+    targets, contexts, labels = pairs = random_pairs()
+    element = ((targets[np.newaxis], contexts), labels)
+    assert_step_matches(
+        *random_model(step, symmetric, vector_size, deviation), element, pairs, GROUP[step]
+    )
+
+
+def test_a_single_row(step, symmetric):
+    targets, contexts, labels = pairs = random_pairs(rows=1)
+    assert_step_matches(
+        *random_model(step, symmetric), ((targets, contexts[0]), labels[0]), pairs, GROUP[step]
+    )
+
+
+def test_unordered_pairs_with_a_label_each(step, symmetric):
+    rng = np.random.default_rng(2)
+    targets, contexts, labels = (rng.integers(n, size=(500, 1)) for n in (SIZE, SIZE, 2))
+    order = np.argsort(targets[:, 0], kind="stable")
+    pairs = (targets[order, 0], contexts[order].T, labels[order].T)
+    assert_step_matches(
+        *random_model(step, symmetric), ((targets, contexts), labels), pairs, GROUP[step]
+    )
+
+
+@pytest.mark.parametrize("flat", [0, 1, 2])
+def test_flat_and_upright_lists_of_pairs_mix(step, flat):
+    targets, contexts, _ = pairs = random_pairs(rows=1)
+    parts = [targets[:, np.newaxis], contexts.T, np.ones_like(contexts.T)]
+    parts[flat] = parts[flat].ravel()
+    assert_step_matches(*random_model(step, True), (parts[:2], parts[2]), pairs, GROUP[step])
+
+
+def test_the_ops_step_under_xla(symmetric):
+    targets, contexts, labels = pairs = random_pairs()
+    model, weights = random_model("tensorflow", symmetric, jit_compile=True)
+    assert_step_matches(model, weights, ((targets, contexts), labels), pairs, GROUP["tensorflow"])
+
+
+@pytest.mark.parametrize(
+    ("target", "context", "label", "cause"),
+    [(SIZE, 0, 1, "targets.*got 11"), (0, -1, 1, "contexts.*got -1"), (0, 1, 2, "labels.*got 2")],
+)
+def test_values_out_of_range_never_reach_the_kernel(target, context, label, cause):
+    model, weights = random_model("numba", symmetric=True)
+    with pytest.raises(InputError, match=cause):
+        model.fit(tf.data.Dataset.from_tensors((([target], [context]), [label])), verbose=0)
+    np.testing.assert_allclose(model.get_weights()[:2], weights[:2], rtol=1e-6)

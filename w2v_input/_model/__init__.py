@@ -1,0 +1,1 @@
+"""The Keras model and its two implementations of the frozen-context step."""

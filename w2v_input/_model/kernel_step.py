@@ -1,0 +1,85 @@
+"""The frozen-context step on a CPU: checks a block and shares it among threads."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import SupportsFloat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError, check_ids
+from .blocks import Block
+from .grouping import Pairs, grouped
+from .kernel import descend
+from .simd import as_rows
+from .tables import Tables
+from .update import MAX_CONTEXT_SCALE, Update
+
+# The work of one task. It depends on the block alone, so that not even the loss's rounding
+# changes with the number of threads.
+_TASK_PAIRS = 1 << 15
+
+
+class KernelStep:
+    def __init__(self, tables: Tables, update: Update, threads: int) -> None:
+        self._tables, self._update = tables, update
+        self._pool = ThreadPoolExecutor(threads, "w2v_input")
+
+    def train(self, block: Block, rate: SupportsFloat) -> tuple[float, float]:
+        """Returns the summed loss and weight of the pairs, as the words' half met them."""
+        words, contexts, ratio, counts = self._tables.lend()
+        pairs = _checked_pairs(block, len(words), len(contexts))
+        rates = np.full(len(words), float(rate), np.float32)
+        if self._update.symmetric:
+            sums = self._half(words, contexts, pairs, rates)
+            self._half(contexts, words, pairs, rates, ratio)
+            return sums
+
+        turning = self._pool.submit(grouped, pairs.frozen, pairs.moving, pairs.labels, len(counts))
+        sums = self._half(words, contexts, pairs, rates)
+        by_context, positives = turning.result()
+        counts += positives
+        scale = np.minimum(MAX_CONTEXT_SCALE, (counts.sum() / len(words) + 1) / (counts + 1))
+        self._half(contexts, words, by_context, (float(rate) * scale).astype(np.float32))
+        return sums
+
+    def measure(self, block: Block) -> tuple[float, float]:
+        words, contexts, *_ = self._tables.lend()
+        pairs = _checked_pairs(block, len(words), len(contexts))
+        return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
+
+    def _half(
+        self,
+        moving: NDArray,
+        frozen: NDArray,
+        pairs: Pairs,
+        rates: NDArray,
+        ratio: NDArray | None = None,
+    ) -> tuple[float, float]:
+        if ratio is None:
+            ratio = np.ones(max(len(moving), len(frozen)), np.float32)
+        weights = (np.float32(self._update.negative_weight) * ratio, 1 / ratio)
+        shrink = np.float32(self._update.shrink)
+        arguments = (as_rows(moving), as_rows(frozen), *pairs, *weights, rates, shrink)
+        # Cuts are moved back to an id's first column, so that no two tasks share an id.
+        ids, columns_per_task = pairs.moving, max(1, _TASK_PAIRS // len(pairs.frozen))
+        starts = np.unique(np.searchsorted(ids, ids[::columns_per_task]))
+        ranges = itertools.pairwise([*starts.tolist(), len(ids)])
+        tasks = [self._pool.submit(descend, *arguments, start, stop) for start, stop in ranges]
+        try:
+            sums = [task.result() for task in tasks]
+        finally:
+            wait(tasks)  # Even after Ctrl-C, nothing may still be writing to the tables.
+        return sum(loss for loss, _ in sums), sum(weight for _, weight in sums)
+
+
+def _checked_pairs(block: Block, vocab_size: int, context_size: int) -> Pairs:
+    """The kernel trusts its input: ids in range, and each word's columns side by side."""
+    targets, contexts, labels = (np.asarray(memoryview(part)) for part in block)
+    check_ids("targets", targets, vocab_size)
+    check_ids("contexts", contexts, context_size)
+    if not np.all(valid := (labels >= 0) & (labels <= 1)):
+        raise InputError(f"labels must be from 0 to 1, got {labels[~valid][0]}")
+    targets, contexts = (np.ascontiguousarray(ids, np.int32) for ids in (targets, contexts))
+    pairs = Pairs(targets, contexts, np.broadcast_to(labels.astype(np.float32), contexts.shape))
+    return grouped(*pairs, vocab_size)[0] if np.any(targets[1:] < targets[:-1]) else pairs

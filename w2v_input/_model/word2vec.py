@@ -1,0 +1,334 @@
+"""The Keras model."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .._errors import MAX_IDS, InputError, check_choice, check_ids, check_integer, check_positive
+from .._matrices.plan import noise_ratio
+from .._pipeline.identity import Ids, check_same_ids, digest
+from .._seeds import DEFAULT_SEED
+from .._shards.folders import folder_name, is_local
+from .._shards.manifest import read_manifest, read_vocabulary
+from .._text.corpus import PathLike
+from .._text.vocabulary import checked_words
+from .._threads import thread_count
+from .._vectors.centring import centred
+from .._vectors.vectors import Vectors
+from .archive import PACKAGE, is_saved_model
+from .blocks import as_block, split_pairs
+from .kernel_step import KernelStep
+from .ops_step import OpsStep, score_pairs
+from .schedule import USUAL_RATE, Schedule
+from .tables import Tables, check_vector_size
+from .update import Update
+
+DEFAULT_VECTOR_SIZE = 100
+_FOR_TEXT: dict[str, Any] = {"negative_weight": 5}
+_FORMAT_VERSION = 1
+_VOCABULARY_ASSET = "vocabulary.json"
+_RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+
+
+@keras.saving.register_keras_serializable(PACKAGE)
+class Word2Vec(keras.Model):
+    """Skip-gram with negative sampling, trained on `((targets, contexts), labels)`.
+
+        model = Word2Vec.for_shards("staged", vector_size=100)
+        model.compile()
+        model.fit(from_shards("staged", rows_per_step=6), epochs=3)
+        model.vectors.most_similar("king")
+
+    A step moves the targets' word vectors against a frozen context table, and then the context
+    vectors against a frozen word table.
+
+    Args:
+        vocab_size: The number of target ids.
+        vector_size: The dimensions of a vector.
+        context_size: The number of context ids, if they are not the same words.
+        words: A name for each target id. By default "0", "1" and so on.
+        negative_weight: What a negative pair counts for, against 1 for a positive one.
+        seed: Decides the starting vectors.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        vector_size: int = DEFAULT_VECTOR_SIZE,
+        *,
+        context_size: int | None = None,
+        words: Iterable[str] | None = None,
+        negative_weight: float = 1.0,
+        seed: int = DEFAULT_SEED,
+        **kwargs: Any,
+    ) -> None:
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")
+        super().__init__(**kwargs)
+        self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
+        self.vector_size = check_vector_size(vector_size)
+        self.context_size = check_integer(
+            "context_size", vocab_size if context_size is None else context_size, maximum=MAX_IDS
+        )
+        self.negative_weight = check_positive("negative_weight", negative_weight)
+        self._seed = check_integer("seed", seed, minimum=0)
+        self._symmetric = False
+        self._contexts_are_words = context_size is None
+        self._set_vocabulary(checked_words(words, self.vocab_size), counts=None)
+        self._tables = Tables(self.vocab_size, self.context_size, self.vector_size, self._seed)
+        self.built = True
+
+    @classmethod
+    def for_shards(
+        cls, path: PathLike, vector_size: int = DEFAULT_VECTOR_SIZE, **options: Any
+    ) -> "Word2Vec":
+        """A new model with a staged folder's words. Options are the constructor's.
+
+        Windows over text give symmetric pairs, so for what `stage` wrote the model takes an
+        update that makes use of that, and a `negative_weight` of 5.
+        """
+        folder = folder_name(path)
+        manifest = read_manifest(folder)
+        vocabulary, _ = read_vocabulary(folder, manifest)
+        settings = manifest.settings
+        defaults: dict[str, Any] = {
+            "words": vocabulary.words,
+            "context_size": manifest.context_size,
+        }
+        if not settings:
+            return cls(len(vocabulary), vector_size, **defaults | options)
+        model = cls(len(vocabulary), vector_size, **_FOR_TEXT | options)
+        model._symmetric = True
+        model._set_vocabulary(vocabulary.words, vocabulary.counts.tolist())
+        ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
+        model._tables.noise_ratio.assign(ratio.astype("float32"))
+        return model
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Word2Vec":
+        """Opens a `.keras` file. So does `keras.models.load_model`, once this class is imported."""
+        file = os.path.expanduser(path)
+        if is_local(file) and not is_saved_model(file):
+            cause = "is not the .keras file of a Word2Vec" if os.path.exists(file) else "is missing"
+            raise InputError(f"{file!r} {cause}")
+        return keras.models.load_model(file)
+
+    @property
+    def vectors(self) -> Vectors:
+        """A copy of the word vectors as they are now, centred. `get_weights` has the raw table."""
+        self._tables.settle()
+        vocabulary = json.loads(self._vocabulary)
+        return Vectors(
+            vocabulary["words"], centred(self._tables.words.numpy(), vocabulary["counts"])
+        )
+
+    @property
+    def context_vectors(self) -> Vectors:
+        """The same for the contexts. Those with ids of their own are named "0", "1" and so on."""
+        self._tables.settle()
+        names = self._words() if self._contexts_are_words else map(str, range(self.context_size))
+        return Vectors(names, centred(self._tables.contexts.numpy()))
+
+    def _words(self) -> list[str]:
+        return json.loads(self._vocabulary)["words"]
+
+    def _set_vocabulary(self, words: list[str], counts: list[int] | None) -> None:
+        # As JSON: Keras would inspect each item of a list, here and at every save.
+        self._vocabulary = json.dumps({"words": words, "counts": counts})
+
+    def compile(
+        self,
+        optimizer: None = None,
+        loss: None = None,
+        *,
+        learning_rate: float | None = None,
+        step: str = "auto",
+        threads: int | None = None,
+        run_eagerly: bool = False,
+        jit_compile: bool | str = "auto",
+        steps_per_execution: int = 1,
+        **unused: Any,
+    ) -> None:
+        """Chooses how to train. The update is built in, so an optimizer or a loss is refused.
+
+        Args:
+            learning_rate: Where each `fit` starts. It falls linearly to 1% of that. By default
+                0.035 for staged text; for other pairs it follows from the length of the run.
+            step: "numba" is the fused CPU kernel, and "tensorflow" runs on any device. "auto"
+                takes the kernel unless there is a GPU.
+            threads: The kernel's threads, one for each core by default. They do not change
+                the result.
+            run_eagerly, jit_compile, steps_per_execution: As in Keras. The kernel is always
+                called eagerly, and XLA cannot compile it.
+        """
+        for name, value in {"optimizer": optimizer, "loss": loss, **unused}.items():
+            if value is not None:
+                raise InputError(
+                    f"Word2Vec would ignore {name}={value!r}: its step is plain SGD on the "
+                    "logistic loss; call compile() or compile(learning_rate=...)"
+                )
+        rate = None if learning_rate is None else check_positive("learning_rate", learning_rate)
+        workers = thread_count(threads)
+        on_gpu = bool(tf.config.get_visible_devices("GPU"))
+        check_choice("step", step, ("auto", "numba", "tensorflow"))
+        use_kernel = step == "numba" or (step == "auto" and not on_gpu)
+        if use_kernel and jit_compile is True:
+            raise InputError('jit_compile=True needs step="tensorflow": XLA cannot run the kernel')
+
+        self._tables.settle()
+        super().compile(
+            optimizer=None,
+            run_eagerly=run_eagerly or use_kernel,
+            jit_compile=jit_compile,
+            steps_per_execution=steps_per_execution,
+        )
+        update = Update(self.negative_weight, self._symmetric)
+        self._step: KernelStep | OpsStep = (
+            KernelStep(self._tables, update, workers)
+            if use_kernel
+            else OpsStep(self._tables, update)
+        )
+        self._schedule = Schedule(
+            rate or (USUAL_RATE if self._symmetric else None), self.vocab_size
+        )
+        # A graph call in place of a dozen eager ops, which would rival a small step's work.
+        self._rate = tf.function(self._schedule.rate, autograph=False)
+        self._record = tf.function(self._record_loss, autograph=False)
+        # `threads` belongs to the machine, so it is not saved.
+        self._saved_options: dict[str, Any] = {
+            "learning_rate": rate,
+            "step": step,
+            "run_eagerly": run_eagerly,
+            "jit_compile": jit_compile,
+            "steps_per_execution": steps_per_execution,
+        }
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Keras's `fit`, with the learning rate decaying over all of its steps.
+
+        A second call goes on from the current vectors, at the full rate again. With
+        `initial_epoch`, it joins the decay at that epoch.
+        """
+        if not self.compiled:
+            raise InputError("call compile() before fit()")
+        if not self.trainable:
+            raise InputError("fit() would change a model that has trainable=False")
+        self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
+        given = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+        for callback in given:
+            if isinstance(callback, _RATE_CALLBACKS):
+                raise InputError(
+                    f"{type(callback).__name__} needs an optimizer, and Word2Vec has none: "
+                    "fit lowers the rate by itself, from compile(learning_rate=...)"
+                )
+        # Whatever a callback reads at the end of an epoch is then up to date.
+        settle = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: self._tables.settle())
+        callbacks = [self._schedule, settle, *given]
+        if isinstance(x, tf.data.Dataset) and not args:
+            kwargs.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
+        try:
+            return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
+        finally:
+            self._tables.settle()
+            self._schedule.rewind()
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check_ids(x=x)
+        return super().evaluate(x, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_ids(x=x)
+        if isinstance(x, tuple | list) and len(x) == 2:
+            # Now, because Keras cuts each array into batches along its own first axis.
+            x = tuple(map(np.array, np.broadcast_arrays(*x)))
+            check_ids("targets", x[0], self.vocab_size)
+            check_ids("contexts", x[1], self.context_size)
+        return super().predict(x, *args, **kwargs)
+
+    def _check_ids(self, **datasets: object) -> None:
+        ids = Ids(self.vocab_size, self.context_size, digest(self._words()))
+        for name, dataset in datasets.items():
+            check_same_ids(name, dataset, ids)
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        """The logit of each pair in `(targets, contexts)`."""
+        self._tables.settle()
+        return score_pairs(self._tables, *split_pairs(inputs))
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        block = as_block(data)
+        return self._record(tf.stack(self._step.train(block, self._rate(tf.size(block.contexts)))))
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        return self._record(tf.stack(self._step.measure(as_block(data))))
+
+    def _record_loss(self, sums: tf.Tensor) -> dict[str, tf.Tensor]:
+        loss, weight = tf.unstack(sums)
+        [tracker] = self.metrics
+        tracker.update_state(tf.math.divide_no_nan(loss, weight), sample_weight=weight)
+        return {"loss": tracker.result()}
+
+    # Keras reaches the variables through these two, also in `get_weights` and `set_weights`.
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        self._tables.settle()
+        return super().weights
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        self._tables.settle()
+        return super().variables
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": _FORMAT_VERSION,
+            "name": self.name,
+            "vocab_size": self.vocab_size,
+            "vector_size": self.vector_size,
+            "context_size": None if self._contexts_are_words else self.context_size,
+            "symmetric": self._symmetric,
+            "negative_weight": self.negative_weight,
+            "seed": self._seed,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Word2Vec":
+        options = dict(config)
+        if (version := options.pop("format_version")) != _FORMAT_VERSION:
+            raise InputError(
+                f"the model has format version {version!r}, "
+                f"and this w2v_input reads version {_FORMAT_VERSION}; upgrade it"
+            )
+        symmetric = options.pop("symmetric")
+        model = cls(**options)
+        model._symmetric = symmetric
+        return model
+
+    def get_compile_config(self) -> dict[str, Any]:
+        return dict(self._saved_options) if self.compiled else {}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**config)
+
+    def save_assets(self, dir_path: str) -> None:
+        Path(dir_path, _VOCABULARY_ASSET).write_text(self._vocabulary, "ascii")
+
+    def load_assets(self, dir_path: str) -> None:
+        self._vocabulary = Path(dir_path, _VOCABULARY_ASSET).read_text("ascii")

@@ -1,0 +1,1 @@
+"""Trained vectors: queries and files, with no TensorFlow."""
