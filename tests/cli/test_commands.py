@@ -1,0 +1,148 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+
+from w2v_input import Vectors, Word2Vec, from_shards
+from w2v_input._cli import demo
+from w2v_input._cli.main import main
+
+QUICK = "--vector-size 20 --epochs 2"
+
+
+@pytest.fixture
+def run(tmp_path, corpus_file, staged, monkeypatch, capsys):
+    """Runs a command line in a folder that holds corpus.txt and staged/."""
+    shutil.copy(corpus_file, tmp_path)
+    shutil.copytree(staged, tmp_path / "staged")
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        try:
+            status = main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def names(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+def test_train_writes_vectors_and_a_model(run, topic_purity):
+    status, out, err = run(f"train corpus.txt -o out --rows 32 {QUICK}")
+    assert (status, err) == (0, "")
+    assert "15,000 tokens of 60 words" in out
+    assert "epoch 2/2: loss" in out
+    assert names("out") == ["model.keras", "vectors.bin"]
+    vectors = Word2Vec.load("out/model.keras").vectors
+    assert topic_purity(vectors) == 1
+    peer = KeyedVectors.load_word2vec_format("out/vectors.bin", binary=True)
+    np.testing.assert_array_equal(peer[vectors.index_to_key], vectors.vectors)
+
+
+def test_text_shards_and_python_give_the_same_vectors(run, contents):
+    run("stage corpus.txt -o own --rows 32 --seed 3")
+    run(f"train corpus.txt -o a --rows 32 --seed 3 --keep-shards {QUICK}")
+    run(f"train own -o b --seed 3 --threads 1 {QUICK}")
+    assert contents("a/staged") == contents("own")
+    model = Word2Vec.for_shards("own", 20, seed=3)
+    model.compile()
+    model.fit(from_shards("own", rows_per_step=6, seed=3), epochs=2, verbose=0)
+    for folder in "ab":
+        vectors = Vectors.load(f"{folder}/vectors.bin")
+        np.testing.assert_array_equal(vectors.vectors, model.vectors.vectors)
+
+
+def test_overwriting_spares_the_shards_that_it_reads(run, contents):
+    run(f"train corpus.txt -o out --rows 32 --keep-shards {QUICK}")
+    before = contents("out")
+    status, _, err = run("train out/staged -o out")
+    assert (status, contents("out")) == (1, before)
+    assert "--overwrite" in err
+    assert run("train out/staged -o out --vector-size 7 --overwrite")[0] == 0
+    assert contents("out/staged") == contents("staged")
+    assert Vectors.load("out/vectors.bin").vectors.shape == (60, 7)
+
+
+def test_overwriting_spares_what_it_does_not_replace(run, contents):
+    shutil.copytree("staged", "out/staged")
+    assert run(f"train corpus.txt -o out --rows 8 --overwrite {QUICK}")[0] == 0
+    assert contents("out/staged") == contents("staged")
+    Path("out/model.keras").write_text("someone's classifier")
+    assert "holds something else" in run("train staged -o out --overwrite")[2]
+    assert Path("out/model.keras").read_text() == "someone's classifier"
+
+
+def test_an_output_folder_inside_the_corpus_is_not_read(run):
+    shutil.rmtree("staged")
+    for _ in range(2):
+        status, out, _ = run(f"train . -o out --rows 8 --overwrite {QUICK}")
+        assert status == 0
+        assert "15,000 tokens" in out
+
+
+def test_similar_prints_neighbours_and_fails_on_an_unknown_word(run):
+    run(f"train staged -o out {QUICK}")
+    status, out, _ = run("similar out Fruit3 --topn 4")
+    expected = Vectors.load("out/vectors.bin").most_similar("fruit3", topn=4)
+    assert (status, out) == (0, "".join(f"{word}\t{cosine:.3f}\n" for word, cosine in expected))
+    status, out, err = run("similar out zebra")
+    assert (status, out, err) == (1, "", "w2v-input: 'zebra' is not in the vocabulary\n")
+
+
+def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
+    monkeypatch.setattr(demo, "_MAX_WORDS", 30_000)
+    status, out, _ = run("demo")
+    assert status == 0
+    assert len(out.partition(" file: ")[2].splitlines()[0].split(", ")) == 6
+    assert names(".") == ["corpus.txt", "staged"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train missing.txt -o out", "no such file or folder: 'missing.txt'"),
+        ("train empty.txt -o out", "no words in 'empty.txt'"),
+        ("train corpus.txt -o out --min-count 99999", "lower --min-count"),
+        ("train corpus.txt -o out --window 0", "window must be"),
+        ("train corpus.txt -o out --epochs 0", "epochs must be"),
+        ("train corpus.txt -o out --vector-size -4", "vector_size must be"),
+        ("train corpus.txt -o out --learning-rate nan", "learning_rate must be"),
+        ("train staged -o out --threads 0", "threads must be"),
+        ("train corpus.txt -o out --epochs many", "--epochs: invalid int value: 'many'"),
+        ("train corpus.txt", "required: -o"),
+        ("train corpus.txt -o . --overwrite", "holds something else"),
+        ("train corpus.txt -o staged --overwrite", "holds something else"),
+        ("train corpus.txt -o corpus.txt", "is a file"),
+        ("train corpus.txt -o corpus.txt/out", "corpus.txt/out"),
+        ("train staged -o out --window 5 --min-count 2", "--window, --min-count cannot apply"),
+        ("train staged corpus.txt -o out", "only input"),
+        ("stage corpus.txt -o staged", "--overwrite"),
+        ("stage corpus.txt -o .", "holds something else"),
+        ("similar staged king", "vectors.bin"),
+        ("similar corpus.txt king", "not a word2vec binary file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(run, contents, line, cause):
+    Path("empty.txt").touch()
+    before = contents(".")
+    status, _, err = run(line)
+    assert status in (1, 2)
+    assert cause in err
+    assert err.count("\n") == 1
+    assert contents(".") == before
+
+
+def test_a_flipped_byte_in_a_shard_stops_training(run):
+    shard = Path("staged/negative-00000-00000.tfrecord")
+    data = bytearray(shard.read_bytes())
+    data[100] ^= 1
+    shard.write_bytes(data)
+    status, _, err = run("train staged -o out")
+    assert (status, Path("out").exists()) == (1, False)
+    assert "damaged" in err

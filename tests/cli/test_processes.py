@@ -1,0 +1,76 @@
+"""What only a process of its own can show."""
+
+import os
+import signal
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from w2v_input import Vectors
+
+COMMAND = [sys.executable, "-m", "w2v_input"]
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch, tmp_path):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["similar", ".", "a"]])
+def test_light_commands_do_not_import_tensorflow(arguments, monkeypatch):
+    Vectors(["a", "b"], [[1], [2]]).save("vectors.bin")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imports = subprocess.run([*COMMAND, *arguments], capture_output=True, check=True).stderr
+    modules = {line.split()[-1] for line in imports.splitlines()}
+    assert b"argparse" in modules
+    assert not modules & {b"tensorflow", b"keras", b"numba"}
+
+
+@pytest.mark.parametrize(
+    ("number", "ending"),
+    [(signal.SIGINT, (130, "w2v-input: interrupted\n")), (signal.SIGTERM, (143, ""))],
+)
+def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, ending):
+    arguments = ["train", corpus_file, "-o", "out", "--epochs", "9999"]
+    with subprocess.Popen(
+        [*COMMAND, *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell has its background jobs ignore SIGINT, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stdout if line.startswith("epoch"))
+        process.send_signal(number)
+        _, err = process.communicate()
+    assert (process.returncode, err) == ending
+    assert os.listdir() == []
+
+
+def test_training_outlives_whoever_reads_its_output(corpus_file):
+    arguments = ["train", corpus_file, "-o", "out", "--rows", "8"]
+    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (process.returncode, len(Vectors.load("out/vectors.bin"))) == (0, 60)
+
+
+def test_a_terminal_gets_progress_bars(corpus_file):
+    fcntl, termios = map(pytest.importorskip, ["fcntl", "termios"])
+    reader, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    shown = b""
+    with subprocess.Popen(
+        [*COMMAND, "train", corpus_file, "-o", "out"], stderr=terminal
+    ) as process:
+        os.close(terminal)
+        with suppress(OSError):  # How Linux ends a terminal's output.
+            while chunk := os.read(reader, 4096):
+                shown += chunk
+    os.close(reader)
+    assert process.returncode == 0
+    for label in (b"reading", b"positives", b"negatives", b"epoch 3/3"):
+        assert label + b":   0%|" in shown

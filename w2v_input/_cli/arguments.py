@@ -1,0 +1,110 @@
+"""The command line's grammar.
+
+An option that is not given stays out of the result, so the library's default applies, and
+`train` can tell which staging options the user chose.
+"""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from .. import __version__
+
+PROGRAM = "w2v-input"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a similar option is added.
+        super().__init__(**options, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def parse(argv: Sequence[str] | None) -> dict[str, Any]:
+    parser = _Parser(prog=PROGRAM, description="Text in, word vectors out.")
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    train = command("train", "train vectors; writes DIR/vectors.bin and DIR/model.keras")
+    _add_common(train, "text files, folders or globs, plain or compressed; or one staged folder")
+    add = train.add_argument_group("training").add_argument
+    add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 100)")
+    add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 3)")
+    add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.035)")
+    _add_staging(train).add_argument(
+        "--keep-shards", action="store_true", help="keep the shards, in DIR/staged"
+    )
+
+    stage = command("stage", "sample a corpus's training pairs into TFRecord shards")
+    _add_common(stage, "text files, folders or globs, plain or compressed")
+    _add_staging(stage)
+
+    similar = command("similar", "print a word's nearest neighbours, with their cosines")
+    similar.add_argument("path", metavar="DIR", help="what train wrote, or a word2vec binary file")
+    similar.add_argument("word", metavar="WORD")
+    similar.add_argument("--topn", **_WHOLE, help="how many to print (default: 10)")
+
+    _add_profile(command("profile", "compare inputs and models in TensorBoard's profiler"))
+
+    demo = command("demo", "train on this Python's docstrings and print some neighbours")
+    demo.add_argument("-o", "--output", metavar="DIR", help="keep the result here")
+    _add_overwrite(demo)
+    return vars(parser.parse_args(argv))
+
+
+_WHOLE: dict[str, Any] = {"type": int, "metavar": "N"}
+_REAL: dict[str, Any] = {"type": float, "metavar": "X"}
+
+
+def _add_common(parser: argparse.ArgumentParser, corpus_help: str) -> None:
+    add = parser.add_argument
+    add("corpus", nargs="+", metavar="CORPUS", help=corpus_help)
+    add("-o", "--output", required=True, metavar="DIR", help="a new or empty folder")
+    _add_overwrite(parser)
+    add("--seed", **_WHOLE, help="the same seed gives the same result (default: 1)")
+    add("--threads", **_WHOLE, help="does not change the result (default: one for each core)")
+
+
+def _add_profile(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="DIR", help="a new or empty folder")
+    _add_overwrite(parser)
+    add("--shards", metavar="DIR", help="a staged folder to use in place of random matrices")
+    add("--num-ns", **_WHOLE, help="passes over the negatives (default: 7; with --shards, 1)")
+    add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 128)")
+    add("--rows-per-step", **_WHOLE, help="the stock model takes 1 (default: 64; staged text, 6)")
+    add("--steps", **_WHOLE, help="steps measured in each run (default: 50)")
+    add = parser.add_argument_group("random matrices").add_argument
+    add("--vocab-size", **_WHOLE, help="V (default: 4096)")
+    add("--positive-rows", **_WHOLE, help="(default: 16384)")
+    add("--negative-rows", **_WHOLE, help="(default: 4096)")
+
+
+def _add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace an earlier result in DIR, on success"
+    )
+
+
+def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("staging")
+    add = group.add_argument
+    add("--window", **_WHOLE, help="the farthest a context may be from its word (default: 5)")
+    add("--min-count", **_WHOLE, help="leave out words seen less often (default: 5)")
+    add("--max-final-vocab", **_WHOLE, help="keep at most this many words, the most frequent")
+    add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.001)")
+    add("--ns-exponent", **_REAL, help="negatives follow counts to this power (default: 0.75)")
+    add("--rows", **_WHOLE, help="rows of the positive matrix (by default it follows the corpus)")
+    add("--one-column-per-word", action="store_true", help="write the plain S x V matrix")
+    add(
+        "--tokenizer",
+        metavar="NAME",
+        help="words: lower-cased Unicode words; whitespace: tokens as written (default: words)",
+    )
+    add("--encoding", metavar="NAME", help="of files with no byte-order mark (default: utf-8)")
+    return group

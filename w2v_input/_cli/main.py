@@ -1,0 +1,53 @@
+"""Runs a command, and turns whatever the user can mend into one line on standard error."""
+
+import gc
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from .._errors import InputError
+from .arguments import PROGRAM, parse
+from .output import discard_output, escape_unprintable
+from .quiet import import_tensorflow_quietly
+
+_SIGNALLED = 128  # A shell reports this plus the signal's number.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    escape_unprintable()
+    # An exception, so that the work folder is removed as after Ctrl-C.
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    try:
+        _run(**parse(argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        discard_output()  # The reader has seen enough, as `head` does.
+        return 1
+    except (InputError, OSError) as error:
+        return _fail(str(error))
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}")
+    except KeyboardInterrupt:
+        return _fail("interrupted", _SIGNALLED + signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return 0
+
+
+def _run(command: str, **options: Any) -> None:
+    # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow. What the
+    # imports create lives until exit, so the collector would scan it over and over for nothing.
+    gc.disable()
+    if command != "similar":
+        import_tensorflow_quietly()
+    module = import_module(f".{command}", __package__)
+    gc.freeze()
+    gc.enable()
+    module.run(**options)
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"{PROGRAM}: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status

@@ -1,0 +1,124 @@
+"""`w2v-input profile`."""
+
+import json
+import os
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from .._errors import MAX_IDS, InputError, check_integer
+from .._matrices.arrays import narrowest_dtype
+from .._model.tables import check_vector_size
+from .._seeds import DEFAULT_SEED, derive_seed
+from .._shards.folders import folder_name, is_local, writing_into
+from .._shards.manifest import read_manifest
+from .._shards.own_matrices import write_shards
+from .output import report
+
+try:
+    from .._profiling.chart import draw
+    from .._profiling.comparison import CONSUMERS, INPUTS, Result, Workload, compare, run_name
+except ModuleNotFoundError as error:
+    raise InputError(
+        f'profile needs {error.name}; in the checkout, run: pip install ".[profile]"'
+    ) from error
+
+_RESULTS, _CHART = "profile.json", "profile.png"
+_SIZES = {"vocab_size": 4096, "positive_rows": 16_384, "negative_rows": 4096}
+_ROW = "{:<11} {:<9} {:>9} {:>9} {:>9} {:>9} {:>11} {:>13}"
+
+
+def run(
+    output: str,
+    *,
+    shards: str | None = None,
+    num_ns: int | None = None,
+    vector_size: int = 128,
+    rows_per_step: int | None = None,
+    steps: int = 50,
+    overwrite: bool = False,
+    **sizes: int,
+) -> None:
+    folder = folder_name(output)
+    if not is_local(folder):
+        raise InputError(f"profile writes to a local folder, got {folder!r}")
+    if shards is not None and sizes:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in sizes)
+        raise InputError(f"--shards has its own sizes, so {flags} cannot apply")
+    for name, value in {**sizes, "num_ns": num_ns, "rows_per_step": rows_per_step}.items():
+        if value is not None:
+            check_integer(name, value, maximum=MAX_IDS)
+    check_vector_size(vector_size)
+    check_integer("steps", steps)
+
+    with writing_into(folder, is_ours=_is_result, seal=_RESULTS, overwrite=overwrite) as work:
+        staged = (
+            folder_name(shards) if shards is not None else _random_shards(work, **_SIZES | sizes)
+        )
+        manifest = read_manifest(staged)
+        num_ns = num_ns or (1 if shards else 7)
+        rows, columns = manifest.positive.shape
+        rows_per_step = rows_per_step or (6 if manifest.settings else 64)
+        rows_per_step = min(rows_per_step, rows + num_ns * manifest.negative.shape[0])
+        workload = Workload(staged, num_ns, vector_size, rows_per_step, steps)
+
+        report(
+            _ROW.format(
+                "input",
+                "consumer",
+                "rows/step",
+                "mean ms",
+                "min ms",
+                "max ms",
+                "input-bound",
+                "pairs/s",
+            )
+        )
+        results = []
+        for result in compare(workload, work):
+            report(_format(result))
+            results.append(result)
+
+        settings = asdict(workload) | {
+            "shards": shards,
+            "vocab_size": manifest.vocab_size,
+            "columns": columns,
+            "positive_rows": rows,
+            "negative_rows": manifest.negative.shape[0],
+        }
+        content = {"settings": settings, "runs": [asdict(result) for result in results]}
+        Path(work, _RESULTS).write_text(json.dumps(content, indent=1) + "\n")
+        title = f"{manifest.vocab_size:,} words, {columns:,} pairs a row, {vector_size} dimensions"
+        draw(results, title, os.path.join(work, _CHART))
+    report(
+        f"\nwrote {_RESULTS}, {_CHART} and the traces: tensorboard --logdir {shlex.quote(folder)}"
+    )
+
+
+def _random_shards(work: str, vocab_size: int, positive_rows: int, negative_rows: int) -> str:
+    rng = np.random.default_rng(derive_seed(DEFAULT_SEED, "profile"))
+    positive, negative = (
+        rng.integers(vocab_size, size=(rows, vocab_size), dtype=narrowest_dtype(vocab_size))
+        for rows in (positive_rows, negative_rows)
+    )
+    # Hidden, so that it goes with the work folder.
+    return write_shards(os.path.join(work, ".shards"), positive, negative)
+
+
+def _format(result: Result) -> str:
+    step = result.step
+    return _ROW.format(
+        result.input,
+        result.consumer,
+        result.rows_per_step,
+        *(f"{ms:.2f}" for ms in (step.mean_ms, step.min_ms, step.max_ms)),
+        f"{step.input_share:.1%}",
+        f"{result.pairs_per_second:,.0f}",
+    )
+
+
+def _is_result(path: str) -> bool:
+    runs = [run_name(source, consumer) for source in INPUTS for consumer in CONSUMERS]
+    return os.path.basename(path) in (_RESULTS, _CHART, *runs)

@@ -1,0 +1,17 @@
+"""`w2v-input similar`."""
+
+from pathlib import Path
+from typing import Any
+
+from .._text.tokenizers import normalize
+from .._vectors.vectors import Vectors
+from .result import VECTORS
+
+
+def run(path: str, word: str, **options: Any) -> None:
+    location = Path(path).expanduser()
+    vectors = Vectors.load(location / VECTORS if location.is_dir() else location)
+    if word not in vectors and normalize(word) in vectors:
+        word = normalize(word)
+    for neighbour, cosine in vectors.most_similar(word, **options):
+        print(f"{neighbour}\t{cosine:.3f}")

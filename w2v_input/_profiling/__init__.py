@@ -1,0 +1,1 @@
+"""Compares inputs and models in the TensorBoard profiler."""

@@ -1,0 +1,84 @@
+"""A profiler callback whose steps TensorBoard can see."""
+
+import os
+from contextlib import ExitStack
+
+import keras
+import tensorflow as tf
+
+from .._errors import InputError, check_integer
+from .._text.corpus import PathLike
+
+
+class StepProfiler(keras.callbacks.Callback):
+    """Traces some steps of `fit` for TensorBoard's profiler, with step times on its overview page.
+
+        model.fit(dataset, callbacks=[StepProfiler("logs/run1")])
+
+    Keras's own `TensorBoard(profile_batch=...)` does not mark its steps as the profiler expects,
+    and yields "No step time measured".
+
+    Args:
+        log_dir: The run's folder. Start TensorBoard on its parent to compare runs.
+        steps: How many steps to trace.
+        skip: How many to let pass first, since they hold the compilation. Both count on
+            across epochs.
+    """
+
+    # Shared, as the profiler is. Keras ends no callback when `fit` fails, so the next one does.
+    _session, _trace = ExitStack(), ExitStack()
+
+    def __init__(self, log_dir: PathLike, *, steps: int = 50, skip: int = 10) -> None:
+        super().__init__()
+        self._log_dir = os.path.expanduser(log_dir)
+        self._first = check_integer("skip", skip, minimum=0)
+        self._stop = self._first + check_integer("steps", steps)
+        self._step = 0
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        if getattr(self.model, "steps_per_execution", 1) != 1:
+            raise InputError("the profiler sees no steps unless steps_per_execution is 1")
+        params = self.params or {}
+        if params.get("steps") and (total := params["steps"] * params["epochs"]) <= self._first:
+            raise InputError(
+                f"skip={self._first} leaves nothing to trace in a fit of {total} steps"
+            )
+        self.on_train_end()
+        self._step = 0
+
+    def on_train_batch_begin(self, batch: int, logs: dict | None = None) -> None:
+        if self._step == self._first:
+            self._start()
+        if self._first <= self._step < self._stop:
+            # `_r=1` marks the event as the root of a step.
+            trace = tf.profiler.experimental.Trace("train", step_num=self._step, _r=1)
+            self._trace.enter_context(trace)
+
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        self._trace.close()
+        self._step += 1
+        if self._step == self._stop:
+            self._session.close()
+
+    def on_train_end(self, logs: dict | None = None) -> None:
+        self._trace.close()
+        self._session.close()
+
+    def _start(self) -> None:
+        _mark_as_training(tf.ones((2, 2)))
+        try:
+            self._session.enter_context(tf.profiler.experimental.Profile(self._log_dir))
+        except tf.errors.AlreadyExistsError:
+            raise InputError(
+                "another profiler is running; call tf.profiler.experimental.stop()"
+            ) from None
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _mark_as_training(matrix: tf.Tensor) -> tf.Tensor:
+    """The overview page takes a trace for inference, and hides the step time, unless the process
+    holds an XLA program with a gradient in it."""
+    with tf.GradientTape() as tape:
+        tape.watch(matrix)
+        loss = tf.reduce_sum(tf.sin(matrix @ matrix))
+    return tape.gradient(loss, matrix)
