@@ -1,0 +1,149 @@
+"""Times the inputs, alone and under `fit`, against two Python generators.
+
+Prints Markdown, and exits with 1 if a target is missed. Run nothing else meanwhile.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import keras
+import numpy as np
+import tensorflow as tf
+from processes import pin_to_cores
+from tables import print_header, print_row, print_setting, verdict
+
+import w2v_input
+from w2v_input._profiling.baseline import generator_dataset, stock_model
+
+CORES = 2
+NUM_NS, VECTOR_SIZE, BLOCK = 7, 128, 64
+TARGET_SIZE, POSITIVE_CELLS = 4096, 4096 * 16_384
+
+GENERATORS, DROP_IN = "generators", "the drop-in, a row an element"
+SHARDS, MEMORY = f"shards, {BLOCK} rows an element", f"memory, {BLOCK} rows an element"
+BARE = "bare `TFRecordDataset` on the shards"
+STOCK_FIT, OUR_FIT = "`fit`: generators, stock model", "`fit`: shards, `Word2Vec`"
+
+# Runs once, and returns the seconds that a row took.
+Timer = Callable[[], float]
+
+
+def drain_timer(dataset: tf.data.Dataset, rows: int) -> Timer:
+    @tf.function
+    def drain(elements: tf.data.Iterator) -> tf.Tensor:
+        count = 0
+        for _ in elements:
+            count += 1
+        return count
+
+    def run() -> float:
+        start = time.perf_counter()
+        elements = iter(
+            dataset
+        )  # Held until the clock stops: freeing it waits on a sleeping thread.
+        drain(elements)
+        return (time.perf_counter() - start) / rows
+
+    return run
+
+
+def fit_timer(
+    model: keras.Model, dataset: tf.data.Dataset, steps: int, rows_per_step: int
+) -> Timer:
+    def run() -> float:
+        stamps: list[float] = []
+        clock = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=lambda batch, logs: stamps.append(time.perf_counter())
+        )
+        model.fit(dataset, steps_per_epoch=steps + 2, callbacks=[clock], shuffle=False, verbose=0)
+        return (stamps[-1] - stamps[1]) / (steps * rows_per_step)
+
+    return run
+
+
+def timers(size: int, folder: Path) -> dict[str, Timer]:
+    """The matrices have about the same number of cells at every size."""
+    positives = POSITIVE_CELLS // size
+    negatives, rng = positives // 4, np.random.default_rng(0)
+    positive, negative = (
+        rng.integers(size, size=(n, size), dtype=np.int32) for n in (positives, negatives)
+    )
+    rows = positives + NUM_NS * negatives
+    conf = {
+        "vocab_size": size,
+        "num_pos_columns": positives,
+        "num_neg_columns": negatives,
+        "num_ns": NUM_NS,
+    }
+    w2v_input.write_shards(folder, positive, negative)
+    files = [*folder.glob("positive*"), *[*folder.glob("negative*")] * NUM_NS]
+
+    generators = generator_dataset(positive.T, negative.T, NUM_NS)
+    drop_in = w2v_input.build_pos_neg_dataset(positive.T, negative.T, conf)
+    shards = partial(w2v_input.from_shards, folder, num_ns=NUM_NS, rows_per_step=BLOCK)
+    memory = w2v_input.from_matrices(positive, negative, num_ns=NUM_NS, rows_per_step=BLOCK)
+    stock, ours = stock_model(size, VECTOR_SIZE), w2v_input.Word2Vec(size, VECTOR_SIZE)
+    ours.compile()
+    few_rows, few_steps = min(rows, 1000), max(4, 400_000 // size)
+    return {
+        GENERATORS: drain_timer(generators.take(few_rows), few_rows),
+        DROP_IN: drain_timer(drop_in, rows),
+        SHARDS: drain_timer(shards(), rows),
+        BARE: drain_timer(tf.data.TFRecordDataset(list(map(str, files))), rows),
+        MEMORY: drain_timer(memory, rows),
+        STOCK_FIT: fit_timer(stock, generators, few_steps, 1),
+        "`fit`: the drop-in, stock model": fit_timer(stock, drop_in, few_steps, 1),
+        OUR_FIT: fit_timer(ours, shards(), few_steps, BLOCK),
+    }
+
+
+def rows_per_second(size: int, rounds: int) -> dict[str, float]:
+    """Medians over rounds that take the paths in turn, so that they share the machine's moods."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = timers(size, Path(folder))
+        _warm_up, *seconds = ([run() for run in paths.values()] for _ in range(1 + rounds))
+    return {
+        name: 1 / median(each) for name, each in zip(paths, zip(*seconds, strict=True), strict=True)
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, TARGET_SIZE, 100_000])
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    pin_to_cores(CORES)
+    results = {size: rows_per_second(size, arguments.rounds) for size in arguments.sizes}
+
+    print_setting("Rows a second", CORES, "tensorflow", "keras", "numba")
+    print_header("Path", *(f"V = {size:,}" for size in results))
+    for name in results[arguments.sizes[0]]:
+        baseline = STOCK_FIT if "fit" in name else GENERATORS
+        print_row(
+            name, *(f"{r[name]:,.1f} ({r[name] / r[baseline]:,.1f}x)" for r in results.values())
+        )
+    print_row(
+        "shards, as a share of bare", *(f"{r[SHARDS] / r[BARE]:.0%}" for r in results.values())
+    )
+    print()
+    if (rate := results.get(TARGET_SIZE)) is None:
+        return 0
+    return verdict(
+        {
+            "the drop-in, 15 times the generators": rate[DROP_IN] >= 15 * rate[GENERATORS],
+            "shards, 50 times": rate[SHARDS] >= 50 * rate[GENERATORS],
+            "shards, 70% of bare": rate[SHARDS] >= 0.7 * rate[BARE],
+            "memory, 150 times": rate[MEMORY] >= 150 * rate[GENERATORS],
+            "fit, 20 times": rate[OUR_FIT] >= 20 * rate[STOCK_FIT],
+        }
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

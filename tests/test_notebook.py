@@ -1,0 +1,35 @@
+import os
+import sysconfig
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+NOTEBOOK = Path(__file__).parents[1] / "colab/w2v_input.ipynb"
+
+SMALL = """
+conf = {{"vocab_size": 64, "num_pos_columns": 256, "num_neg_columns": 64, "num_ns": 7}}
+VECTOR_SIZE, STEPS, CORPUS = 20, 5, {corpus!r}
+"""
+STOP_TENSORBOARD = """
+import signal, tensorboard.manager
+[server] = [each for each in tensorboard.manager.get_all() if each.logdir == logs]
+os.kill(server.pid, signal.SIGTERM)
+"""
+
+
+def test_it_runs_from_top_to_bottom(corpus_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    # %tensorboard looks there for its program, also if the environment is not activated.
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    for cell in notebook.cells:
+        tags = cell.metadata.get("tags", [])
+        cell.source += SMALL.format(corpus=str(corpus_file)) * ("parameters" in tags)
+        cell.source += STOP_TENSORBOARD * ("tensorboard" in tags)
+    NotebookClient(notebook, timeout=300).execute(cwd=str(tmp_path))
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert "".join(output.get("text", "") for output in outputs).count("rows a second") == 7
+    assert "image/png" in outputs[-1].data
+    assert len(list(tmp_path.glob("*/logs/*/plugins/profile/*/*.xplane.pb"))) == 3
