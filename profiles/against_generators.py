@@ -7,7 +7,7 @@ import argparse
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -28,15 +28,18 @@ TARGET_SIZE, POSITIVE_CELLS = 4096, 4096 * 16_384
 GENERATORS, DROP_IN = "generators", "the drop-in, a row an element"
 SHARDS, MEMORY = f"shards, {BLOCK} rows an element", f"memory, {BLOCK} rows an element"
 BARE = "bare `TFRecordDataset` on the shards"
+SHARDS_BY_ITERATOR, BARE_BY_ITERATOR = "shards, through an iterator", "bare, through an iterator"
 STOCK_FIT, OUR_FIT = "`fit`: generators, stock model", "`fit`: shards, `Word2Vec`"
 
 # Runs once, and returns the seconds that a row took.
 Timer = Callable[[], float]
 
 
-def drain_timer(dataset: tf.data.Dataset, rows: int) -> Timer:
+def drain_timer(dataset: tf.data.Dataset, rows: int, prepare: Callable = lambda x: x) -> Timer:
+    """Times a whole epoch, its start included. The loop runs over `prepare(dataset)`."""
+
     @tf.function
-    def drain(elements: tf.data.Iterator) -> tf.Tensor:
+    def drain(elements: Iterable) -> tf.Tensor:
         count = 0
         for _ in elements:
             count += 1
@@ -44,9 +47,7 @@ def drain_timer(dataset: tf.data.Dataset, rows: int) -> Timer:
 
     def run() -> float:
         start = time.perf_counter()
-        elements = iter(
-            dataset
-        )  # Held until the clock stops: freeing it waits on a sleeping thread.
+        elements = prepare(dataset)  # Held until the clock stops: an iterator is slow to free.
         drain(elements)
         return (time.perf_counter() - start) / rows
 
@@ -83,6 +84,7 @@ def timers(size: int, folder: Path) -> dict[str, Timer]:
     }
     w2v_input.write_shards(folder, positive, negative)
     files = [*folder.glob("positive*"), *[*folder.glob("negative*")] * NUM_NS]
+    bare = tf.data.TFRecordDataset(list(map(str, files)))
 
     generators = generator_dataset(positive.T, negative.T, NUM_NS)
     drop_in = w2v_input.build_pos_neg_dataset(positive.T, negative.T, conf)
@@ -95,7 +97,9 @@ def timers(size: int, folder: Path) -> dict[str, Timer]:
         GENERATORS: drain_timer(generators.take(few_rows), few_rows),
         DROP_IN: drain_timer(drop_in, rows),
         SHARDS: drain_timer(shards(), rows),
-        BARE: drain_timer(tf.data.TFRecordDataset(list(map(str, files))), rows),
+        BARE: drain_timer(bare, rows),
+        SHARDS_BY_ITERATOR: drain_timer(shards(), rows, iter),
+        BARE_BY_ITERATOR: drain_timer(bare, rows, iter),
         MEMORY: drain_timer(memory, rows),
         STOCK_FIT: fit_timer(stock, generators, few_steps, 1),
         "`fit`: the drop-in, stock model": fit_timer(stock, drop_in, few_steps, 1),
@@ -128,9 +132,11 @@ def main() -> int:
         print_row(
             name, *(f"{r[name]:,.1f} ({r[name] / r[baseline]:,.1f}x)" for r in results.values())
         )
-    print_row(
-        "shards, as a share of bare", *(f"{r[SHARDS] / r[BARE]:.0%}" for r in results.values())
-    )
+    for label, ours, bare in [
+        ("shards, as a share of bare", SHARDS, BARE),
+        ("the same, through an iterator", SHARDS_BY_ITERATOR, BARE_BY_ITERATOR),
+    ]:
+        print_row(label, *(f"{r[ours] / r[bare]:.0%}" for r in results.values()))
     print()
     if (rate := results.get(TARGET_SIZE)) is None:
         return 0

@@ -3,6 +3,9 @@
 import ctypes
 import os
 import platform
+from functools import cache
+
+import tensorflow as tf
 
 # From malloc.h. See mallopt(3).
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -14,6 +17,7 @@ _SETTINGS = {
 _VARIABLES = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_")
 
 
+@cache
 def keep_freed_buffers() -> None:
     """Faulting an element's pages in anew costs more than filling them.
 
@@ -21,5 +25,13 @@ def keep_freed_buffers() -> None:
     """
     is_tuned = any(map(os.getenv, _VARIABLES)) or "malloc" in os.getenv("GLIBC_TUNABLES", "")
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        _run_a_generator()
         for parameter, value in _SETTINGS.items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def _run_a_generator() -> None:
+    """TensorFlow lowers the mmap threshold at its first generator, so that must not come later."""
+    with tf.init_scope():
+        if tf.executing_eagerly():
+            list(tf.data.Dataset.from_generator(list, output_signature=tf.TensorSpec([])))

@@ -1,13 +1,14 @@
 """Serves the rows of a matrix that is in memory, or mapped into it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._matrices.arrays import mapped_file
-from .mixing import CHUNK_CELLS, Rows, Source
+from .mixing import Dataset, Rows, Source, chunk_height, permutations
 
 _ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.
 
@@ -21,8 +22,8 @@ def source_in_memory(positive: NDArray, negative: NDArray, dtype: np.dtype) -> S
     both = np.empty((len(positive) + len(negative), positive.shape[1]), dtype)
     np.concatenate([positive, negative], out=both, casting="unsafe")
     return Source(
-        _row_numbers(0, len(positive), both.shape[1]),
-        _row_numbers(len(positive), len(both), both.shape[1]),
+        _row_numbers(0, len(positive)),
+        _row_numbers(len(positive), len(both)),
         look_up=_gather_from_copy(both, dtype),
     )
 
@@ -31,25 +32,17 @@ def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:
     gather = (
         _gather_in_place(matrix) if _stays_in_place(matrix) else _gather_from_copy(matrix, dtype)
     )
-    numbers = _row_numbers(0, *matrix.shape)
-    return Rows(
-        len(matrix),
-        lambda seed: numbers.one_pass(seed).map(lambda rows: tf.cast(gather(rows), dtype)),
-    )
+
+    def passes(count: int, seed: int) -> Dataset:
+        numbers = _row_numbers(0, len(matrix)).passes(count, seed)
+        chunks = numbers.rebatch(chunk_height(matrix.shape[1]))
+        return chunks.map(lambda rows: tf.cast(gather(rows), dtype))
+
+    return Rows(len(matrix), passes)
 
 
-def _row_numbers(start: int, stop: int, width: int) -> Rows:
-    count, height = stop - start, max(1, CHUNK_CELLS // width)
-
-    def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
-        numbers = tf.range(start, stop, dtype=tf.int64)
-        order = tf.random.experimental.stateless_shuffle(numbers, [seed, 0])
-        # Copies: `rebatch` logs an error for each view of another tensor that it is given.
-        return tf.data.Dataset.range(0, count, height).map(
-            lambda first: tf.gather(order, tf.range(first, tf.minimum(first + height, count)))
-        )
-
-    return Rows(count, one_pass)
+def _row_numbers(start: int, stop: int) -> Rows:
+    return Rows(stop - start, partial(permutations, np.arange(start, stop)))
 
 
 def _gather_from_copy(matrix: NDArray, dtype: np.dtype) -> Gather:

@@ -1,7 +1,9 @@
 """Mixes positive and negative rows into the elements of an epoch, whatever their source.
 
 Each element of a dataset costs microseconds, however small. So rows travel in chunks for as
-long as they can, and whatever is constant is zipped in, not computed.
+long as they can, and whatever is constant is zipped in, not computed. Each function in the graph
+costs milliseconds at the start of every epoch, and far more if it holds other functions. So the
+graph is flat.
 """
 
 import math
@@ -20,15 +22,17 @@ from .allocator import keep_freed_buffers
 
 Dataset: TypeAlias = tf.data.Dataset
 
-CHUNK_CELLS = 1 << 19
-_PREFETCH_STEPS = 2
+_CHUNK_CELLS = 1 << 19
+_CELLS_AHEAD = 1 << 22
+_STEPS_AHEAD = (2, 16)  # The least and the most.
 
 
 @dataclass(frozen=True)
 class Rows:
     count: int
-    # Given a seed, every row once, in chunks of shape (n, C) and of the narrowest type.
-    one_pass: Callable[[tf.Tensor], Dataset]
+    # `passes(n, seed)` has every row n times, in chunks of the narrowest type. Each iteration of
+    # it has a new order, which follows from the seed and the number of iterations before it.
+    passes: Callable[[int, int], Dataset]
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,25 @@ class Serving:
         check_integer("seed", self.seed, minimum=0)
 
 
+def fresh_seeds(seed: int, purpose: str) -> Dataset:
+    """Endless random numbers. Each iteration gets the next stream, however far the last one got."""
+    return Dataset.random(derive_seed(seed, purpose), rerandomize_each_iteration=True)
+
+
+def permutations(items: NDArray, count: int, seed: int) -> Dataset:
+    """`count` elements, each with all of the items in another order."""
+    seeds = fresh_seeds(seed, "order").take(count)
+    return seeds.map(lambda each: shuffled(tf.constant(items), each))
+
+
+def shuffled(items: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.experimental.stateless_shuffle(items, [seed, 0])
+
+
+def chunk_height(width: int) -> int:
+    return max(1, _CHUNK_CELLS // width)
+
+
 def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Dataset:
     keep_freed_buffers()
     positive, negative, num_ns = source.positive, source.negative, int(serving.num_ns)
@@ -67,56 +90,63 @@ def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Da
     rows_per_step = min(total, int(serving.rows_per_step or 1))
     # Spread so that equal stretches hold equal numbers of positives, to one.
     labels = (np.arange(total) * positive.count % total < positive.count).astype(np.int32)
+    by_label = [
+        negative.passes(num_ns, derive_seed(serving.seed, "negative rows")),
+        positive.passes(1, derive_seed(serving.seed, "positive rows")),
+    ]
 
-    def epoch(epoch_seed: tf.Tensor) -> Dataset:
-        """A pure function of its seed."""
-        seeds = tf.random.stateless_uniform([2 + num_ns], [epoch_seed, 0], 1, 2**31 - 1, tf.int64)
-        by_label = [
-            Dataset.from_tensor_slices(seeds[2:]).flat_map(negative.one_pass),
-            positive.one_pass(seeds[1]),
-        ]
-
-        def choose(rows_by_label: list[Dataset]) -> Dataset:
-            if serving.mix == "exact":
-                choices = Dataset.from_tensor_slices(labels.astype(np.int64))
-                return Dataset.choose_from_datasets(rows_by_label, choices)
-            share = positive.count / total
-            return Dataset.sample_from_datasets(rows_by_label, [1 - share, share], seeds[0])
-
-        if serving.rows_per_step is None:
-            column = targets[:, np.newaxis] if serving.as_pairs else targets
-            return choose([_single_rows(column, source, by_label[y], y) for y in (0, 1)])
+    def choose(rows_by_label: list[Dataset]) -> Dataset:
         if serving.mix == "exact":
-            blocks = _stitched_blocks(by_label, labels, rows_per_step)
-        else:
-            rows = [Dataset.zip(by_label[y].unbatch(), _forever(y)) for y in (0, 1)]
-            blocks = choose(rows).batch(rows_per_step)
+            choices = Dataset.from_tensor_slices(labels.astype(np.int64))
+            return Dataset.choose_from_datasets(rows_by_label, choices)
+        share = positive.count / total
+        seed = derive_seed(serving.seed, "labels")
+        return Dataset.sample_from_datasets(
+            rows_by_label, [1 - share, share], seed, rerandomize_each_iteration=True
+        )
+
+    if serving.rows_per_step is None:
+        column = targets[:, np.newaxis] if serving.as_pairs else targets
+        epoch = choose([_single_rows(column, source, by_label[y], y) for y in (0, 1)])
+    else:
         height = rows_per_step if total % rows_per_step == 0 else None
         element = partial(_block_element, targets, source, height, serving.as_pairs)
-        return blocks.map(element).prefetch(_PREFETCH_STEPS)
+        if serving.mix == "exact":
+            blocks = _stitched_blocks(by_label, labels, rows_per_step, element)
+        else:
+            rows = [Dataset.zip(by_label[y].unbatch(), forever(y)) for y in (0, 1)]
+            blocks = choose(rows).batch(rows_per_step).map(element)
+        ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
+        epoch = blocks.prefetch(ahead)
 
-    epoch_seeds = Dataset.random(
-        derive_seed(serving.seed, "epochs"), rerandomize_each_iteration=True
-    )
+    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
+    return epoch.apply(length).with_options(plain_options())
+
+
+def plain_options() -> tf.data.Options:
     options = tf.data.Options()
-    # Rewriting the graph would copy each matrix in it, for every epoch.
+    # Rewriting the graph would copy each matrix in it.
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
-    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
-    return epoch_seeds.take(1).flat_map(epoch).apply(length).with_options(options)
+    options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
+    return options
 
 
 def _single_rows(
     targets: NDArray[np.int32], source: Source, chunks: Dataset, label: int
 ) -> Dataset:
     """Elements whose three parts all have the shape of `targets`."""
+    if source.look_up is not None:
+        chunks = chunks.rebatch(chunk_height(len(targets)))
     rows = chunks.map(lambda chunk: tf.reshape(source.contexts(chunk), (-1, *targets.shape)))
     # By the chunk: handing each row from one thread to another would cost more than making it.
     rows = rows.prefetch(1).unbatch()
-    return Dataset.zip((_forever(targets), rows), _forever(np.full_like(targets, label)))
+    return Dataset.zip((forever(targets), rows), forever(np.full_like(targets, label)))
 
 
-def _stitched_blocks(by_label: list[Dataset], labels: NDArray[np.int32], rows: int) -> Dataset:
+def _stitched_blocks(
+    by_label: list[Dataset], labels: NDArray[np.int32], rows: int, element: Callable[..., Any]
+) -> Dataset:
     """What choosing row by row and batching gives, with no work for each row."""
     starts = np.arange(0, len(labels), rows)
     parts = [
@@ -124,11 +154,9 @@ def _stitched_blocks(by_label: list[Dataset], labels: NDArray[np.int32], rows: i
         for label, chunks in enumerate(by_label)
     ]
 
-    def stitch(
-        block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def stitch(block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor) -> Any:
         places = tf.dynamic_partition(tf.range(tf.size(block_labels)), block_labels, 2)
-        return tf.dynamic_stitch(places, [negatives, positives]), block_labels
+        return element(tf.dynamic_stitch(places, [negatives, positives]), block_labels)
 
     return Dataset.zip(Dataset.from_tensors(labels).rebatch(rows), *parts).map(stitch)
 
@@ -148,5 +176,5 @@ def _block_element(
     return (parts[0], parts[1]), parts[2]
 
 
-def _forever(value: Any) -> Dataset:
+def forever(value: Any) -> Dataset:
     return Dataset.from_tensors(value).repeat()

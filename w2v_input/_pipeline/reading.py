@@ -1,85 +1,102 @@
 """Reads a stored matrix."""
 
-from functools import partial
+import math
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._errors import InputError
+from .._seeds import derive_seed
 from .._shards.folders import gfile, is_local
 from .._shards.manifest import Matrix
-from .mixing import Rows
+from .mixing import Dataset, Rows, forever, fresh_seeds, permutations, shuffled
 
 # With fewer, the order of tiles leaves little to chance, so their rows are shuffled too, at the
 # price of a copy.
 _ENOUGH_TILES = 32
 _MAX_ROW_GROUPS_OPEN = 4
 _FILES_OPEN = 16  # Unless the bands of a single row group are more.
+_DEFAULT_BUFFER = -1
+_TILES_AHEAD = 4
 
 
 def rows_on_disk(folder: str, matrix: Matrix) -> Rows:
     """Shuffles the files, takes tiles from a few at a time, and shuffles those."""
-    files = _files(folder, matrix)
-    groups_open = max(1, min(_MAX_ROW_GROUPS_OPEN, _FILES_OPEN // files.shape[1]))
+    reader = _Reader(folder, matrix)
+    groups, bands = reader.paths.shape
+    groups_open = max(1, min(_MAX_ROW_GROUPS_OPEN, _FILES_OPEN // bands, groups))
 
-    def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
-        def decode(index: tf.Tensor, records: tuple[tf.Tensor, ...]) -> tf.Tensor:
-            rows = _join_tiles(matrix, records)
-            if matrix.shape[0] >= _ENOUGH_TILES * matrix.tile_rows:
-                return rows
-            order = tf.random.experimental.stateless_shuffle(
-                tf.range(tf.shape(rows)[0]), [seed, index]
-            )
-            return tf.gather(rows, order)
-
-        return (
-            tf.data.Dataset.from_tensor_slices(files)
-            .shuffle(len(files), seed)
-            .interleave(partial(_read_row_group, folder), cycle_length=groups_open)
-            .shuffle(2, seed)
-            .prefetch(1)
-            .enumerate()
-            .map(decode)
+    def passes(count: int, seed: int) -> Dataset:
+        tiles = (
+            permutations(np.arange(groups), count, seed)
+            .unbatch()
+            .interleave(reader.records, cycle_length=groups_open)
+            .shuffle(2, derive_seed(seed, "tiles"))
+            .prefetch(max(1, _TILES_AHEAD // bands))
+        )
+        if matrix.shape[0] >= _ENOUGH_TILES * matrix.tile_rows:
+            return tiles.map(reader.rows)
+        return Dataset.zip(tiles, fresh_seeds(seed, "rows")).map(
+            lambda tile, each: shuffled(reader.rows(*tile), each)
         )
 
-    return Rows(matrix.shape[0], one_pass)
+    return Rows(matrix.shape[0], passes)
 
 
 def load_matrix(folder: str, matrix: Matrix) -> NDArray:
+    reader = _Reader(folder, matrix)
     cells, row = np.empty(matrix.shape, matrix.dtype), 0
-    records = tf.data.Dataset.from_tensor_slices(_files(folder, matrix)).flat_map(
-        partial(_read_row_group, folder)
-    )
-    for rows in records.map(lambda *records: _join_tiles(matrix, records)):
+    for rows in Dataset.range(len(reader.paths)).flat_map(reader.records).map(reader.rows):
         cells[row : row + len(rows)] = rows
         row += len(rows)
-    if row != len(cells):
-        raise InputError(f"the shards in {folder!r} hold {row} rows, not {len(cells)}; stage again")
     return cells
 
 
-def _bands(matrix: Matrix) -> list[tuple[int, int]]:
-    return sorted({shard.columns for shard in matrix.shards})
+class _Reader:
+    """Reads a row group's shards side by side.
+
+    TensorFlow takes a file that is cut between two records for a shorter one, and its error for a
+    damaged one names no file. Here both end in an empty record, which `rows` refuses by name.
+    """
+
+    def __init__(self, folder: str, matrix: Matrix) -> None:
+        shards = sorted(matrix.shards, key=lambda shard: (shard.rows, shard.columns))
+        self._bands = sorted({shard.columns for shard in shards})
+        paths = [gfile.join(folder, shard.name) for shard in shards]
+        self.paths = np.reshape(paths, (-1, len(self._bands)))  # By row group and band.
+        groups = sorted({shard.rows for shard in shards})
+        self._tiles = np.array([math.ceil((b - a) / matrix.tile_rows) for a, b in groups], np.int64)
+        self._dtype = matrix.dtype
+        # For records of this size, a buffer in front of a local file is only one more copy.
+        self._buffer_size = 0 if is_local(folder) else _DEFAULT_BUFFER
+
+    def records(self, group: tf.Tensor) -> Dataset:
+        """Elements of the shards' paths, and one record from each."""
+        paths = tf.gather(self.paths, group)
+        files = tuple(
+            _record_file(path, self._buffer_size)
+            .ignore_errors(log_warning=True)
+            .concatenate(Dataset.from_tensors(""))
+            for path in tf.unstack(paths)
+        )
+        return Dataset.zip(forever(paths), files).take(tf.gather(self._tiles, group))
+
+    def rows(self, paths: tf.Tensor, records: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        tiles = []
+        for path, record, (start, stop) in zip(
+            tf.unstack(paths), records, self._bands, strict=True
+        ):
+            is_whole = tf.raw_ops.Assert(
+                condition=tf.strings.length(record) > 0, data=[path, "cannot be read whole"]
+            )
+            with tf.control_dependencies([is_whole]):
+                tiles.append(tf.reshape(tf.io.decode_raw(record, self._dtype), (-1, stop - start)))
+        return tf.concat(tiles, axis=1)
 
 
-def _files(folder: str, matrix: Matrix) -> NDArray[np.str_]:
-    """The shards' paths, by row group and band."""
-    shards = sorted(matrix.shards, key=lambda shard: (shard.rows, shard.columns))
-    paths = [gfile.join(folder, shard.name) for shard in shards]
-    return np.reshape(paths, (-1, len(_bands(matrix))))
-
-
-def _read_row_group(folder: str, paths: tf.Tensor) -> tf.data.Dataset:
-    """Elements of one record from each band."""
-    # For records of this size, a buffer in front of a local file is only one more copy.
-    read = partial(tf.data.TFRecordDataset, buffer_size=0 if is_local(folder) else None)
-    return tf.data.Dataset.zip(tuple(map(read, tf.unstack(paths))))
-
-
-def _join_tiles(matrix: Matrix, records: tuple[tf.Tensor, ...]) -> tf.Tensor:
-    tiles = [
-        tf.reshape(tf.io.decode_raw(record, matrix.dtype), (-1, stop - start))
-        for record, (start, stop) in zip(records, _bands(matrix), strict=True)
-    ]
-    return tf.concat(tiles, axis=1)
+def _record_file(path: tf.Tensor, buffer_size: int) -> Dataset:
+    """`tf.data.TFRecordDataset` without the function that it wraps around this op."""
+    variant = tf.raw_ops.TFRecordDataset(
+        filenames=path, compression_type="", buffer_size=buffer_size
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))

@@ -10,7 +10,7 @@ from .._shards.manifest import read_manifest, read_vocabulary
 from .._text.corpus import PathLike
 from .identity import Ids, digest, tagged
 from .memory import rows_in_memory, source_in_memory
-from .mixing import CHUNK_CELLS, Rows, Serving, Source, mix_rows
+from .mixing import Dataset, Rows, Serving, Source, chunk_height, fresh_seeds, mix_rows, shuffled
 from .reading import load_matrix, rows_on_disk
 
 
@@ -67,13 +67,13 @@ def from_shards(
 def _dealt_out(stored: Rows, draw_of_column: NDArray[np.int32]) -> Rows:
     """Expands shared negatives to full rows. Permuting them first gives each word fresh ones."""
 
-    def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
-        def expand(index: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-            by_draw = tf.transpose(draws)
-            permuted = tf.random.experimental.stateless_shuffle(by_draw, [seed + 1, index])
-            return tf.transpose(tf.gather(permuted, draw_of_column))
+    def expand(draws: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(tf.gather(shuffled(tf.transpose(draws), seed), draw_of_column))
 
-        chunks = stored.one_pass(seed).rebatch(max(1, CHUNK_CELLS // len(draw_of_column)))
-        return chunks.enumerate().map(expand)
+    def passes(count: int, seed: int) -> Dataset:
+        # At most a pass, since the rows of a chunk are all permuted alike.
+        height = min(stored.count, chunk_height(len(draw_of_column)))
+        chunks = stored.passes(count, seed).rebatch(height)
+        return Dataset.zip(chunks, fresh_seeds(seed, "dealing")).map(expand)
 
-    return Rows(stored.count, one_pass)
+    return Rows(stored.count, passes)
