@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._errors import InputError
+    from ._model.checkpoint import Checkpoint
     from ._model.word2vec import Word2Vec
     from ._pipeline.matrices import build_pos_neg_dataset, from_matrices
     from ._pipeline.shards import from_shards
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Checkpoint",
     "InputError",
     "StepProfiler",
     "Vectors",
@@ -36,6 +38,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Checkpoint": "._model.checkpoint",
     "InputError": "._errors",
     "StepProfiler": "._profiling.callback",
     "Vectors": "._vectors.vectors",

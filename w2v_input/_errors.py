@@ -1,7 +1,7 @@
 """The package's error type, and the argument checks that raise it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 
 from numpy.typing import NDArray
@@ -18,6 +18,10 @@ class UnknownWordError(InputError, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put quotes around it.
+
+
+class DivergedError(InputError):
+    """Resuming would not help."""
 
 
 def check_integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
@@ -52,6 +56,29 @@ def check_ids(name: str, ids: NDArray, vocab_size: int) -> None:
     for extreme in (ids.min(initial=0), ids.max(initial=0)):
         if not 0 <= extreme < vocab_size:
             raise InputError(f"{name} must hold ids from 0 to {vocab_size - 1}, got {extreme}")
+
+
+def check_version(what: str, found: object, supported: int) -> None:
+    if found != supported:
+        raise InputError(
+            f"{what} has format version {found!r:.20}, "
+            f"and this w2v_input reads version {supported}; upgrade it"
+        )
+
+
+def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, object]) -> None:
+    def spell(value: object) -> str:
+        return "not set" if value is None else str(value)
+
+    if changes := [
+        f"{name} was {spell(value)} and is now {spell(given.get(name))}"
+        for name, value in saved.items()
+        if given.get(name) != value
+    ]:
+        raise InputError(
+            f"cannot resume the run in {path!r}: {'; '.join(changes)}; "
+            "give what it began with, or start in another folder"
+        )
 
 
 def _as_float(value: object) -> float:

@@ -7,26 +7,8 @@ from gensim.models import KeyedVectors
 
 from w2v_input import Vectors, Word2Vec, from_shards
 from w2v_input._cli import demo
-from w2v_input._cli.main import main
 
 QUICK = "--vector-size 20 --epochs 2"
-
-
-@pytest.fixture
-def run(tmp_path, corpus_file, staged, monkeypatch, capsys):
-    """Runs a command line in a folder that holds corpus.txt and staged/."""
-    shutil.copy(corpus_file, tmp_path)
-    shutil.copytree(staged, tmp_path / "staged")
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def names(folder):
@@ -79,9 +61,8 @@ def test_overwriting_spares_what_it_does_not_replace(run, contents):
 
 
 def test_an_output_folder_inside_the_corpus_is_not_read(run):
-    shutil.rmtree("staged")
-    for _ in range(2):
-        status, out, _ = run(f"train . -o out --rows 8 --overwrite {QUICK}")
+    for folder in ("out", "out", "other"):
+        status, out, _ = run(f"train . -o {folder} --rows 8 --overwrite {QUICK}")
         assert status == 0
         assert "15,000 tokens" in out
 
@@ -124,6 +105,11 @@ def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
         ("train staged corpus.txt -o out", "only input"),
         ("stage corpus.txt -o staged", "--overwrite"),
         ("stage corpus.txt -o .", "holds something else"),
+        ("stage staged -o out", "holds output of w2v_input"),
+        ("train staged -o out --learning-rate 1000", "diverged"),
+        ("train corpus.txt -o out --rows 999999999", "GB of disk"),
+        ("train corpus.txt -o out --field a --format text", "no fields"),
+        ("verify .", "not a staged folder"),
         ("similar staged king", "vectors.bin"),
         ("similar corpus.txt king", "not a word2vec binary file"),
     ],
@@ -145,4 +131,17 @@ def test_a_flipped_byte_in_a_shard_stops_training(run):
     shard.write_bytes(data)
     status, _, err = run("train staged -o out")
     assert (status, Path("out").exists()) == (1, False)
-    assert "damaged" in err
+    assert str(shard) in err
+
+
+def test_verify_prints_the_contents_or_every_damaged_file(run):
+    status, out, _ = run("verify staged")
+    assert status == 0
+    for fact in ("60, from 15,000 tokens", "32 x ", "uint8", "window=5", "all 4 files match"):
+        assert fact in out
+    damaged = [Path("staged/vocabulary.json"), *Path("staged").glob("*.tfrecord")]
+    for file in damaged:
+        file.write_bytes(file.read_bytes()[::-1])
+    status, out, err = run("verify staged")
+    assert (status, out) == (1, "")
+    assert all(str(file) in err for file in damaged)

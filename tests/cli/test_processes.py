@@ -48,7 +48,7 @@ def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, endin
         process.send_signal(number)
         _, err = process.communicate()
     assert (process.returncode, err) == ending
-    assert os.listdir() == []
+    assert os.listdir("out") == [".unfinished"]
 
 
 def test_training_outlives_whoever_reads_its_output(corpus_file):

@@ -3,10 +3,12 @@ import tempfile
 import numpy as np
 import pytest
 from gensim.models import Word2Vec as Gensim
+from hypothesis import given
+from hypothesis import strategies as st
 
 from w2v_input._matrices.negative import sample_negatives
 from w2v_input._matrices.plan import keep_probability, make_plan
-from w2v_input._matrices.positive import PositiveSampler
+from w2v_input._matrices.positive import PositiveSampler, _read_windows
 
 
 def plan_for(counts, **options):
@@ -50,6 +52,27 @@ def walks():
 def test_positives_follow_the_weighted_window_counts(walks, window):
     shares, _ = sampled_shares(walks, window, rows=20_000)
     np.testing.assert_allclose(shares, window_shares(walks, window, 9), atol=0.005)
+
+
+@given(st.lists(st.lists(st.integers(0, 5), min_size=2, max_size=9), min_size=1), st.integers(1, 9))
+def test_any_corpus_gives_its_exact_window_counts(lines, window):
+    words = sorted({word for line in lines for word in line})
+    lines = [[words.index(word) for word in line] for line in lines]
+    shares, _ = sampled_shares(lines, window, rows=50_000)
+    expected = window_shares(lines, window, len(words))
+    np.testing.assert_allclose(shares, expected, atol=0.005)
+    assert not shares[expected == 0].any()
+
+
+def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
+    far = 2**32 + 5
+    ids = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=far + 3).view(np.ndarray)
+    ids[far - 2 :] = [-1, 1, 2, 3, -1]
+    _, contexts, _ = _read_windows(
+        np.uint64(0), ids, np.array([far]), 1, np.ones(4, np.float32), 5, 5
+    )
+    (tmp_path / "sparse").unlink()
+    assert contexts.tolist() == [1, 3]
 
 
 def test_frequent_words_are_thinned_before_windows_are_taken(walks):

@@ -1,16 +1,18 @@
 import itertools
+import sys
 import unicodedata
 
 import pytest
 import regex
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from w2v_input._text.tokenizers import tokenize
+from w2v_input import InputError
+from w2v_input._text.tokenizers import MAX_TOKEN_LENGTH, tokenize
 
 
 def lines_of(chunks, tokenizer="words"):
-    tokens = itertools.chain.from_iterable(tokenize(chunks, tokenizer))
+    tokens = itertools.chain.from_iterable(tokenize("text", chunks, tokenizer))
     return [list(line) for ends, line in itertools.groupby(tokens, lambda t: t is None) if not ends]
 
 
@@ -21,6 +23,8 @@ def lines_of(chunks, tokenizer="words"):
         ("Cafe\u0301 CAFÉ café", ["café"] * 3),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
         ("ΟΔΟΣ Straße", ["οδος", "straße"]),
+        ("می\u200cشنیدم ภาษาไทย 한국어", ["می\u200cشنیدم", "ภาษาไทย", "한국어"]),
+        ("hy\u00adphen \u2764\ufe0fyou \U0001f469\u200d\U0001f4bb", ["hyphen", "you"]),
         ("no\u00a0break\ttab", ["no", "break", "tab"]),
     ],
 )
@@ -33,8 +37,39 @@ def test_whitespace_keeps_tokens_as_written():
     assert lines_of([text], "whitespace") == [["New_York,", "Cafe\u0301", "C++"], ["end"]]
 
 
-@given(st.text(st.sampled_from("aB \n\u0301") | st.characters(codec="utf-8")), st.integers(1, 9))
+TRICKY = "aB.=Σİ \n\t\x1c\u00a0\u00ad\u0301\u0338\u200d\u1100\u1161"
+texts = st.text(st.sampled_from(TRICKY) | st.characters(codec="utf-8"))
+
+
+def cut_up(text, size):
+    return [text[i : i + size] for i in range(0, len(text), size)]
+
+
+@settings(max_examples=300)
+@given(texts, st.integers(1, 9))
 def test_any_cut_of_any_text_gives_the_plain_result(text, size):
-    lines = unicodedata.normalize("NFC", text.lower()).split("\n")
-    expected = [words for line in lines if (words := regex.findall(r"\w+", line))]
-    assert lines_of([text[i : i + size] for i in range(0, len(text), size)]) == expected
+    lines = regex.sub("[\u00ad\u2060]", "", text).split("\n")
+    found = [regex.findall(r"(?![\p{M}\u200c\u200d])\w+", line) for line in lines]
+    expected = [[unicodedata.normalize("NFC", w.lower()) for w in line] for line in found if line]
+    assert lines_of(cut_up(text, size)) == expected
+    as_written = [line.split() for line in text.split("\n") if line.split()]
+    assert lines_of(cut_up(text, size), "whitespace") == as_written
+
+
+def test_every_character_gives_the_same_words_composed_or_not():
+    characters = [c for c in map(chr, range(sys.maxunicode + 1)) if unicodedata.decomposition(c)]
+    text = "\n".join(f"x {c} a{c} {c}b" for c in characters)
+    composed, decomposed = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+    assert lines_of([text]) == lines_of([composed]) == lines_of([decomposed])
+
+
+def test_a_line_without_spaces_is_never_held_whole():
+    batches = tokenize("text", itertools.repeat("one,two." * 100), "words")
+    assert next(batches)[:3] == ["one", "two", "one"]
+
+
+def test_a_token_past_the_limit_is_refused_with_its_line():
+    longest = "a" * MAX_TOKEN_LENGTH
+    assert lines_of(cut_up(f"b\n{longest} c", 9999)) == [["b"], [longest, "c"]]
+    with pytest.raises(InputError, match=r"line 2 of 'text'.*1,000,000 characters.*--tokenizer"):
+        lines_of(cut_up(f"b\n{longest}a c", 9999))

@@ -5,12 +5,17 @@ An option that is not given stays out of the result, so the library's default ap
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
 
 PROGRAM = "w2v-input"
+TEXT_ROWS_PER_STEP = 6  # Two positive rows and four negative ones.
+
+
+def flags(names: Iterable[str]) -> str:
+    return ", ".join(f"--{name.replace('_', '-')}" for name in names)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,18 +36,28 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
         return commands.add_parser(name, help=summary, description=summary)
 
     train = command("train", "train vectors; writes DIR/vectors.bin and DIR/model.keras")
-    _add_common(train, "text files, folders or globs, plain or compressed; or one staged folder")
+    _add_common(train, f"{_TEXT}; or one staged folder")
     add = train.add_argument_group("training").add_argument
     add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 100)")
     add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 3)")
     add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.035)")
+    add("--resume", action="store_true", help="continue the run in DIR, if there is one")
+    add(
+        "--checkpoint-every",
+        type=float,
+        metavar="SECONDS",
+        help="(default: so as to take 2%% of the time)",
+    )
     _add_staging(train).add_argument(
         "--keep-shards", action="store_true", help="keep the shards, in DIR/staged"
     )
 
     stage = command("stage", "sample a corpus's training pairs into TFRecord shards")
-    _add_common(stage, "text files, folders or globs, plain or compressed")
+    _add_common(stage, _TEXT)
     _add_staging(stage)
+
+    verify = command("verify", "check a staged folder's checksums, and print what it holds")
+    verify.add_argument("path", metavar="DIR")
 
     similar = command("similar", "print a word's nearest neighbours, with their cosines")
     similar.add_argument("path", metavar="DIR", help="what train wrote, or a word2vec binary file")
@@ -57,6 +72,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     return vars(parser.parse_args(argv))
 
 
+_TEXT = "text files, folders or globs, plain or compressed, or - for standard input"
 _WHOLE: dict[str, Any] = {"type": int, "metavar": "N"}
 _REAL: dict[str, Any] = {"type": float, "metavar": "X"}
 
@@ -107,4 +123,6 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="words: lower-cased Unicode words; whitespace: tokens as written (default: words)",
     )
     add("--encoding", metavar="NAME", help="of files with no byte-order mark (default: utf-8)")
+    add("--field", metavar="NAME", help="the CSV column or the JSON Lines key that holds the text")
+    add("--format", metavar="NAME", help="text, csv or jsonl (default: by name and content)")
     return group

@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 from .._progress import progress_bar
-from .._shards.folders import folder_name
+from .._storage.names import VECTORS
+from .._storage.paths import local_folder
 from .._vectors.vectors import Vectors
 from . import train
 from .docstrings import paragraphs
-from .result import VECTORS
 
 _MAX_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
 _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")
@@ -26,7 +26,7 @@ def run(output: str | None = None, overwrite: bool = False) -> None:
             for paragraph in paragraphs(_MAX_WORDS):
                 print(paragraph, file=file)
                 bar.update()
-        folder = str(Path(scratch, "demo")) if output is None else folder_name(output)
+        folder = str(Path(scratch, "demo")) if output is None else local_folder(output, "demo")
         train.write_result([str(corpus)], folder, overwrite=overwrite)
         vectors = Vectors.load(Path(folder, VECTORS))
     print("\nnearest neighbours:")

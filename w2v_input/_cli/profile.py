@@ -12,9 +12,12 @@ from .._errors import MAX_IDS, InputError, check_integer
 from .._matrices.arrays import narrowest_dtype
 from .._model.tables import check_vector_size
 from .._seeds import DEFAULT_SEED, derive_seed
-from .._shards.folders import folder_name, is_local, writing_into
 from .._shards.manifest import read_manifest
 from .._shards.own_matrices import write_shards
+from .._storage.folders import writing_into
+from .._storage.names import CHART, PROFILE
+from .._storage.paths import folder_name, local_folder
+from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 
 try:
@@ -25,7 +28,6 @@ except ModuleNotFoundError as error:
         f'profile needs {error.name}; in the checkout, run: pip install ".[profile]"'
     ) from error
 
-_RESULTS, _CHART = "profile.json", "profile.png"
 _SIZES = {"vocab_size": 4096, "positive_rows": 16_384, "negative_rows": 4096}
 _ROW = "{:<11} {:<9} {:>9} {:>9} {:>9} {:>9} {:>11} {:>13}"
 
@@ -41,26 +43,23 @@ def run(
     overwrite: bool = False,
     **sizes: int,
 ) -> None:
-    folder = folder_name(output)
-    if not is_local(folder):
-        raise InputError(f"profile writes to a local folder, got {folder!r}")
+    folder = local_folder(output, "profile")
     if shards is not None and sizes:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in sizes)
-        raise InputError(f"--shards has its own sizes, so {flags} cannot apply")
+        raise InputError(f"--shards has its own sizes, so {flags(sizes)} cannot apply")
     for name, value in {**sizes, "num_ns": num_ns, "rows_per_step": rows_per_step}.items():
         if value is not None:
             check_integer(name, value, maximum=MAX_IDS)
     check_vector_size(vector_size)
     check_integer("steps", steps)
 
-    with writing_into(folder, is_ours=_is_result, seal=_RESULTS, overwrite=overwrite) as work:
+    with writing_into(folder, is_ours=_is_result, seal=PROFILE, overwrite=overwrite) as work:
         staged = (
             folder_name(shards) if shards is not None else _random_shards(work, **_SIZES | sizes)
         )
         manifest = read_manifest(staged)
         num_ns = num_ns or (1 if shards else 7)
         rows, columns = manifest.positive.shape
-        rows_per_step = rows_per_step or (6 if manifest.settings else 64)
+        rows_per_step = rows_per_step or (TEXT_ROWS_PER_STEP if manifest.is_text else 64)
         rows_per_step = min(rows_per_step, rows + num_ns * manifest.negative.shape[0])
         workload = Workload(staged, num_ns, vector_size, rows_per_step, steps)
 
@@ -89,12 +88,10 @@ def run(
             "negative_rows": manifest.negative.shape[0],
         }
         content = {"settings": settings, "runs": [asdict(result) for result in results]}
-        Path(work, _RESULTS).write_text(json.dumps(content, indent=1) + "\n")
+        Path(work, PROFILE).write_text(json.dumps(content, indent=1) + "\n")
         title = f"{manifest.vocab_size:,} words, {columns:,} pairs a row, {vector_size} dimensions"
-        draw(results, title, os.path.join(work, _CHART))
-    report(
-        f"\nwrote {_RESULTS}, {_CHART} and the traces: tensorboard --logdir {shlex.quote(folder)}"
-    )
+        draw(results, title, os.path.join(work, CHART))
+    report(f"\nwrote {PROFILE}, {CHART} and the traces: tensorboard --logdir {shlex.quote(folder)}")
 
 
 def _random_shards(work: str, vocab_size: int, positive_rows: int, negative_rows: int) -> str:
@@ -121,4 +118,4 @@ def _format(result: Result) -> str:
 
 def _is_result(path: str) -> bool:
     runs = [run_name(source, consumer) for source in INPUTS for consumer in CONSUMERS]
-    return os.path.basename(path) in (_RESULTS, _CHART, *runs)
+    return os.path.basename(path) in (PROFILE, CHART, *runs)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from .._storage.names import VECTORS
 from .._text.tokenizers import normalize
 from .._vectors.vectors import Vectors
-from .result import VECTORS
 
 
 def run(path: str, word: str, **options: Any) -> None:

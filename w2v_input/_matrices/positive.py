@@ -5,6 +5,7 @@ and a context at distance d has the weight `window + 1 - d`. Each word has its o
 stream, so its cells do not depend on which thread fills them, or in what order.
 """
 
+import os
 from typing import IO
 
 import numba
@@ -16,6 +17,7 @@ from .._seeds import derive_seed
 from .._text.word_ids import SENTENCE_END
 from .plan import Plan
 
+POSITION_BYTES = 8
 # Windows read for a word, as a share of its cells. Each is subsampled afresh.
 _CELLS_PER_WINDOW = 5
 
@@ -33,7 +35,8 @@ class PositiveSampler:
         self._ids, self._plan = ids, plan
         self._seed = np.uint64(derive_seed(seed, "positive"))
         self._edges = np.concatenate([[0], np.cumsum(counts)])
-        self._positions = np.memmap(scratch, np.int64, "w+", shape=self._edges[-1]).view(np.ndarray)
+        _reserve(scratch, POSITION_BYTES * int(self._edges[-1]))
+        self._positions = np.memmap(scratch, np.int64, "r+", shape=self._edges[-1]).view(np.ndarray)
         self._window = window
         self._longest_sentence = _group_positions(ids, self._edges, self._positions)
         if self._longest_sentence < 2:
@@ -60,6 +63,13 @@ class PositiveSampler:
             self._seed,
         )
         return band
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    """A full disk is then an error here, and not a crash at some write into the mapping."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    file.truncate(size)
 
 
 @numba.njit(cache=True, nogil=True)

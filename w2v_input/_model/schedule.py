@@ -9,7 +9,6 @@ USUAL_RATE = 0.035
 _FINAL_SHARE = 0.01
 # With no rate given, a run of n pairs for each word starts at 5.5 / sqrt(n).
 _RATE_AT_ONE_PAIR, _MAX_RATE = 5.5, 0.2
-_DIVERGED_LOSS = 2  # Guessing scores 0.69.
 
 
 class Schedule(keras.callbacks.Callback):
@@ -19,6 +18,7 @@ class Schedule(keras.callbacks.Callback):
         super().__init__()
         self._given, self._vocab_size = start, vocab_size
         self._epoch = 0
+        self.is_resumed = False  # If so, the start has been restored.
         self._start = tf.Variable(start or USUAL_RATE, trainable=False)
         self._share = tf.Variable(1.0, trainable=False)
         self._steps_to_size_up = tf.Variable(0.0, trainable=False)
@@ -38,7 +38,7 @@ class Schedule(keras.callbacks.Callback):
                 "the learning rate cannot decay over a dataset of unknown length; give fit "
                 "steps_per_epoch, or apply tf.data.experimental.assert_cardinality"
             )
-        if self._given is None:
+        if self._given is None and not self.is_resumed:
             self._steps_to_size_up.assign(self.params["steps"] * self.params["epochs"])
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
@@ -49,12 +49,14 @@ class Schedule(keras.callbacks.Callback):
         done = (self._epoch * steps + batch) / max(1, epochs * steps - 1)
         self._share.assign(1 - (1 - _FINAL_SHARE) * done, read_value=False)
 
-    def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
-        if logs and not logs["loss"] < _DIVERGED_LOSS:
-            raise InputError(
-                f"training diverged in epoch {epoch + 1}, to a loss of {logs['loss']:.3g}; "
-                f"start again with a learning_rate below {self._start.numpy():.3g}"
-            )
+    @property
+    def state(self) -> list[tf.Variable]:
+        """What does not follow from the epoch and the step."""
+        return [self._start]
+
+    def start_rate(self) -> float:
+        return float(self._start)
 
     def rewind(self) -> None:
         self._share.assign(1.0)
+        self.is_resumed = False

@@ -8,15 +8,25 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._errors import check_integer
+from .._limits import BYTES_PER_WORD, check_memory
 from .._seeds import derive_seed
 from .simd import padded
 
 _START_DEVIATION = 0.03
 _MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
+_COPIES = 3  # The variables, the kernel's arrays, and one on its way between them or to a file.
 
 
 def check_vector_size(value: object) -> int:
     return check_integer("vector_size", value, maximum=_MAX_VECTOR_SIZE)
+
+
+def check_table_memory(vocab_size: int, context_size: int, vector_size: int) -> None:
+    check_memory(
+        f"the tables of {vocab_size:,} words by {vector_size:,} dimensions",
+        _COPIES * 4 * (vocab_size + context_size) * vector_size + BYTES_PER_WORD * vocab_size,
+        "lower --vector-size (vector_size), or stage with a lower --max-final-vocab",
+    )
 
 
 class Arrays(NamedTuple):

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +11,42 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._errors import MAX_IDS, InputError, check_choice, check_ids, check_integer, check_positive
+from .._errors import (
+    MAX_IDS,
+    InputError,
+    check_choice,
+    check_ids,
+    check_integer,
+    check_positive,
+    check_version,
+)
 from .._matrices.plan import noise_ratio
+from .._pipeline.epochs import recipe_of
 from .._pipeline.identity import Ids, check_same_ids, digest
+from .._pipeline.reading import naming_shards
 from .._seeds import DEFAULT_SEED
-from .._shards.folders import folder_name, is_local
-from .._shards.manifest import read_manifest, read_vocabulary
+from .._shards.contents import read_vocabulary
+from .._shards.manifest import read_manifest
+from .._storage.paths import folder_name, is_local
 from .._text.corpus import PathLike
 from .._text.vocabulary import checked_words
 from .._threads import thread_count
 from .._vectors.centring import centred
 from .._vectors.vectors import Vectors
-from .archive import PACKAGE, is_saved_model
+from .archive import PACKAGE, check_saved_model, safe_path
 from .blocks import as_block, split_pairs
+from .divergence import DivergenceGuard
+from .fitting import resumable_recipe, split_callbacks
 from .kernel_step import KernelStep
 from .ops_step import OpsStep, score_pairs
 from .schedule import USUAL_RATE, Schedule
-from .tables import Tables, check_vector_size
+from .tables import Tables, check_table_memory, check_vector_size
 from .update import Update
 
 DEFAULT_VECTOR_SIZE = 100
 _FOR_TEXT: dict[str, Any] = {"negative_weight": 5}
 _FORMAT_VERSION = 1
 _VOCABULARY_ASSET = "vocabulary.json"
-_RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
@@ -76,6 +89,7 @@ class Word2Vec(keras.Model):
         self.context_size = check_integer(
             "context_size", vocab_size if context_size is None else context_size, maximum=MAX_IDS
         )
+        check_table_memory(self.vocab_size, self.context_size, self.vector_size)
         self.negative_weight = check_positive("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
         self._symmetric = False
@@ -96,16 +110,13 @@ class Word2Vec(keras.Model):
         folder = folder_name(path)
         manifest = read_manifest(folder)
         vocabulary, _ = read_vocabulary(folder, manifest)
-        settings = manifest.settings
-        defaults: dict[str, Any] = {
-            "words": vocabulary.words,
-            "context_size": manifest.context_size,
-        }
-        if not settings:
-            return cls(len(vocabulary), vector_size, **defaults | options)
-        model = cls(len(vocabulary), vector_size, **_FOR_TEXT | options)
+        stored: dict[str, Any] = {"words": vocabulary.words, "context_size": manifest.context_size}
+        if not manifest.is_text:
+            return cls(len(vocabulary), vector_size, **stored | options)
+        model = cls(len(vocabulary), vector_size, **stored | _FOR_TEXT | options)
         model._symmetric = True
-        model._set_vocabulary(vocabulary.words, vocabulary.counts.tolist())
+        model._set_vocabulary(model._words(), vocabulary.counts.tolist())
+        settings = manifest.settings
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
         model._tables.noise_ratio.assign(ratio.astype("float32"))
         return model
@@ -114,10 +125,18 @@ class Word2Vec(keras.Model):
     def load(cls, path: PathLike) -> "Word2Vec":
         """Opens a `.keras` file. So does `keras.models.load_model`, once this class is imported."""
         file = os.path.expanduser(path)
-        if is_local(file) and not is_saved_model(file):
-            cause = "is not the .keras file of a Word2Vec" if os.path.exists(file) else "is missing"
-            raise InputError(f"{file!r} {cause}")
+        if is_local(file):
+            check_saved_model(file)
         return keras.models.load_model(file)
+
+    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        """As in Keras, but a local file is replaced in one step, once the new one is complete."""
+        with safe_path(filepath, overwrite or not os.path.exists(filepath)) as path:
+            super().save(path, overwrite, **kwargs)
+
+    def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        with safe_path(filepath, overwrite and not kwargs.get("max_shard_size")) as path:
+            super().save_weights(path, overwrite, **kwargs)
 
     @property
     def vectors(self) -> Vectors:
@@ -217,36 +236,53 @@ class Word2Vec(keras.Model):
         epochs: int = 1,
         verbose: int | str = "auto",
         callbacks: Any = None,
-        *args: Any,
         **kwargs: Any,
     ) -> keras.callbacks.History:
         """Keras's `fit`, with the learning rate decaying over all of its steps.
 
-        A second call goes on from the current vectors, at the full rate again. With
-        `initial_epoch`, it joins the decay at that epoch.
+        A second call goes on from the current vectors, at the full rate again. To continue a run
+        that was stopped, give it a `Checkpoint`.
         """
         if not self.compiled:
             raise InputError("call compile() before fit()")
         if not self.trainable:
             raise InputError("fit() would change a model that has trainable=False")
         self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
-        given = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
-        for callback in given:
-            if isinstance(callback, _RATE_CALLBACKS):
-                raise InputError(
-                    f"{type(callback).__name__} needs an optimizer, and Word2Vec has none: "
-                    "fit lowers the rate by itself, from compile(learning_rate=...)"
-                )
-        # Whatever a callback reads at the end of an epoch is then up to date.
-        settle = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: self._tables.settle())
-        callbacks = [self._schedule, settle, *given]
-        if isinstance(x, tf.data.Dataset) and not args:
+        given, checkpoint = split_callbacks(callbacks)
+        callbacks = [
+            self._schedule,
+            DivergenceGuard(self._tables, self._schedule.start_rate),
+            *given,
+        ]
+        if isinstance(x, tf.data.Dataset):
             kwargs.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
-        try:
-            return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
-        finally:
-            self._tables.settle()
-            self._schedule.rewind()
+
+        with naming_shards(), ExitStack() as stack:
+            stack.callback(self._schedule.rewind)
+            stack.callback(self._tables.settle)
+            if checkpoint is not None:
+                recipe = resumable_recipe(x, self.steps_per_execution, kwargs)
+                done = stack.enter_context(
+                    checkpoint._attached(
+                        self, recipe, self._run_settings(epochs), self._schedule.state
+                    )
+                )
+                self._schedule.is_resumed = done > 0
+                callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
+                kwargs |= {"steps_per_epoch": len(x), "initial_epoch": done // len(x)}
+                x = recipe.from_step(done)
+            elif (
+                recipe_of(x) and self.steps_per_execution == 1 and not kwargs.get("steps_per_epoch")
+            ):
+                # The same epochs as above. Keras would make and drop an iterator after each one.
+                kwargs["steps_per_epoch"], x = len(x), x.repeat()
+            return super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
+
+    def _run_settings(self, epochs: int) -> dict[str, Any]:
+        """All that decides the vectors, apart from the data."""
+        config = self.get_config()
+        del config["name"], config["format_version"]
+        return config | {"learning_rate": self._saved_options["learning_rate"], "epochs": epochs}
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._check_ids(x=x)
@@ -311,11 +347,7 @@ class Word2Vec(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Word2Vec":
         options = dict(config)
-        if (version := options.pop("format_version")) != _FORMAT_VERSION:
-            raise InputError(
-                f"the model has format version {version!r}, "
-                f"and this w2v_input reads version {_FORMAT_VERSION}; upgrade it"
-            )
+        check_version("the model", options.pop("format_version"), _FORMAT_VERSION)
         symmetric = options.pop("symmetric")
         model = cls(**options)
         model._symmetric = symmetric

@@ -1,6 +1,8 @@
 """`from_matrices` and `build_pos_neg_dataset`: a user's matrices as a `tf.data.Dataset`."""
 
+import hashlib
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -10,9 +12,10 @@ from .._errors import InputError, check_integer
 from .._matrices.arrays import narrowest_dtype
 from .._matrices.given import Matrices, MatrixLike, as_matrix, check_cells, checked_matrices
 from .._seeds import DEFAULT_SEED
-from .identity import Ids, tagged
+from .epochs import Recipe
+from .identity import Ids
 from .memory import source_in_memory
-from .mixing import Serving, mix_rows
+from .mixing import Serving, Source, chunk_height, mix_rows
 
 
 def from_matrices(
@@ -84,7 +87,18 @@ def _serve(matrices: Matrices, serving: Serving) -> tf.data.Dataset:
     positive, negative, context_size = matrices
     source = source_in_memory(positive, negative, narrowest_dtype(context_size))
     targets = np.arange(positive.shape[1], dtype=np.int32)
-    return tagged(mix_rows(targets, source, serving), Ids(len(targets), context_size))
+    ids = Ids(len(targets), context_size)
+    return Recipe(targets, source, serving, ids, partial(_describe, targets, source)).dataset()
+
+
+def _describe(targets: NDArray[np.int32], source: Source) -> str:
+    """Reads every row, in a fixed order."""
+    serving = Serving(1, chunk_height(len(targets)), "exact", as_pairs=False, seed=0)
+    digest = hashlib.sha256()
+    for (_, contexts), _ in mix_rows(targets, source, serving).as_numpy_iterator():
+        digest.update(contexts)
+    rows = f"{source.positive.count:,} + {source.negative.count:,}"
+    return f"{rows} rows of {len(targets):,}, sha256 {digest.hexdigest()[:16]}"
 
 
 def _setting(conf: object, key: str) -> int:

@@ -129,6 +129,8 @@ def plain_options() -> tf.data.Options:
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
     options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
+    # One function runs at a time. A second thread would only spin, on a core that has work to do.
+    options.threading.private_threadpool_size = 1
     return options
 
 

@@ -1,15 +1,18 @@
 """Reads a stored matrix."""
 
-import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._errors import InputError
 from .._seeds import derive_seed
-from .._shards.folders import gfile, is_local
 from .._shards.manifest import Matrix
-from .mixing import Dataset, Rows, forever, fresh_seeds, permutations, shuffled
+from .._storage.paths import gfile, is_local
+from .mixing import Dataset, Rows, fresh_seeds, permutations, shuffled
 
 # With fewer, the order of tiles leaves little to chance, so their rows are shuffled too, at the
 # price of a copy.
@@ -18,6 +21,7 @@ _MAX_ROW_GROUPS_OPEN = 4
 _FILES_OPEN = 16  # Unless the bands of a single row group are more.
 _DEFAULT_BUFFER = -1
 _TILES_AHEAD = 4
+_UNREADABLE = "cannot be read whole"
 
 
 def rows_on_disk(folder: str, matrix: Matrix) -> Rows:
@@ -43,6 +47,17 @@ def rows_on_disk(folder: str, matrix: Matrix) -> Rows:
     return Rows(matrix.shape[0], passes)
 
 
+@contextmanager
+def naming_shards() -> Iterator[None]:
+    """Turns the graph's refusal of a shard into one line."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if found := re.search(rf"assertion failed: \[(.*)\] \[{_UNREADABLE}\]", error.message):
+            raise InputError(f"{found[1]!r} {_UNREADABLE} any more; verify its folder") from error
+        raise
+
+
 def load_matrix(folder: str, matrix: Matrix) -> NDArray:
     reader = _Reader(folder, matrix)
     cells, row = np.empty(matrix.shape, matrix.dtype), 0
@@ -65,31 +80,28 @@ class _Reader:
         paths = [gfile.join(folder, shard.name) for shard in shards]
         self.paths = np.reshape(paths, (-1, len(self._bands)))  # By row group and band.
         groups = sorted({shard.rows for shard in shards})
-        self._tiles = np.array([math.ceil((b - a) / matrix.tile_rows) for a, b in groups], np.int64)
+        self._tiles = np.array([matrix.tiles(rows) for rows in groups], np.int64)
         self._dtype = matrix.dtype
         # For records of this size, a buffer in front of a local file is only one more copy.
         self._buffer_size = 0 if is_local(folder) else _DEFAULT_BUFFER
 
     def records(self, group: tf.Tensor) -> Dataset:
-        """Elements of the shards' paths, and one record from each."""
-        paths = tf.gather(self.paths, group)
-        files = tuple(
-            _record_file(path, self._buffer_size)
-            .ignore_errors(log_warning=True)
-            .concatenate(Dataset.from_tensors(""))
-            for path in tf.unstack(paths)
-        )
-        return Dataset.zip(forever(paths), files).take(tf.gather(self._tiles, group))
+        """Elements with a path and a record for each band."""
+        count, bands = tf.gather(self._tiles, group), []
+        for path in tf.unstack(tf.gather(self.paths, group)):
+            # Counted by the paths: `ignore_errors` would try to open a missing file for ever.
+            paths = Dataset.from_tensors(path).repeat(count)
+            records = Dataset.zip(paths, _record_file(path, self._buffer_size))
+            ending = Dataset.from_tensors((path, ""))
+            bands.append(records.ignore_errors(log_warning=True).concatenate(ending))
+        return Dataset.zip(tuple(bands)).take(count)
 
-    def rows(self, paths: tf.Tensor, records: tuple[tf.Tensor, ...]) -> tf.Tensor:
+    def rows(self, *records: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         tiles = []
-        for path, record, (start, stop) in zip(
-            tf.unstack(paths), records, self._bands, strict=True
-        ):
-            is_whole = tf.raw_ops.Assert(
-                condition=tf.strings.length(record) > 0, data=[path, "cannot be read whole"]
-            )
-            with tf.control_dependencies([is_whole]):
+        for (path, record), (start, stop) in zip(records, self._bands, strict=True):
+            is_whole = tf.strings.length(record) > 0
+            check = tf.raw_ops.Assert(condition=is_whole, data=[path, _UNREADABLE])
+            with tf.control_dependencies([check]):
                 tiles.append(tf.reshape(tf.io.decode_raw(record, self._dtype), (-1, stop - start)))
         return tf.concat(tiles, axis=1)
 

@@ -5,12 +5,14 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._seeds import DEFAULT_SEED
-from .._shards.folders import folder_name
-from .._shards.manifest import read_manifest, read_vocabulary
+from .._shards.contents import check_shards, read_vocabulary
+from .._shards.manifest import read_manifest
+from .._storage.paths import folder_name
 from .._text.corpus import PathLike
-from .identity import Ids, digest, tagged
+from .epochs import Recipe
+from .identity import Ids, digest
 from .memory import rows_in_memory, source_in_memory
-from .mixing import Dataset, Rows, Serving, Source, chunk_height, fresh_seeds, mix_rows, shuffled
+from .mixing import Dataset, Rows, Serving, Source, chunk_height, fresh_seeds, shuffled
 from .reading import load_matrix, rows_on_disk
 
 
@@ -29,7 +31,8 @@ def from_shards(
         model.fit(from_shards("staged", rows_per_step=6), epochs=3)
 
     With C columns, the shapes are all (C,) for a row, and (1, C), (R, C) and (R, 1) for a
-    block of R rows. Each iteration is one epoch, in a new order.
+    block of R rows. Each iteration is one epoch, in a new order. Every file's checksum is
+    checked now.
 
     Args:
         path: A folder written by `stage` or `write_shards`.
@@ -47,6 +50,7 @@ def from_shards(
     folder = folder_name(path)
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary(folder, manifest)
+    check_shards(folder, manifest)
 
     stored, dtype = (manifest.positive, manifest.negative), np.dtype(manifest.positive.dtype)
     if not cache:
@@ -61,7 +65,7 @@ def from_shards(
     if manifest.run is not None:
         source = Source(source.positive, _dealt_out(source.negative, layout.draw_of_column()))
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
-    return tagged(mix_rows(layout.targets(), source, serving), ids)
+    return Recipe(layout.targets(), source, serving, ids, manifest.describe).dataset()
 
 
 def _dealt_out(stored: Rows, draw_of_column: NDArray[np.int32]) -> Rows:

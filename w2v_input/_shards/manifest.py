@@ -1,23 +1,19 @@
-"""The staged folder's manifest and vocabulary. docs/format.md describes both."""
+"""The staged folder's manifest. docs/format.md describes it."""
 
 import hashlib
+import itertools
 import json
-import os
-import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
-from .._errors import InputError
-from .._matrices.layout import Layout
-from .._text.vocabulary import Vocabulary
-from .folders import entries, gfile
+from .._errors import MAX_IDS, InputError, check_integer, check_number, check_version
+from .._matrices.arrays import narrowest_dtype
+from .._storage.folders import finish_replacing
+from .._storage.names import MANIFEST, SHARD, VOCABULARY, is_being_written
+from .._storage.paths import entries, gfile, reading
 
 FORMAT, VERSION = "w2v_input.shards", 1
-MANIFEST, VOCABULARY = "manifest.json", "vocabulary.json"
-_SHARD_NAME = re.compile(r"(positive|negative)-\d+-\d+\.tfrecord")
+RECORD_OVERHEAD = 16  # A TFRecord's length and two checksums.
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,10 @@ class Matrix:
     tile_rows: int
     shards: list[Shard]
 
+    def tiles(self, rows: tuple[int, int]) -> int:
+        """The number of records in a shard of these rows."""
+        return -((rows[0] - rows[1]) // self.tile_rows)
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -51,117 +51,127 @@ class Manifest:
     positive: Matrix
     negative: Matrix
 
+    @property
+    def is_text(self) -> bool:
+        return bool(self.settings)
 
-def shard_name(matrix: str, row_group: int, band: int) -> str:
-    return f"{matrix}-{row_group:05d}-{band:05d}.tfrecord"
+    @property
+    def shards(self) -> list[Shard]:
+        return [*self.positive.shards, *self.negative.shards]
 
-
-def is_staged_file(path: str) -> bool:
-    folder, name = os.path.split(path)
-    if gfile.isdir(path):
-        return False
-    # Other programs use these two names too.
-    witnesses = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
-    return any(map(_SHARD_NAME.fullmatch, witnesses))
-
-
-def looks_staged(folder: str) -> bool:
-    """True also for a staged folder that has lost some files, which must not be read as text."""
-    names = entries(folder)
-    return {MANIFEST, VOCABULARY} <= set(names) or any(map(_SHARD_NAME.fullmatch, names))
-
-
-def describe_file(folder: str, name: str) -> File:
-    digest, size = hashlib.sha256(), 0
-    with gfile.GFile(gfile.join(folder, name), "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-            size += len(block)
-    return File(name, size, digest.hexdigest())
-
-
-def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> File:
-    content = {
-        "words": vocabulary.words,
-        "counts": vocabulary.counts.tolist(),
-        "columns": layout.columns.tolist(),
-    }
-    _write_json(folder, VOCABULARY, content, indent=None)
-    return describe_file(folder, VOCABULARY)
-
-
-def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout]:
-    if describe_file(folder, VOCABULARY) != manifest.vocabulary:
-        raise InputError(f"{gfile.join(folder, VOCABULARY)!r} does not match its checksum")
-    content = _read_json(folder, VOCABULARY)
-    vocabulary = Vocabulary(content["words"], np.array(content["counts"], np.int64))
-    return vocabulary, Layout(np.array(content["columns"], np.int64), manifest.run or 1)
+    def describe(self) -> str:
+        """Tells these shards from any others."""
+        rows, columns = self.positive.shape
+        return f"{rows:,} x {columns:,} pairs, sha256 {_checksum(_content(self))[:16]}"
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
-    _write_json(folder, MANIFEST, {"format": FORMAT, "version": VERSION, **asdict(manifest)}, 1)
+    content = _content(manifest)
+    write_json(folder, MANIFEST, content | {"sha256": _checksum(content)}, indent=1)
 
 
 def read_manifest(folder: str) -> Manifest:
-    """Reads the manifest, and checks that each file it lists is there at its full size."""
     path = gfile.join(folder, MANIFEST)
-    if not gfile.exists(path):
-        raise InputError(f"{folder!r} is not a staged folder: there is no {path!r}")
-    content = _read_json(folder, MANIFEST)
+    with reading(path):
+        finish_replacing(folder)
+        if not gfile.exists(path):
+            is_begun = is_being_written(entries(folder, hidden=True))
+            cause = "is only half written" if is_begun else "is not a staged folder"
+            raise InputError(f"{folder!r} {cause}: there is no {path!r}")
+    content = read_json(folder, MANIFEST)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise InputError(f"{path!r} is not a manifest of w2v_input")
-    if content.get("version") != VERSION:
-        raise InputError(
-            f"{path!r} has format version {content.get('version')!r}, "
-            f"and this w2v_input reads version {VERSION}; upgrade it"
-        )
+        raise InputError(f"{path!r} is damaged, or is not a manifest of w2v_input")
+    check_version(repr(path), content.get("version"), VERSION)
+    if content.pop("sha256", None) != _checksum(content):
+        raise InputError(f"{path!r} is damaged: it does not match its own checksum")
     try:
-        manifest = Manifest(
-            vocab_size=content["vocab_size"],
-            context_size=content["context_size"],
-            run=content["run"],
-            settings=content["settings"],
-            vocabulary=File(**content["vocabulary"]),
-            positive=_parse_matrix(content["positive"]),
-            negative=_parse_matrix(content["negative"]),
-        )
+        return _parse(content)
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path!r} is damaged: {error!r}") from error
-    for file in (manifest.vocabulary, *manifest.positive.shards, *manifest.negative.shards):
-        _check_size(folder, file)
-    return manifest
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
+        raise InputError(f"{path!r} is not valid: {cause}") from error
 
 
-def _parse_matrix(content: dict[str, Any]) -> Matrix:
-    shards = []
-    for shard in content["shards"]:
-        if not _SHARD_NAME.fullmatch(shard["name"]):
-            raise ValueError(f"{shard['name']} is not a shard's name")
-        shards.append(Shard(**shard | {key: tuple(shard[key]) for key in ("rows", "columns")}))
-    rows, columns = content["shape"]
-    return Matrix((rows, columns), content["dtype"], content["tile_rows"], shards)
-
-
-def _check_size(folder: str, file: File) -> None:
-    # TensorFlow reads a shard that was cut between two records as a shorter one, without a word.
-    path = gfile.join(folder, file.name)
-    try:
-        size = gfile.stat(path).length
-    except tf.errors.NotFoundError:
-        raise InputError(f"{path!r} is missing; stage again") from None
-    if size != file.size:
-        raise InputError(f"{path!r} has {size:,} bytes instead of {file.size:,}; stage again")
-
-
-def _write_json(folder: str, name: str, content: object, indent: int | None) -> None:
+def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
+    # With no line end after it, so that every cut shows.
     with gfile.GFile(gfile.join(folder, name), "wb") as file:
-        file.write(json.dumps(content, indent=indent).encode() + b"\n")
+        file.write(json.dumps(content, indent=indent).encode())
 
 
-def _read_json(folder: str, name: str) -> Any:
+def read_json(folder: str, name: str) -> Any:
     path = gfile.join(folder, name)
-    with gfile.GFile(path, "rb") as file:
+    with reading(path), gfile.GFile(path, "rb") as file:
         try:
             return json.loads(file.read())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{path!r} is damaged: {error}") from error
+
+
+def _content(manifest: Manifest) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **asdict(manifest)}
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _parse(content: dict[str, Any]) -> Manifest:
+    """A checksum shows that nothing has changed, not that the writer was right."""
+    vocab_size = check_integer("vocab_size", content["vocab_size"], maximum=MAX_IDS)
+    context_size, run = (
+        None if content[key] is None else check_integer(key, content[key], maximum=MAX_IDS)
+        for key in ("context_size", "run")
+    )
+    if not isinstance(settings := content["settings"], dict):
+        raise ValueError(f"settings must be an object, got {settings!r}")
+    if settings:
+        check_number("sample", settings["sample"], 0, 1)
+        check_number("ns_exponent", settings["ns_exponent"], -1, 2)
+        if context_size is not None:
+            raise ValueError("staged text has no context_size")
+    vocabulary = File(**content["vocabulary"])
+    if vocabulary.name != VOCABULARY:
+        raise ValueError(f"{vocabulary.name!r} is not the vocabulary's name")
+    check_integer("size", vocabulary.size)
+    positive, negative = (
+        _parse_matrix(name, content[name], context_size or vocab_size)
+        for name in ("positive", "negative")
+    )
+    return Manifest(vocab_size, context_size, run, settings, vocabulary, positive, negative)
+
+
+def _parse_matrix(name: str, content: dict[str, Any], id_count: int) -> Matrix:
+    dtype = narrowest_dtype(id_count)
+    if content["dtype"] != dtype.name:
+        raise ValueError(f"{id_count} ids are stored as {dtype.name}, got {content['dtype']!r}")
+    shards = [
+        Shard(**shard | {key: _pair(key, shard[key]) for key in ("rows", "columns")})
+        for shard in content["shards"]
+    ]
+    tile_rows = check_integer("tile_rows", content["tile_rows"], maximum=MAX_IDS)
+    matrix = Matrix(_pair("shape", content["shape"]), dtype.name, tile_rows, shards)
+
+    groups, bands = sorted({s.rows for s in shards}), sorted({s.columns for s in shards})
+    is_grid = [(s.rows, s.columns) for s in shards] == list(itertools.product(groups, bands))
+    if not (is_grid and _cover(groups, matrix.shape[0]) and _cover(bands, matrix.shape[1])):
+        raise ValueError(f"the {name} shards do not cover the shape {matrix.shape} once, in order")
+    if len({shard.name for shard in shards}) < len(shards):
+        raise ValueError(f"a {name} shard is listed twice")
+    for shard in shards:
+        # This also keeps every path inside the folder.
+        if not (match := SHARD.fullmatch(shard.name)) or match[1] != name:
+            raise ValueError(f"{shard.name!r} is not the name of a {name} shard")
+        cells = (shard.rows[1] - shard.rows[0]) * (shard.columns[1] - shard.columns[0])
+        if shard.size != cells * dtype.itemsize + RECORD_OVERHEAD * matrix.tiles(shard.rows):
+            raise ValueError(f"the size of {shard.name!r} does not fit its rows and columns")
+    return matrix
+
+
+def _pair(name: str, values: list[object]) -> tuple[int, int]:
+    first, second = (check_integer(name, value, 0, MAX_IDS) for value in values)
+    return first, second
+
+
+def _cover(ranges: list[tuple[int, int]], length: int) -> bool:
+    edges = [0, *(stop for _, stop in ranges)]
+    return 0 < edges[-1] == length and ranges == list(itertools.pairwise(sorted({*edges})))

@@ -5,12 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .._limits import check_disk
+from .._matrices.arrays import narrowest_dtype
 from .._matrices.given import MatrixLike, checked_matrices
 from .._matrices.layout import Layout
+from .._storage.folders import writing_into
+from .._storage.names import MANIFEST
+from .._storage.paths import folder_name, is_local
 from .._text.corpus import PathLike
 from .._text.vocabulary import Vocabulary, checked_words
-from .folders import folder_name, writing_into
-from .manifest import MANIFEST, Manifest, Matrix, is_staged_file, write_manifest, write_vocabulary
+from .contents import is_staged_file, write_vocabulary
+from .manifest import Manifest, Matrix, write_manifest
 from .tiles import write_matrix
 
 
@@ -43,6 +48,9 @@ def write_shards(
     layout = Layout(np.ones(size, np.int64), run=1)
 
     with writing_into(folder, is_ours=is_staged_file, seal=MANIFEST, overwrite=overwrite) as work:
+        if is_local(work):
+            needed = (positives.size + negatives.size) * narrowest_dtype(id_count).itemsize
+            check_disk("the shards", needed, work, "choose a folder on another disk")
 
         def write(name: str, matrix: NDArray) -> Matrix:
             return write_matrix(

@@ -1,37 +1,73 @@
 """`stage`: from a corpus to a staged folder."""
 
 import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-from .._errors import check_choice, check_integer, check_number
+from .._errors import MAX_IDS, check_integer, check_number
+from .._limits import check_disk
+from .._matrices.arrays import narrowest_dtype
 from .._matrices.negative import sample_negatives
 from .._matrices.plan import make_plan
-from .._matrices.positive import PositiveSampler
+from .._matrices.positive import POSITION_BYTES, PositiveSampler
 from .._seeds import DEFAULT_SEED
+from .._storage.folders import writing_into
+from .._storage.names import MANIFEST
+from .._storage.paths import folder_name, is_local
 from .._text.corpus import Corpus, PathLike, read_corpus
-from .._text.files import check_encoding
-from .._text.tokenizers import TOKENIZERS
+from .._text.texts import Reading
+from .._text.tokenizers import Tokens
 from .._text.word_ids import encode
 from .._threads import thread_count
-from .folders import folder_name, is_local, writing_into
-from .manifest import MANIFEST, Manifest, is_staged_file, write_manifest, write_vocabulary
+from .contents import is_staged_file, write_vocabulary
+from .manifest import Manifest, write_manifest
 from .tiles import write_matrix
+
+
+@dataclass
+class Sampling:
+    """The options of `stage` that decide the pairs."""
+
+    window: int = 5
+    min_count: int = 5
+    sample: float | None = None
+    ns_exponent: float = 0.75
+    max_final_vocab: int | None = None
+    rows: int | None = None
+    one_column_per_word: bool = False
+    seed: int = DEFAULT_SEED
+
+    def __post_init__(self) -> None:
+        self.window = check_integer("window", self.window, maximum=MAX_IDS)
+        self.min_count = check_integer("min_count", self.min_count, minimum=0)
+        self.ns_exponent = check_number("ns_exponent", self.ns_exponent, -1, 2)
+        self.one_column_per_word = bool(self.one_column_per_word)
+        self.seed = check_integer("seed", self.seed, minimum=0)
+        if self.sample is not None:
+            self.sample = check_number("sample", self.sample, 0, 1)
+        if self.max_final_vocab is not None:
+            self.max_final_vocab = check_integer("max_final_vocab", self.max_final_vocab, minimum=2)
+        if self.rows is not None:
+            self.rows = check_integer("rows", self.rows, maximum=MAX_IDS // 2)
 
 
 def stage(
     corpus: Corpus,
     path: PathLike,
     *,
-    window: int = 5,
-    min_count: int = 5,
+    window: int = Sampling.window,
+    min_count: int = Sampling.min_count,
     sample: float | None = None,
-    ns_exponent: float = 0.75,
+    ns_exponent: float = Sampling.ns_exponent,
     max_final_vocab: int | None = None,
     rows: int | None = None,
     one_column_per_word: bool = False,
-    tokenizer: str = "words",
-    encoding: str = "utf-8",
+    tokenizer: str = Reading.tokenizer,
+    encoding: str = Reading.encoding,
+    field: str | int | None = None,
+    format: str = Reading.format,
     seed: int = DEFAULT_SEED,
     threads: int | None = None,
     overwrite: bool = False,
@@ -43,7 +79,7 @@ def stage(
 
     Args:
         corpus: A file, folder or glob, a list of those, or an iterable of token lists. It is
-            read once. In a file, a line is a sentence.
+            read once. In a file, a line is a sentence. "-" is standard input.
         path: The folder to write. It must be new or empty.
         window: The farthest that a context may be from its word.
         min_count: Words seen less often are left out.
@@ -57,71 +93,90 @@ def stage(
         tokenizer: For files. "words" takes lower-cased Unicode words, in NFC; "whitespace"
             keeps tokens as written.
         encoding: For files with no byte-order mark.
+        field: The column of a CSV file, or the key in a JSON Lines file, that holds the text.
+        format: "text", "csv" or "jsonl", for files that "auto" takes for another.
         seed: The same corpus, options and seed give the same bytes.
         threads: By default, one for each core.
         overwrite: Replace a staged folder at `path`, once the new one is complete.
         progress: Show progress bars.
     """
     folder = folder_name(path)
-    window = check_integer("window", window, maximum=2**31 - 1)
-    min_count = check_integer("min_count", min_count, minimum=0)
-    ns_exponent = check_number("ns_exponent", ns_exponent, -1, 2)
-    seed = check_integer("seed", seed, minimum=0)
-    if sample is not None:
-        sample = check_number("sample", sample, 0, 1)
-    if max_final_vocab is not None:
-        max_final_vocab = check_integer("max_final_vocab", max_final_vocab, minimum=2)
-    if rows is not None:
-        rows = check_integer("rows", rows, maximum=2**31 - 1)
-    check_choice("tokenizer", tokenizer, TOKENIZERS)
-    check_encoding(encoding)
-    threads = thread_count(threads)
+    sampling = Sampling(
+        window, min_count, sample, ns_exponent, max_final_vocab, rows, one_column_per_word, seed
+    )
+    workers = thread_count(threads)
+    tokens = read_corpus(
+        corpus, Reading(tokenizer, encoding, field, format), Path(folder), progress
+    )
+    write_staged(
+        tokens,
+        folder,
+        sampling,
+        tokenizer=tokenizer,
+        threads=workers,
+        overwrite=overwrite,
+        progress=progress,
+    )
+    return folder
 
+
+def write_staged(
+    tokens: Iterable[Tokens],
+    folder: str,
+    sampling: Sampling,
+    *,
+    tokenizer: str,
+    threads: int,
+    progress: bool,
+    overwrite: bool = False,
+    check_size: Callable[[int, int], None] = lambda vocab_size, shard_bytes: None,
+) -> None:
+    """`check_size` may refuse the work once the words are counted, before any pair is sampled."""
     with (
         writing_into(folder, is_ours=is_staged_file, seal=MANIFEST, overwrite=overwrite) as work,
         # Beside the shards if possible: the system's temporary folder is often held in memory.
         tempfile.TemporaryFile(dir=work if is_local(work) else None) as ids_file,
         tempfile.TemporaryFile(dir=work if is_local(work) else None) as positions_file,
     ):
-        tokens = read_corpus(
-            corpus, tokenizer=tokenizer, encoding=encoding, skip=Path(folder), progress=progress
-        )
-        vocabulary, ids = encode(tokens, ids_file, min_count, max_final_vocab)
+        vocabulary, ids = encode(tokens, ids_file, sampling.min_count, sampling.max_final_vocab)
         plan = make_plan(
             vocabulary.counts,
-            sample=sample,
-            ns_exponent=ns_exponent,
-            rows=rows,
-            one_column_per_word=one_column_per_word,
+            sample=sampling.sample,
+            ns_exponent=sampling.ns_exponent,
+            rows=sampling.rows,
+            one_column_per_word=sampling.one_column_per_word,
         )
-        positives = PositiveSampler(ids, vocabulary.counts, plan, window, seed, positions_file)
+        shard_bytes = plan.stored_cells * narrowest_dtype(len(vocabulary)).itemsize
+        if is_local(work):
+            check_disk(
+                f"shards of {plan.positive_rows:,} rows and their scratch file",
+                shard_bytes + POSITION_BYTES * len(ids),
+                work,
+                "lower --rows or --max-final-vocab, or choose a folder on another disk",
+            )
+        check_size(len(vocabulary), shard_bytes)
+
+        positives = PositiveSampler(
+            ids, vocabulary.counts, plan, sampling.window, sampling.seed, positions_file
+        )
         write = partial(
             write_matrix, work, context_size=len(vocabulary), threads=threads, progress=progress
         )
+        used = {"sample": plan.sample, "rows": plan.positive_rows, "tokenizer": tokenizer}
         manifest = Manifest(
             vocab_size=len(vocabulary),
             context_size=None,
             run=plan.layout.run,
-            settings={
-                "window": window,
-                "min_count": min_count,
-                "sample": plan.sample,
-                "ns_exponent": ns_exponent,
-                "max_final_vocab": max_final_vocab,
-                "one_column_per_word": bool(one_column_per_word),
-                "tokenizer": tokenizer,
-                "seed": seed,
-            },
+            settings=asdict(sampling) | used,
             vocabulary=write_vocabulary(work, vocabulary, plan.layout),
             positive=write(
                 "positive", positives.sample, rows=plan.positive_rows, edges=plan.layout.word_edges
             ),
             negative=write(
                 "negative",
-                partial(sample_negatives, plan, seed),
+                partial(sample_negatives, plan, sampling.seed),
                 rows=plan.negative_rows,
                 edges=plan.layout.run_edges,
             ),
         )
         write_manifest(work, manifest)
-    return folder

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from .._matrices.arrays import narrowest_dtype
 from .._progress import progress_bar
-from .folders import gfile
-from .manifest import Matrix, Shard, describe_file, shard_name
+from .._storage.names import shard_name
+from .._storage.paths import gfile
+from .contents import describe_file
+from .manifest import Matrix, Shard
 
 TILE_BYTES = 1 << 20  # TFRecordDataset is at full speed with records of this size.
 _MIN_TILE_ROWS = 8  # A reader holds one row of tiles, so wide matrices get flat tiles.

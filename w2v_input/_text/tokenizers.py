@@ -4,15 +4,22 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from .._errors import InputError
+
 # Tokens in reading order. None ends a sentence: no window reaches across it.
 Tokens = list[str | None]
 
-_LAST_SPACE = regex.compile(r"\s", regex.REVERSE)
+MAX_TOKEN_LENGTH = 1_000_000
+
+_INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
+_ATTACHED = r"[\p{M}\p{Join_Control}]"
+_STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
 
 
 def normalize(text: str) -> str:
@@ -20,32 +27,49 @@ def normalize(text: str) -> str:
     return unicodedata.normalize("NFC", text.lower())
 
 
-def _blank_non_words(text: str) -> str:
+def _words_only(text: str) -> str:
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
     # One table look-up over the whole chunk, where a regular expression would work word by word.
-    code_points = np.frombuffer(normalize(text).encode("utf-32-le"), "<u4")
-    return _word_characters().take(code_points).tobytes().decode("utf-32-le")
+    word_characters, is_attached = _tables()
+    kept = word_characters.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
+    words = kept.tobytes().decode("utf-32-le")
+    if not words.isascii() and np.any(is_attached.take(kept[1:]) & (kept[:-1] <= ord(" "))):
+        words = _STRAY_MARKS.sub("", words)
+    return normalize(words)
 
 
 @cache
-def _word_characters() -> NDArray[np.uint32]:
-    """Maps each code point to itself if it is part of words or a line feed, else to a space."""
-    table = np.arange(sys.maxunicode + 1, dtype="<u4")
-    every_character = table.tobytes().decode("utf-32-le", "surrogatepass")
+def _tables() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
+    """For each code point: a space unless it is in words or a line feed, and if it is a mark."""
+    kept = np.arange(sys.maxunicode + 1, dtype="<u4")
+    every_character = kept.tobytes().decode("utf-32-le", "surrogatepass")
     # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
     for gap in regex.finditer(r"[^\w\n]+", every_character):
-        table[gap.start() : gap.end()] = ord(" ")
-    return table
+        kept[gap.start() : gap.end()] = ord(" ")
+    is_attached = np.zeros(len(kept), bool)
+    for marks in regex.finditer(f"{_ATTACHED}+", every_character):
+        is_attached[marks.start() : marks.end()] = True
+    return kept, is_attached
 
 
-# Each one rewrites text so that whitespace alone separates its tokens.
-TOKENIZERS: dict[str, Callable[[str], str]] = {"words": _blank_non_words, "whitespace": str}
+class _Tokenizer(NamedTuple):
+    rewrite: Callable[[str], str]  # So that whitespace alone separates the tokens.
+    separator: str  # A pattern for one character.
 
 
-def tokenize(chunks: Iterable[str], tokenizer: str) -> Iterator[Tokens]:
+TOKENIZERS = {
+    "words": _Tokenizer(_words_only, rf"[^\w{_INVISIBLE}]"),
+    "whitespace": _Tokenizer(str, r"[\s\x1c-\x1f]"),  # As `str.split` has it.
+}
+
+
+def tokenize(name: str, chunks: Iterable[str], tokenizer: str) -> Iterator[Tokens]:
     """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
-    for chunk in _recut_at_spaces(chunks):
+    rewrite, separator = TOKENIZERS[tokenizer]
+    for chunk in _recut(name, chunks, separator):
         tokens: Tokens = []
-        for line in TOKENIZERS[tokenizer](chunk).split("\n"):
+        for line in rewrite(chunk).split("\n"):
             tokens += line.split()
             tokens.append(None)
         tokens.pop()  # The last line goes on in the next chunk.
@@ -53,12 +77,21 @@ def tokenize(chunks: Iterable[str], tokenizer: str) -> Iterator[Tokens]:
     yield [None]
 
 
-def _recut_at_spaces(chunks: Iterable[str]) -> Iterator[str]:
-    pending: list[str] = []
+def _recut(name: str, chunks: Iterable[str], separator: str) -> Iterator[str]:
+    """Moves each cut back to the start of its token. Chunks are shorter than the longest token."""
+    first, last = regex.compile(separator), regex.compile(separator, regex.REVERSE)
+    pending, line = "", 1
     for chunk in chunks:
-        if space := _LAST_SPACE.search(chunk):
-            yield "".join([*pending, chunk[: space.end()]])
-            pending = [chunk[space.end() :]]
+        end = first.search(chunk)
+        if len(pending) + (end.start() if end else len(chunk)) > MAX_TOKEN_LENGTH:
+            raise InputError(
+                f"line {line} of {name!r} has a token of over {MAX_TOKEN_LENGTH:,} characters, "
+                f"beginning {pending[:20]!r}; put spaces between its words, or if punctuation "
+                "separates them, use --tokenizer words"
+            )
+        if cut := last.search(chunk):
+            yield pending + chunk[: cut.end()]
+            pending, line = chunk[cut.end() :], line + chunk.count("\n")
         else:
-            pending.append(chunk)
-    yield "".join(pending)
+            pending += chunk
+    yield pending

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
+from .._limits import BYTES_PER_WORD, check_memory
 from .tokenizers import Tokens
 from .vocabulary import Vocabulary, most_frequent
 
 SENTENCE_END = -1
+MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
 _BLOCK = 1 << 20
 
@@ -54,5 +56,15 @@ def _spill(batches: Iterable[Tokens], scratch: IO[bytes]) -> list[str]:
     start: Tokens = [None]
     for tokens in itertools.chain([start], batches):
         scratch.write(np.fromiter(map(numbers.__getitem__, tokens), np.int32, len(tokens)).data)
+        _check_distinct(len(numbers))
     scratch.flush()
     return [word for word in numbers if word is not None]
+
+
+def _check_distinct(count: int) -> None:
+    advice = (
+        "stage a part of the corpus, or remove its numbers and codes; --tokenizer words finds fewer"
+    )
+    if count > MAX_DISTINCT_TOKENS:
+        raise InputError(f"the corpus has over {MAX_DISTINCT_TOKENS:,} distinct tokens; {advice}")
+    check_memory(f"the first {count:,} distinct tokens", count * BYTES_PER_WORD, advice)

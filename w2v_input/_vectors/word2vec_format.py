@@ -1,6 +1,5 @@
 """The binary format of the original word2vec: `V D`, then each word, a space and D floats."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
+from .._storage.files import replacing
 
 _HEADER = re.compile(rb"(\d{1,12}) (\d{1,12})\r?\n")
 _UNWRITABLE = re.compile(r"^\Z|[ \n\ud800-\udfff]")
@@ -24,17 +24,12 @@ def check_writable(words: Sequence[str]) -> None:
 
 def write_binary(path: Path, words: Sequence[str], vectors: NDArray[np.float32]) -> None:
     check_writable(words)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            file.write(b"%d %d\n" % vectors.shape)
-            for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
-                file.write(b"%s %s\n" % (word.encode(), vector.tobytes()))
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
+        raise InputError(f"the vector of {words[int(is_finite.argmin())]!r} is not finite")
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(b"%d %d\n" % vectors.shape)
+        for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
+            file.write(b"%s %s\n" % (word.encode(), vector.tobytes()))
 
 
 def read_binary(path: Path) -> tuple[list[str], NDArray[np.float32]]:

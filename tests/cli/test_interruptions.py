@@ -1,0 +1,78 @@
+"""Real processes, really killed."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from w2v_input import InputError, from_shards, stage
+from w2v_input._cli.main import main
+
+TRAIN = ["-o", "out", "--vector-size", "20", "--rows", "200", "--resume"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+def start(*arguments, **streams):
+    command = [sys.executable, "-m", "w2v_input", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **streams)
+
+
+def wait_for(process, pattern):
+    while not any(Path().glob(pattern)):
+        assert process.poll() is None
+        time.sleep(0.002)
+
+
+def test_killed_at_each_stage_the_vectors_are_those_of_a_plain_run(corpus_file, capsys, contents):
+    assert main(["train", str(corpus_file), *TRAIN, "-o", "plain"]) == 0
+    again = [*TRAIN, "--checkpoint-every", "0"]
+
+    with start("train", "-", *again, stdin=subprocess.PIPE) as staging:
+        wait_for(staging, "out/.unfinished/staged/.partial-*")
+        staging.kill()
+
+    with (
+        corpus_file.open() as text,
+        start("train", "-", *again, "--threads", 1, stdin=text) as first_epoch,
+    ):
+        wait_for(first_epoch, "out/.unfinished/checkpoint.npz")
+        first_epoch.kill()
+
+    with start("train", corpus_file, *again, "--threads", 3) as last_epoch:
+        assert re.fullmatch(r"resuming after step \d+ of 300\n", last_epoch.stdout.readline())
+        next(line for line in last_epoch.stdout if line.startswith("epoch 2"))
+        time.sleep(0.1)
+        last_epoch.kill()
+
+    with start("train", corpus_file, *again) as saving:
+        wait_for(saving, "out/.partial-*/.saving-*")
+        saving.kill()
+
+    assert {each.returncode for each in (staging, first_epoch, last_epoch, saving)} == {
+        -signal.SIGKILL
+    }
+    assert main(["train", str(corpus_file), *TRAIN]) == 0
+    assert sorted(os.listdir("out")) == ["model.keras", "vectors.bin"]
+    assert Path("out/vectors.bin").read_bytes() == Path("plain/vectors.bin").read_bytes()
+
+
+def test_a_second_run_is_refused_until_the_first_is_killed(sentences, staged, contents, capsys):
+    with start("stage", "-", "-o", "out", stdin=subprocess.PIPE) as first:
+        wait_for(first, "out/.partial-*")
+        with pytest.raises(InputError, match="another run is writing into 'out'"):
+            stage(sentences, "out", overwrite=True)
+        first.kill()
+    with pytest.raises(InputError, match="half written"):
+        from_shards("out")
+    assert main(["train", "out", "-o", "other"]) == 1
+    assert "half written" in capsys.readouterr().err
+    assert contents(stage(sentences, "out", rows=32)) == contents(staged)

@@ -1,0 +1,107 @@
+"""Large input works, and what is past a limit is refused before the long work."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+import zipfile
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from w2v_input import InputError, Word2Vec, _limits, from_shards, stage, write_shards
+from w2v_input._cli.main import main
+from w2v_input._shards import staging
+from w2v_input._text import word_ids
+
+
+def test_one_line_of_100_megabytes_trains_in_full_and_is_never_held(tmp_path, staged):
+    words = [f"{'w' * 47}{i:02}" for i in range(20)]
+    (tmp_path / "line").write_text(f"{' '.join(words)} " * 100_000 + "the end " * 5)
+    tracemalloc.start()
+    folder = stage(tmp_path / "line", tmp_path / "staged", rows=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50e6
+    assert json.loads((tmp_path / "staged/vocabulary.json").read_text())["counts"] == [
+        100_000
+    ] * 20 + [5, 5]
+    model = Word2Vec.for_shards(folder, 20)
+    model.compile()
+    before = model.get_weights()[0]
+    model.fit(from_shards(folder, rows_per_step=6), verbose=0)
+    assert np.all(np.any(model.get_weights()[0] != before, axis=1))
+
+
+def test_counts_past_32_bits_stay_exact(tmp_path, monkeypatch):
+    """Each block's counts are added to 2**32, in place of reading that many tokens."""
+    counts = [2**32 + 3, 2**32 + 2]
+
+    def head_start(size, dtype):
+        return np.full(size, 2**32).astype(dtype)
+
+    monkeypatch.setattr(word_ids, "np", SimpleNamespace(**vars(np) | {"zeros": head_start}))
+    sampler = SimpleNamespace(sample=lambda start, stop: np.zeros((1, stop - start)))
+    monkeypatch.setattr(staging, "PositiveSampler", lambda *_: sampler)
+    folder = stage([list("ababa")], tmp_path / "staged", rows=1, one_column_per_word=True)
+    Word2Vec.for_shards(folder).save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+        assert json.loads(archive.read("assets/vocabulary.json"))["counts"] == counts
+
+
+def test_memory_stays_flat_over_30_epochs(tmp_path):
+    script = """
+import sys, keras, numpy as np, psutil, w2v_input
+staged = w2v_input.stage([list(map(str, range(8000)))], sys.argv[1] + "/a", min_count=1, rows=32)
+model = w2v_input.Word2Vec.for_shards(staged, 100)
+model.compile()
+me = psutil.Process()
+log = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: print(me.memory_info().rss))
+saver = w2v_input.Checkpoint(sys.argv[1] + "/b", every=0.2)
+dataset = w2v_input.from_shards(staged, rows_per_step=48)
+model.fit(dataset, epochs=30, verbose=0, callbacks=[log, saver])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path])
+    sizes = list(map(int, output.split()))
+    # Keeping each epoch's elements, or its tables, would add 3 MB or more an epoch.
+    assert len(sizes) == 30
+    assert np.median(np.diff(sizes[5:])) < 1e6
+
+
+@pytest.fixture
+def no_sampling(monkeypatch):
+    monkeypatch.setattr(staging, "PositiveSampler", lambda *_: pytest.fail("the long work began"))
+
+
+def test_tables_larger_than_memory(corpus_file, tmp_path, monkeypatch, no_sampling, capsys):
+    with pytest.raises(
+        InputError, match=r"2,000,000,000 words by 4,096.*GB of memory.*vector-size"
+    ):
+        Word2Vec(2_000_000_000, 4096)
+    monkeypatch.setattr(_limits, "memory_size", lambda: 10**6)
+    assert main(["train", str(corpus_file), "-o", str(tmp_path), "--vector-size", "4000"]) == 1
+    assert "need 5.8 MB of memory, and there is 1.0 MB" in capsys.readouterr().err
+
+
+def test_shards_larger_than_the_disk(sentences, tmp_path, monkeypatch, no_sampling):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**5))
+    with pytest.raises(InputError, match=r"MB of disk, and 0\.1 MB is free; lower --rows"):
+        stage(sentences, tmp_path)
+    with pytest.raises(InputError, match=r"need 0\.2 MB of disk"):
+        write_shards(tmp_path, *np.zeros((2, 1000, 100), int))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value", "cause"),
+    [
+        (_limits, "memory_size", lambda: 10**7, r"distinct tokens need .* and there is 10\.0 MB"),
+        (word_ids, "MAX_DISTINCT_TOKENS", 50_000, "over 50,000 distinct tokens"),
+    ],
+)
+def test_too_many_distinct_tokens(tmp_path, monkeypatch, module, name, value, cause):
+    monkeypatch.setattr(module, name, value)
+    corpus = ([str(i)] for i in range(10**6))
+    with pytest.raises(InputError, match=f"{cause}.*--tokenizer"):
+        stage(corpus, tmp_path)
+    assert int(next(corpus)[0]) < 70_000

@@ -1,0 +1,17 @@
+import itertools
+
+import pytest
+
+from w2v_input._text.texts import Reading, Texts
+
+
+@pytest.fixture(scope="session")
+def read():
+    """A file's sentences, as lists of tokens."""
+
+    def read(path, **options):
+        tokens = itertools.chain.from_iterable(Texts([path], Reading(**options), False).tokens())
+        lines = itertools.groupby(tokens, lambda token: token is None)
+        return [list(line) for is_end, line in lines if not is_end]
+
+    return read

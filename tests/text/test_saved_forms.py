@@ -1,0 +1,190 @@
+"""The same text gives the same shards, however it was saved."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import os
+import tarfile
+import tempfile
+import unicodedata
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from w2v_input import InputError, stage
+
+LINES = ["Naïve café, she said", 'a "second" line; Ångström', "नमस्ते दुनिया"] * 3
+TEXT = "".join(f"{line}\n" for line in LINES)
+PLAIN = TEXT.encode()
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def tarred(data):
+    buffer, member = io.BytesIO(), tarfile.TarInfo("text")
+    member.size = len(data)
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def table(header=("id", "Text"), **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **dialect).writerows([header, *enumerate(LINES)])
+    return buffer.getvalue()
+
+
+FIRST, REST = PLAIN.split(b"\n", 1)
+JSON_LINES = "".join(json.dumps({"id": 1, "text": line}) + "\n" for line in LINES)
+PROSE = {
+    "mark": TEXT.encode("utf-8-sig"),
+    "joined marks": TEXT.replace("\n", "\n\ufeff").encode(),
+    "utf-16": TEXT.encode("utf-16"),
+    "utf-16-be": f"\ufeff{TEXT}".encode("utf-16-be"),
+    "utf-32": TEXT.encode("utf-32"),
+    "crlf": PLAIN.replace(b"\n", b"\r\n"),
+    "cr": PLAIN.replace(b"\n", b"\r"),
+    "no last line end": PLAIN.rstrip(),
+    "blank lines": b"\n" + PLAIN.replace(b"\n", b"\n \n\n"),
+    "tabs": PLAIN.replace(b" ", b"\t"),
+    "no-break spaces": TEXT.replace(" ", "\u00a0").encode(),
+    "decomposed": unicodedata.normalize("NFD", TEXT).encode(),
+    "gz": gzip.compress(TEXT.encode("utf-16"), mtime=0),
+    "joined gz": gzip.compress(PLAIN[:4], mtime=0) + gzip.compress(PLAIN[4:], mtime=0),
+    "bz2": bz2.compress(PLAIN),
+    "xz": lzma.compress(PLAIN),
+    "zip": zipped({"d/": b"", "d/b": lzma.compress(REST), "d/a": FIRST, "__MACOSX/d/a": b"\0"}),
+}
+TABLES = {
+    "csv": table().encode(),
+    "excel": ("sep=;\r\n" + table(delimiter=";") + ";\r\n").encode("utf-8-sig"),
+    "titled": f"Reviews\n\n{table(header=('id', ' text '))}".encode(),
+    "unicode text": table(delimiter="\t").encode("utf-16"),
+    "unquoted tsv": "".join(["id\ttext\n", *(f'1\t"{line}\n' for line in LINES)]).encode(),
+    "one column": f"text\n{TEXT}".encode(),
+    "a cell of lines": ('text,id\n"' + TEXT.replace('"', '""') + '",1').encode(),
+    "jsonl": JSON_LINES.encode(),
+    "jsonl with gaps": gzip.compress(f'{JSON_LINES}\n{{"text": null}}'.encode(), mtime=0),
+}
+
+
+@pytest.fixture
+def staged_from(tmp_path, contents):
+    def staged_from(data, name="corpus", **options):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        (folder / name).write_bytes(data)
+        return contents(stage(folder / name, folder / "out", min_count=1, rows=8, **options))
+
+    return staged_from
+
+
+@pytest.mark.parametrize("form", PROSE)
+def test_prose(staged_from, form):
+    assert staged_from(PROSE[form]) == staged_from(PLAIN)
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_a_field(staged_from, form):
+    assert staged_from(TABLES[form], field="text") == staged_from(PLAIN)
+
+
+@pytest.mark.parametrize("name", ["-", "[a]*?.gz", " ü 'x' $HOME\n", os.fsdecode(b"caf\xe9")])
+def test_odd_names(staged_from, name):
+    assert staged_from(PLAIN, name) == staged_from(PLAIN)
+
+
+def test_options_settle_what_content_cannot(staged_from):
+    expected = staged_from(PLAIN)
+    assert staged_from(TEXT.encode("utf-16-le"), encoding="utf-16-le") == expected
+    assert staged_from(table().partition("\n")[2].encode(), field=2) == expected
+    assert staged_from(PLAIN, "prose.csv", format="text") == expected
+
+
+def test_standard_input_that_trickles(staged_from, tmp_path, contents, monkeypatch):
+    class Trickle(io.RawIOBase):
+        read_byte = io.BytesIO(PROSE["xz"]).read
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            byte = self.read_byte(1)
+            buffer[: len(byte)] = byte
+            return len(byte)
+
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(Trickle())))
+    assert contents(stage("-", tmp_path / "out", min_count=1, rows=8)) == staged_from(PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "field", "cause"),
+    [
+        ("a", b"plain line\n" * 20_000 + b"caf\xe9", None, "line 20001 of .*--encoding"),
+        ("a", "a\nb\n\ud800c".encode("utf-16", "surrogatepass"), None, "line 3 of .*utf-16"),
+        ("a", "a\n€".encode()[:-1], None, "line 2 of"),
+        ("a", TEXT.encode("utf-16-le"), None, "NUL.*--encoding utf-16-le"),
+        ("a", np.random.default_rng(0).bytes(999).replace(b"\0", b""), None, "binary"),
+        ("a", b"%PDF-1.7\n1 0 obj", None, "binary"),
+        ("a", tarred(PLAIN), None, "tar archive"),
+        ("a", zipped({"[Content_Types].xml": b"<a/>"}), None, "save it as plain text"),
+        ("a", zipped({"b.txt": b"caf\xe9"}), None, r"a/b\.txt"),
+        *(("a", PROSE[form][:-9], None, "cannot read") for form in ("gz", "bz2", "xz", "zip")),
+        ("a", TABLES["csv"], None, "CSV.*id,Text.*--field"),
+        ("a.TSV.gz", PLAIN, None, "CSV.*--field.*--format text"),
+        ("a", TABLES["jsonl with gaps"], None, "JSON Lines.*--field"),
+        ("a", TABLES["csv"], "body", "no column 'body'.*id,Text"),
+        ("a", b"id,text\n1,a\n2,b, c\n", "text", "line 3 of .* 3 fields instead of 2"),
+        ("a", b"id,text\n1,a\n2\n", "text", "line 3 of .* 1 fields"),
+        ("a", b'id,text\n1,a\n2,"b\n3,c\n', "text", "quotes.*from line 3"),
+        ("a", TABLES["jsonl"], "body", "line 1 of .*no field 'body'.*'text'"),
+        ("a", TABLES["jsonl"], "id", "must hold text.*line 1"),
+        ("a", TABLES["jsonl"][:-9], "text", "line 9 of .*not a whole JSON object"),
+        ("a", b'[{"text": "a b"}]', "text", "one on each line"),
+        ("a", b'{"text": "\\ud83d"}', "text", "must hold text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_read_is_named(read, tmp_path, name, data, field, cause):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(InputError, match=cause) as refusal:
+        read(tmp_path / name, field=field)
+    assert str(tmp_path / name) in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text", ["Well, yes\nWell, no\n", "Hi,you\nno comma\nnor here\n", "{sic} a"]
+)
+def test_prose_is_not_taken_for_a_table(read, tmp_path, text):
+    (tmp_path / "a").write_text(text)
+    assert len(read(tmp_path / "a")) == len(text.splitlines())
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([*PROSE.values(), *TABLES.values()]), st.sampled_from([None, "text"]), st.data()
+)
+def test_any_damage_gives_words_or_one_clear_line(read, saved, field, data):
+    start = data.draw(st.integers(0, len(saved)))
+    stop = data.draw(st.integers(start, start + 3) | st.just(len(saved)))
+    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
+        path = Path(folder, "damaged")
+        path.write_bytes(saved[:start] + data.draw(st.binary(max_size=3)) + saved[stop:])
+        assert all(
+            word.isprintable() or "\u200d" in word
+            for line in read(path, field=field)
+            for word in line
+        )

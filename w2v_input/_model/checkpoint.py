@@ -1,0 +1,152 @@
+"""`Checkpoint`: lets `fit` go on from the middle of an epoch."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .._errors import InputError, check_number, check_same_run, check_version
+from .._pipeline.epochs import Recipe
+from .._storage.files import replacing
+from .._storage.locks import try_lock
+from .._storage.names import CHECKPOINT
+from .._storage.paths import local_folder
+from .._text.corpus import PathLike
+from .archive import DAMAGE
+
+_VERSION = 1
+_MIN_SECONDS_APART = 5
+_WORK_PER_SAVE = 50  # In units of the time that a save takes.
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Saves a `Word2Vec`'s run as it goes. The same `fit`, called again, goes on from there.
+
+        model.fit(from_shards("staged", rows_per_step=6), epochs=3, callbacks=[Checkpoint("run")])
+
+    The vectors come out as if nothing had happened. After a finished run, `fit` only restores them.
+
+    Args:
+        path: A local folder for the checkpoint.
+        every: Seconds between saves; 0 saves after each step. By default they are at least 5
+            seconds apart, and far enough to take 2% of the time.
+
+    Attributes:
+        steps_done: Of the whole run, with those that were restored.
+    """
+
+    def __init__(self, path: PathLike, *, every: float | None = None) -> None:
+        super().__init__()
+        self._file = Path(local_folder(path, "Checkpoint"), CHECKPOINT)
+        self._every = None if every is None else check_number("every", every, 0, math.inf)
+        self._is_attached = False
+        self.steps_done = 0
+
+    @contextmanager
+    def _attached(
+        self, model: keras.Model, recipe: Recipe, settings: dict[str, Any], extra: Sequence[Any]
+    ) -> Iterator[int]:
+        """For `fit`. Restores the model and the `extra` variables, and yields the steps done."""
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        with try_lock(self._file.parent) as is_free:
+            if not is_free:
+                raise InputError(f"another run is writing into {str(self._file.parent)!r}")
+            self._settings, self._extra = settings | recipe.settings(), extra
+            self.steps_done = self._saved = self._restore(model) if self._file.exists() else 0
+            self._set_alarm(last_save_took=0)
+            self._is_attached = True
+            try:
+                yield self.steps_done
+            finally:
+                self._is_attached = False
+                model.train_function = None  # In case it is still passing over steps.
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        if not self._is_attached:
+            raise InputError("Checkpoint works with the fit of a Word2Vec only")
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._epoch_start = epoch * self.params["steps"]
+        if self.steps_done > self._epoch_start:
+            _assign(self.model.metrics_variables, self._epoch_so_far)
+            self._pass_over(self.steps_done - self._epoch_start)
+
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        self.steps_done = max(self.steps_done, self._epoch_start + batch + 1)
+        # The last step waits for the epoch's end, which would otherwise be skipped on resuming.
+        if batch + 1 < self.params["steps"] and monotonic() >= self._alarm:
+            self._save()
+
+    def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
+        is_last = self.model.stop_training or epoch + 1 == self.params["epochs"]
+        if is_last or monotonic() >= self._alarm:
+            self._save()
+
+    def _pass_over(self, steps: int) -> None:
+        """Keras begins every epoch at its first step, so those that are done must do nothing."""
+        model, train, left = self.model, self.model.train_function, steps
+        logs = model.get_metrics_result()
+
+        def idle(elements: tf.data.Iterator) -> dict[str, Any]:
+            nonlocal left
+            if (left := left - 1) == 0:
+                model.train_function = train
+            return logs
+
+        model.train_function = idle
+
+    def _set_alarm(self, last_save_took: float) -> None:
+        usual = max(_MIN_SECONDS_APART, _WORK_PER_SAVE * last_save_took)
+        self._alarm = monotonic() + (usual if self._every is None else self._every)
+
+    def _save(self) -> None:
+        if self.steps_done == self._saved:
+            return
+        start = monotonic()
+        arrays = {f"weight_{i}": weight for i, weight in enumerate(self.model.get_weights())}
+        if all(np.isfinite(array).all() for array in arrays.values()):
+            state = {
+                "version": _VERSION,
+                "settings": self._settings,
+                "steps_done": self.steps_done,
+                "extra": _values(self._extra),
+                "metrics": _values(self.model.metrics_variables),
+            }
+            text = json.dumps(state, default=lambda scalar: scalar.item())
+            with replacing(self._file) as draft:
+                np.savez(draft, state=np.array(text), **arrays)
+            self._saved = self.steps_done
+        self._set_alarm(monotonic() - start)
+
+    def _restore(self, model: keras.Model) -> int:
+        name = str(self._file)
+        try:
+            with np.load(self._file, allow_pickle=False) as archive:
+                state = json.loads(archive["state"].item())
+                check_version(repr(name), state["version"], _VERSION)
+                check_same_run(name, state["settings"], self._settings)
+                weights = [archive[f"weight_{i}"] for i in range(len(model.weights))]
+        except InputError:
+            raise
+        except DAMAGE as error:
+            raise InputError(f"{name!r} is damaged; remove it to start again") from error
+        model.set_weights(weights)
+        _assign(self._extra, state["extra"])
+        self._epoch_so_far = state["metrics"]
+        return state["steps_done"]
+
+
+def _values(variables: Sequence[Any]) -> list[float]:
+    return [float(variable.numpy()) for variable in variables]
+
+
+def _assign(variables: Sequence[Any], values: list[float]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

@@ -1,0 +1,45 @@
+"""What `Word2Vec.fit` settles before it hands over to Keras."""
+
+from typing import Any
+
+import keras
+
+from .._errors import InputError
+from .._pipeline.epochs import Recipe, recipe_of
+from .checkpoint import Checkpoint
+
+_RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+_RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
+
+
+def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:
+    given = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+    for callback in given:
+        if isinstance(callback, _RATE_CALLBACKS):
+            raise InputError(
+                f"{type(callback).__name__} needs an optimizer, and Word2Vec has none: "
+                "fit lowers the rate by itself, from compile(learning_rate=...)"
+            )
+    checkpoint = next((each for each in given if isinstance(each, Checkpoint)), None)
+    others = [each for each in given if each is not checkpoint]
+    if checkpoint is not None and any(isinstance(each, _RIVAL_CALLBACKS) for each in others):
+        raise InputError(
+            "a Checkpoint cannot share a fit with another one, or with BackupAndRestore"
+        )
+    return others, checkpoint
+
+
+def resumable_recipe(data: object, steps_per_execution: int, options: dict[str, Any]) -> Recipe:
+    if (recipe := recipe_of(data)) is None:
+        raise InputError(
+            "Checkpoint must find its place in the data again, so give fit a dataset just as "
+            "from_shards, from_matrices or build_pos_neg_dataset returned it"
+        )
+    for name in ("steps_per_epoch", "initial_epoch"):
+        if options.get(name):
+            raise InputError(
+                f"Checkpoint keeps track of the steps, so leave out {name}={options[name]}"
+            )
+    if steps_per_execution != 1:
+        raise InputError(f"Checkpoint needs steps_per_execution=1, got {steps_per_execution}")
+    return recipe

@@ -1,0 +1,56 @@
+"""Remembers how a dataset was made, so that a run can take it up again at any step."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .identity import Ids, tagged
+from .mixing import Dataset, Serving, Source, mix_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    targets: NDArray[np.int32]
+    source: Source
+    serving: Serving
+    ids: Ids
+    describe_data: Callable[[], str]
+
+    def dataset(self) -> Dataset:
+        dataset = tagged(mix_rows(self.targets, self.source, self.serving), self.ids)
+        _RECIPES[dataset] = self
+        return dataset
+
+    def settings(self) -> dict[str, object]:
+        """All that decides the elements."""
+        serving = {f"the dataset's {name}": value for name, value in asdict(self.serving).items()}
+        return {"the data": self.describe_data(), **serving}
+
+    def from_step(self, step: int) -> Dataset:
+        """What `dataset().repeat()` has left after this many elements."""
+        dataset = self.dataset()
+        epochs, steps = divmod(step, len(dataset))
+        for _ in range(epochs):
+            _use_up_an_order(dataset)
+        return dataset.repeat().skip(steps)
+
+
+_RECIPES: WeakKeyDictionary[Dataset, Recipe] = WeakKeyDictionary()
+
+
+def recipe_of(data: object) -> Recipe | None:
+    """None also for a dataset of this package that has been transformed."""
+    return _RECIPES.get(data) if isinstance(data, tf.data.Dataset) else None
+
+
+def _use_up_an_order(dataset: Dataset) -> None:
+    """An iteration has drawn all of its seeds once it has served both labels."""
+    seen: set[int] = set()
+    for _, labels in dataset:
+        seen.update(np.unique(labels))
+        if len(seen) == 2:
+            return

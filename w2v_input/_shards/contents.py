@@ -1,0 +1,99 @@
+"""The files that a manifest lists, and the checks that they are those files."""
+
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from .._errors import MAX_IDS, InputError
+from .._matrices.layout import Layout
+from .._progress import progress_bar
+from .._storage.names import MANIFEST, SHARD, VOCABULARY
+from .._storage.paths import entries, gfile, reading
+from .._text.vocabulary import Vocabulary
+from .._threads import thread_count
+from .manifest import File, Manifest, read_json, write_json
+
+
+def is_staged_file(path: str) -> bool:
+    folder, name = os.path.split(path)
+    # Other programs use these two names too.
+    witnesses = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
+    return any(map(SHARD.fullmatch, witnesses)) and not gfile.isdir(path)
+
+
+def describe_file(folder: str, name: str) -> File:
+    digest, size = hashlib.sha256(), 0
+    with gfile.GFile(gfile.join(folder, name), "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+            size += len(block)
+    return File(name, size, digest.hexdigest())
+
+
+def shard_problems(folder: str, manifest: Manifest, progress: bool = False) -> list[str]:
+    """Reads every shard. The records' own checksums would not show one that was swapped."""
+    shards, problems = manifest.shards, []
+    with (
+        progress_bar("checking", sum(shard.size for shard in shards), "B", progress) as bar,
+        ThreadPoolExecutor(thread_count(None)) as pool,
+    ):
+        for shard, problem in zip(shards, pool.map(partial(_problem, folder), shards), strict=True):
+            bar.update(shard.size)
+            problems += [problem] if problem else []
+    return problems
+
+
+def check_shards(folder: str, manifest: Manifest) -> None:
+    if problems := shard_problems(folder, manifest):
+        others = f", and {len(problems) - 1} more are not right" if len(problems) > 1 else ""
+        raise InputError(f"{problems[0]}{others}; copy or stage the folder again")
+
+
+def _problem(folder: str, file: File) -> str | None:
+    path = gfile.join(folder, file.name)
+    try:
+        with reading(path):
+            if (size := gfile.stat(path).length) != file.size:
+                return f"{path!r} has {size:,} bytes, and {MANIFEST} says {file.size:,}"
+            if describe_file(folder, file.name).sha256 != file.sha256:
+                return f"{path!r} does not match its checksum in {MANIFEST}"
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> File:
+    content = {
+        "words": vocabulary.words,
+        "counts": vocabulary.counts.tolist(),
+        "columns": layout.columns.tolist(),
+    }
+    write_json(folder, VOCABULARY, content, indent=None)
+    return describe_file(folder, VOCABULARY)
+
+
+def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout]:
+    if problem := _problem(folder, manifest.vocabulary):
+        raise InputError(problem)
+    content = read_json(folder, VOCABULARY)
+    misfit = InputError(f"{gfile.join(folder, VOCABULARY)!r} does not fit {MANIFEST}")
+    try:
+        words = list(content["words"])
+        counts, columns = (np.array(content[key], np.int64) for key in ("counts", "columns"))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise misfit from error
+    if (
+        {(len(words),), counts.shape, columns.shape} != {(manifest.vocab_size,)}
+        or {*map(type, words)} != {str}
+        or counts.min() < manifest.is_text
+        or not 1 <= columns.min() <= columns.max() <= MAX_IDS
+    ):
+        raise misfit
+    layout = Layout(columns, manifest.run or 1)
+    widths = (manifest.positive.shape[1], manifest.negative.shape[1])
+    if widths != (layout.word_edges[-1], layout.run_edges[-1]):
+        raise misfit
+    return Vocabulary(words, counts), layout

@@ -1,0 +1,95 @@
+"""Reads files as text, however they were saved."""
+
+import hashlib
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._errors import InputError, check_choice
+from .._progress import progress_bar
+from .decoding import check_encoding, decode
+from .fields import FORMATS, select_text
+from .files import STANDARD_INPUT
+from .tokenizers import TOKENIZERS, Tokens, tokenize
+from .unpacking import naming_errors, unpack
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `stage` that say how to read a file."""
+
+    tokenizer: str = "words"
+    encoding: str = "utf-8"
+    field: str | int | None = None
+    format: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("tokenizer", self.tokenizer, TOKENIZERS)
+        check_encoding(self.encoding)
+        check_choice("format", self.format, FORMATS)
+        if not isinstance(self.field, str | int | None):
+            raise InputError(f"field must be one name or number, got {self.field!r:.60}")
+        if self.format == "text" and self.field is not None:
+            raise InputError(
+                f"prose has no fields, so format='text' rules out field={self.field!r}"
+            )
+
+
+class Texts:
+    """The text of some files. It is read once, since a file may be a pipe."""
+
+    def __init__(self, files: list[Path], reading: Reading, progress: bool) -> None:
+        self._files, self._reading, self._progress = files, reading, progress
+        self._digest, self._characters, self._is_read = hashlib.sha256(), 0, False
+
+    def tokens(self) -> Iterator[Tokens]:
+        has_words = False
+        for name, chunks in self._read():
+            for tokens in tokenize(name, chunks, self._reading.tokenizer):
+                has_words = has_words or any(tokens)
+                yield tokens
+        if not has_words:
+            first, others = _name(self._files[0]), len(self._files) - 1
+            more = f" and {others} more" if others else ""
+            raise InputError(f"the corpus is empty: there are no words in {first!r}{more}")
+
+    def describe(self) -> str:
+        """Tells this text from any other. It is read now, unless `tokens` has done so."""
+        if not self._is_read:
+            for _, chunks in self._read():
+                for _ in chunks:
+                    pass
+        return f"{self._characters:,} characters, sha256 {self._digest.hexdigest()[:16]}"
+
+    def _read(self) -> Iterator[tuple[str, Iterator[str]]]:
+        self._digest, self._characters = hashlib.sha256(), 0
+        sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
+        field = None if self._reading.field is None else str(self._reading.field)
+        with progress_bar("reading", sum(sizes) or None, "B", self._progress) as bar:
+
+            def counted(chunks: Iterator[str]) -> Iterator[str]:
+                for chunk in chunks:
+                    self._digest.update(chunk.encode())
+                    self._characters += len(chunk)
+                    bar.update(done + source.tell() - bar.n if size else len(chunk))
+                    yield chunk
+                self._digest.update(b"\0")  # A file's end is a sentence's too.
+
+            done = 0
+            for file, size in zip(self._files, sizes, strict=True):
+                with naming_errors(_name(file)):
+                    opened = (
+                        nullcontext(sys.stdin.buffer) if file == STANDARD_INPUT else file.open("rb")
+                    )
+                with opened as source:
+                    for name, stream in unpack(_name(file), source):
+                        chunks = decode(name, stream, self._reading.encoding)
+                        yield name, counted(select_text(name, chunks, self._reading.format, field))
+                done += size
+        self._is_read = True
+
+
+def _name(file: Path) -> str:
+    return "standard input" if file == STANDARD_INPUT else str(file)
