@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 
 from numpy.typing import NDArray
@@ -82,5 +83,8 @@ def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, o
 
 
 def _as_float(value: object) -> float:
-    """NaN, which fails every comparison, for anything that is not a number."""
-    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    """NaN, which fails every comparison, for anything that a float cannot hold."""
+    with suppress(OverflowError):
+        if isinstance(value, Real) and not isinstance(value, bool):
+            return float(value)
+    return math.nan

@@ -121,6 +121,23 @@ def test_a_manifest_cannot_point_outside(tmp_path, name, prefix):
         from_shards(folder)
 
 
+def test_a_vocabulary_with_a_word_twice(folder):
+    words = load(folder, "vocabulary.json").replace(b'"b"', b'"a"')
+    manifest = json.loads(load(folder, "manifest.json"))
+    manifest["vocabulary"]["sha256"] = hashlib.sha256(words).hexdigest()
+    store(folder, "vocabulary.json", words)
+    store(folder, "manifest.json", signed(manifest))
+    with pytest.raises(InputError, match=r"vocabulary\.json"):
+        from_shards(folder)
+
+
+def test_a_setting_too_large_for_a_float(folder):
+    manifest = json.loads(load(folder, "manifest.json")) | {"settings": {"sample": 10**400}}
+    store(folder, "manifest.json", signed(manifest))
+    with pytest.raises(InputError, match=r"manifest\.json' is not valid: sample"):
+        from_shards(folder)
+
+
 def places(value):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):

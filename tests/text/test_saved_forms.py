@@ -154,9 +154,11 @@ def test_standard_input_that_trickles(staged_from, tmp_path, contents, monkeypat
         ("a", TABLES["jsonl"], "id", "must hold text.*line 1"),
         ("a", TABLES["jsonl"][:-9], "text", "line 9 of .*not a whole JSON object"),
         ("a", b'[{"text": "a b"}]', "text", "one on each line"),
+        ("a", b'[\n {"text": "a b"}\n]', "text", "one on each line"),
+        ("a", TABLES["csv"], "9" * 5000, "no column"),
         ("a", b'{"text": "\\ud83d"}', "text", "must hold text"),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
+    ids=lambda value: value[:50] if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_is_named(read, tmp_path, name, data, field, cause):
     (tmp_path / name).write_bytes(data)

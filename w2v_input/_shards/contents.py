@@ -88,6 +88,7 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
     if (
         {(len(words),), counts.shape, columns.shape} != {(manifest.vocab_size,)}
         or {*map(type, words)} != {str}
+        or len({*words}) < len(words)
         or counts.min() < manifest.is_text
         or not 1 <= columns.min() <= columns.max() <= MAX_IDS
     ):

@@ -22,6 +22,7 @@ _DIALECTS: list[dict[str, Any]] = [
     *({"delimiter": each} for each in ",;\t|"),
     {"delimiter": "\t", "quoting": csv.QUOTE_NONE},
 ]
+_ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
 _SAMPLE_ROWS = 200
 _MAX_TITLE_ROWS = 20
 _MAX_CELL = 2**31 - 1
@@ -73,9 +74,11 @@ def _json_texts(name: str, lines: Iterable[str], field: str) -> Iterator[str]:
             record = json.loads(line, strict=False)
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
-            raise InputError(f"{place} is not a whole JSON object: {reason}") from error
+            raise InputError(
+                f"{place} is not a whole JSON object: {reason}; {_ONE_A_LINE}"
+            ) from error
         if not isinstance(record, dict):
-            raise InputError(f"{place} is not a JSON object; JSON Lines has one on each line")
+            raise InputError(f"{place} is not a JSON object; {_ONE_A_LINE}")
         if field not in record:
             raise InputError(f"{place} has no field {field!r}, only {list(record)!r:.200}")
         text = "" if record[field] is None else record[field]
@@ -125,7 +128,8 @@ def _find_column(head: str, dialect: dict[str, Any], field: str) -> _Table | Non
             return _Table(
                 _share_of_width(rows[index:], len(row)), len(row), column, index + 1, dialect
             )
-    if field.isdecimal() and rows and 1 <= int(field) <= (width := len(rows[0])):
+    width = len(rows[0]) if rows else 0
+    if field in map(str, range(1, width + 1)):
         return _Table(_share_of_width(rows, width), width, int(field) - 1, 0, dialect)
     return None
 
