@@ -28,6 +28,21 @@ def test_folders_and_globs_expand_in_order(tree, source, names):
     assert [file.name for file in find_files([tree / source], tree / "out")] == names
 
 
+def test_text_beside_our_files_or_their_namesakes_is_read(tree):
+    beside = [
+        "old/d.txt",
+        "other/e.txt",
+        "other/manifest.json",
+        "other/vocabulary.json",
+        "shards/f",
+    ]
+    for name in beside:
+        (tree / name).parent.mkdir(exist_ok=True)
+        (tree / name).touch()
+    for sources in ([tree / "old", tree / "other", tree / "shards"], [tree / "[os][lth]*/*"]):
+        assert find_files(sources, tree / "out") == [tree / name for name in beside]
+
+
 def test_a_glob_that_matches_nothing_is_refused(tree):
     with pytest.raises(InputError, match=r"no such file.*\*\.csv"):
         find_files([tree / "b.txt", tree / "*.csv"], tree / "out")

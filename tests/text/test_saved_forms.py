@@ -67,6 +67,8 @@ PROSE = {
     "joined gz": gzip.compress(PLAIN[:4], mtime=0) + gzip.compress(PLAIN[4:], mtime=0),
     "bz2": bz2.compress(PLAIN),
     "xz": lzma.compress(PLAIN),
+    "joined bz2": b"".join(bz2.compress(part) for part in (PLAIN[:4], b"", PLAIN[4:])),
+    "joined xz": b"".join(lzma.compress(part) + bytes(4) for part in (PLAIN[:4], PLAIN[4:])),
     "zip": zipped({"d/": b"", "d/b": lzma.compress(REST), "d/a": FIRST, "__MACOSX/d/a": b"\0"}),
 }
 TABLES = {
@@ -75,9 +77,11 @@ TABLES = {
     "titled": f"Reviews\n\n{table(header=('id', ' text '))}".encode(),
     "unicode text": table(delimiter="\t").encode("utf-16"),
     "unquoted tsv": "".join(["id\ttext\n", *(f'1\t"{line}\n' for line in LINES)]).encode(),
+    "spark": table(doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL).encode(),
     "one column": f"text\n{TEXT}".encode(),
     "a cell of lines": ('text,id\n"' + TEXT.replace('"', '""') + '",1').encode(),
     "jsonl": JSON_LINES.encode(),
+    "half an emoji": JSON_LINES.replace('said"', 'said\\ud83d"').encode(),
     "jsonl with gaps": gzip.compress(f'{JSON_LINES}\n{{"text": null}}'.encode(), mtime=0),
 }
 
@@ -112,6 +116,38 @@ def test_options_settle_what_content_cannot(staged_from):
     assert staged_from(TEXT.encode("utf-16-le"), encoding="utf-16-le") == expected
     assert staged_from(table().partition("\n")[2].encode(), field=2) == expected
     assert staged_from(PLAIN, "prose.csv", format="text") == expected
+    assert staged_from(table(("", 0)).encode(), field=0) == expected  # As pandas names columns.
+
+
+def test_tabs_separate_where_commas_could(read, tmp_path):
+    (tmp_path / "a").write_text("1\tHello, you, there\n2\tBye, now, then\n")
+    assert read(tmp_path / "a", field=2) == [["hello", "you", "there"], ["bye", "now", "then"]]
+
+
+def test_quotes_that_begin_late_in_a_tsv_file(read, tmp_path):
+    (tmp_path / "a").write_text("id\ttext\n" + "1\tplain\n" * 300 + '2\t"Hi" he said\n')
+    with pytest.raises(InputError, match=r"line 302.*--format tsv"):
+        read(tmp_path / "a", field="text")
+    assert read(tmp_path / "a", field="text", format="tsv")[-1] == ["hi", "he", "said"]
+
+
+def test_utf_8_is_not_garbled_by_another_encoding(read, tmp_path):
+    text = "x" * 65_535 + "é naïve"
+    (tmp_path / "a").write_text(text, "cp1252")
+    assert read(tmp_path / "a", encoding="cp1252") == [text.split()]
+    (tmp_path / "a").write_text(text, "utf-8")
+    with pytest.raises(InputError, match="is UTF-8, which --encoding cp1252 would garble"):
+        read(tmp_path / "a", encoding="cp1252")
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_damage_to_a_later_stream_never_shortens_the_text(read, tmp_path, compress):
+    first, second = compress(PLAIN), compress(PLAIN)
+    for place in range(len(second)):
+        flipped = second[:place] + bytes([second[place] ^ 1]) + second[place + 1 :]
+        (tmp_path / "a").write_bytes(first + flipped)
+        with suppress(InputError):
+            assert len(read(tmp_path / "a")) == 2 * len(LINES)
 
 
 def test_standard_input_that_trickles(staged_from, tmp_path, contents, monkeypatch):
@@ -156,7 +192,12 @@ def test_standard_input_that_trickles(staged_from, tmp_path, contents, monkeypat
         ("a", b'[{"text": "a b"}]', "text", "one on each line"),
         ("a", b'[\n {"text": "a b"}\n]', "text", "one on each line"),
         ("a", TABLES["csv"], "9" * 5000, "no column"),
-        ("a", b'{"text": "\\ud83d"}', "text", "must hold text"),
+        ("a", b'{"text": "caf\\udce9"}', "text", "line 1 .*udce9.*no character"),
+        ("a", b"id,text,stars\n1,a,5\n2,good\nbye,4\n", "text", "line 3 .*2 fields.*line end"),
+        ("a", b"1;a,b\n2;c,d\n", 2, "separated by ',' or by ';'"),
+        ("a", b"Rating (1-5),Text\n5,good\n", None, "CSV.*--field"),
+        ("a", b"5,It's good!\n" * 20, None, "CSV.*--field"),
+        ("a", b'["a", "b"]\n', None, "JSON Lines"),
     ],
     ids=lambda value: value[:50] if isinstance(value, str) else "",
 )
@@ -168,7 +209,7 @@ def test_what_cannot_be_read_is_named(read, tmp_path, name, data, field, cause):
 
 
 @pytest.mark.parametrize(
-    "text", ["Well, yes\nWell, no\n", "Hi,you\nno comma\nnor here\n", "{sic} a"]
+    "text", ["Well, yes\nWell, no\n" * 20, "Hi,you\nno comma\nnor here\n", "{sic} a"]
 )
 def test_prose_is_not_taken_for_a_table(read, tmp_path, text):
     (tmp_path / "a").write_text(text)

@@ -24,10 +24,24 @@ def is_being_written(names: Collection[str]) -> bool:
     return any(name.startswith(WORK_PREFIX) or name == UNFINISHED for name in names)
 
 
+def own_entries(names: Collection[str]) -> set[str]:
+    """Those of a folder's entries that this package wrote. Other programs use the same names."""
+    visible, is_begun = _visible(names), is_being_written(names)
+    if {PROFILE, CHART} <= visible:
+        return visible  # Its runs are folders of any name.
+    own = {CHECKPOINT, *filter(SHARD.fullmatch, visible)}
+    if len(own) > 1 or is_begun or visible == {MANIFEST, VOCABULARY}:
+        own |= {MANIFEST, VOCABULARY}
+    if is_begun or {VECTORS, MODEL} <= visible:
+        own |= {VECTORS, MODEL, STAGED}
+    return own & visible
+
+
 def is_output(names: Collection[str]) -> bool:
-    """Whether these are the entries of any folder of this package, whole or in the making."""
-    visible = {name for name in names if not name.startswith(".")}
-    if is_being_written(names) and visible <= {VECTORS, STAGED, MANIFEST, VOCABULARY}:
-        return True
-    results = [{VECTORS, MODEL}, {PROFILE, CHART}]
-    return is_staged(names) or visible == {CHECKPOINT} or any(each <= visible for each in results)
+    """Whether a folder holds work of this package, whole or in the making, and nothing else."""
+    own = own_entries(names)
+    return own == _visible(names) and (bool(own) or is_being_written(names))
+
+
+def _visible(names: Collection[str]) -> set[str]:
+    return {name for name in names if not name.startswith(".")}

@@ -39,6 +39,7 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
             f"{name!r} has no byte-order mark, so give --encoding {encoding}-le or -be"
         )
     text = io.TextIOWrapper(stream, marked or encoding, errors=_MARK_ERRORS)
+    suspicion = _Utf8Suspicion(text.encoding)
     with naming_errors(name):
         while chunk := text.read(_CHUNK_CHARACTERS):
             _refuse_binary(name, chunk, line, is_first)
@@ -51,7 +52,31 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
                 )
                 raise InputError(f"line {line} of {name!r} is not valid {text.encoding}; {advice}")
             line, is_first = line + chunk.count("\n"), False
+            suspicion.weigh(chunk)
             yield chunk.replace("\ufeff", "")  # Joined files have marks in the middle.
+    if suspicion.is_confirmed:
+        raise InputError(
+            f"{name!r} is UTF-8, which --encoding {encoding} would garble; leave that option out, "
+            "or save all the files in one encoding"
+        )
+
+
+class _Utf8Suspicion:
+    """UTF-8 decodes without error in most other encodings, but their text is hardly ever UTF-8."""
+
+    def __init__(self, encoding: str) -> None:
+        self._encoding, self._decoder = encoding, codecs.getincrementaldecoder("utf-8")()
+        self._is_possible = not codecs.lookup(encoding).name.startswith("utf")
+        self.is_confirmed = False
+
+    def weigh(self, chunk: str) -> None:
+        if self._is_possible:
+            try:
+                self.is_confirmed |= not self._decoder.decode(
+                    chunk.encode(self._encoding)
+                ).isascii()
+            except UnicodeError:
+                self._is_possible = self.is_confirmed = False
 
 
 def first_surrogate(text: str) -> int | None:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from .._errors import InputError
-from .._storage.names import is_output
+from .._storage.names import is_output, own_entries
 
 STANDARD_INPUT = Path("-")
 _NOT_TEXT = {"__MACOSX", "Thumbs.db", "desktop.ini"}  # Hidden on the systems that write them.
@@ -26,8 +26,9 @@ def find_files(sources: Iterable[str | os.PathLike[str]], output: Path) -> list[
     output = output.resolve()
 
     @cache
-    def is_ours(folder: Path) -> bool:
-        return folder.resolve().is_relative_to(output) or is_output(os.listdir(folder))
+    def ours_in(folder: Path) -> set[str]:
+        names = os.listdir(folder)
+        return {*names} if folder.resolve().is_relative_to(output) else own_entries(names)
 
     files = []
     for source in sources:
@@ -41,22 +42,22 @@ def find_files(sources: Iterable[str | os.PathLike[str]], output: Path) -> list[
             # "./-" is a file, and Path would drop its dot.
             matches = [Path(name).absolute() if Path(name) == STANDARD_INPUT else Path(name)]
         elif matches := [Path(match) for match in sorted(glob.glob(name, recursive=True))]:
-            matches = [match for match in matches if not is_ours(match.parent)]
+            matches = [match for match in matches if match.name not in ours_in(match.parent)]
         else:
             raise InputError(f"no such file or folder: {name!r}")
         # A recursive glob matches both a folder and the files in it.
-        found = dict.fromkeys(file for match in matches for file in _walk(match, is_ours))
+        found = dict.fromkeys(file for match in matches for file in _walk(match, ours_in))
         if not found:
             raise InputError(f"there are no files to read in {name!r}")
         files += list(found)
     return files
 
 
-def _walk(path: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
+def _walk(path: Path, ours_in: Callable[[Path], set[str]]) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif not skip(path):
-        for child in sorted(path.iterdir()):
-            leads_back_up = child.is_symlink() and path.resolve().is_relative_to(child.resolve())
-            if not is_hidden(child.name) and not leads_back_up:
-                yield from _walk(child, skip)
+        return
+    for child in sorted(path.iterdir()):
+        leads_back_up = child.is_symlink() and path.resolve().is_relative_to(child.resolve())
+        if not (is_hidden(child.name) or child.name in ours_in(path) or leads_back_up):
+            yield from _walk(child, ours_in)

@@ -44,6 +44,10 @@ class Texts:
         self._files, self._reading, self._progress = files, reading, progress
         self._digest, self._characters, self._is_read = hashlib.sha256(), 0, False
 
+    @property
+    def can_be_read_again(self) -> bool:
+        return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
+
     def tokens(self) -> Iterator[Tokens]:
         has_words = False
         for name, chunks in self._read():

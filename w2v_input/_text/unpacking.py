@@ -14,11 +14,11 @@ from typing import IO, Any
 from .._errors import InputError
 from .files import is_hidden
 
-_HEAD_BYTES = 512
+_HEAD_BYTES, _READ_BYTES = 512, 1 << 16
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda source: _JoinedStreams(source, bz2.BZ2Decompressor),
+    rb"\xfd7zXZ\x00": lambda source: _JoinedStreams(source, lzma.LZMADecompressor),
 }
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _TAR = rb"(?s).{257}ustar[\0 ]+\0?0*\0"
@@ -44,6 +44,40 @@ class _Borrowed(io.BufferedReader):
         """The source is its owner's to close: it may be standard input."""
 
 
+class _JoinedStreams(io.RawIOBase):
+    """`bz2.open` and `lzma.open` take a damaged stream after the first for the end of the file."""
+
+    def __init__(self, source: IO[bytes], new_decompressor: Callable[[], Any]) -> None:
+        self._source, self._new_decompressor = source, new_decompressor
+        self._decompressor = new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fills the buffer, so that a look at the head sees past a short first stream."""
+        size = 0
+        while size < len(buffer) and (packed := self._next_input()) is not None:
+            plain = self._decompressor.decompress(packed, len(buffer) - size)
+            buffer[size : size + len(plain)] = plain
+            size += len(plain)
+        return size
+
+    def _next_input(self) -> bytes | None:
+        if not self._decompressor.eof:
+            if not self._decompressor.needs_input:
+                return b""
+            if packed := self._source.read(_READ_BYTES):
+                return packed
+            raise EOFError
+        packed = self._decompressor.unused_data
+        while not (packed := packed.lstrip(b"\0")):  # Padding may stand between streams.
+            if not (packed := self._source.read(_READ_BYTES)):
+                return None
+        self._decompressor = self._new_decompressor()
+        return packed
+
+
 def unpack(name: str, source: Any, depth: int = 0) -> Iterator[tuple[str, io.BufferedReader]]:
     """The plain streams in a file, with their names. Only a zip file has several."""
     if depth > _MAX_DEPTH:
@@ -64,7 +98,9 @@ def unpack(name: str, source: Any, depth: int = 0) -> Iterator[tuple[str, io.Buf
 
 def _members(name: str, stream: IO[bytes], depth: int) -> Iterator[tuple[str, io.BufferedReader]]:
     if not stream.seekable():
-        raise InputError(f"{name!r} is a zip file, which cannot be read from a pipe; give its path")
+        raise InputError(
+            f"{name!r} is a zip file, so it cannot come from a pipe or be compressed again"
+        )
     try:
         archive = zipfile.ZipFile(stream)
         if _DOCUMENT_MEMBERS & {*archive.namelist()}:
