@@ -61,9 +61,10 @@ def check_ids(name: str, ids: NDArray, vocab_size: int) -> None:
 
 def check_version(what: str, found: object, supported: int) -> None:
     if found != supported:
+        is_newer = isinstance(found, int) and found > supported
         raise InputError(
-            f"{what} has format version {found!r:.20}, "
-            f"and this w2v_input reads version {supported}; upgrade it"
+            f"{what} has format version {found!r:.20}, and this w2v_input reads version "
+            f"{supported}; {'upgrade it' if is_newer else 'the file is damaged'}"
         )
 
 

@@ -1,4 +1,5 @@
 import gzip
+import io
 import os
 from pathlib import Path
 
@@ -41,12 +42,50 @@ def test_other_data_or_settings_are_refused_with_both_values(run, earlier, conte
 def test_the_same_text_and_options_may_be_spelled_otherwise(run, earlier, contents):
     Path("same.gz").write_bytes(gzip.compress(Path("corpus.txt").read_text().encode("utf-16")))
     before, stamp = contents("out"), os.stat("out").st_mtime_ns
-    status, out, _ = run(f"{TRAIN.replace('corpus.txt', 'same.gz')} --window 5 --resume")
+    status, out, _ = run(
+        f"{TRAIN.replace('corpus.txt', 'same.gz')} --window 5 --encoding latin1 --resume"
+    )
     assert status == 0
     if earlier == "finished":
         assert (contents("out"), os.stat("out").st_mtime_ns) == (before, stamp)
     else:
         assert out.startswith("resuming after step 7 of 24\n")
+
+
+def test_a_mistyped_command_leaves_the_earlier_run(run, earlier, contents):
+    before = contents("out")
+    assert run(f"{TRAIN} --overwrite --field typo")[0] == 1
+    assert contents("out") == before
+
+
+def pipe_in(monkeypatch, data):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize("earlier", ["interrupted"], indirect=True)
+def test_damaged_shards_are_staged_again_even_from_a_pipe(run, earlier, monkeypatch):
+    Path("out/.unfinished/staged/positive-00000-00000.tfrecord").write_bytes(b"")
+    text, again = Path("corpus.txt").read_bytes(), TRAIN.replace("corpus.txt", "-") + " --resume"
+    pipe_in(monkeypatch, text + b"more")
+    assert "the data was" in run(again)[2]
+    pipe_in(monkeypatch, text)
+    assert "resuming after step 7" in run(again)[1]
+    run(f"{TRAIN} -o plain")
+    assert Path("out/vectors.bin").read_bytes() == Path("plain/vectors.bin").read_bytes()
+
+
+@pytest.mark.parametrize("earlier", ["finished"], indirect=True)
+def test_a_pipe_is_not_used_up_by_comparing_it(run, earlier, monkeypatch):
+    pipe_in(monkeypatch, b"new words\n" * 5)
+    assert run(TRAIN.replace("corpus.txt", "corpus.txt -") + " --resume --overwrite")[0] == 0
+    assert run("similar out new")[0] == 0
+
+
+@pytest.mark.parametrize("earlier", ["finished"], indirect=True)
+def test_damaged_vectors_are_not_a_finished_run(run, earlier):
+    Path("out/vectors.bin").write_bytes(b"")
+    status, _, err = run(f"{TRAIN} --resume")
+    assert (status, "vectors.bin" in err) == (1, True)
 
 
 def test_another_run_can_take_its_place(run, earlier):

@@ -8,15 +8,12 @@ import numpy as np
 import pytest
 
 from w2v_input import Checkpoint, Vectors, Word2Vec, from_shards
+from w2v_input._cli.main import main
 
 WORDS = ["thé", "cat", "sat", "dog"]
 POSITIVE = [(1, 0, 3, 0), (1, 2, 0, 2)]
-NEGATIVE = [
-    [0, 0, 0, 1],
-    [0, 1, 2, 2],
-    [0, 1, 2, 3],
-    [0, 1, 2, 3],
-]  # Each row sorted, as it is dealt afresh.
+# Each row sorted, as it is dealt afresh.
+NEGATIVE = [[0, 0, 0, 1], [0, 1, 2, 2], [0, 1, 2, 3], [0, 1, 2, 3]]
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*")), ids=lambda path: path.name)
@@ -36,6 +33,12 @@ def test_the_model_and_its_vectors(stored):
     assert model.vectors.index_to_key == vectors.index_to_key == WORDS
     np.testing.assert_allclose(model.vectors.vectors, vectors.vectors, atol=1e-7)
     assert model.fit(from_shards(stored / "staged"), verbose=0).history["loss"][0] < 1
+
+
+def test_a_finished_run(stored, capsys):
+    again = ["train", f"{stored}/staged", "-o", f"{stored}/trained", "--vector-size", "3"]
+    assert main([*again, "--resume"]) == 0
+    assert "nothing to do" in capsys.readouterr().out
 
 
 def test_a_checkpoint_in_mid_epoch(stored):

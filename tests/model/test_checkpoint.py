@@ -124,7 +124,7 @@ def test_other_data_or_settings_are_refused_with_both_values(saved, contents):
         (own_model(), own_pairs(), 2, "epochs was 1 and is now 2"),
         (own_model(vector_size=8), own_pairs(), 1, "vector_size was 20 and is now 8"),
         (own_model(learning_rate=0.1), own_pairs(), 1, "was not set and is now 0.1"),
-        (own_model(), own_pairs(seed=4), 1, "dataset's seed was 1 and is now 4"),
+        (own_model(), own_pairs(seed=4), 1, "dataset.seed was 1 and is now 4"),
         (own_model(), own_pairs(POSITIVE[::-1]), 1, "data was 6 .*sha256 .* is now 6 .*sha256"),
     ]:
         with pytest.raises(InputError, match=cause):

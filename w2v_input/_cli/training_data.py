@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._shards.contents import is_intact
 from .._shards.manifest import read_manifest
 from .._shards.staging import Sampling, write_staged
-from .._storage.folders import finish_replacing
 from .._storage.names import is_being_written, is_output, is_staged
-from .._storage.paths import entries, folder_name, is_local
+from .._storage.paths import folder_name, is_local, remove
 from .._text.files import find_files
 from .._text.texts import Reading, Texts
 from .arguments import flags
 from .stage import report_staged
+
+# Gets the words and the shards' bytes, once the data is known and before any long work on it.
+OnRead = Callable[[int, int], None]
 
 
 class Text:
@@ -27,25 +30,32 @@ class Text:
             **{name: options[name] for name in options.keys() - names}, seed=seed
         )
         self._texts = Texts(find_files(corpus, Path(output)), reading, sys.stderr.isatty())
-        self.options = asdict(reading) | asdict(self._sampling)
+        # How the text is saved does not matter, as long as it reads the same.
+        self.options: dict[str, Any] = {"tokenizer": reading.tokenizer, "field": reading.field}
+        self.options |= asdict(self._sampling)
+        self.can_be_read_again = self._texts.can_be_read_again
 
     def describe(self) -> str:
         return self._texts.describe()
 
-    def staged(self, folder: str, threads: int, check_size: Callable[[int, int], None]) -> str:
-        """Stages into `folder`, unless that is done."""
-        finish_replacing(folder)
-        if not entries(folder):
-            write_staged(
-                self._texts.tokens(),
-                folder,
-                self._sampling,
-                tokenizer=self.options["tokenizer"],
-                threads=threads,
-                progress=sys.stderr.isatty(),
-                check_size=check_size,
-            )
-            report_staged(folder)
+    def staged(self, folder: str, reuse: bool, threads: int, on_read: OnRead) -> str:
+        """Stages into `folder`, unless whole shards are there and may be reused."""
+        if not is_intact(folder):
+            remove(folder)
+        elif reuse:
+            on_read(read_manifest(folder).vocab_size, 0)
+            return folder
+        write_staged(
+            self._texts.tokens(),
+            folder,
+            self._sampling,
+            tokenizer=self.options["tokenizer"],
+            threads=threads,
+            progress=sys.stderr.isatty(),
+            overwrite=True,
+            before_sampling=on_read,
+        )
+        report_staged(folder)
         return folder
 
 
@@ -53,12 +63,13 @@ class Shards:
     def __init__(self, folder: str) -> None:
         self._folder, self._manifest = folder, read_manifest(folder)
         self.options: dict[str, Any] = {}
+        self.can_be_read_again = True
 
     def describe(self) -> str:
         return self._manifest.describe()
 
-    def staged(self, folder: str, threads: int, check_size: Callable[[int, int], None]) -> str:
-        check_size(self._manifest.vocab_size, 0)
+    def staged(self, folder: str, reuse: bool, threads: int, on_read: OnRead) -> str:
+        on_read(self._manifest.vocab_size, 0)
         return self._folder
 
 

@@ -27,8 +27,8 @@ class Recipe:
 
     def settings(self) -> dict[str, object]:
         """All that decides the elements."""
-        serving = {f"the dataset's {name}": value for name, value in asdict(self.serving).items()}
-        return {"the data": self.describe_data(), **serving}
+        serving = {f"dataset.{name}": value for name, value in asdict(self.serving).items()}
+        return {"data": self.describe_data(), **serving}
 
     def from_step(self, step: int) -> Dataset:
         """What `dataset().repeat()` has left after this many elements."""

@@ -14,7 +14,7 @@ from .._storage.names import MANIFEST, SHARD, VOCABULARY
 from .._storage.paths import entries, gfile, reading
 from .._text.vocabulary import Vocabulary
 from .._threads import thread_count
-from .manifest import File, Manifest, read_json, write_json
+from .manifest import File, Manifest, read_json, read_manifest, write_json
 
 
 def is_staged_file(path: str) -> bool:
@@ -50,6 +50,14 @@ def check_shards(folder: str, manifest: Manifest) -> None:
     if problems := shard_problems(folder, manifest):
         others = f", and {len(problems) - 1} more are not right" if len(problems) > 1 else ""
         raise InputError(f"{problems[0]}{others}; copy or stage the folder again")
+
+
+def is_intact(folder: str) -> bool:
+    try:
+        manifest = read_manifest(folder)
+    except InputError:
+        return False
+    return not (_problem(folder, manifest.vocabulary) or shard_problems(folder, manifest))
 
 
 def _problem(folder: str, file: File) -> str | None:

@@ -94,7 +94,8 @@ def stage(
             keeps tokens as written.
         encoding: For files with no byte-order mark.
         field: The column of a CSV file, or the key in a JSON Lines file, that holds the text.
-        format: "text", "csv" or "jsonl", for files that "auto" takes for another.
+        format: "text", "csv", "tsv" or "jsonl", for files that "auto" takes for another. In
+            "tsv", quotes are mere text.
         seed: The same corpus, options and seed give the same bytes.
         threads: By default, one for each core.
         overwrite: Replace a staged folder at `path`, once the new one is complete.
@@ -129,9 +130,9 @@ def write_staged(
     threads: int,
     progress: bool,
     overwrite: bool = False,
-    check_size: Callable[[int, int], None] = lambda vocab_size, shard_bytes: None,
+    before_sampling: Callable[[int, int], None] = lambda vocab_size, shard_bytes: None,
 ) -> None:
-    """`check_size` may refuse the work once the words are counted, before any pair is sampled."""
+    """`before_sampling` may still refuse the work, once the corpus is read and counted."""
     with (
         writing_into(folder, is_ours=is_staged_file, seal=MANIFEST, overwrite=overwrite) as work,
         # Beside the shards if possible: the system's temporary folder is often held in memory.
@@ -154,7 +155,7 @@ def write_staged(
                 work,
                 "lower --rows or --max-final-vocab, or choose a folder on another disk",
             )
-        check_size(len(vocabulary), shard_bytes)
+        before_sampling(len(vocabulary), shard_bytes)
 
         positives = PositiveSampler(
             ids, vocabulary.counts, plan, sampling.window, sampling.seed, positions_file

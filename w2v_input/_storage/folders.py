@@ -109,7 +109,7 @@ def _earlier_result(
         if not is_ours(gfile.join(folder, name)):
             raise InputError(
                 f"the output folder {folder!r} holds something else ({name!r}); "
-                "choose a new or empty folder"
+                "move that away, or choose a new or empty folder"
             )
     if names and not overwrite:
         raise InputError(
