@@ -120,17 +120,19 @@ def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Da
         epoch = blocks.prefetch(ahead)
 
     length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
-    return epoch.apply(length).with_options(plain_options())
+    return epoch.apply(length).with_options(_options(serving))
 
 
-def plain_options() -> tf.data.Options:
+def _options(serving: Serving) -> tf.data.Options:
     options = tf.data.Options()
     # Rewriting the graph would copy each matrix in it.
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
     options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
-    # One function runs at a time. A second thread would only spin, on a core that has work to do.
-    options.threading.private_threadpool_size = 1
+    # One function runs at a time, and a second thread would only spin, on a core that has work to
+    # do. But waking a lone thread takes longer than serving a single row.
+    if serving.rows_per_step is not None:
+        options.threading.private_threadpool_size = 1
     return options
 
 
