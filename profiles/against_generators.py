@@ -120,7 +120,7 @@ def rows_per_second(size: int, rounds: int) -> dict[str, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, TARGET_SIZE, 100_000])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     pin_to_cores(CORES)
     results = {size: rows_per_second(size, arguments.rounds) for size in arguments.sizes}
