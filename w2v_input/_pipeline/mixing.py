@@ -117,7 +117,7 @@ def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Da
             rows = [Dataset.zip(by_label[y].unbatch(), forever(y)) for y in (0, 1)]
             blocks = choose(rows).batch(rows_per_step).map(element)
         ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
-        epoch = blocks.prefetch(ahead)
+        epoch = blocks.prefetch(int(ahead))  # TensorFlow 2.18 refuses a NumPy integer.
 
     length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
     return epoch.apply(length).with_options(_options(serving))
