@@ -49,7 +49,7 @@ def writing_into(
         work = gfile.join(folder, WORK_PREFIX + secrets.token_hex(4))
         try:
             gfile.makedirs(work)
-            _write_draft(work, {})
+            _write_draft(work, "")  # Empty, since ram:// appends in TensorFlow 2.18.
             yield work
             # Where there are no locks, the later of two runs takes the other's work for a leftover.
             if not gfile.exists(gfile.join(work, _DRAFT)):
@@ -57,7 +57,7 @@ def writing_into(
             # Asked again: the folder may have changed during the work.
             earlier = _earlier_result(folder, is_ours, overwrite, spare)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
-            _write_draft(work, {"seal": seal, "obsolete": obsolete})
+            _write_draft(work, json.dumps({"seal": seal, "obsolete": obsolete}))
             gfile.rename(gfile.join(work, _DRAFT), gfile.join(work, _PLAN))
             _carry_out_plan(folder, work)
         finally:
@@ -124,9 +124,9 @@ def _work_folders(folder: str) -> list[str]:
     return [gfile.join(folder, name) for name in names if name.startswith(WORK_PREFIX)]
 
 
-def _write_draft(work: str, plan: dict[str, object]) -> None:
+def _write_draft(work: str, text: str) -> None:
     with gfile.GFile(gfile.join(work, _DRAFT), "w") as file:
-        file.write(json.dumps(plan))
+        file.write(text)
 
 
 def _carry_out_plan(folder: str, work: str) -> None:
