@@ -55,8 +55,12 @@ def check_ids(name: str, ids: NDArray, vocab_size: int) -> None:
     if ids.dtype.kind not in "iu":
         raise InputError(f"{name} must hold integer ids, got {ids.dtype}")
     for extreme in (ids.min(initial=0), ids.max(initial=0)):
-        if not 0 <= extreme < vocab_size:
-            raise InputError(f"{name} must hold ids from 0 to {vocab_size - 1}, got {extreme}")
+        check_id(name, extreme, vocab_size)
+
+
+def check_id(name: str, value: int, id_count: int) -> None:
+    if not 0 <= value < id_count:
+        raise InputError(f"{name} must hold ids from 0 to {id_count - 1}, got {value}")
 
 
 def check_version(what: str, found: object, supported: int) -> None:

@@ -80,16 +80,14 @@ _REAL: dict[str, Any] = {"type": float, "metavar": "X"}
 def _add_common(parser: argparse.ArgumentParser, corpus_help: str) -> None:
     add = parser.add_argument
     add("corpus", nargs="+", metavar="CORPUS", help=corpus_help)
-    add("-o", "--output", required=True, metavar="DIR", help="a new or empty folder")
-    _add_overwrite(parser)
+    _add_output(parser)
     add("--seed", **_WHOLE, help="the same seed gives the same result (default: 1)")
     add("--threads", **_WHOLE, help="does not change the result (default: one for each core)")
 
 
 def _add_profile(parser: argparse.ArgumentParser) -> None:
+    _add_output(parser)
     add = parser.add_argument
-    add("-o", "--output", required=True, metavar="DIR", help="a new or empty folder")
-    _add_overwrite(parser)
     add("--shards", metavar="DIR", help="a staged folder to use in place of random matrices")
     add("--num-ns", **_WHOLE, help="passes over the negatives (default: 7; with --shards, 1)")
     add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 128)")
@@ -99,6 +97,13 @@ def _add_profile(parser: argparse.ArgumentParser) -> None:
     add("--vocab-size", **_WHOLE, help="V (default: 4096)")
     add("--positive-rows", **_WHOLE, help="(default: 16384)")
     add("--negative-rows", **_WHOLE, help="(default: 4096)")
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="DIR", help="a new or empty folder"
+    )
+    _add_overwrite(parser)
 
 
 def _add_overwrite(parser: argparse.ArgumentParser) -> None:

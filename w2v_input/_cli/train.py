@@ -89,7 +89,7 @@ def write_result(
     ):
         staged = data.staged(str(this_run.unfinished / STAGED), is_resumed, threads, on_read)
         model = Word2Vec.for_shards(staged, vector_size, seed=seed)
-        check_writable(model.vectors.index_to_key)
+        check_writable(model._words())
         model.compile(learning_rate=learning_rate, threads=threads)
         dataset = from_shards(staged, rows_per_step=TEXT_ROWS_PER_STEP, seed=seed)
         this_run.make_resumable()

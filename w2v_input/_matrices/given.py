@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._errors import MAX_IDS, InputError, check_integer
+from .._errors import MAX_IDS, InputError, check_id, check_integer
 from .._text.corpus import PathLike
 from .arrays import scan
 
@@ -79,8 +79,7 @@ def as_matrix(name: str, value: MatrixLike) -> NDArray:
 
 
 def check_cells(name: str, matrix: NDArray, id_count: int) -> None:
-    if (highest := highest_id(name, matrix)) >= id_count:
-        raise InputError(f"{name} must hold ids from 0 to {id_count - 1}, got {highest}")
+    check_id(name, highest_id(name, matrix), id_count)
 
 
 def highest_id(name: str, matrix: NDArray) -> int:

@@ -21,12 +21,14 @@ class Layout:
     @cached_property
     def word_edges(self) -> NDArray[np.int64]:
         """(V + 1,) Word w owns the columns from `word_edges[w]` up to `word_edges[w + 1]`."""
-        return _edges(self.columns)
+        return edges_of(self.columns)
 
     @cached_property
     def run_edges(self) -> NDArray[np.int64]:
         """The same for runs and their draws in the stored negative matrix."""
-        return _edges(np.maximum.reduceat(self.columns, np.arange(0, len(self.columns), self.run)))
+        return edges_of(
+            np.maximum.reduceat(self.columns, np.arange(0, len(self.columns), self.run))
+        )
 
     def targets(self) -> NDArray[np.int32]:
         """(C,) The word of each column."""
@@ -39,5 +41,5 @@ class Layout:
         return (self.run_edges[words // self.run] + within_word).astype(np.int32)
 
 
-def _edges(widths: NDArray[np.int64]) -> NDArray[np.int64]:
+def edges_of(widths: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(widths)])

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .._errors import InputError
 from .._seeds import derive_seed
 from .._text.word_ids import SENTENCE_END
+from .layout import edges_of
 from .plan import Plan
 
 POSITION_BYTES = 8
@@ -33,8 +34,9 @@ class PositiveSampler:
         scratch: IO[bytes],
     ) -> None:
         self._ids, self._plan = ids, plan
+        self._keep, self._cumulative_noise = plan.keep.astype(np.float32), np.cumsum(plan.noise)
         self._seed = np.uint64(derive_seed(seed, "positive"))
-        self._edges = np.concatenate([[0], np.cumsum(counts)])
+        self._edges = edges_of(counts)
         _reserve(scratch, POSITION_BYTES * int(self._edges[-1]))
         self._positions = np.memmap(scratch, np.int64, "r+", shape=self._edges[-1]).view(np.ndarray)
         self._window = window
@@ -56,8 +58,8 @@ class PositiveSampler:
             self._ids,
             self._positions,
             self._edges,
-            plan.keep.astype(np.float32),
-            np.cumsum(plan.noise),
+            self._keep,
+            self._cumulative_noise,
             self._window,
             min(self._window, self._longest_sentence),
             self._seed,

@@ -75,7 +75,7 @@ class _Reader:
     """
 
     def __init__(self, folder: str, matrix: Matrix) -> None:
-        shards = sorted(matrix.shards, key=lambda shard: (shard.rows, shard.columns))
+        shards = matrix.shards  # `read_manifest` refuses any order but that of the grid.
         self._bands = sorted({shard.columns for shard in shards})
         paths = [gfile.join(folder, shard.name) for shard in shards]
         self.paths = np.reshape(paths, (-1, len(self._bands)))  # By row group and band.

@@ -85,7 +85,8 @@ def _lines(chunks: Iterable[str]) -> Iterator[str]:
 def _batched(texts: Iterable[str]) -> Iterator[str]:
     batch = io.StringIO()
     for text in texts:
-        if batch.write(text + "\n") and batch.tell() >= _BATCH_CHARACTERS:
+        batch.write(text + "\n")
+        if batch.tell() >= _BATCH_CHARACTERS:
             batch.seek(0)
             while chunk := batch.read(_BATCH_CHARACTERS):
                 yield chunk
