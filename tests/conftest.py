@@ -61,3 +61,8 @@ def contents():
         return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in paths}
 
     return read
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))

@@ -21,12 +21,19 @@ if TYPE_CHECKING:
     from ._profiling.callback import StepProfiler
     from ._shards.own_matrices import write_shards
     from ._shards.staging import stage
+    from ._sources.chunks.files import ChunkedFiles
+    from ._sources.lookups.sampled import SampledLookups
+    from ._sources.lookups.writing import write_table
+    from ._sources.store.store import SequenceStore
     from ._vectors.vectors import Vectors
 
 __version__ = "0.1.0"
 __all__ = [
     "Checkpoint",
+    "ChunkedFiles",
     "InputError",
+    "SampledLookups",
+    "SequenceStore",
     "StepProfiler",
     "Vectors",
     "Word2Vec",
@@ -35,11 +42,15 @@ __all__ = [
     "from_shards",
     "stage",
     "write_shards",
+    "write_table",
 ]
 
 _HOMES = {
     "Checkpoint": "._model.checkpoint",
+    "ChunkedFiles": "._sources.chunks.files",
     "InputError": "._errors",
+    "SampledLookups": "._sources.lookups.sampled",
+    "SequenceStore": "._sources.store.store",
     "StepProfiler": "._profiling.callback",
     "Vectors": "._vectors.vectors",
     "Word2Vec": "._model.word2vec",
@@ -48,6 +59,7 @@ _HOMES = {
     "from_shards": "._pipeline.shards",
     "stage": "._shards.staging",
     "write_shards": "._shards.own_matrices",
+    "write_table": "._sources.lookups.writing",
 }
 
 

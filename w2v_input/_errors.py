@@ -14,7 +14,7 @@ class InputError(ValueError):
     """A file or an argument cannot be used. The message is one line that names the cause."""
 
 
-class UnknownWordError(InputError, KeyError):
+class UnknownKeyError(InputError, KeyError):
     """Also a `KeyError`, which is what code written for a mapping or for gensim catches."""
 
     def __str__(self) -> str:
@@ -73,18 +73,22 @@ def check_version(what: str, found: object, supported: int) -> None:
 
 
 def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, object]) -> None:
+    if changes := describe_changes(saved, given):
+        raise InputError(
+            f"cannot resume the run in {path!r}: {changes}; "
+            "give what it began with, or start in another folder"
+        )
+
+
+def describe_changes(saved: Mapping[str, object], given: Mapping[str, object]) -> str:
     def spell(value: object) -> str:
         return "not set" if value is None else str(value)
 
-    if changes := [
+    return "; ".join(
         f"{name} was {spell(value)} and is now {spell(given.get(name))}"
         for name, value in saved.items()
         if given.get(name) != value
-    ]:
-        raise InputError(
-            f"cannot resume the run in {path!r}: {'; '.join(changes)}; "
-            "give what it began with, or start in another folder"
-        )
+    )
 
 
 def _as_float(value: object) -> float:

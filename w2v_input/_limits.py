@@ -26,16 +26,17 @@ def memory_size() -> int:
 def check_memory(what: str, needed: int, advice: str) -> None:
     if needed > (size := memory_size()):
         raise InputError(
-            f"{what} need {_spell(needed)} of memory, and there is {_spell(size)}; {advice}"
+            f"{what} need {spell_bytes(needed)} of memory, and there is {spell_bytes(size)}; "
+            + advice
         )
 
 
 def check_disk(what: str, needed: int, folder: str, advice: str) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"{what} need {_spell(needed)} of disk, and {_spell(free)} is free; {advice}"
+            f"{what} need {spell_bytes(needed)} of disk, and {spell_bytes(free)} is free; {advice}"
         )
 
 
-def _spell(size: int) -> str:
+def spell_bytes(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -129,5 +129,5 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     )
     add("--encoding", metavar="NAME", help="of files with no byte-order mark (default: utf-8)")
     add("--field", metavar="NAME", help="the CSV column or the JSON Lines key that holds the text")
-    add("--format", metavar="NAME", help="text, csv, tsv or jsonl (default: by name and content)")
+    add("--format", metavar="NAME", help="text, csv, tsv, jsonl or candidates (default: auto)")
     return group

@@ -5,7 +5,6 @@ and a context at distance d has the weight `window + 1 - d`. Each word has its o
 stream, so its cells do not depend on which thread fills them, or in what order.
 """
 
-import os
 from typing import IO
 
 import numba
@@ -13,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
+from .._random import shuffle, stream, uniform
 from .._seeds import derive_seed
+from .._storage.files import scratch_array
 from .._text.word_ids import SENTENCE_END
 from .layout import edges_of
 from .plan import Plan
@@ -37,8 +38,7 @@ class PositiveSampler:
         self._keep, self._cumulative_noise = plan.keep.astype(np.float32), np.cumsum(plan.noise)
         self._seed = np.uint64(derive_seed(seed, "positive"))
         self._edges = edges_of(counts)
-        _reserve(scratch, POSITION_BYTES * int(self._edges[-1]))
-        self._positions = np.memmap(scratch, np.int64, "r+", shape=self._edges[-1]).view(np.ndarray)
+        self._positions = scratch_array(scratch, int(self._edges[-1]))
         self._window = window
         self._longest_sentence = _group_positions(ids, self._edges, self._positions)
         if self._longest_sentence < 2:
@@ -65,13 +65,6 @@ class PositiveSampler:
             self._seed,
         )
         return band
-
-
-def _reserve(file: IO[bytes], size: int) -> None:
-    """A full disk is then an error here, and not a crash at some write into the mapping."""
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(file.fileno(), 0, size)
-    file.truncate(size)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -106,7 +99,7 @@ def _fill_band(
 ) -> None:
     for i in range(len(column_edges) - 1):
         word = first_word + i
-        state = _scramble(seed + np.uint64(word))
+        state = stream(seed, word)
         block = band[:, column_edges[i] : column_edges[i + 1]]
         occurrences = positions[edges[word] : edges[word + 1]]
         windows = -(-block.size // _CELLS_PER_WINDOW)
@@ -120,7 +113,7 @@ def _fill_band(
             state, cells = _draw(state, weights, block.size)
             for j in range(len(cells)):
                 cells[j] = contexts[cells[j]]
-        _shuffle(state, cells)
+        shuffle(state, cells)
         for row in range(block.shape[0]):
             for column in range(block.shape[1]):
                 block[row, column] = cells[row * block.shape[1] + column]
@@ -144,12 +137,12 @@ def _read_windows(
     found = total = 0
     stride = len(occurrences) / windows
     for k in range(windows):
-        state, jitter = _uniform(state)
+        state, jitter = uniform(state)
         centre = occurrences[min(int((k + jitter) * stride), len(occurrences) - 1)]
         for direction in (-1, 1):
             position, weight = centre + direction, window
             while weight > 0 and ids[position] != SENTENCE_END:
-                state, chance = _uniform(state)
+                state, chance = uniform(state)
                 # Written always and kept by arithmetic: a branch here is a coin toss.
                 kept = chance < keep[ids[position]]
                 contexts[found], cumulative[found] = ids[position], total + weight
@@ -166,30 +159,8 @@ def _draw(state: np.uint64, cumulative: NDArray, count: int) -> tuple[np.uint64,
     drawn = np.empty(count, np.int32)
     stride, index = cumulative[-1] / count, 0
     for k in range(count):
-        state, jitter = _uniform(state)
+        state, jitter = uniform(state)
         while index < len(cumulative) - 1 and cumulative[index] <= (k + jitter) * stride:
             index += 1
         drawn[k] = index
     return state, drawn
-
-
-@numba.njit
-def _shuffle(state: np.uint64, cells: NDArray) -> None:
-    for i in range(len(cells) - 1, 0, -1):
-        state, chance = _uniform(state)
-        j = int(chance * (i + 1))
-        cells[i], cells[j] = cells[j], cells[i]
-
-
-@numba.njit
-def _uniform(state: np.uint64) -> tuple[np.uint64, float]:
-    """SplitMix64. Its state is one integer, so it is cheap to seed for each word."""
-    state += np.uint64(0x9E3779B97F4A7C15)
-    return state, np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
-
-
-@numba.njit
-def _scramble(bits: np.uint64) -> np.uint64:
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

@@ -13,6 +13,7 @@ from .._matrices.negative import sample_negatives
 from .._matrices.plan import make_plan
 from .._matrices.positive import POSITION_BYTES, PositiveSampler
 from .._seeds import DEFAULT_SEED
+from .._sources.store.store import SequenceStore
 from .._storage.folders import writing_into
 from .._storage.names import MANIFEST
 from .._storage.paths import folder_name, is_local
@@ -54,7 +55,7 @@ class Sampling:
 
 
 def stage(
-    corpus: Corpus,
+    corpus: Corpus | SequenceStore,
     path: PathLike,
     *,
     window: int = Sampling.window,
@@ -78,8 +79,9 @@ def stage(
         staged = stage("corpus.txt", "staged", min_count=10)
 
     Args:
-        corpus: A file, folder or glob, a list of those, or an iterable of token lists. It is
-            read once. In a file, a line is a sentence. "-" is standard input.
+        corpus: A file, folder or glob, a list of those, or an iterable of token lists or of
+            integer arrays, such as a selection from a store. It is read once. In a file, a line
+            is a sentence. "-" is standard input.
         path: The folder to write. It must be new or empty.
         window: The farthest that a context may be from its word.
         min_count: Words seen less often are left out.
@@ -94,8 +96,8 @@ def stage(
             keeps tokens as written.
         encoding: For files with no byte-order mark.
         field: The column of a CSV file, or the key in a JSON Lines file, that holds the text.
-        format: "text", "csv", "tsv" or "jsonl", for files that "auto" takes for another. In
-            "tsv", quotes are mere text.
+        format: "text", "csv", "tsv", "jsonl" or "candidates", for files that "auto" takes for
+            another. In "tsv", quotes are mere text.
         seed: The same corpus, options and seed give the same bytes.
         threads: By default, one for each core.
         overwrite: Replace a staged folder at `path`, once the new one is complete.
@@ -106,6 +108,8 @@ def stage(
         window, min_count, sample, ns_exponent, max_final_vocab, rows, one_column_per_word, seed
     )
     workers = thread_count(threads)
+    if isinstance(corpus, SequenceStore):
+        corpus = corpus.select()
     tokens = read_corpus(
         corpus, Reading(tokenizer, encoding, field, format), Path(folder), progress
     )

@@ -1,4 +1,4 @@
-"""Replaces a local file in one step."""
+"""Local files: replaced in one step, or used as scratch space."""
 
 import os
 import shutil
@@ -7,6 +7,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import InputError
 from .locks import try_lock
@@ -34,3 +38,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+
+
+def scratch_array(file: IO[bytes], length: int) -> NDArray[np.int64]:
+    """Zeros, mapped from an empty file."""
+    size = length * np.dtype(np.int64).itemsize
+    # A full disk is then an error here, and not a crash at some write into the mapping.
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    file.truncate(size)
+    return np.memmap(file, np.int64, "r+", shape=length).view(np.ndarray)

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
-def try_lock(folder: str | os.PathLike[str]) -> Iterator[bool]:
-    """Yields False if someone else holds the lock.
+def try_lock(folder: str | os.PathLike[str], *, wait: bool = False) -> Iterator[bool]:
+    """Yields False if someone else holds the lock, unless it is to `wait` for it.
 
     Where there are no such locks, as on Windows and remote file systems, it yields True.
     """
@@ -17,7 +17,7 @@ def try_lock(folder: str | os.PathLike[str]) -> Iterator[bool]:
 
             descriptor = os.open(folder, os.O_RDONLY)
             held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             is_free = True
         except (ImportError, OSError) as error:
             is_free = not isinstance(error, BlockingIOError)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._errors import InputError
 from .._progress import progress_bar
 from .files import find_files
@@ -14,7 +16,7 @@ from .texts import Reading, Texts
 from .tokenizers import Tokens
 
 PathLike = str | os.PathLike[str]
-Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[str]]
+Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[str] | np.ndarray]
 
 _BATCH_TOKENS = 1 << 14
 _KINDS = 'a path ("-" for standard input), a list of paths or an iterable of token lists'
@@ -59,6 +61,13 @@ def _read_sentences(sentences: Iterable[Any], progress: bool) -> Iterator[Tokens
 def _checked_tokens(sentence: object, number: int) -> list[str]:
     if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
         raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
+    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in "OTU":
+        if sentence.dtype.kind not in "iu" or sentence.shape[1:] not in ((), (1,)):
+            raise InputError(
+                f"an array of tokens must hold one integer id a row, but sentence {number} has "
+                f"{sentence.dtype} of shape {sentence.shape}"
+            )
+        return list(map(str, sentence.ravel().tolist()))
     tokens = list(sentence)
     if not all(issubclass(kind, str) for kind in set(map(type, tokens))):
         wrong = next(token for token in tokens if not isinstance(token, str))

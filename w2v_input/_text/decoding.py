@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .._errors import InputError
 from .unpacking import naming_errors
@@ -30,10 +30,14 @@ def check_encoding(encoding: str) -> None:
         raise InputError(f"encoding must name a text encoding, got {encoding!r}") from None
 
 
+def marked_encoding(head: bytes) -> str | None:
+    return next((e for marks, e in _BYTE_ORDER_MARKS.items() if head.startswith(marks)), None)
+
+
 def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]:
     """Yields text in chunks of bounded size, with a line feed for every line end."""
     head, line, is_first = stream.peek(4), 1, True
-    marked = next((e for marks, e in _BYTE_ORDER_MARKS.items() if head.startswith(marks)), None)
+    marked = marked_encoding(head)
     if head and not marked and codecs.lookup(encoding).name in ("utf-16", "utf-32"):
         raise InputError(
             f"{name!r} has no byte-order mark, so give --encoding {encoding}-le or -be"
@@ -59,6 +63,17 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
             f"{name!r} is UTF-8, which --encoding {encoding} would garble; leave that option out, "
             "or save all the files in one encoding"
         )
+
+
+def whole_lines(chunks: Iterable[str]) -> Iterator[str]:
+    pending: list[str] = []
+    for chunk in chunks:
+        *whole, rest = chunk.split("\n")
+        for line in whole:
+            yield "".join([*pending, line, "\n"])
+            pending = []
+        pending.append(rest)
+    yield "".join([*pending, "\n"])
 
 
 class _Utf8Suspicion:

@@ -1,4 +1,4 @@
-"""Takes the text out of one field of a CSV or a JSON Lines file."""
+"""Takes the text out of a CSV or a JSON Lines file, and the pairs out of candidate lists."""
 
 import io
 import itertools
@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .._errors import InputError
-from .decoding import first_surrogate
+from .decoding import first_surrogate, whole_lines
+from .id_lines import looks_like_candidates, parse_id_lines
 from .tables import column_texts, first_line, looks_like_csv
 
-FORMATS = ("auto", "text", "csv", "tsv", "jsonl")
+FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates")
 
 _SUFFIX = re.compile(r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz))?$", re.I)
 _JSON = re.compile(r'\s*(?:\[?\s*\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")')
@@ -19,23 +20,28 @@ _HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it
 _BATCH_CHARACTERS = 1 << 16
 
 
-def select_text(name: str, chunks: Iterator[str], format: str, field: str | None) -> Iterator[str]:
-    """Prose as it is, and of a table the field's text, with a line end after each record."""
+def select_text(
+    name: str, chunks: Iterator[str], format: str, field: str | None
+) -> tuple[str, Iterator[str]]:
+    """The file's format, and prose as it is, or of a table a line for each record."""
     head = next(chunks, "")
     chunks = itertools.chain([head], chunks)
     if format == "auto":
         format = _recognise(name, head, field)
     if format == "text" or not head:
-        return chunks
+        return format, chunks
+    if format == "candidates":
+        return format, _batched(_pairs(name, chunks))
     if field is None:
         kind = "JSON Lines" if format == "jsonl" else "CSV"
         raise InputError(
             f"{name!r} looks like {kind} (it begins {first_line(head)!r:.60}); name the "
             "field that holds the text with --field, or read it as prose with --format text"
         )
+    lines = whole_lines(chunks)
     if format == "jsonl":
-        return _batched(_json_texts(name, _lines(chunks), field))
-    return _batched(column_texts(name, head, _lines(chunks), field, is_bare_tsv=format == "tsv"))
+        return format, _batched(_json_texts(name, lines, field))
+    return format, _batched(column_texts(name, head, lines, field, is_bare_tsv=format == "tsv"))
 
 
 def _recognise(name: str, head: str, field: str | None) -> str:
@@ -43,7 +49,16 @@ def _recognise(name: str, head: str, field: str | None) -> str:
         return "jsonl"
     if suffix := _SUFFIX.search(name):
         return str(suffix.lastgroup)
+    if field is None and looks_like_candidates(head):
+        return "candidates"
     return "csv" if field is not None or looks_like_csv(head) else "text"
+
+
+def _pairs(name: str, chunks: Iterable[str]) -> Iterator[str]:
+    """A target and one candidate make a sentence, so candidates are not each other's contexts."""
+    for lines in parse_id_lines(name, chunks, of_ids=True):
+        targets = lines.ids.repeat(lines.lengths).tolist()
+        yield "\n".join(map("{} {}".format, targets, lines.items.tolist()))
 
 
 def _json_texts(name: str, lines: Iterable[str], field: str) -> Iterator[str]:
@@ -69,17 +84,6 @@ def _json_texts(name: str, lines: Iterable[str], field: str) -> Iterator[str]:
         if (index := first_surrogate(text)) is not None:
             raise InputError(f"{place} holds {text[index]!r}, which is no character; mend it")
         yield text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
-
-
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    pending: list[str] = []
-    for chunk in chunks:
-        *whole, rest = chunk.split("\n")
-        for line in whole:
-            yield "".join([*pending, line, "\n"])
-            pending = []
-        pending.append(rest)
-    yield "".join([*pending, "\n"])
 
 
 def _batched(texts: Iterable[str]) -> Iterator[str]:

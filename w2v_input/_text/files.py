@@ -17,18 +17,19 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _NOT_TEXT
 
 
-def find_files(sources: Iterable[str | os.PathLike[str]], output: Path) -> list[Path]:
+def find_files(sources: Iterable[str | os.PathLike[str]], output: Path | None = None) -> list[Path]:
     """Expands files, folders and globs, in a fixed order.
 
     Folders are read to any depth. Left out are hidden entries, the folder `output`, and whatever
     else this package has written.
     """
-    output = output.resolve()
+    output = output and output.resolve()
 
     @cache
     def ours_in(folder: Path) -> set[str]:
         names = os.listdir(folder)
-        return {*names} if folder.resolve().is_relative_to(output) else own_entries(names)
+        is_in_output = output and folder.resolve().is_relative_to(output)
+        return {*names} if is_in_output else own_entries(names)
 
     files = []
     for source in sources:

@@ -31,9 +31,9 @@ class Reading:
         check_choice("format", self.format, FORMATS)
         if not isinstance(self.field, str | int | None):
             raise InputError(f"field must be one name or number, got {self.field!r:.60}")
-        if self.format == "text" and self.field is not None:
+        if self.format in ("text", "candidates") and self.field is not None:
             raise InputError(
-                f"prose has no fields, so format='text' rules out field={self.field!r}"
+                f"format={self.format!r} has no fields, so it rules out field={self.field!r}"
             )
 
 
@@ -50,8 +50,10 @@ class Texts:
 
     def tokens(self) -> Iterator[Tokens]:
         has_words = False
-        for name, chunks in self._read():
-            for tokens in tokenize(name, chunks, self._reading.tokenizer):
+        for name, format, chunks in self._read():
+            # An id keeps its minus sign.
+            tokenizer = "whitespace" if format == "candidates" else self._reading.tokenizer
+            for tokens in tokenize(name, chunks, tokenizer):
                 has_words = has_words or any(tokens)
                 yield tokens
         if not has_words:
@@ -62,12 +64,12 @@ class Texts:
     def describe(self) -> str:
         """Tells this text from any other. It is read now, unless `tokens` has done so."""
         if not self._is_read:
-            for _, chunks in self._read():
+            for _, _, chunks in self._read():
                 for _ in chunks:
                     pass
         return f"{self._characters:,} characters, sha256 {self._digest.hexdigest()[:16]}"
 
-    def _read(self) -> Iterator[tuple[str, Iterator[str]]]:
+    def _read(self) -> Iterator[tuple[str, str, Iterator[str]]]:
         self._digest, self._characters = hashlib.sha256(), 0
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
         field = None if self._reading.field is None else str(self._reading.field)
@@ -90,7 +92,8 @@ class Texts:
                 with opened as source:
                     for name, stream in unpack(_name(file), source):
                         chunks = decode(name, stream, self._reading.encoding)
-                        yield name, counted(select_text(name, chunks, self._reading.format, field))
+                        format, chunks = select_text(name, chunks, self._reading.format, field)
+                        yield name, format, counted(chunks)
                 done += size
         self._is_read = True
 

@@ -78,6 +78,10 @@ class _JoinedStreams(io.RawIOBase):
         return packed
 
 
+def is_packed(head: bytes) -> bool:
+    return any(re.match(mark, head) for mark in (*_DECOMPRESSORS, _ZIP))
+
+
 def unpack(name: str, source: Any, depth: int = 0) -> Iterator[tuple[str, io.BufferedReader]]:
     """The plain streams in a file, with their names. Only a zip file has several."""
     if depth > _MAX_DEPTH:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._errors import InputError, UnknownWordError, check_integer
+from .._errors import InputError, UnknownKeyError, check_integer
 from .word2vec_format import read_binary, write_binary
 
 _Query = str | NDArray | Iterable[str | NDArray]
@@ -104,11 +104,11 @@ class Vectors:
 
     def _index(self, word: str) -> int:
         if not isinstance(word, str):
-            raise UnknownWordError(f"a word must be a string, got {word!r:.60}")
+            raise UnknownKeyError(f"a word must be a string, got {word!r:.60}")
         if word not in self:
             close = difflib.get_close_matches(word.lower(), self.index_to_key, cutoff=0.75)
             hint = f"; close spellings: {', '.join(close)}" if close else ""
-            raise UnknownWordError(f"{word!r} is not in the vocabulary{hint}")
+            raise UnknownKeyError(f"{word!r} is not in the vocabulary{hint}")
         return self.key_to_index[word]
 
 

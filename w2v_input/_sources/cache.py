@@ -1,0 +1,78 @@
+"""Keeps what one pass over the data has found out, for later runs and other ranks."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._errors import InputError
+from .._storage.files import replacing
+from .._storage.locks import try_lock
+from .._text.unpacking import naming_errors
+
+_VERSION = 1  # Part of every entry's name: a cache is made again, never migrated.
+_NOTES = "notes.json"
+
+
+class File(NamedTuple):
+    """A file as it was at some moment."""
+
+    path: str
+    size: int
+    modified: int
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "File":
+        name = os.path.abspath(os.path.expanduser(path))
+        with naming_errors(name):
+            status = os.stat(name)
+        if not os.path.isfile(name):
+            raise InputError(f"{name!r} is not a regular file")
+        return cls(name, status.st_size, status.st_mtime_ns)
+
+    def check_unchanged(self) -> None:
+        if File.at(self.path) != self:
+            raise InputError(f"{self.path!r} has changed since it was opened; open it again")
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def entry_folder(cache_dir: str | os.PathLike[str] | None, *key: object) -> Path:
+    if cache_dir is None:
+        cache_dir = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "w2v_input")
+    return Path(cache_dir).expanduser().absolute() / digest([_VERSION, *key])
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Others wait meanwhile, so ranks that start together make one pass between them."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with try_lock(folder, wait=True):
+            yield
+    except OSError as error:
+        raise InputError(
+            f"cannot keep an index in {str(folder.parent)!r}: {error.strerror or error}; "
+            "give another cache_dir"
+        ) from error
+
+
+def read_notes(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / _NOTES).read_bytes()))
+    except (FileNotFoundError, TypeError, ValueError):
+        return {}
+
+
+def write_notes(folder: Path, notes: dict[str, Any]) -> None:
+    with replacing(folder / _NOTES) as draft:
+        draft.write_text(json.dumps(notes))
+
+
+def forget(folder: Path) -> None:
+    (folder / _NOTES).unlink(missing_ok=True)

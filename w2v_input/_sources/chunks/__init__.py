@@ -1,0 +1,1 @@
+"""Samples from large files, shuffled through a buffer."""

@@ -1,0 +1,131 @@
+"""`ChunkedFiles`."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..._errors import InputError, check_choice, check_integer
+from ..._seeds import DEFAULT_SEED
+from ..._text.corpus import PathLike
+from ..._text.decoding import check_encoding
+from ..._text.files import find_files
+from ..batches import Batches
+from ..cache import File, digest, entry_folder
+from ..columns import as_column
+from ..shares import Serving
+from .mixing import Chunks, Loader, Part
+from .npy_reader import NpyReader
+from .own_reader import OwnReader
+from .reader import Reader
+from .schedule import CHUNKS_IN_BUFFER
+from .surveys import survey_all
+from .text_reader import TextReader
+
+_OPTIONS = {"text": {"encoding"}, "npy": set(), "wav": {"window", "hop", "pad_end"}}
+_CHUNKS_FOR_A_RANK = 16  # So that shares of whole chunks come out nearly even.
+
+
+class ChunkedFiles(Batches):
+    """Shuffled batches from large files, each part of which is read once an epoch.
+
+        files = ChunkedFiles("recordings/*.wav", "wav", window=16000, batch_size=32)
+        model.fit(files.dataset(), epochs=10)
+
+    Args:
+        files: A file, folder or glob, or a list of those.
+        reader: "text" for lines, "npy" for rows, "wav" for windows, or a function from a path to
+            all of that file's samples: an array, or a tuple or a dict of arrays.
+        batch_size: The samples in one rank's batch.
+        label: A function from a path to that file's label. Batches are then `(samples, labels)`.
+        buffer_bytes: The memory to use. More shuffles better.
+        shuffle: If false, samples come in the files' order.
+        seed: With the data, the epoch and the step, it decides a batch.
+        rank: Which of the `world_size` shares to serve. Both default to those of
+            `torch.distributed`, if that is set up.
+        world_size: The processes that train together.
+        cache_dir: Where to keep the sample counts. By default `~/.cache/w2v_input`.
+        threads: By default, one for each core. They do not change the batches.
+        reader_options: For "text", `encoding`. For "wav", `window` and `hop` in frames, and
+            `pad_end` to fill a last window with zeros.
+    """
+
+    def __init__(
+        self,
+        files: PathLike | Iterable[PathLike],
+        reader: str | Callable[[str], Any],
+        *,
+        batch_size: int,
+        label: Callable[[str], Any] | None = None,
+        buffer_bytes: int = 512_000_000,
+        shuffle: bool = True,
+        seed: int = DEFAULT_SEED,
+        rank: int | None = None,
+        world_size: int | None = None,
+        cache_dir: PathLike | None = None,
+        threads: int | None = None,
+        **reader_options: Any,
+    ) -> None:
+        serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
+        buffer_bytes = check_integer("buffer_bytes", buffer_bytes)
+        found = _find(files)
+        paths = [file.path for file in found]
+        labels = _labels(label, paths)
+        chosen = _reader(reader, reader_options, paths)
+
+        limit = buffer_bytes // CHUNKS_IN_BUFFER
+        if serving.world_size > 1:
+            total = sum(file.size for file in found)
+            limit = min(limit, total // (_CHUNKS_FOR_A_RANK * serving.world_size))
+        root = os.path.commonpath([os.path.dirname(path) for path in paths])
+        cache = entry_folder(cache_dir, "chunks", root, chosen.key, limit)
+        surveys = survey_all(found, chosen, limit, cache)
+
+        parts = [
+            Part(file, chunk, None if labels is None else labels[index : index + 1])
+            for index, (file, survey) in enumerate(zip(found, surveys, strict=True))
+            for chunk in survey.chunks
+        ]
+        # With no absolute path or date, so that a copy of the files resumes too.
+        listing = [[os.path.relpath(file.path, root), file.size] for file in found]
+        data = (
+            f"{sum(part.chunk.samples for part in parts):,} samples in {len(found):,} files, "
+            f"sha256 {digest([listing, surveys])}"
+        )
+        loader = Loader(chosen, chosen.spec(parts[0].file.path), cache)
+        record = {"buffer_bytes": buffer_bytes, "data": data}
+        super().__init__(Chunks(parts, loader, buffer_bytes, serving, record), threads)
+
+
+def _find(files: Any) -> list[File]:
+    is_many = isinstance(files, Iterable) and not isinstance(files, str)
+    sources = list(files) if is_many else [files]
+    if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
+        raise InputError(f"files must be a path or a list of paths, got {files!r:.60}")
+    return list(dict.fromkeys(map(File.at, find_files(sources))))
+
+
+def _labels(label: Callable[[str], Any] | None, paths: list[str]) -> NDArray | None:
+    if label is not None and not callable(label):
+        raise InputError(f"label must be a function of a file's path, got {label!r:.60}")
+    return None if label is None else as_column([label(path) for path in paths], "label gives")
+
+
+def _reader(reader: Any, options: dict[str, Any], paths: list[str]) -> Reader:
+    known = set() if callable(reader) else _OPTIONS[check_choice("reader", reader, _OPTIONS)]
+    if unknown := sorted(options.keys() - known):
+        kind = "a function" if callable(reader) else repr(reader)
+        raise InputError(f"there is no option {unknown[0]!r} when the reader is {kind}")
+    if callable(reader):
+        return OwnReader(reader, paths)
+    if reader == "npy":
+        return NpyReader()
+    if reader == "text":
+        check_encoding(encoding := options.get("encoding", "utf-8"))
+        return TextReader(encoding)
+    from .wav_reader import WavReader  # It loads a native library.
+
+    window = check_integer("window", options.get("window"))
+    hop = check_integer("hop", options.get("hop", window))
+    return WavReader(window, hop, bool(options.get("pad_end")))

@@ -1,0 +1,49 @@
+"""Reads `.npy` files, a sample a row."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import InputError
+from ..columns import as_column
+from ..npy import map_npy
+from ..source import Batch
+from .reader import Reader, Survey, even_chunks
+from .samples import Samples, bytes_of, spec_of
+
+
+class NpyReader(Reader):
+    @property
+    def key(self) -> list[object]:
+        return ["npy"]
+
+    def spec(self, path: str) -> Batch:
+        return spec_of(self.read(path, 0, 0))
+
+    def survey(self, path: str, limit: int) -> Survey:
+        array = map_npy(path)
+        if not array.ndim:
+            raise InputError(f"{path!r} holds one value, and no rows")
+        first = _columns(path, np.array(array[:1]))
+        # Strings grow when they are loaded, and a later one may fill its field.
+        row_bytes = array.itemsize * math.prod(array.shape[1:])
+        loaded = bytes_of(first)
+        sample_bytes = loaded if loaded == row_bytes else loaded + row_bytes
+        return Survey(repr(spec_of(first)), list(even_chunks(len(array), sample_bytes, limit)))
+
+    def read(self, path: str, start: int, stop: int) -> Samples:
+        array = map_npy(path)
+        if not array.flags.c_contiguous:
+            return _columns(path, np.array(array[start:stop], order="C"))
+        # A read is quicker than faulting pages in, and a failing disk is then an error.
+        shape = (stop - start, *array.shape[1:])
+        offset = array.offset + start * array.itemsize * math.prod(shape[1:])
+        rows = np.fromfile(path, array.dtype, math.prod(shape), offset=offset)
+        return _columns(path, rows.reshape(shape))
+
+
+def _columns(path: str, rows: NDArray) -> Samples:
+    if rows.dtype.names:
+        return {name: _columns(path, rows[name]) for name in rows.dtype.names}
+    return as_column(rows, f"{path!r} holds")

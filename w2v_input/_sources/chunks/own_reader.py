@@ -1,0 +1,64 @@
+"""Reads files through a user's function."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import optree
+
+from ..._errors import InputError
+from ..columns import as_column
+from ..source import Batch
+from .reader import Chunk, Reader, Survey
+from .samples import Samples, bytes_of, count_of, spec_of
+
+
+class OwnReader(Reader):
+    """A file is one chunk, and only reading it tells what it holds."""
+
+    def __init__(self, function: Callable[[str], Any], paths: Sequence[str]) -> None:
+        self._function, self._surveys = function, {}
+        for path in paths:
+            samples = self.read(path, 0, 0)
+            self._spec, self._surveys[path] = spec_of(samples), _survey(samples)
+            if count_of(samples):
+                break
+
+    @property
+    def key(self) -> list[object]:
+        # A function's name stays when it is edited. What it makes of the first file seldom does.
+        name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
+        return ["function", name, list(self._surveys.values())[-1]]
+
+    def spec(self, path: str) -> Batch:
+        return self._spec
+
+    def survey(self, path: str, limit: int) -> Survey:
+        return self._surveys.get(path) or _survey(self.read(path, 0, 0))
+
+    def read(self, path: str, start: int, stop: int) -> Samples:
+        try:
+            result = self._function(path)
+            result = list(result) if isinstance(result, Iterator) else result
+        except Exception as error:
+            raise InputError(f"cannot read {path!r}: {type(error).__name__}: {error}") from error
+        origin = f"for {path!r}, the reader gives"
+        samples = _columns(result, origin)
+        shapes = [column.shape for column in optree.tree_leaves(samples)]
+        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+            raise InputError(
+                f"{origin} shapes {shapes}; it must give an array with a sample a row, or a tuple "
+                "or a dict of arrays of one length"
+            )
+        return samples
+
+
+def _columns(result: Any, origin: str) -> Samples:
+    if isinstance(result, Mapping):
+        return {name: _columns(result[name], origin) for name in sorted(result)}
+    if isinstance(result, tuple):
+        return tuple(_columns(each, origin) for each in result)
+    return as_column(result, origin)
+
+
+def _survey(samples: Samples) -> Survey:
+    return Survey(repr(spec_of(samples)), [Chunk(0, 0, count_of(samples), bytes_of(samples))])

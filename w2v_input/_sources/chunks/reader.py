@@ -1,0 +1,47 @@
+"""What `ChunkedFiles` asks of a kind of file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..source import Batch
+from .samples import Samples
+
+
+class Chunk(NamedTuple):
+    """A range of a file, in the reader's own unit, and what it comes to when loaded."""
+
+    start: int
+    stop: int
+    samples: int
+    nbytes: int
+
+
+class Survey(NamedTuple):
+    kind: str  # Files can be mixed if theirs are equal.
+    chunks: list[Chunk]
+
+
+class Reader(ABC):
+    @property
+    @abstractmethod
+    def key(self) -> list[object]:
+        """All that decides a survey, besides the file and the limit."""
+
+    @abstractmethod
+    def survey(self, path: str, limit: int) -> Survey:
+        """Cuts a file into chunks of at most `limit` bytes, where it can be cut."""
+
+    @abstractmethod
+    def spec(self, path: str) -> Batch: ...
+
+    @abstractmethod
+    def read(self, path: str, start: int, stop: int) -> Samples: ...
+
+
+def even_chunks(samples: int, sample_bytes: int, limit: int) -> Iterator[Chunk]:
+    """For samples of one size. The unit of the ranges is a sample."""
+    count = -(-samples // max(1, limit // max(1, sample_bytes)))
+    for index in range(count):
+        start, stop = index * samples // count, (index + 1) * samples // count
+        yield Chunk(start, stop, stop - start, (stop - start) * sample_bytes)

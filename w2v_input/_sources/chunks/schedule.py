@@ -1,0 +1,116 @@
+"""Decides which samples of which chunks come when. It reads nothing.
+
+Chunks are packed into loads of about one size. A window slides over the shuffled loads, a load a
+round, and each load gives an equal part of its samples to every round that it is in the window. A
+round is served in pieces, each with its share of every load.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import InputError
+from ..._limits import spell_bytes
+from ..._random import chances
+
+CHUNKS_IN_BUFFER = 64
+PIECES_AHEAD = 2
+_PIECES_HELD = 2 * PIECES_AHEAD + 2  # Those being made have a draft, and two may be in use.
+_MAX_PIECE_BYTES = 2 << 20  # It is copied twice, and the second time should be from the cache.
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """How the memory is spent."""
+
+    load_bytes: int
+    piece_bytes: int
+    window: int  # Loads to draw from.
+    ahead: int  # Loads being read. Each may take twice its size meanwhile.
+
+    @classmethod
+    def divided(cls, size: int, chunk_bytes: NDArray[np.int64], largest_in: str) -> "Buffer":
+        largest, usual = int(chunk_bytes.max()), size // CHUNKS_IN_BUFFER
+        load_bytes = largest if 2 * largest > usual else usual
+        piece_bytes = max(1, min(usual // 2, _MAX_PIECE_BYTES))
+        room = size - _PIECES_HELD * piece_bytes
+        ahead = max(1, room // load_bytes // 8)
+        window = room // load_bytes - 2 * ahead
+        if window < 2 and chunk_bytes.sum() <= room:
+            window = len(chunk_bytes)
+        elif window < 2:
+            raise InputError(
+                f"{largest_in!r} has a chunk of {spell_bytes(largest)} that cannot be cut, and the "
+                f"buffer must hold over four; give buffer_bytes={5 * largest:_} or more"
+            )
+        return cls(load_bytes, piece_bytes, window, ahead)
+
+
+class Piece(NamedTuple):
+    """Takes from each of some loads a range of its shuffled samples."""
+
+    first_load: int
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+    before: int  # The samples of all earlier pieces.
+
+
+def deal(order: NDArray, samples: NDArray[np.int64], hands: int) -> NDArray[np.intp]:
+    """Gives each chunk to a hand, the largest first. The hands' sizes do not depend on `order`."""
+    hand_of, sizes = np.zeros(len(samples), np.intp), [(0, hand) for hand in range(hands)]
+    for chunk in order[np.argsort(-samples[order], kind="stable")]:
+        size, hand_of[chunk] = sizes[0]
+        heapq.heapreplace(sizes, (size + int(samples[chunk]), sizes[0][1]))
+    return hand_of
+
+
+def pack(chunks: Sequence[int], chunk_bytes: NDArray[np.int64], limit: int) -> list[list[int]]:
+    loads: list[list[int]] = []
+    room = -1
+    for chunk in chunks:
+        if chunk_bytes[chunk] > room:
+            loads.append([])
+            room = limit
+        loads[-1].append(chunk)
+        room -= chunk_bytes[chunk]
+    return loads
+
+
+def pieces(
+    samples: NDArray[np.int64], nbytes: NDArray[np.int64], buffer: Buffer, seed: int, skip: int
+) -> Iterator[Piece]:
+    """Over loads of these sizes, from the piece that holds sample number `skip`."""
+    window = min(buffer.window, len(samples))
+    rounds, loads = len(samples) - window + 1, np.arange(len(samples))
+    first_round = np.maximum(0, loads - window + 1)
+    lifetime = np.minimum(loads, rounds - 1) - first_round + 1
+    # Each load rounds at its own point, or loads of few samples would all wait to the end.
+    phase = chances(loads, seed)
+    before = 0
+    for turn in range(rounds):
+        live = slice(turn, turn + window)
+        start, stop = (
+            _part(samples[live], age - first_round[live], lifetime[live], phase[live])
+            for age in (turn, turn + 1)
+        )
+        count = stop - start
+        if before + count.sum() <= skip:
+            before += int(count.sum())
+            continue
+        parts = 1 + int((count * nbytes[live] // samples[live]).sum()) // buffer.piece_bytes
+        for part in range(parts):
+            starts, stops = (start + _part(count, p, parts, phase[live]) for p in (part, part + 1))
+            after = before + int((stops - starts).sum())
+            if after > max(before, skip):
+                yield Piece(turn, starts, stops, before)
+            before = after
+
+
+def _part(
+    count: NDArray, numerator: NDArray | int, whole: NDArray | int, phase: NDArray
+) -> NDArray:
+    return (count * numerator + (phase * whole).astype(np.int64)) // whole

@@ -1,0 +1,87 @@
+"""Reads text, a sample a line."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from ..._text.decoding import decode, marked_encoding
+from ..._text.unpacking import is_packed, unpack
+from ..source import Spec
+from .lines import Lines
+from .reader import Chunk, Reader, Survey
+
+_WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
+_LINE_END = re.compile(rb"[\r\n]")
+_LOOK_BYTES = 1 << 12
+
+
+@dataclass(frozen=True)
+class TextReader(Reader):
+    encoding: str
+
+    @property
+    def key(self) -> list[object]:
+        return ["text", codecs.lookup(self.encoding).name]
+
+    def spec(self, path: str) -> Spec:
+        return Spec((None,), "object")
+
+    def survey(self, path: str, limit: int) -> Survey:
+        with open(path, "rb") as file:
+            head = file.peek(_LOOK_BYTES)
+            encoding = codecs.lookup(marked_encoding(head) or self.encoding).name
+            if is_packed(head) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
+                lines = self.read(path, 0, _WHOLE)
+                return Survey("text", [Chunk(0, _WHOLE, len(lines), lines.nbytes)])
+            for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
+                pass
+            return Survey("text", list(self._cut(file, 0, os.path.getsize(path), limit)))
+
+    def read(self, path: str, start: int, stop: int) -> Lines:
+        if stop == _WHOLE:
+            return Lines.of(b"".join(text.encode() for text in self._texts(path)))
+        with open(path, "rb") as file:
+            return self._read_range(file, start, stop)
+
+    def _read_range(self, file: IO[bytes], start: int, stop: int) -> Lines:
+        file.seek(0)
+        encoding = marked_encoding(file.read(4)) or self.encoding
+        file.seek(start)
+        data = file.read(stop - start)
+        if not codecs.lookup(encoding).name.startswith("utf-8"):
+            data = data.decode(encoding).encode()
+        # One byte is far quicker to look for than three.
+        has_mark = codecs.BOM_UTF8[:1] in data
+        return Lines.of(data.replace(codecs.BOM_UTF8, b"") if has_mark else data)
+
+    def _cut(self, file: IO[bytes], start: int, stop: int, limit: int) -> Iterator[Chunk]:
+        size = limit
+        while start < stop:
+            end = _line_start(file, start + size, stop)
+            lines = self._read_range(file, start, end)
+            # Lines take more room in memory than in the file, and short ones much more.
+            fitting = (end - start) * limit * 9 // (10 * max(1, lines.nbytes))
+            if lines.nbytes <= limit or not size:
+                yield Chunk(start, end, len(lines), lines.nbytes)
+                start, size = end, min(fitting, limit)
+            else:
+                size = min(fitting, size * 9 // 10)
+
+    def _texts(self, path: str) -> Iterator[str]:
+        with open(path, "rb") as file:
+            for name, stream in unpack(path, file):
+                yield from decode(name, stream, self.encoding)
+                yield "\n"
+
+
+def _line_start(file: IO[bytes], offset: int, stop: int) -> int:
+    """The first after `offset`."""
+    file.seek(offset)
+    while offset < stop and (block := file.read(_LOOK_BYTES)):
+        if end := _LINE_END.search(block):
+            return offset + end.end()
+        offset += len(block)
+    return stop

@@ -1,0 +1,58 @@
+"""Reads WAV files, a sample a window."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import soundfile
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from ..._errors import InputError
+from ..source import Spec
+from .reader import Reader, Survey, even_chunks
+
+# libsndfile reads what there is of a cut file, and says so only in its log.
+_CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)
+_UNKNOWN_SIZE = 0x7FFF0000  # A recorder that cannot seek back claims at least this many bytes.
+
+
+@dataclass(frozen=True)
+class WavReader(Reader):
+    window: int
+    hop: int
+    pad_end: bool
+
+    @property
+    def key(self) -> list[object]:
+        return ["wav", self.window, self.hop, self.pad_end]
+
+    def spec(self, path: str) -> Spec:
+        return Spec((None, self.window, soundfile.info(path).channels), "float32")
+
+    def survey(self, path: str, limit: int) -> Survey:
+        info = soundfile.info(path)
+        if (cut := _CUT.search(info.extra_info)) and int(cut[2]) < int(cut[1]) < _UNKNOWN_SIZE:
+            raise InputError(f"{path!r} is cut short: it has {cut[2]} of {cut[1]} bytes of sound")
+        if info.frames < self.window and not self.pad_end:
+            raise InputError(
+                f"{path!r} has {info.frames:,} frames, fewer than window={self.window}; "
+                "leave it out, or give pad_end=True"
+            )
+        windows = max(0, (info.frames - self.window) // self.hop + 1)
+        covered = (windows - 1) * self.hop + self.window if windows else 0
+        windows += self.pad_end and max(covered, windows * self.hop) < info.frames
+        # What lies between windows is read too.
+        sample_bytes = max(self.window, self.hop) * info.channels * np.float32().itemsize
+        kind = f"{info.channels} channel(s) at {info.samplerate} Hz"
+        return Survey(kind, list(even_chunks(windows, sample_bytes, limit)))
+
+    def read(self, path: str, start: int, stop: int) -> NDArray[np.float32]:
+        frames = (stop - start - 1) * self.hop + self.window
+        signal, _ = soundfile.read(
+            path, frames, start * self.hop, dtype="float32", always_2d=True, fill_value=0
+        )
+        if self.hop == self.window:
+            return signal.reshape(stop - start, self.window, -1)
+        windows = sliding_window_view(signal, self.window, axis=0)[:: self.hop]
+        return windows.transpose(0, 2, 1).copy()

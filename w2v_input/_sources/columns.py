@@ -1,0 +1,26 @@
+"""Turns a user's values into one array of a batch."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError
+
+
+def as_column(values: Any, origin: str) -> NDArray:
+    """An array that all frameworks take: of numbers in this machine's byte order, or of strings."""
+    is_text = isinstance(values, list) and {str, bytes} & {*map(type, values)}
+    try:
+        column = np.asarray(values, np.object_ if is_text else None)
+    except ValueError as error:
+        raise InputError(
+            f"{origin} values of unequal shapes, which make no array: {values!r:.60}"
+        ) from error
+    if column.dtype.kind in "biufc":
+        return np.asarray(column, column.dtype.newbyteorder("="), order="C")
+    if column.dtype.kind in "OSTU":
+        column = column.astype(np.object_, order="C", copy=False)
+        if all(issubclass(kind, str | bytes) for kind in set(map(type, column.flat))):
+            return column
+    raise InputError(f"{origin} values that are neither all numbers nor all text: {values!r:.60}")

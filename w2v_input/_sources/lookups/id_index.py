@@ -1,0 +1,56 @@
+"""Finds an id's row, through a hash table in a scratch file."""
+
+from typing import IO
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._random import stream
+from ..._storage.files import scratch_array
+
+UNKNOWN = -1
+_BLOCK = 1 << 20
+
+
+class IdIndex:
+    def __init__(self, ids: NDArray, scratch: IO[bytes]) -> None:
+        # A slot holds an id and its row + 1, which is 0 while the slot is free.
+        slots = len(ids) * 3 // 2 + 1
+        self._slots = scratch_array(scratch, 2 * slots).reshape(slots, 2)
+        self.repeated: tuple[int, int] | None = None  # The first two rows that share an id.
+        for start in range(0, len(ids), _BLOCK):
+            block = ids[start : start + _BLOCK].astype(np.int64)
+            if (clash := _insert(self._slots, block, start)) < len(block):
+                self.repeated = int(self.rows(block[clash : clash + 1])[0]), start + clash
+                break
+
+    def rows(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        return _find(self._slots, ids)
+
+
+@numba.njit(cache=True, nogil=True)
+def _insert(slots: NDArray, ids: NDArray, first_row: int) -> int:
+    """Stops at an id that is there already, and returns how many it has inserted."""
+    for i, wanted in enumerate(ids):
+        slot = _slot_for(slots, wanted)
+        if slots[slot, 1]:
+            return i
+        slots[slot, 0], slots[slot, 1] = wanted, first_row + i + 1
+    return len(ids)
+
+
+@numba.njit(cache=True, nogil=True)
+def _find(slots: NDArray, ids: NDArray) -> NDArray:
+    rows = np.empty_like(ids)
+    for i, wanted in enumerate(ids):
+        rows[i] = slots[_slot_for(slots, wanted), 1] - 1
+    return rows
+
+
+@numba.njit
+def _slot_for(slots: NDArray, wanted: int) -> int:
+    slot = np.int64(stream(np.uint64(0), wanted) >> np.uint64(1)).item() % len(slots)
+    while slots[slot, 1] and slots[slot, 0] != wanted:
+        slot = slot + 1 if slot + 1 < len(slots) else 0
+    return slot

@@ -1,0 +1,89 @@
+"""Indexes a file of candidate lists once, as rows of the table."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import InputError
+from ..._storage.files import replacing
+from ..._text.corpus import PathLike
+from ..._text.id_lines import IdLines, read_id_lines
+from ..cache import File, digest, entry_folder, holding, read_notes, write_notes
+from ..npy import NpyWriter
+from .id_index import UNKNOWN
+from .table import Table
+
+
+class Lists(NamedTuple):
+    """Example i is `rows[starts[i] : starts[i + 1]]`: its target, then its candidates."""
+
+    starts: File
+    rows: File
+    examples: int
+    sha256: str
+
+
+def indexed(candidates: File, table: Table, encoding: str, cache_dir: PathLike | None) -> Lists:
+    folder = entry_folder(cache_dir, "lists", candidates.path, table.vectors_file.path)
+    paths = folder / "starts.npy", folder / "rows.npy"
+
+    def stamp() -> str:
+        made = [File.at(path) for path in paths if path.exists()]
+        return digest([candidates, table.ids_file, table.rows, encoding, made])
+
+    with holding(folder):
+        notes = read_notes(folder)
+        if notes.get("stamp") != stamp():
+            with replacing(paths[0]) as starts, replacing(paths[1]) as rows:
+                count, sha256 = _write_index(candidates, table, encoding, starts, rows)
+            notes = {"stamp": stamp(), "count": count, "sha256": sha256}
+            write_notes(folder, notes)
+        return Lists(File.at(paths[0]), File.at(paths[1]), notes["count"], notes["sha256"])
+
+
+def _write_index(
+    candidates: File, table: Table, encoding: str, starts_path: Path, rows_path: Path
+) -> tuple[int, str]:
+    dtype = np.uint32 if table.rows <= 1 << 32 else np.int64
+    checksum = hashlib.sha256()
+    with (
+        starts_path.open("wb") as starts_file,
+        rows_path.open("wb") as rows_file,
+        tempfile.TemporaryFile(dir=rows_path.parent) as scratch,
+    ):
+        find_rows = table.row_finder(scratch)
+        starts, rows = NpyWriter(starts_file), NpyWriter(rows_file)
+        starts.write(np.zeros(1, np.int64))
+        for lines in read_id_lines(candidates.path, encoding, of_ids=True):
+            ends = np.cumsum(lines.lengths + 1)
+            ids = np.insert(lines.items, np.cumsum(lines.lengths) - lines.lengths, lines.ids)
+            found = find_rows(ids)
+            _check_known(lines, ends, ids, found, table)
+            starts.write(rows.rows + ends)
+            rows.write(found.astype(dtype))
+            found[ends - 1] = ~found[ends - 1]  # So that the checksum shows where lists end.
+            checksum.update(found.astype("<i8").data)
+        if not rows.rows:
+            raise InputError(f"there are no candidate lists in {candidates.path!r}")
+        starts.finish()
+        rows.finish()
+    candidates.check_unchanged()
+    return starts.rows - 1, checksum.hexdigest()[:16]
+
+
+def _check_known(lines: IdLines, ends: NDArray, ids: NDArray, rows: NDArray, table: Table) -> None:
+    if (is_unknown := rows == UNKNOWN).any():
+        first = is_unknown.argmax()
+        known = (
+            repr(table.ids_file.path)
+            if table.ids_file
+            else f"the table, whose ids are its rows, 0 to {table.rows - 1}, unless you give ids="
+        )
+        line = lines.numbers[np.searchsorted(ends, first, side="right")]
+        raise InputError(
+            f"line {line} of {lines.name!r} has the id {ids[first]}, which is not in {known}"
+        )

@@ -1,0 +1,52 @@
+"""A table of vectors on disk, and the ids of its rows."""
+
+import os
+from collections.abc import Callable
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import InputError
+from ..._text.corpus import PathLike
+from ..cache import File
+from ..npy import map_npy
+from .id_index import UNKNOWN, IdIndex
+
+VECTORS, IDS = "vectors.npy", "ids.npy"
+
+
+class Table:
+    def __init__(self, table: PathLike, ids: PathLike | None) -> None:
+        for name, value in {"table": table, "ids": "" if ids is None else ids}.items():
+            if not isinstance(value, str | os.PathLike):
+                raise InputError(f"{name} must be a path, got a {type(value).__name__}")
+        if os.path.isdir(os.path.expanduser(table)):
+            table, ids = os.path.join(table, VECTORS), ids or os.path.join(table, IDS)
+        self.vectors_file, self.ids_file = File.at(table), None if ids is None else File.at(ids)
+        vectors = map_npy(self.vectors_file.path)
+        if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
+            raise InputError(
+                f"{self.vectors_file.path!r} must hold a matrix of numbers, a vector a row; "
+                f"it holds {vectors.dtype} of shape {vectors.shape}"
+            )
+        (self.rows, self.width), self.dtype = vectors.shape, vectors.dtype.newbyteorder("=")
+
+    def row_finder(self, scratch: IO[bytes]) -> Callable[[NDArray[np.int64]], NDArray[np.int64]]:
+        """Returns a function from ids to rows, which are `UNKNOWN` where there is none."""
+        if self.ids_file is None:
+            return lambda ids: np.where((ids >= 0) & (ids < self.rows), ids, UNKNOWN)
+        name = self.ids_file.path
+        ids = map_npy(name)
+        if ids.shape not in ((self.rows,), (self.rows, 1)) or ids.dtype.kind not in "iu":
+            raise InputError(
+                f"{name!r} must hold an integer id for each of {self.rows:,} vectors; "
+                f"it holds {ids.dtype} of shape {ids.shape}"
+            )
+        if not np.can_cast(ids.dtype, np.int64) and ids.max() > np.iinfo(np.int64).max:
+            raise InputError(f"{name!r} has an id past int64: {ids.max()}")
+        index = IdIndex(ids.reshape(-1), scratch)
+        if index.repeated:
+            first, second = index.repeated
+            raise InputError(f"{name!r} gives rows {first} and {second} one id, {ids.flat[first]}")
+        return index.rows

@@ -1,0 +1,130 @@
+"""`write_table`: builds a table of vectors in bounded memory."""
+
+import itertools
+import operator
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..._errors import InputError, check_choice
+from ..._storage.files import replacing
+from ..._storage.locks import try_lock
+from ..._text.corpus import PathLike
+from ..._text.decoding import check_encoding
+from ..._text.id_lines import IdLines, read_id_lines
+from ..npy import NpyWriter, map_npy
+from .id_index import IdIndex
+from .table import IDS, VECTORS
+
+_BLOCK_VALUES = 1 << 18
+
+
+def write_table(
+    vectors: PathLike | Iterable[tuple[int, Any]],
+    path: PathLike,
+    *,
+    dtype: DTypeLike = "float32",
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+) -> str:
+    """Writes `vectors.npy` and `ids.npy` for `SampledLookups`, and returns their folder.
+
+        table = write_table("vectors.txt", "table")
+
+    Args:
+        vectors: A file of lines like `7 | 0.5, -1.25`, or an iterable of `(id, vector)`.
+        path: The folder to write into.
+        dtype: float16, float32 or float64.
+        encoding: For a file with no byte-order mark.
+        overwrite: Replace a table at `path`, once the new one is complete.
+    """
+    with suppress(TypeError):
+        dtype = np.dtype(dtype).name
+    dtype = check_choice("dtype", dtype, ("float16", "float32", "float64"))
+    check_encoding(encoding)
+    if isinstance(vectors, str | os.PathLike):
+        blocks, unit = read_id_lines(os.path.expanduser(vectors), encoding, of_ids=False), "line"
+    else:
+        blocks, unit = _blocks_of_pairs(vectors), "pair"
+
+    folder = Path(path).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"the output folder {str(folder)!r} is a file")
+    folder.mkdir(parents=True, exist_ok=True)
+    with try_lock(folder) as is_free:
+        if not is_free:
+            raise InputError(f"another run is writing into {str(folder)!r}")
+        if not overwrite and any((folder / name).exists() for name in (VECTORS, IDS)):
+            raise InputError(f"{str(folder)!r} already holds a table; give overwrite=True")
+        with replacing(folder / IDS) as ids_draft, replacing(folder / VECTORS) as vectors_draft:
+            _write(blocks, unit, dtype, ids_draft, vectors_draft)
+            (folder / IDS).unlink(missing_ok=True)  # Old ids must never stand beside new vectors.
+    return str(folder)
+
+
+def _write(
+    blocks: Iterator[IdLines], unit: str, dtype: str, ids_path: Path, vectors_path: Path
+) -> None:
+    first = next(blocks, None)
+    if first is None:
+        raise InputError("there are no vectors to write")
+    with (
+        ids_path.open("wb") as ids_file,
+        vectors_path.open("wb") as vectors_file,
+        tempfile.TemporaryFile(dir=ids_path.parent) as numbers_file,
+        tempfile.TemporaryFile(dir=ids_path.parent) as scratch,
+    ):
+        ids, vectors = NpyWriter(ids_file), NpyWriter(vectors_file)
+        for block in itertools.chain([first], blocks):
+            vectors.write(_as_matrix(block, unit, int(first.lengths[0]), dtype))
+            ids.write(block.ids)
+            numbers_file.write(block.numbers.data)
+        ids.finish()
+        vectors.finish()
+        written = map_npy(str(ids_path))
+        if rows := IdIndex(written, scratch).repeated:
+            one, other = np.memmap(numbers_file, np.int64, "r")[list(rows)]
+            raise InputError(
+                f"{unit}s {one} and {other} of {first.name!r} have one id, {written[rows[0]]}"
+            )
+
+
+def _as_matrix(block: IdLines, unit: str, width: int, dtype: str) -> NDArray:
+    def refuse(index: np.intp, fault: str) -> InputError:
+        return InputError(f"{unit} {block.numbers[index]} of {block.name!r} has {fault}")
+
+    if (is_odd := block.lengths != width).any():
+        raise refuse(is_odd.argmax(), f"{block.lengths[is_odd][0]} values, the first has {width}")
+    with np.errstate(over="ignore"):
+        matrix = block.items.astype(dtype).reshape(-1, width)
+    if not (is_finite := np.isfinite(matrix).all(axis=1)).all():
+        raise refuse(is_finite.argmin(), f"a value that is not a finite {dtype}")
+    return matrix
+
+
+def _blocks_of_pairs(pairs: Iterable[tuple[int, Any]]) -> Iterator[IdLines]:
+    if not isinstance(pairs, Iterable):
+        raise InputError(f"vectors must be a path or an iterable of pairs, got {pairs!r:.60}")
+    checked = itertools.starmap(_checked_pair, enumerate(pairs, 1))
+    for first in checked:
+        block = [first, *itertools.islice(checked, _BLOCK_VALUES // len(first[2]))]
+        numbers, ids, vectors = zip(*block, strict=True)
+        lengths = np.array([len(vector) for vector in vectors])
+        yield IdLines("vectors", np.array(numbers), np.array(ids), lengths, np.concatenate(vectors))
+
+
+def _checked_pair(number: int, pair: Any) -> tuple[int, np.int64, NDArray]:
+    with suppress(TypeError, ValueError, OverflowError):
+        identifier, values = pair
+        vector = np.array(values, np.float64)  # A copy: a generator may use its buffer again.
+        if vector.ndim == 1 and vector.size:
+            return number, np.int64(operator.index(identifier)), vector
+    raise InputError(
+        f"pair {number} of vectors must be an int64 id and a list of numbers, got {pair!r:.60}"
+    )

@@ -1,0 +1,1 @@
+"""Variable-length sequences with metadata, in SQLite."""

@@ -1,0 +1,98 @@
+"""Metadata as JSON, and queries over it. Names and values reach SQLite as parameters only."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._errors import InputError, check_choice
+
+COLUMNS = ("id", "length")
+VALUES = "values"
+_NAME = re.compile(r'(?!.*__)[^"\\\x00-\x1f\ud800-\udfff]+')  # What a JSON path can hold.
+_COMPARISONS = {"eq": "IS", "ne": "IS NOT", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_INT64 = np.iinfo(np.int64)
+
+
+def encode_metadata(metadata: Mapping[str, Any]) -> str:
+    if not isinstance(metadata, Mapping):
+        raise InputError(f"metadata must be a dict, got {metadata!r:.60}")
+    for name in metadata:
+        if name in (*COLUMNS, VALUES):
+            raise InputError(f"every sequence has its own {name!r}; give the metadata another name")
+        json_path(name)
+    return _as_json({name: _plain(name, value) for name, value in metadata.items()})
+
+
+def json_path(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InputError(
+            "a metadata name must be text with no double quote, backslash, control character or "
+            f"double underscore, got {name!r:.60}"
+        )
+    return f'$."{name}"'
+
+
+def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
+    """SQL that is true of the sequences that match all of `query`, and its parameters."""
+    terms = ["1"]
+    parameters: list[Any] = []
+    for key, wanted in query.items():
+        name, test = key.rsplit("__", 1) if "__" in key else (key, "eq")
+        check_choice(f"the test in {key!r}", test, [*_COMPARISONS, "in"])
+        # Both sides go through one JSON parser, so equal floats stay equal.
+        if name in COLUMNS:
+            field, path = name, []
+        else:
+            field, path = "json_extract(metadata, ?)", [json_path(name)]
+        if test == "in":
+            if isinstance(wanted, str | bytes | Mapping) or not isinstance(wanted, Iterable):
+                raise InputError(f"{key} must be a list of values, got {wanted!r:.60}")
+            options = [_comparable(key, each) for each in wanted]
+            or_missing = f" OR {field} IS NULL" if None in options else ""
+            terms.append(f"({field} IN (SELECT value FROM json_each(?)){or_missing})")
+            parameters += [*path, _as_json(options), *path * bool(or_missing)]
+            continue
+        value = _comparable(key, wanted)
+        terms.append(f"{field} {_COMPARISONS[test]} json_extract(?, '$')")
+        parameters += [*path, _as_json(value)]
+        if test not in ("eq", "ne"):
+            if value is None:
+                raise InputError(f"{key} must be a number or text, got None")
+            # To SQLite, any text is greater than any number.
+            terms.append(f"(typeof({field}) = 'text') = ?")
+            parameters += [*path, isinstance(value, str)]
+    return " AND ".join(terms), parameters
+
+
+def _comparable(key: str, value: Any) -> Any:
+    if isinstance(plain := _plain(key, value), list | dict):
+        raise InputError(f"{key} must be one value, got {value!r:.60}; for several, use name__in")
+    return plain
+
+
+def _plain(name: str, value: Any) -> Any:
+    """Refuses what would not come back as it went in, or could not be found by a query."""
+    if hasattr(value, "tolist") and getattr(getattr(value, "dtype", None), "kind", "") != "M":
+        value = value.tolist()  # Arrays and their scalars, NumPy's or PyTorch's.
+    if isinstance(value, list | tuple):
+        return [_plain(name, each) for each in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {_plain(name, key): _plain(name, each) for key, each in value.items()}
+    if (
+        value is None
+        or (isinstance(value, int) and _INT64.min <= value <= _INT64.max)
+        or (isinstance(value, float) and np.isfinite(value))
+        or (isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value))
+    ):
+        return value
+    raise InputError(
+        f"{name!r} must be None, a boolean, an int64, a finite float, valid text with no NUL, or a "
+        f"list or dict of those; got {value!r:.60}"
+    )
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

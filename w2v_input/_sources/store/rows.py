@@ -1,0 +1,113 @@
+"""How a store's sequences turn into bytes, and back."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import InputError
+
+MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
+_LEVEL = 1  # Higher ones take several times as long, for a few percent.
+
+
+class Rows(NamedTuple):
+    """The first sequence decides what is still None."""
+
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    compress: bool
+    rounds: bool  # Whether floats may lose digits, as they may if the user chose the dtype.
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype).newbyteorder("<")
+
+    @property
+    def row_bytes(self) -> int:
+        return self.stored_dtype.itemsize * math.prod(self.shape or ())
+
+    def settled_by(self, array: NDArray) -> "Rows":
+        if self.shape is not None:
+            return self
+        return self._replace(dtype=self.dtype or array.dtype.name, shape=array.shape[1:])
+
+    def encode(self, array: NDArray) -> bytes | memoryview:
+        if array.shape[1:] != self.shape:
+            raise InputError(
+                f"rows must have the store's shape {self.shape}, got {array.shape[1:]}"
+            )
+        if len(array) * self.row_bytes > MAX_BYTES:
+            raise InputError(f"a sequence may have {MAX_BYTES:,} bytes; cut it into several")
+        data = np.ascontiguousarray(self.cast(array)).reshape(-1).view(np.uint8)
+        if not self.compress:
+            return data.data
+        # Like bytes of all values go together: signs and exponents repeat, last digits do not.
+        return zlib.compress(data.reshape(-1, self.stored_dtype.itemsize).T.tobytes(), _LEVEL)
+
+    def decode(self, blobs: Sequence[bytes], lengths: NDArray[np.int64]) -> NDArray:
+        """The sequences, end to end."""
+        data = np.frombuffer(
+            bytearray().join(map(zlib.decompress, blobs) if self.compress else blobs), np.uint8
+        )
+        if len(data) != lengths.sum() * self.row_bytes:
+            raise zlib.error("the values do not have the recorded length")
+        if self.compress:
+            data = _interleave(data, lengths * self.row_bytes, self.stored_dtype.itemsize)
+        values = data.view(self.stored_dtype).reshape(-1, *self.shape or ())
+        return values.astype(self.dtype, copy=False)
+
+    def cast(self, array: NDArray) -> NDArray:
+        if array.dtype == self.stored_dtype:
+            return array
+        with np.errstate(all="ignore"):
+            cast = array.astype(self.stored_dtype)
+            if self.rounds and cast.dtype.kind == "f":
+                is_kept = np.isfinite(cast) == np.isfinite(array)
+            else:
+                # The first test misses a change of sign, the second a digit lost in comparing.
+                is_kept = (cast.astype(array.dtype) == array) & (cast == array)
+                is_kept |= np.isnan(cast) & np.isnan(array)
+        if not is_kept.all():
+            raise InputError(
+                f"the store holds {self.dtype}, which has no {array[~is_kept][0].item()!r}; "
+                "convert the sequence first, if it may be changed"
+            )
+        return cast
+
+
+def checked_dtype(dtype: Any) -> str:
+    try:
+        if np.dtype(dtype).kind in "biuf" and np.dtype(dtype).itemsize <= 8:
+            return np.dtype(dtype).name
+    except TypeError:
+        pass
+    raise InputError(f"a store holds booleans, integers or floats of up to 64 bits, got {dtype}")
+
+
+def checked_sequence(sequence: Any) -> NDArray:
+    try:
+        array = np.asarray(sequence)
+    except ValueError as error:
+        raise InputError("a sequence's rows must all have one shape") from error
+    if not array.ndim or not array.size:
+        raise InputError(f"a sequence must be an array with some rows, got {sequence!r:.60}")
+    checked_dtype(array.dtype)
+    return array
+
+
+@numba.njit(cache=True, nogil=True)
+def _interleave(planes: NDArray, sizes: NDArray, width: int) -> NDArray:
+    values, at = np.empty_like(planes), 0
+    for size in sizes:
+        source = planes[at : at + size].reshape(width, -1)
+        target = values[at : at + size].reshape(-1, width)
+        for byte in range(width):
+            for i in range(len(target)):
+                target[i, byte] = source[byte, i]
+        at += size
+    return values

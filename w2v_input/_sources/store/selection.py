@@ -1,0 +1,112 @@
+"""`Selection`: what `SequenceStore.select` returns."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import InputError, check_choice, check_integer
+from ..._seeds import DEFAULT_SEED
+from ..batches import Batches
+from ..shares import Serving
+from .epochs import Form, Sequences
+from .layouts import LAYOUTS
+from .metadata import VALUES
+from .snapshot import Snapshot
+
+_READ_BYTES = 1 << 22
+
+
+class Selection:
+    """The sequences that matched, as they were then. Later writes do not change it."""
+
+    def __init__(self, snapshot: Snapshot, is_pinned: bool) -> None:
+        self._snapshot, self._is_pinned = snapshot, is_pinned
+
+    @property
+    def version(self) -> int:
+        """The store's version that this is a selection of."""
+        return self._snapshot.version
+
+    @property
+    def ids(self) -> list[int]:
+        """In rising order."""
+        return self._snapshot.ids.tolist()
+
+    def __len__(self) -> int:
+        return len(self._snapshot.ids)
+
+    def __iter__(self) -> Iterator[NDArray]:
+        """The sequences, in the order of `ids`."""
+        keys, lengths, contents = (
+            self._snapshot.keys,
+            self._snapshot.lengths,
+            self._snapshot.contents,
+        )
+        if len(keys):
+            reads = np.cumsum(lengths) * contents.rows.row_bytes // _READ_BYTES
+            for part in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(reads)) + 1):
+                values = contents.whole(keys[part], lengths[part])
+                yield from np.split(values, np.cumsum(lengths[part])[:-1])
+
+    def batches(
+        self,
+        batch_size: int,
+        layout: str = "padded",
+        *,
+        window: int | None = None,
+        fields: Any = VALUES,
+        pad_value: float = 0,
+        follow: bool = False,
+        shuffle: bool = True,
+        seed: int = DEFAULT_SEED,
+        rank: int | None = None,
+        world_size: int | None = None,
+        threads: int | None = None,
+    ) -> Batches:
+        """Random batches, with each sequence once an epoch.
+
+            model.fit(store.select().batches(64, fields=("values", "speaker")).dataset())
+
+        Args:
+            batch_size: The sequences in one rank's batch.
+            layout: "padded" batches sequences of like length. "ragged" has no padding. "windows"
+                takes `window` rows of each sequence, from a fresh random start.
+            window: The rows in a window. A shorter sequence is padded.
+            fields: What a batch holds: "values", "length", "id" or the name of some metadata, or
+                tuples and dicts of those.
+            pad_value: What stands after a sequence's end.
+            follow: Run the query again for each epoch, to take in what has been written.
+            shuffle: If false, sequences come in the order of `ids`.
+            seed: With the data, the epoch and the step, it decides a batch.
+            rank: Which of the `world_size` shares to serve. Both default to those of
+                `torch.distributed`, if that is set up.
+            world_size: The processes that train together.
+            threads: By default, one for each core. They do not change the batches.
+        """
+        serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
+        if check_choice("layout", layout, LAYOUTS) == "windows":
+            window = check_integer("window", window)
+        elif window is not None:
+            raise InputError(f"window applies to layout='windows', and the layout is {layout!r}")
+        if not isinstance(pad_value, Real):
+            raise InputError(f"pad_value must be a number, got {pad_value!r:.60}")
+        if serving.world_size > 1 and (follow or not self._is_pinned):
+            raise InputError(
+                "ranks must agree on the sequences, and a write may fall between their queries; "
+                "give every rank's select() the same version, and leave follow out"
+            )
+        form = Form(layout, window, _checked_fields(fields), pad_value, bool(follow))
+        return Batches(Sequences(self._snapshot, form, serving), threads)
+
+
+def _checked_fields(fields: Any) -> Any:
+    if isinstance(fields, str):
+        return fields
+    if isinstance(fields, dict) and fields:
+        return {name: _checked_fields(each) for name, each in fields.items()}
+    if isinstance(fields, tuple | list) and fields:
+        return tuple(map(_checked_fields, fields))
+    raise InputError(f"fields must be names, or tuples and dicts of names, got {fields!r:.60}")
