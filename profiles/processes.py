@@ -36,6 +36,13 @@ def measure(command: Sequence[object], **environment: str) -> Cost:
     return Cost(seconds, usage.ru_maxrss * 1024)
 
 
+def resident_bytes(peak: bool = False) -> int:
+    """Of this process."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    status = dict(line.split(":", 1) for line in lines)
+    return 1024 * int(status["VmHWM" if peak else "VmRSS"].split()[0])
+
+
 def processor_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]

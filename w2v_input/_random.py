@@ -17,7 +17,7 @@ def permutation(count: int, seed: int) -> NDArray:
 def permuted(positions: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:
     """What stands at `positions` in a random order of `range(count)`, which is never built."""
     half_bits = max(_MIN_HALF_BITS, -(-(count - 1).bit_length() // 2))
-    return _walk_feistel(positions, count, np.uint64(half_bits), np.uint64(seed))
+    return _walk_feistel(positions, count, half_bits, seed)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -30,10 +30,11 @@ def chances(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _walk_feistel(positions: NDArray, count: int, half_bits: np.uint64, seed: np.uint64) -> NDArray:
+def _walk_feistel(positions: NDArray, count: int, bits: int, seed: int) -> NDArray:
     """The network permutes a range of 4**n, so it is applied until the result is in ours."""
+    half_bits = np.uint64(bits)
     mask = (np.uint64(1) << half_bits) - np.uint64(1)
-    keys = np.array([stream(seed, turn) for turn in range(_FEISTEL_ROUNDS)])
+    keys = np.array([stream(np.uint64(seed), turn) for turn in range(_FEISTEL_ROUNDS)])
     result = np.empty_like(positions)
     for i, position in enumerate(positions):
         value = np.uint64(position)

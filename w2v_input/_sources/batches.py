@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError, check_integer, check_version, describe_changes
@@ -82,6 +83,8 @@ class Batches:
             worker_options: `persistent_workers`, `prefetch_factor`, `multiprocessing_context`,
                 `worker_init_fn`, `timeout` or `generator`, as in `DataLoader`.
         """
+        if find_spec("torch") is None:
+            raise ModuleNotFoundError('loader() needs PyTorch: pip install ".[torch]"')
         from .for_torch import as_loader
 
         return as_loader(self, num_workers, collate_fn, pin_memory, worker_options)

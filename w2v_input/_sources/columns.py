@@ -1,11 +1,23 @@
-"""Turns a user's values into one array of a batch."""
+"""The arrays of a batch."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .._errors import InputError
+
+NUMBERS = "biufc"  # The kinds of their dtypes.
+_ALIGNMENT = 64
+
+
+def empty_column(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """TensorFlow takes an array that starts on a cache line as it is, and copies any other."""
+    if (dtype := np.dtype(dtype)).hasobject:
+        return np.empty(shape, dtype)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 def as_column(values: Any, origin: str) -> NDArray:
@@ -17,7 +29,7 @@ def as_column(values: Any, origin: str) -> NDArray:
         raise InputError(
             f"{origin} values of unequal shapes, which make no array: {values!r:.60}"
         ) from error
-    if column.dtype.kind in "biufc":
+    if column.dtype.kind in NUMBERS:
         return np.asarray(column, column.dtype.newbyteorder("="), order="C")
     if column.dtype.kind in "OSTU":
         column = column.astype(np.object_, order="C", copy=False)

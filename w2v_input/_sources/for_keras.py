@@ -1,5 +1,6 @@
 """Serves batches as a `tf.data.Dataset`."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,17 +17,28 @@ def as_dataset(
     """Without `steps`, a pass has no end."""
     keep_freed_buffers()
     leaves, structure = optree.tree_flatten(spec, is_spec)
-    signature = tuple(
-        tf.TensorSpec(leaf.shape, tf.string if leaf.dtype == "object" else leaf.dtype)
-        for leaf in leaves
-    )
+    dtypes = [tf.string if leaf.dtype == "object" else tf.as_dtype(leaf.dtype) for leaf in leaves]
+    passes: dict[int, Iterator[Batch]] = {}
+    numbers = itertools.count()
 
-    def arrays() -> Iterator[tuple]:
-        return (tuple(structure.flatten_up_to(batch)) for batch in new_pass())
+    # `from_generator` checks each element in Python, which takes as long as a batch of look-ups.
+    # So it serves just one, a pass's number, and tells when that pass's iterator is gone.
+    def hold_a_pass() -> Iterator[int]:
+        passes[number := next(numbers)] = new_pass()
+        try:
+            yield number
+        finally:
+            del passes[number]
 
-    def assemble(*tensors: tf.Tensor) -> Any:
-        batch = structure.unflatten(tensors)
-        return optree.tree_map(_as_tensor, batch, is_leaf=lambda node: isinstance(node, Ragged))
+    def next_arrays(number: Any) -> list:
+        return structure.flatten_up_to(next(passes[int(number)]))
+
+    @tf.autograph.experimental.do_not_convert
+    def next_batch(number: tf.Tensor) -> Any:
+        tensors = tf.nest.flatten(tf.numpy_function(next_arrays, [number], dtypes))
+        for tensor, leaf in zip(tensors, leaves, strict=True):
+            tensor.set_shape(leaf.shape)
+        return optree.tree_map(_as_tensor, structure.unflatten(tensors), is_leaf=_is_ragged)
 
     # Reading ahead is done already. Doing it here would count batches that nobody has had.
     options = tf.data.Options()
@@ -35,14 +47,17 @@ def as_dataset(
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     cardinality = tf.data.INFINITE_CARDINALITY if steps is None else steps
     return (
-        tf.data.Dataset.from_generator(arrays, output_signature=signature)
-        .map(tf.autograph.experimental.do_not_convert(assemble))
+        tf.data.Dataset.from_generator(hold_a_pass, output_signature=tf.TensorSpec([], tf.int64))
+        .flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat(steps))
+        .map(next_batch)
         .apply(tf.data.experimental.assert_cardinality(cardinality))
         .with_options(options)
     )
 
 
+def _is_ragged(node: object) -> bool:
+    return isinstance(node, Ragged)
+
+
 def _as_tensor(node: Any) -> Any:
-    if isinstance(node, Ragged):
-        return tf.RaggedTensor.from_row_splits(*node, validate=False)
-    return node
+    return tf.RaggedTensor.from_row_splits(*node, validate=False) if _is_ragged(node) else node

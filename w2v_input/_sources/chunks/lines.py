@@ -1,5 +1,6 @@
 """Lines of text as UTF-8 bytes. Unlike strings, they are compact, and move without the GIL."""
 
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,25 +8,34 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
+from .blocks import Empty
+
 _LF, _CR, _SPACE = b"\n\r "
+_MARK = tuple(codecs.BOM_UTF8)
 
 
 @dataclass(frozen=True)
 class Lines:
     data: NDArray[np.uint8]
-    spans: NDArray[np.int64]  # (lines, 2) Start and stop, without the line end.
+    spans: NDArray[np.int64]  # (lines, 2) Start and length, without the line end.
 
     @classmethod
-    def of(cls, text: bytes) -> "Lines":
-        """Blank lines are left out."""
-        data = np.frombuffer(text, np.uint8)
-        return cls(data, _find_lines(data))
+    def of(cls, data: NDArray[np.uint8], empty: Empty) -> "Lines":
+        """Blank lines are left out, and so is a byte-order mark at a line's start."""
+        found = _find_lines(data)
+        spans = empty(found.shape, found.dtype)
+        spans[:] = found
+        return cls(data, spans)
 
     @classmethod
-    def joined(cls, parts: Sequence["Lines"]) -> "Lines":
-        starts = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
-        spans = [part.spans + start for part, start in zip(parts, starts, strict=True)]
-        return cls(np.concatenate([part.data for part in parts]), np.concatenate(spans))
+    def joined(cls, parts: Sequence["Lines"], empty: Empty) -> "Lines":
+        sizes, counts = [len(part.data) for part in parts], list(map(len, parts))
+        data, spans = empty((sum(sizes),), np.uint8), empty((sum(counts), 2), np.int64)
+        np.concatenate([part.data for part in parts], out=data)
+        np.concatenate([part.spans for part in parts], out=spans)
+        spans[:, 0] += (np.cumsum(sizes) - sizes).repeat(counts)
+        return cls(data, spans)
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -34,50 +44,50 @@ class Lines:
     def nbytes(self) -> int:
         return self.data.nbytes + self.spans.nbytes
 
-    def take(self, indices: NDArray) -> "Lines":
-        return Lines(*_pack(self.data, self.spans.take(indices, axis=0)))
 
-    def strings(self, indices: NDArray) -> NDArray[np.object_]:
-        text = str(self.take(indices).data.data, "utf-8")
-        return np.fromiter(text.split("\n"), np.object_, len(indices))
+def strings_at(addresses: NDArray[np.intp], lengths: NDArray[np.int64]) -> NDArray[np.object_]:
+    text = str(_pack(addresses, lengths).data, "utf-8")
+    return np.fromiter(text.split("\n"), np.object_, len(lengths))
 
 
 @numba.njit(cache=True, nogil=True)
 def _find_lines(data: NDArray) -> NDArray:
-    most = 1
-    for i in range(len(data)):
-        most += (data[i] == _LF) | (data[i] == _CR)
-    ends = np.empty(most, np.int64)
-    found = 0
-    for i in range(len(data)):
-        if data[i] == _LF or data[i] == _CR:
-            ends[found] = i
-            found += 1
-    ends[found] = len(data)
+    spans, count = np.empty((1024, 2), np.int64), 0
+    start, feed, carriage_return = 0, -1, -1
+    while start < len(data):
+        if feed < start:
+            feed = _next(data, start, _LF)
+        if carriage_return < start:
+            carriage_return = _next(data, start, _CR)
+        end = min(feed, carriage_return)
+        while start + 2 < end and (data[start], data[start + 1], data[start + 2]) == _MARK:
+            start += 3
+        visible = start
+        while visible < end and data[visible] <= _SPACE:
+            visible += 1
+        if visible < end:
+            if count == len(spans):
+                spans = np.concatenate((spans, np.empty_like(spans)))
+            spans[count, 0], spans[count, 1] = start, end - start
+            count += 1
+        start = end + 1
+    return spans[:count]
 
-    spans = np.empty((most, 2), np.int64)
-    kept = start = 0
-    for end in ends:
-        for i in range(start, end):
-            if data[i] > _SPACE:
-                spans[kept, 0], spans[kept, 1] = start, end
-                kept += 1
-                break
-        start = int(end) + 1
-    return spans[:kept].copy()
+
+@numba.njit(inline="always")
+def _next(data: NDArray, start: int, byte: int) -> int:
+    found = find_byte(address_of(data) + start, byte, len(data) - start)
+    return found - address_of(data) if found else len(data)
 
 
 @numba.njit(cache=True, nogil=True)
-def _pack(data: NDArray, spans: NDArray) -> tuple[NDArray, NDArray]:
+def _pack(addresses: NDArray, lengths: NDArray) -> NDArray:
     """Copies lines end to end, with a line feed after each."""
-    packed = np.empty((spans[:, 1] - spans[:, 0]).sum() + len(spans), np.uint8)
-    new_spans, at = np.empty_like(spans), 0
-    for i in range(len(spans)):
-        line = data[spans[i, 0] : spans[i, 1]]
-        place = packed[at : at + len(line)]
-        for j in range(len(line)):
-            place[j] = line[j]
-        packed[at + len(line)] = _LF
-        new_spans[i, 0], new_spans[i, 1] = at, at + len(line)
-        at += len(line) + 1
-    return packed, new_spans
+    packed, at = np.empty(lengths.sum() + len(lengths), np.uint8), 0
+    for i, length in enumerate(lengths):
+        later = min(i + ROWS_AHEAD, len(lengths) - 1)
+        fetch_soon(addresses[later], lengths[later])
+        copy_bytes(address_of(packed) + at, addresses[i], length)
+        packed[at + length] = _LF
+        at += length + 1
+    return packed

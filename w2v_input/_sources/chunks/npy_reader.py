@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._errors import InputError
-from ..columns import as_column
+from ..columns import NUMBERS, as_column
 from ..npy import map_npy
 from ..source import Batch
-from .reader import Reader, Survey, even_chunks
-from .samples import Samples, bytes_of, spec_of
+from .blocks import Empty
+from .reader import Reader, Survey, even_chunks, read_into
+from .samples import Samples, bytes_of, joined, spec_of
 
 
 class NpyReader(Reader):
@@ -19,7 +20,7 @@ class NpyReader(Reader):
         return ["npy"]
 
     def spec(self, path: str) -> Batch:
-        return spec_of(self.read(path, 0, 0))
+        return spec_of(self.read(path, 0, 0, np.empty))
 
     def survey(self, path: str, limit: int) -> Survey:
         array = map_npy(path)
@@ -32,15 +33,15 @@ class NpyReader(Reader):
         sample_bytes = loaded if loaded == row_bytes else loaded + row_bytes
         return Survey(repr(spec_of(first)), list(even_chunks(len(array), sample_bytes, limit)))
 
-    def read(self, path: str, start: int, stop: int) -> Samples:
+    def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
         array = map_npy(path)
-        if not array.flags.c_contiguous:
-            return _columns(path, np.array(array[start:stop], order="C"))
+        rows, dtype = array[start:stop], array.dtype
+        if not (array.flags.c_contiguous and dtype.isnative and dtype.kind in NUMBERS):
+            return joined([_columns(path, rows)], empty)
         # A read is quicker than faulting pages in, and a failing disk is then an error.
-        shape = (stop - start, *array.shape[1:])
-        offset = array.offset + start * array.itemsize * math.prod(shape[1:])
-        rows = np.fromfile(path, array.dtype, math.prod(shape), offset=offset)
-        return _columns(path, rows.reshape(shape))
+        with open(path, "rb") as file:
+            file.seek(array.offset + start * array.itemsize * math.prod(array.shape[1:]))
+            return read_into(file, empty(rows.shape, dtype))
 
 
 def _columns(path: str, rows: NDArray) -> Samples:

@@ -8,8 +8,9 @@ import optree
 from ..._errors import InputError
 from ..columns import as_column
 from ..source import Batch
+from .blocks import Empty
 from .reader import Chunk, Reader, Survey
-from .samples import Samples, bytes_of, count_of, spec_of
+from .samples import Samples, bytes_of, count_of, joined, spec_of
 
 
 class OwnReader(Reader):
@@ -18,7 +19,7 @@ class OwnReader(Reader):
     def __init__(self, function: Callable[[str], Any], paths: Sequence[str]) -> None:
         self._function, self._surveys = function, {}
         for path in paths:
-            samples = self.read(path, 0, 0)
+            samples = self._call(path)
             self._spec, self._surveys[path] = spec_of(samples), _survey(samples)
             if count_of(samples):
                 break
@@ -33,9 +34,13 @@ class OwnReader(Reader):
         return self._spec
 
     def survey(self, path: str, limit: int) -> Survey:
-        return self._surveys.get(path) or _survey(self.read(path, 0, 0))
+        return self._surveys.get(path) or _survey(self._call(path))
 
-    def read(self, path: str, start: int, stop: int) -> Samples:
+    def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
+        # A copy: the function may use its arrays again, or return a mapping that is not yet read.
+        return joined([self._call(path)], empty)
+
+    def _call(self, path: str) -> Samples:
         try:
             result = self._function(path)
             result = list(result) if isinstance(result, Iterator) else result

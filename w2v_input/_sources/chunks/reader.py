@@ -2,9 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from io import BufferedReader
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..source import Batch
+from .blocks import Empty
 from .samples import Samples
 
 
@@ -36,7 +41,8 @@ class Reader(ABC):
     def spec(self, path: str) -> Batch: ...
 
     @abstractmethod
-    def read(self, path: str, start: int, stop: int) -> Samples: ...
+    def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
+        """`empty` makes the arrays that stay."""
 
 
 def even_chunks(samples: int, sample_bytes: int, limit: int) -> Iterator[Chunk]:
@@ -45,3 +51,9 @@ def even_chunks(samples: int, sample_bytes: int, limit: int) -> Iterator[Chunk]:
     for index in range(count):
         start, stop = index * samples // count, (index + 1) * samples // count
         yield Chunk(start, stop, stop - start, (stop - start) * sample_bytes)
+
+
+def read_into(file: BufferedReader, array: NDArray) -> NDArray:
+    if file.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:
+        raise EOFError
+    return array

@@ -1,4 +1,4 @@
-"""Moves samples about. They are a column, or tuples and dicts of columns of one length."""
+"""Samples are a column, or tuples and dicts of columns of one length."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import optree
 from numpy.typing import NDArray
 
 from ..source import Batch, Spec
+from .blocks import Empty
 from .lines import Lines
 
 Samples = Any
@@ -31,28 +32,14 @@ def spec_of(samples: Samples) -> Batch:
     return optree.tree_map(spec, samples)
 
 
-def joined(parts: Sequence[Samples]) -> Samples:
-    return parts[0] if len(parts) == 1 else optree.tree_map(_join, *parts)
-
-
-def mixed(parts: Sequence[tuple[Samples, NDArray]], order: NDArray) -> Batch:
-    """Takes the given rows of each part, and puts them all in `order`."""
-
-    def mix(*columns: Any) -> NDArray:
-        pairs = zip(columns, (rows for _, rows in parts), strict=True)
+def joined(parts: Sequence[Samples], empty: Empty) -> Samples:
+    def join(*columns: Any) -> Column:
         if isinstance(columns[0], Lines):
-            return Lines.joined([column.take(rows) for column, rows in pairs]).strings(order)
-        taken, at = np.empty((len(order), *columns[0].shape[1:]), columns[0].dtype), 0
-        for column, rows in pairs:
-            # In its default mode, `take` would go through a buffer.
-            column.take(rows, axis=0, out=taken[at : (at := at + len(rows))], mode="clip")
-        return taken.take(order, axis=0)
+            return Lines.joined(columns, empty)
+        out = empty((sum(map(len, columns)), *columns[0].shape[1:]), columns[0].dtype)
+        return np.concatenate(columns, out=out)
 
-    return optree.tree_map(mix, *(samples for samples, _ in parts))
-
-
-def _join(*columns: Any) -> Column:
-    return Lines.joined(columns) if isinstance(columns[0], Lines) else np.concatenate(columns)
+    return optree.tree_map(join, *parts)
 
 
 def _column_bytes(column: Column) -> int:

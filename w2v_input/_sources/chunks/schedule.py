@@ -19,8 +19,8 @@ from ..._random import chances
 
 CHUNKS_IN_BUFFER = 64
 PIECES_AHEAD = 2
-_PIECES_HELD = 2 * PIECES_AHEAD + 2  # Those being made have a draft, and two may be in use.
-_MAX_PIECE_BYTES = 2 << 20  # It is copied twice, and the second time should be from the cache.
+_PIECES_HELD = 2 * (PIECES_AHEAD + 2)  # Two are in use, and text has a draft.
+_MAX_PIECE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def pieces(
         for part in range(parts):
             starts, stops = (start + _part(count, p, parts, phase[live]) for p in (part, part + 1))
             after = before + int((stops - starts).sum())
-            if after > max(before, skip):
+            if after > skip:
                 yield Piece(turn, starts, stops, before)
             before = after
 

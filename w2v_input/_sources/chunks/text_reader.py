@@ -3,15 +3,18 @@
 import codecs
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from io import BufferedReader
+
+import numpy as np
 
 from ..._text.decoding import decode, marked_encoding
 from ..._text.unpacking import is_packed, unpack
 from ..source import Spec
+from .blocks import Empty
 from .lines import Lines
-from .reader import Chunk, Reader, Survey
+from .reader import Chunk, Reader, Survey, read_into
 
 _WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
 _LINE_END = re.compile(rb"[\r\n]")
@@ -34,34 +37,31 @@ class TextReader(Reader):
             head = file.peek(_LOOK_BYTES)
             encoding = codecs.lookup(marked_encoding(head) or self.encoding).name
             if is_packed(head) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
-                lines = self.read(path, 0, _WHOLE)
+                lines = self.read(path, 0, _WHOLE, np.empty)
                 return Survey("text", [Chunk(0, _WHOLE, len(lines), lines.nbytes)])
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
             return Survey("text", list(self._cut(file, 0, os.path.getsize(path), limit)))
 
-    def read(self, path: str, start: int, stop: int) -> Lines:
+    def read(self, path: str, start: int, stop: int, empty: Empty) -> Lines:
         if stop == _WHOLE:
-            return Lines.of(b"".join(text.encode() for text in self._texts(path)))
+            return _lines_of(map(str.encode, self._texts(path)), empty)
         with open(path, "rb") as file:
-            return self._read_range(file, start, stop)
+            return self._read_range(file, start, stop, empty)
 
-    def _read_range(self, file: IO[bytes], start: int, stop: int) -> Lines:
+    def _read_range(self, file: BufferedReader, start: int, stop: int, empty: Empty) -> Lines:
         file.seek(0)
         encoding = marked_encoding(file.read(4)) or self.encoding
         file.seek(start)
-        data = file.read(stop - start)
         if not codecs.lookup(encoding).name.startswith("utf-8"):
-            data = data.decode(encoding).encode()
-        # One byte is far quicker to look for than three.
-        has_mark = codecs.BOM_UTF8[:1] in data
-        return Lines.of(data.replace(codecs.BOM_UTF8, b"") if has_mark else data)
+            return _lines_of([file.read(stop - start).decode(encoding).encode()], empty)
+        return Lines.of(read_into(file, empty((stop - start,), np.uint8)), empty)
 
-    def _cut(self, file: IO[bytes], start: int, stop: int, limit: int) -> Iterator[Chunk]:
+    def _cut(self, file: BufferedReader, start: int, stop: int, limit: int) -> Iterator[Chunk]:
         size = limit
         while start < stop:
             end = _line_start(file, start + size, stop)
-            lines = self._read_range(file, start, end)
+            lines = self._read_range(file, start, end, np.empty)
             # Lines take more room in memory than in the file, and short ones much more.
             fitting = (end - start) * limit * 9 // (10 * max(1, lines.nbytes))
             if lines.nbytes <= limit or not size:
@@ -77,7 +77,12 @@ class TextReader(Reader):
                 yield "\n"
 
 
-def _line_start(file: IO[bytes], offset: int, stop: int) -> int:
+def _lines_of(texts: Iterable[bytes], empty: Empty) -> Lines:
+    parts = [np.frombuffer(text, np.uint8) for text in texts] or [np.empty(0, np.uint8)]
+    return Lines.of(np.concatenate(parts, out=empty((sum(map(len, parts)),), np.uint8)), empty)
+
+
+def _line_start(file: BufferedReader, offset: int, stop: int) -> int:
     """The first after `offset`."""
     file.seek(offset)
     while offset < stop and (block := file.read(_LOOK_BYTES)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..._errors import InputError
 from ..source import Spec
+from .blocks import Empty
 from .reader import Reader, Survey, even_chunks
 
 # libsndfile reads what there is of a cut file, and says so only in its log.
@@ -47,12 +48,14 @@ class WavReader(Reader):
         kind = f"{info.channels} channel(s) at {info.samplerate} Hz"
         return Survey(kind, list(even_chunks(windows, sample_bytes, limit)))
 
-    def read(self, path: str, start: int, stop: int) -> NDArray[np.float32]:
-        frames = (stop - start - 1) * self.hop + self.window
-        signal, _ = soundfile.read(
-            path, frames, start * self.hop, dtype="float32", always_2d=True, fill_value=0
-        )
-        if self.hop == self.window:
-            return signal.reshape(stop - start, self.window, -1)
-        windows = sliding_window_view(signal, self.window, axis=0)[:: self.hop]
-        return windows.transpose(0, 2, 1).copy()
+    def read(self, path: str, start: int, stop: int, empty: Empty) -> NDArray[np.float32]:
+        with soundfile.SoundFile(path) as file:
+            file.seek(start * self.hop)
+            windows = empty((stop - start, self.window, file.channels), np.float32)
+            if self.hop == self.window:
+                file.read(out=windows.reshape(-1, file.channels), fill_value=0)
+                return windows
+            frames = (stop - start - 1) * self.hop + self.window
+            signal = file.read(frames, "float32", always_2d=True, fill_value=0)
+        windows[:] = sliding_window_view(signal, self.window, axis=0)[:: self.hop].swapaxes(1, 2)
+        return windows

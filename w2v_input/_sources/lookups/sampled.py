@@ -9,9 +9,10 @@ from ..._text.corpus import PathLike
 from ..._text.decoding import check_encoding
 from ..batches import Batches
 from ..cache import File
+from ..gathering import dtype_of_mean
 from ..shares import Serving
 from ..source import BATCHES_AHEAD, Batch, ReadAll, Source, Spec
-from .fetching import Fetcher, dtype_of_mean
+from .fetching import Fetcher
 from .lists import Lists, indexed
 from .table import Table
 
@@ -82,5 +83,6 @@ class _Examples(Source):
         self.record = {"data": data, "k": k}
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
-        tasks = ((epoch, self._share.batch(step)) for step in range(first_step, self.steps))
+        seeds = [self.serving.seed_for(epoch, purpose) for purpose in ("order", "draws")]
+        tasks = ((self._share.batch(step), *seeds) for step in range(first_step, self.steps))
         return read_all(tasks, BATCHES_AHEAD)

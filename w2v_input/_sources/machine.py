@@ -1,0 +1,66 @@
+"""Operations on bare addresses, for compiled code. Nothing here checks a bound."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+LINE_BYTES = 64
+ROWS_AHEAD = 8
+_MAX_BYTES_AHEAD = 1024  # The processor notices by itself that a longer row is being read.
+
+
+@numba.njit(inline="always")
+def address_of(array: NDArray) -> np.intp:
+    return np.intp(array.ctypes.data)
+
+
+@numba.njit(inline="always")
+def fetch_soon(address: int, size: int) -> None:
+    """Starts to bring a row into the cache, and does not wait for it."""
+    for offset in range(0, min(size, _MAX_BYTES_AHEAD), LINE_BYTES):
+        _prefetch(address + offset)
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, *(_pointer(builder, each) for each in args[:2]), args[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), emit
+
+
+@intrinsic
+def find_byte(_: Any, address: Any, byte: Any, size: Any) -> Any:
+    """C's `memchr`: the address of the first such byte, or 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = _pointer(builder, args[0])
+        found = _call(builder, "memchr", cgutils.voidptr_t, start, *args[1:])
+        return builder.ptrtoint(found, cgutils.intp_t)
+
+    return types.intp(types.intp, types.intc, types.intp), emit
+
+
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to_read_and_keep = map(cgutils.int32_t, (0, 3, 1))
+        start = _pointer(builder, args[0])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), start, *to_read_and_keep)
+
+    return types.void(types.intp), emit
+
+
+def _pointer(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, cgutils.voidptr_t)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
