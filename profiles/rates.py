@@ -22,7 +22,11 @@ def median_rates(
 
 
 def count_samples(batches: Iterable) -> int:
-    return sum(len(batch[-1] if isinstance(batch, tuple | list) else batch) for batch in batches)
+    def size(batch) -> int:
+        has_columns = isinstance(batch, tuple | list) and not isinstance(batch[-1], str)
+        return len(batch[-1] if has_columns else batch)
+
+    return sum(map(size, batches))
 
 
 def drained_in_graph(dataset) -> Callable[[], int]:

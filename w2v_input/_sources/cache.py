@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +30,7 @@ class File(NamedTuple):
         name = os.path.abspath(os.path.expanduser(path))
         with naming_errors(name):
             status = os.stat(name)
-        if not os.path.isfile(name):
+        if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{name!r} is not a regular file")
         return cls(name, status.st_size, status.st_mtime_ns)
 

@@ -4,6 +4,7 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,26 +13,30 @@ from ..machine import LINE_BYTES
 
 Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # As `np.empty`.
 
-_SLACK = 1 << 12  # For alignment.
+_PAGE = 1 << 12
 
 
 class Blocks:
     """Blocks of one size. Each is used again once the last array in it is gone."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size + _SLACK
-        self._free: list[mmap.mmap] = []
+    def __init__(self, size: int, count: int) -> None:
+        self._size, self._stride = size, (size // _PAGE + 2) * _PAGE  # With room for alignment.
+        # Private, also after a fork. The system provides a page when it is first written.
+        self._memory = mmap.mmap(-1, count * self._stride, access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
+        self._free = list(reversed(range(count)))
 
     def __reduce__(self) -> tuple:
-        return Blocks, (self._size - _SLACK,)
+        return Blocks, (self._size, 1)
 
     def new_block(self) -> Empty:
         try:
-            memory = self._free.pop()
+            index = self._free.pop()
         except IndexError:
-            memory = mmap.mmap(-1, self._size, access=mmap.ACCESS_COPY)  # Private after a fork.
-        block, used = np.frombuffer(memory, np.uint8), 0
-        weakref.finalize(block, self._free.append, memory)
+            return np.empty
+        block, used = np.frombuffer(self._memory, np.uint8, self._stride, index * self._stride), 0
+        weakref.finalize(block, self._free.append, index)
 
         def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
             nonlocal used

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._random import permutation
-from ..._threads import map_ahead
 from ..shares import Serving, Share
 from ..source import Batch, ReadAll, Record, Source, Spec
 from . import schedule
 from .blocks import Blocks
 from .loading import ORDER_DTYPE, Loader, Part
-from .picking import picked, plan_picks
-from .schedule import PIECES_AHEAD, Buffer, Piece
+from .picking import pick
+from .schedule import Buffer, Piece
 
 
 class Chunks(Source):
@@ -34,19 +33,17 @@ class Chunks(Source):
         )
         buffer = Buffer.divided(buffer_bytes, self._nbytes, parts[self._nbytes.argmax()].file.path)
         self._buffer = buffer if serving.shuffle else replace(buffer, window=1)
+        self._blocks = Blocks(buffer.load_bytes, min(len(parts), buffer.window + 2 * buffer.ahead))
         self.steps = self._hand(0)[1].steps
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
         serving, buffer = self.serving, self._buffer
         chunks, share = self._hand(epoch)
         loads = schedule.pack(chunks, self._nbytes, buffer.load_bytes)
-        samples, nbytes = (
-            np.array([sizes[load].sum() for load in loads])
-            for sizes in (self._samples, self._nbytes)
-        )
+        samples = np.array([self._samples[load].sum() for load in loads])
         skip = share.batch(first_step).start
         phases = serving.seed_for(epoch, "phases", serving.rank)
-        pieces = schedule.pieces(samples, nbytes, buffer, phases, skip)
+        pieces = schedule.pieces(samples, buffer, phases, skip)
         first = next(pieces)
 
         def seed(*purpose: str | int) -> int | None:
@@ -55,18 +52,16 @@ class Chunks(Source):
         def order_of(piece: Piece) -> NDArray:
             return _order(int((piece.stops - piece.starts).sum()), seed("piece", piece.before))
 
-        blocks = Blocks(buffer.load_bytes)
         tasks = (
-            ([self._parts[chunk] for chunk in loads[index]], seed("load", index), blocks)
+            ([self._parts[chunk] for chunk in loads[index]], seed("load", index), self._blocks)
             for index in range(first.first_load, len(loads))
         )
-        picks = plan_picks(
+        return pick(
             itertools.chain([first], pieces),
             read_all(tasks, buffer.ahead),
             order_of,
             map(share.batch, range(first_step, self.steps)),
         )
-        return itertools.chain.from_iterable(map_ahead(picked, picks, PIECES_AHEAD, PIECES_AHEAD))
 
     def _hand(self, epoch: int) -> tuple[list[int], Share]:
         """This rank's chunks, in the order to load them."""

@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import optree
@@ -13,13 +13,14 @@ from ..columns import empty_column
 from ..gathering import copy_rows
 from ..source import Batch
 from .lines import Lines, strings_at
-from .loading import ORDER_DTYPE, Load
+from .loading import Load
 from .schedule import Piece
 
-_NEVER = slice(sys.maxsize, sys.maxsize)
+_NEVER = slice(0, sys.maxsize // 2)
+_SPAN_BYTES = 16
 
 
-class Held:
+class _Held:
     """A load, with where its columns are in this process's memory."""
 
     def __init__(self, load: Load) -> None:
@@ -35,77 +36,64 @@ class Held:
         ]
 
 
-class Picks(NamedTuple):
-    """Some whole batches. Sample i is row `rows[i]` of `loads[which[i]]`."""
-
-    loads: list[Held]
-    which: NDArray[np.intp]
-    rows: NDArray
-    sizes: list[int]
-
-
-def plan_picks(
+def pick(
     pieces: Iterable[Piece],
     loads: Iterator[Load],
     order_of: Callable[[Piece], NDArray],
     batches: Iterator[slice],
-) -> Iterator[Picks]:
+) -> Iterator[Batch]:
     """`pieces` and `loads` begin with the piece, and its first load, in which `batches` begin."""
-    held: dict[int, Held] = {}
-    which, rows = np.empty(0, np.intp), np.empty(0, ORDER_DTYPE)  # Waiting for a whole batch.
+    held: dict[int, _Held] = {}
+    # The samples that wait for their batch: each one's load, and its row there.
+    which, rows = np.empty(0, np.intp), np.empty(0, np.intp)
     batch = next(batches)
     for piece in pieces:
         window = range(piece.first_load, piece.first_load + len(piece.starts))
         oldest = int(which.min(initial=window.start))
         held = {number: load for number, load in held.items() if number >= oldest}
-        held |= {number: Held(next(loads)) for number in window if number not in held}
+        held |= {number: _Held(next(loads)) for number in window if number not in held}
 
-        ranges = map(slice, piece.starts.tolist(), piece.stops.tolist())
-        new_rows = [held[number].order[part] for number, part in zip(window, ranges, strict=True)]
+        parts = zip(window, piece.starts.tolist(), piece.stops.tolist(), strict=True)
+        new_rows = np.concatenate([held[number].order[start:stop] for number, start, stop in parts])
         new_which = np.arange(window.start, window.stop).repeat(piece.stops - piece.starts)
         order = order_of(piece)[max(0, batch.start - piece.before) :]
         which = np.concatenate([which, new_which[order]])
-        rows = np.concatenate([rows, np.concatenate(new_rows)[order]])
+        rows = np.concatenate([rows, new_rows[order]])
 
-        sizes, start = [], batch.start
-        while batch.stop - start <= len(rows):
-            sizes.append(batch.stop - batch.start)
-            batch = next(batches, _NEVER)
-        if sizes:
-            used = sum(sizes)
-            yield Picks(list(held.values()), which[:used] - min(held), rows[:used], sizes)
-            which, rows = which[used:], rows[used:]
+        copy, used = _copier(list(held.values()), which - oldest, rows), 0
+        while (stop := used + batch.stop - batch.start) <= len(rows):
+            yield copy(slice(used, stop))
+            used, batch = stop, next(batches, _NEVER)
+        which, rows = which[used:], rows[used:]
+        del copy  # It holds the loads.
 
 
-def picked(picks: Picks) -> list[Batch]:
-    first = picks.loads[0]
-    addresses = np.array([load.addresses for load in picks.loads], np.intp)  # (loads, columns, 2)
-    columns = []
-    for index, column in enumerate(first.columns):
-        starts = addresses[:, index, 0][picks.which]
-        if isinstance(column, Lines):
-            spans = _copied(column.spans, starts, picks.rows)
-            texts = addresses[:, index, 1][picks.which]
-            columns.append(strings_at(texts + spans[:, 0], spans[:, 1].copy()))
-        elif column.dtype == np.object_:
-            columns.append(_objects(picks, index))
-        else:
-            columns.append(_copied(column, starts, picks.rows))
-    edges = itertools.pairwise([0, *itertools.accumulate(picks.sizes)])
-    return [
-        first.structure.unflatten(each[start:stop] for each in columns) for start, stop in edges
-    ]
+def _copier(loads: list[_Held], which: NDArray, rows: NDArray) -> Callable[[slice], Batch]:
+    addresses = np.array([load.addresses for load in loads], np.intp)  # (loads, columns, 2)
+
+    def for_column(index: int, like: Any) -> Callable[[slice], NDArray]:
+        if isinstance(like, Lines):
+            spans = _copied(like.spans, addresses[:, index, 0][which] + rows * _SPAN_BYTES)
+            starts, lengths = addresses[:, index, 1][which] + spans[:, 0], spans[:, 1].copy()
+            return lambda part: strings_at(starts[part], lengths[part])
+        if like.dtype == np.object_:
+            return _objects([load.columns[index] for load in loads], which, rows).__getitem__
+        places = addresses[:, index, 0][which] + rows * like[:1].nbytes
+        return lambda part: _copied(like, places[part])
+
+    columns = list(itertools.starmap(for_column, enumerate(loads[0].columns)))
+    return lambda part: loads[0].structure.unflatten([column(part) for column in columns])
 
 
-def _copied(like: NDArray, starts: NDArray[np.intp], rows: NDArray) -> NDArray:
-    out = empty_column((len(rows), *like.shape[1:]), like.dtype)
-    copy_rows(starts + rows.astype(np.intp) * out[:1].nbytes, out.reshape(-1).view(np.uint8))
+def _copied(like: NDArray, addresses: NDArray[np.intp]) -> NDArray:
+    out = empty_column((len(addresses), *like.shape[1:]), like.dtype)
+    if out.size:
+        copy_rows(addresses, out.reshape(-1).view(np.uint8))
     return out
 
 
-def _objects(picks: Picks, index: int) -> NDArray[np.object_]:
-    out = np.empty((len(picks.rows), *picks.loads[0].columns[index].shape[1:]), np.object_)
-    for number in np.unique(picks.which):
-        is_here = picks.which == number
-        out[is_here] = picks.loads[number].columns[index][picks.rows[is_here]]
+def _objects(columns: list[NDArray], which: NDArray, rows: NDArray) -> NDArray[np.object_]:
+    out = np.empty((len(rows), *columns[0].shape[1:]), np.object_)
+    for number in np.unique(which):
+        out[which == number] = columns[number][rows[which == number]]
     return out

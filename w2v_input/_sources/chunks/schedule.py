@@ -18,9 +18,8 @@ from ..._limits import spell_bytes
 from ..._random import chances
 
 CHUNKS_IN_BUFFER = 64
-PIECES_AHEAD = 2
-_PIECES_HELD = 2 * (PIECES_AHEAD + 2)  # Two are in use, and text has a draft.
-_MAX_PIECE_BYTES = 4 << 20
+_PLANNING_BYTES = 128  # What a piece takes for each sample, while it is being served.
+_PIECE_SAMPLES = range(64, 1 << 15)
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Buffer:
     """How the memory is spent."""
 
     load_bytes: int
-    piece_bytes: int
+    piece_samples: int
     window: int  # Loads to draw from.
     ahead: int  # Loads being read. Each may take twice its size meanwhile.
 
@@ -36,8 +35,10 @@ class Buffer:
     def divided(cls, size: int, chunk_bytes: NDArray[np.int64], largest_in: str) -> "Buffer":
         largest, usual = int(chunk_bytes.max()), size // CHUNKS_IN_BUFFER
         load_bytes = largest if 2 * largest > usual else usual
-        piece_bytes = max(1, min(usual // 2, _MAX_PIECE_BYTES))
-        room = size - _PIECES_HELD * piece_bytes
+        piece_samples = min(
+            max(_PIECE_SAMPLES.start, usual // _PLANNING_BYTES), _PIECE_SAMPLES.stop
+        )
+        room = size - 2 * usual  # For the piece, and for what `malloc` keeps.
         ahead = max(1, room // load_bytes // 8)
         window = room // load_bytes - 2 * ahead
         if window < 2 and chunk_bytes.sum() <= room:
@@ -47,7 +48,7 @@ class Buffer:
                 f"{largest_in!r} has a chunk of {spell_bytes(largest)} that cannot be cut, and the "
                 f"buffer must hold over four; give buffer_bytes={5 * largest:_} or more"
             )
-        return cls(load_bytes, piece_bytes, window, ahead)
+        return cls(load_bytes, piece_samples, window, ahead)
 
 
 class Piece(NamedTuple):
@@ -80,9 +81,7 @@ def pack(chunks: Sequence[int], chunk_bytes: NDArray[np.int64], limit: int) -> l
     return loads
 
 
-def pieces(
-    samples: NDArray[np.int64], nbytes: NDArray[np.int64], buffer: Buffer, seed: int, skip: int
-) -> Iterator[Piece]:
+def pieces(samples: NDArray[np.int64], buffer: Buffer, seed: int, skip: int) -> Iterator[Piece]:
     """Over loads of these sizes, from the piece that holds sample number `skip`."""
     window = min(buffer.window, len(samples))
     rounds, loads = len(samples) - window + 1, np.arange(len(samples))
@@ -101,7 +100,7 @@ def pieces(
         if before + count.sum() <= skip:
             before += int(count.sum())
             continue
-        parts = 1 + int((count * nbytes[live] // samples[live]).sum()) // buffer.piece_bytes
+        parts = 1 + int(count.sum()) // buffer.piece_samples
         for part in range(parts):
             starts, stops = (start + _part(count, p, parts, phase[live]) for p in (part, part + 1))
             after = before + int((stops - starts).sum())
