@@ -21,9 +21,9 @@ from tables import print_header, print_row, print_setting, verdict
 import w2v_input
 
 CORES, SPEEDUP, SHARE = 2, 20, 0.7
-FILES, FILE_BYTES, BUFFER_BYTES = 32, 64_000_000, 256_000_000
+FILES, FILE_BYTES, BUFFER_BYTES = 24, 64_000_000, 256_000_000
 WIDTH, WINDOW = 256, 16_000
-BATCH = {"text": 1024, "npy": 256, "wav": 32}
+BATCHES = {"text": [1024], "npy": [256, 2048], "wav": [32]}
 PER_SAMPLE_READS = 4
 
 
@@ -43,12 +43,12 @@ def write_files(kind: str, folder: Path, text: Path) -> list[Path]:
 
 
 def open_files(
-    kind: str, paths: list[Path], buffer_bytes: int = BUFFER_BYTES
+    kind: str, paths: list[Path], batch: int, buffer_bytes: int = BUFFER_BYTES
 ) -> w2v_input.ChunkedFiles:
     return w2v_input.ChunkedFiles(
         paths,
         kind,
-        batch_size=BATCH[kind],
+        batch_size=batch,
         buffer_bytes=buffer_bytes,
         cache_dir=paths[0].parent,
         **({"window": WINDOW} if kind == "wav" else {}),
@@ -78,19 +78,19 @@ def load_for_each_sample(kind: str, paths: list[Path]) -> int:
     return PER_SAMPLE_READS
 
 
-def memory_of_two_epochs(kind: str, paths: list[Path]) -> int:
+def memory_of_two_epochs(kind: str, paths: list[Path], batch: int) -> int:
     """What they add at most to a process that has loaded the code."""
-    count_samples(open_files(kind, paths[:1], buffer_bytes=4_000_000))
-    files = open_files(kind, paths)
+    count_samples(open_files(kind, paths[:1], 16, buffer_bytes=4_000_000))
+    files = open_files(kind, paths, batch)
     before = resident_bytes()
     count_samples(itertools.chain(files, files))
     return resident_bytes(peak=True) - before
 
 
-def measure(kind: str, paths: list[Path], rounds: int) -> tuple[dict, dict, int]:
-    files = open_files(kind, paths)
+def measure(kind: str, paths: list[Path], batch: int, rounds: int) -> tuple[dict, dict, int]:
+    files = open_files(kind, paths, batch)
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
-        memory = fresh.apply(memory_of_two_epochs, (kind, paths))
+        memory = fresh.apply(memory_of_two_epochs, (kind, paths, batch))
     runs = {
         "in order": lambda: sum(map(len, read_in_order(files))),
         "for each sample": partial(load_for_each_sample, kind, paths),
@@ -110,15 +110,16 @@ def shuffle_quality(order: np.ndarray, batch: int) -> tuple[float, float, float]
 
 
 def print_shuffles(paths: list[Path]) -> None:
-    rows, batch = FILE_BYTES // (4 * WIDTH), BATCH["npy"]
+    rows, batch = FILE_BYTES // (4 * WIDTH), BATCHES["npy"][0]
     for index, path in enumerate(paths):
         numbered = np.load(path, mmap_mode="r+")
         numbered[:, 0] = np.arange(index * rows, (index + 1) * rows)
         numbered.flush()
     rng, count = np.random.default_rng(0), FILES * rows
     by_file = np.concatenate([f * rows + np.arange(rows) for f in rng.permutation(FILES)])
+    served = [each[:, 0].astype(int) for each in open_files("npy", paths, batch)]
     orders = {
-        "`ChunkedFiles`": np.concatenate([b[:, 0].astype(int) for b in open_files("npy", paths)]),
+        "`ChunkedFiles`": np.concatenate(served),
         "Shuffled files, then a shuffle buffer as large": np.fromiter(
             through_buffer(by_file.tolist(), BUFFER_BYTES // (4 * WIDTH), rng), int
         ),
@@ -142,7 +143,7 @@ def through_buffer(items: list[int], size: int, rng: np.random.Generator) -> Ite
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="plain UTF-8, not compressed")
-    parser.add_argument("--kinds", nargs="+", choices=BATCH, default=[*BATCH])
+    parser.add_argument("--kinds", nargs="+", choices=BATCHES, default=[*BATCHES])
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     pin_to_cores(CORES)
@@ -153,7 +154,8 @@ def main() -> int:
     for kind in given.kinds:
         with tempfile.TemporaryDirectory() as folder:
             paths = write_files(kind, Path(folder), given.text)
-            results[kind] = measure(kind, paths, given.rounds)
+            for batch in BATCHES[kind]:
+                results[f"{kind} by {batch:,}"] = measure(kind, paths, batch, given.rounds)
             if kind == "npy":
                 print_shuffles(paths)
 

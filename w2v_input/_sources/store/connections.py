@@ -11,10 +11,11 @@ from weakref import WeakSet
 from ..._errors import InputError
 
 _WAIT_SECONDS = 600  # For another process's write.
+_MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest page by page.
 _SETTINGS = (
     "synchronous = NORMAL",  # With a write-ahead log, a power cut loses only the last commits.
-    "wal_autocheckpoint = 8192",  # Pages. Each checkpoint waits for the disk twice.
-    "journal_size_limit = 134217728",  # After a bulk write, the log shrinks to this.
+    "wal_autocheckpoint = 65536",  # Pages. `LogKeeper` comes first, unless many processes write.
+    "journal_size_limit = 268435456",  # After a bulk write, the log shrinks to this.
     "trusted_schema = OFF",
 )
 
@@ -22,15 +23,15 @@ _SETTINGS = (
 class Connection:
     """Opens on first use. One thread has it at a time."""
 
-    def __init__(self, path: str, mode: str) -> None:
-        self._path, self._mode = path, mode
+    def __init__(self, path: str, mode: str, maps: bool = False, wait: int = _WAIT_SECONDS) -> None:
+        self._path, self._mode, self._maps, self._wait = path, mode, maps, wait
         self._lock = threading.RLock()
         self._open: sqlite3.Connection | None = None
         with _FORK_LOCK:
             _CONNECTIONS.add(self)
 
     def __reduce__(self) -> tuple:
-        return Connection, (self._path, self._mode)
+        return Connection, (self._path, self._mode, self._maps, self._wait)
 
     @contextmanager
     def held(self) -> Iterator[sqlite3.Connection]:
@@ -71,11 +72,54 @@ class Connection:
         if self._mode == "ro" and is_sealed and not os.path.exists(f"{self._path}-wal"):
             uri += "&immutable=1"
         database = sqlite3.connect(
-            uri, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            uri, self._wait, isolation_level=None, check_same_thread=False, uri=True
         )
         for setting in _SETTINGS:
             database.execute(f"PRAGMA {setting}")
+        if self._maps:
+            database.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
         return database
+
+
+class Readers:
+    """As many connections as are in use at once. A thread that has one gets it again."""
+
+    def __init__(self, path: str, mode: str) -> None:
+        self._path, self._mode = path, mode
+        self._idle: list[Connection] = []
+        self._lent: dict[int, Connection] = {}
+
+    def __reduce__(self) -> tuple:
+        return Readers, (self._path, self._mode)
+
+    @contextmanager
+    def held(self) -> Iterator[sqlite3.Connection]:
+        with self._borrowed() as connection, connection.held() as database:
+            yield database
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._borrowed() as connection, connection.transaction() as database:
+            yield database
+
+    def close(self) -> None:
+        for connection in [*self._idle, *self._lent.values()]:
+            connection.close()
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Connection]:
+        if (thread := threading.get_ident()) in self._lent:
+            yield self._lent[thread]
+            return
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = Connection(self._path, self._mode, maps=True)
+        self._lent[thread] = connection
+        try:
+            yield connection
+        finally:
+            self._idle.append(self._lent.pop(thread))
 
 
 def _explained(path: str, error: sqlite3.Error) -> Exception:

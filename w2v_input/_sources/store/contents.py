@@ -1,58 +1,93 @@
-"""Reads the values of many sequences in one query."""
+"""Reads the values of many sequences in one query, with no Python step for each."""
 
 import json
 import zlib
+from collections import deque
+from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import starmap
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._errors import InputError
-from .connections import Connection
-from .rows import Rows
+from ..._matrices.layout import edges_of
+from ..columns import empty_column
+from .connections import Readers
+from .rows import Rows, interleave
 
 # CROSS JOIN keeps the list as the outer loop, so rows come in its order with no sort.
-_FROM_LIST = "FROM json_each(?) AS wanted CROSS JOIN contents ON born ="
-_WHOLE = f"SELECT data {_FROM_LIST} wanted.value"
+_FROM_LIST = "FROM json_each(?) CROSS JOIN contents ON born ="
+_WHOLE = f"SELECT data {_FROM_LIST} value"
 _PARTS = f"""
     SELECT substr(data, json_extract(value, '$[1]') + 1, json_extract(value, '$[2]'))
     {_FROM_LIST} json_extract(value, '$[0]')
 """
 
 
+class Parts(NamedTuple):
+    """`sizes` rows from `starts`, of sequences that have `lengths`."""
+
+    keys: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+
+    @classmethod
+    def whole(cls, keys: NDArray[np.int64], lengths: NDArray[np.int64]) -> "Parts":
+        return cls(keys, lengths, np.zeros_like(lengths), lengths)
+
+
 @dataclass(frozen=True)
 class Contents:
     path: str
-    connection: Connection
+    readers: Readers
     rows: Rows
 
-    def whole(self, keys: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray:
-        """The sequences, end to end."""
-        return self._read(_WHOLE, keys, lengths)
+    def end_to_end(self, parts: Parts) -> NDArray:
+        edges = edges_of(parts.sizes)
+        values = empty_column((int(edges[-1]), *(self.rows.shape or ())), self.rows.stored_dtype)
+        self.read_into(values, edges[:-1], parts)
+        return values
 
-    def parts(self, keys: NDArray, lengths: NDArray, starts: NDArray, sizes: NDArray) -> NDArray:
-        """`sizes` rows of each sequence from its start, end to end."""
-        if self.rows.compress:
-            shifts = (np.cumsum(lengths) - lengths + starts) - (np.cumsum(sizes) - sizes)
-            return self.whole(keys, lengths)[np.arange(sizes.sum()) + shifts.repeat(sizes)]
-        row_bytes = self.rows.row_bytes
-        return self._read(_PARTS, np.c_[keys, starts * row_bytes, sizes * row_bytes], sizes)
-
-    def decoded(self, found: list[tuple[bytes]], lengths: NDArray) -> NDArray:
+    def read_into(self, values: NDArray, places: NDArray[np.int64], parts: Parts) -> None:
+        """Puts each part at its place, which counts rows."""
+        keys, out = parts.keys, values.reshape(-1).view(np.uint8)
+        lengths, starts, sizes, places = np.array([*parts[1:], places]) * self.rows.row_bytes
+        is_whole = self.rows.compress or (sizes == lengths).all()
+        query, wanted = (_WHOLE, keys) if is_whole else (_PARTS, np.c_[keys, starts, sizes])
         try:
-            return self.rows.decode(next(zip(*found, strict=True), ()), lengths)
-        except (zlib.error, TypeError) as error:
-            raise InputError(f"{self.path!r} is damaged: {error}") from error
+            with self.readers.held() as database, closing(database.cursor()) as cursor:
+                blobs = map(itemgetter(0), cursor.execute(query, [json.dumps(wanted.tolist())]))
+                if not self.rows.compress:
+                    return _place(out, places, sizes, blobs)
+                packed = list(blobs)
+            planes, edges = np.empty(lengths.sum(), np.uint8), edges_of(lengths)
+            _place(planes, edges[:-1], lengths, map(zlib.decompress, packed))
+        except InputError:
+            raise
+        except (zlib.error, TypeError, ValueError) as error:
+            self.check_present(keys)
+            raise InputError(f"{self.path!r} is damaged: a sequence cannot be read") from error
+        return interleave(planes, edges, starts, sizes, out, places, values.itemsize)
 
-    def reclaimed(self) -> InputError:
-        return InputError(
-            f"reclaim() has removed sequences of this selection from {self.path!r}; select "
-            "again, and next time give reclaim the version to keep"
-        )
+    def check_present(self, keys: NDArray[np.int64]) -> None:
+        with self.readers.held() as database:
+            found = database.execute(f"SELECT born {_FROM_LIST} value", [json.dumps(keys.tolist())])
+            if len(found.fetchall()) < len(keys):
+                raise InputError(
+                    f"reclaim() has removed sequences of this selection from {self.path!r}; "
+                    "select again, and next time give reclaim the version to keep"
+                )
 
-    def _read(self, query: str, wanted: NDArray, lengths: NDArray) -> NDArray:
-        with self.connection.held() as database:
-            found = database.execute(query, [json.dumps(wanted.tolist())]).fetchall()
-        if len(found) < len(wanted):
-            raise self.reclaimed()
-        return self.decoded(found, lengths)
+
+def _place(out: NDArray, starts: NDArray, sizes: NDArray, blobs: Iterable[bytes]) -> None:
+    """Each blob is freed before the next is made, so that it never leaves the cache.
+
+    Raises ValueError if one is missing, or has another size.
+    """
+    spans = map(slice, starts.tolist(), (starts + sizes).tolist())
+    deque(starmap(out.data.__setitem__, zip(spans, blobs, strict=True)), maxlen=0)

@@ -11,6 +11,7 @@ from ..._errors import InputError, check_integer
 from ..._random import chances, permutation
 from ..shares import Serving
 from ..source import BATCHES_AHEAD, Batch, Ragged, ReadAll, Record, Source, Spec
+from .contents import Parts
 from .layouts import BatchReader, Wanted, bucket_widths
 from .metadata import VALUES
 from .snapshot import Snapshot
@@ -38,7 +39,7 @@ class Sequences(Source):
         self._columns = {name: snapshot.column(name) for name in sorted(names)}
 
         rows = snapshot.contents.rows
-        padding = rows.cast(np.array([form.pad_value])).astype(rows.dtype)
+        padding = rows.cast(np.array([form.pad_value]))[0]
         self.read = BatchReader(snapshot.contents, form.fields, padding)
         row_shape, dtype = rows.shape or (), padding.dtype.name
         values = (
@@ -86,13 +87,15 @@ class Sequences(Source):
 
         for step in steps[first_step:].tolist():
             chosen = mine[self._share.batch(step)]
-            keys, lengths, starts = snapshot.keys[chosen], snapshot.lengths[chosen], None
+            parts = Parts.whole(snapshot.keys[chosen], snapshot.lengths[chosen])
             if window is not None:
-                places = np.maximum(0, lengths - window) + 1
-                starts = (chances(keys, serving.seed_for(epoch, "starts")) * places).astype(int)
+                sizes = np.minimum(parts.lengths, window)
+                places = chances(parts.keys, serving.seed_for(epoch, "starts"))
+                starts = (places * (parts.lengths - sizes + 1)).astype(np.int64)
+                parts = parts._replace(starts=starts, sizes=sizes)
             width = window if widths is None else int(widths[chosen].max())
             columns = {name: column[chosen] for name, column in self._columns.items()}
-            yield Wanted(keys, lengths, starts, width, columns)
+            yield Wanted(parts, width, columns)
 
     def _at(self, version: int | None) -> "Sequences":
         return Sequences(self._snapshot.at(version), self._form, self.serving)

@@ -1,8 +1,7 @@
-"""How a store's sequences turn into bytes, and back."""
+"""How a store's sequences are written as bytes."""
 
 import math
 import zlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -49,18 +48,6 @@ class Rows(NamedTuple):
         # Like bytes of all values go together: signs and exponents repeat, last digits do not.
         return zlib.compress(data.reshape(-1, self.stored_dtype.itemsize).T.tobytes(), _LEVEL)
 
-    def decode(self, blobs: Sequence[bytes], lengths: NDArray[np.int64]) -> NDArray:
-        """The sequences, end to end."""
-        data = np.frombuffer(
-            bytearray().join(map(zlib.decompress, blobs) if self.compress else blobs), np.uint8
-        )
-        if len(data) != lengths.sum() * self.row_bytes:
-            raise zlib.error("the values do not have the recorded length")
-        if self.compress:
-            data = _interleave(data, lengths * self.row_bytes, self.stored_dtype.itemsize)
-        values = data.view(self.stored_dtype).reshape(-1, *self.shape or ())
-        return values.astype(self.dtype, copy=False)
-
     def cast(self, array: NDArray) -> NDArray:
         if array.dtype == self.stored_dtype:
             return array
@@ -101,13 +88,20 @@ def checked_sequence(sequence: Any) -> NDArray:
 
 
 @numba.njit(cache=True, nogil=True)
-def _interleave(planes: NDArray, sizes: NDArray, width: int) -> NDArray:
-    values, at = np.empty_like(planes), 0
-    for size in sizes:
-        source = planes[at : at + size].reshape(width, -1)
-        target = values[at : at + size].reshape(-1, width)
+def interleave(
+    planes: NDArray,
+    edges: NDArray,
+    starts: NDArray,
+    sizes: NDArray,
+    out: NDArray,
+    places: NDArray,
+    width: int,
+) -> None:
+    """Undoes the grouping of like bytes, for a part of each sequence. All numbers count bytes."""
+    for i, place in enumerate(places):
+        source = planes[edges[i] : edges[i + 1]].reshape(width, -1)
+        target = out[place : place + sizes[i]].reshape(-1, width)
         for byte in range(width):
-            for i in range(len(target)):
-                target[i, byte] = source[byte, i]
-        at += size
-    return values
+            plane = source[byte, starts[i] // width :]
+            for j in range(len(target)):
+                target[j, byte] = plane[j]

@@ -11,6 +11,7 @@ from ..._errors import InputError, check_choice, check_integer
 from ..._seeds import DEFAULT_SEED
 from ..batches import Batches
 from ..shares import Serving
+from .contents import Parts
 from .epochs import Form, Sequences
 from .layouts import LAYOUTS
 from .metadata import VALUES
@@ -48,7 +49,7 @@ class Selection:
         if len(keys):
             reads = np.cumsum(lengths) * contents.rows.row_bytes // _READ_BYTES
             for part in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(reads)) + 1):
-                values = contents.whole(keys[part], lengths[part])
+                values = contents.end_to_end(Parts.whole(keys[part], lengths[part]))
                 yield from np.split(values, np.cumsum(lengths[part])[:-1])
 
     def batches(

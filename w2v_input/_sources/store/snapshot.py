@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..._errors import InputError
 from ..columns import as_column
-from .connections import Connection
+from .connections import Readers
 from .contents import Contents
 from .metadata import json_path
 from .schema import read_header
@@ -31,9 +31,9 @@ class Snapshot:
 
     @classmethod
     def take(
-        cls, path: str, connection: Connection, condition: Condition, version: int | None
+        cls, path: str, readers: Readers, condition: Condition, version: int | None
     ) -> "Snapshot":
-        with connection.transaction() as database:
+        with readers.transaction() as database:
             header = read_header(database)
             version = header.version if version is None else version
             found = database.execute(
@@ -44,11 +44,11 @@ class Snapshot:
             table = np.fromiter(found, np.dtype((np.int64, 3)))
         is_complete = header.oldest_version <= version <= header.version
         columns = table[table[:, 1].argsort()].T.copy()
-        contents = Contents(path, connection, header.rows)
+        contents = Contents(path, readers, header.rows)
         return cls(contents, condition, header.name, version, is_complete, *columns)
 
     def at(self, version: int | None) -> "Snapshot":
-        return self.take(self.contents.path, self.contents.connection, self.condition, version)
+        return self.take(self.contents.path, self.contents.readers, self.condition, version)
 
     def describe(self) -> str:
         checksum = hashlib.sha256(self.store_name.encode() + self.keys.astype("<i8").tobytes())
@@ -59,14 +59,14 @@ class Snapshot:
         if name in ("id", "length"):
             return self.ids if name == "id" else self.lengths
         json_path(name)
-        with self.contents.connection.held() as database:
+        with self.contents.readers.held() as database:
             found = database.execute(
                 "SELECT metadata FROM json_each(?) CROSS JOIN sequences ON born = value",
                 [json.dumps(self.keys.tolist())],
             )
             values = [json.loads(text).get(name) for (text,) in found]
         if len(values) < len(self.keys):
-            raise self.contents.reclaimed()
+            self.contents.check_present(self.keys)
         if None in values:
             raise InputError(
                 f"sequence {self.ids[values.index(None)]} has no {name!r}; "

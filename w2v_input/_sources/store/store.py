@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..._errors import InputError, UnknownKeyError, check_integer
 from ..._text.corpus import PathLike
 from . import schema, writes
-from .connections import Connection
-from .contents import Contents
+from .connections import Connection, Readers
+from .contents import Contents, Parts
+from .log import LogKeeper
 from .metadata import condition, encode_metadata
 from .rows import checked_dtype, checked_sequence
 from .selection import Selection
@@ -58,10 +59,10 @@ class SequenceStore:
         if not read_only:
             os.makedirs(os.path.dirname(name), exist_ok=True)
             schema.create_if_empty(name, dtype, bool(compress))
-        # Two, so that a write does not wait for the batches being read.
-        self._reader = Connection(name, "ro" if read_only else "rw")
+        self._readers = Readers(name, "ro" if read_only else "rw")
         self._writer = None if read_only else Connection(name, "rw")
-        with self._reader.transaction() as database:
+        self._log = LogKeeper(name)
+        with self._readers.transaction() as database:
             schema.check_format(name, database)
             rows = schema.read_header(database).rows
         for option, given in {"dtype": dtype, "compress": compress}.items():
@@ -71,30 +72,29 @@ class SequenceStore:
     @property
     def version(self) -> int:
         """Grows with every write. `select(version)` gives the store as it was then."""
-        with self._reader.held() as database:
+        with self._readers.held() as database:
             return schema.read_header(database).version
 
     def __len__(self) -> int:
-        with self._reader.held() as database:
+        with self._readers.held() as database:
             return schema.read_header(database).size
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.select().ids)
 
     def __contains__(self, id: object) -> bool:
-        with suppress(KeyError), self._reader.held() as database:
+        with suppress(KeyError), self._readers.held() as database:
             return bool(self._current(database, id))
         return False
 
     def __getitem__(self, id: int) -> NDArray:
-        with self._reader.transaction() as database:
+        with self._readers.transaction() as database:
             key, length, _ = self._current(database, id)
-            contents = Contents(self._path, self._reader, schema.read_header(database).rows)
-            found = database.execute("SELECT data FROM contents WHERE born = ?", [key]).fetchall()
-        return contents.decoded(found, np.array([length]))
+            contents = Contents(self._path, self._readers, schema.read_header(database).rows)
+            return contents.end_to_end(Parts.whole(np.array([key]), np.array([length])))
 
     def metadata(self, id: int) -> dict[str, Any]:
-        with self._reader.held() as database:
+        with self._readers.held() as database:
             return json.loads(self._current(database, id)[2])
 
     def select(self, version: int | None = None, /, **query: Any) -> Selection:
@@ -108,7 +108,7 @@ class SequenceStore:
         """
         if version is not None:
             version = check_integer("version", version, minimum=0, maximum=self.version)
-        snapshot = Snapshot.take(self._path, self._reader, condition(query), version)
+        snapshot = Snapshot.take(self._path, self._readers, condition(query), version)
         if not snapshot.is_complete:
             raise InputError(f"reclaim() has removed version {version} from {self._path!r}")
         return Selection(snapshot, is_pinned=version is not None)
@@ -165,11 +165,14 @@ class SequenceStore:
         if keep_version is None:
             keep_version = self.version
         writes.reclaim(self._writable(), check_integer("keep_version", keep_version, minimum=0))
+        self._log.checkpoint("TRUNCATE")
 
     def close(self) -> None:
         """Lets go of the file until the next use. The last to do so leaves it as one file."""
-        for connection in filter(None, (self._reader, self._writer)):
-            connection.close()
+        self._log.close()
+        self._readers.close()
+        if self._writer:
+            self._writer.close()
 
     def __enter__(self) -> "SequenceStore":
         return self
@@ -186,6 +189,7 @@ class SequenceStore:
             change = writes.Change(database)
             yield change
             change.finish()
+        self._log.after_commit(change.written)
 
     def _writable(self) -> Connection:
         if self._writer is None:

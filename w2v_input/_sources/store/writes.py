@@ -15,7 +15,7 @@ class Change:
     """Writes within one transaction. Each takes the store to its next version."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self.database = database
+        self.database, self.written = database, 0
         _, self._version, _, self._next_id, self._size, self._rows = read_header(database)
 
     def add(self, array: NDArray, metadata: str, id: int | None = None) -> int:
@@ -23,9 +23,9 @@ class Change:
             id, self._next_id = self._next_id, self._next_id + 1
         self._rows = self._rows.settled_by(array)
         self._version, self._size = self._version + 1, self._size + 1
-        self.database.execute(
-            "INSERT INTO contents VALUES (?, ?)", (self._version, self._rows.encode(array))
-        )
+        data = self._rows.encode(array)
+        self.written += len(data) + len(metadata)
+        self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._version, data))
         self.database.execute(
             "INSERT INTO sequences VALUES (?, NULL, ?, ?, ?)",
             (self._version, id, len(array), metadata),
@@ -69,5 +69,3 @@ def reclaim(connection: Connection, oldest_version: int) -> None:
         with connection.held() as database:
             # `execute` would stop after the first page.
             database.executescript(f"PRAGMA incremental_vacuum({_RECLAIM_PAGES})")
-    with connection.held() as database:
-        database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

@@ -1,0 +1,156 @@
+"""Compares `SequenceStore` with one packed HDF5 table and an index table.
+
+Prints Markdown, and exits with 1 if a target is missed. Run nothing else meanwhile.
+It writes 16 GB, which should fit in memory as well as on disk.
+"""
+
+import argparse
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+from processes import pin_to_cores
+from rates import count_samples, median_rates
+from tables import print_header, print_row, print_setting, verdict
+
+import w2v_input
+
+CORES, WIDTH, BATCH = 2, 5, 64
+READ_SHARE, MAX_SIZE, SAME_COST = 0.9, 1.1, 0.8
+TIMED_APPENDS, TIMED_READS = 1000, 4992
+LONG, SHORT = (100, 10_000), (100, 1000)
+FEW, MANY = 5000, 200_000
+PAST_MAPPING = 50_000  # Long sequences. SQLite maps only the first 2 GB of a file.
+
+
+class PackedTable:
+    """Every append is flushed. With no chunk cache, it reads just the rows that are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = h5py.File(path, "w", rdcc_nbytes=0)
+        self.values = self.file.create_dataset(
+            "values", (0, WIDTH), "f4", maxshape=(None, WIDTH), chunks=(16384, WIDTH)
+        )
+        entry = [("start", "i8"), ("stop", "i8"), ("label", "i8"), ("reward", "f8")]
+        self.index = self.file.create_dataset("index", (0,), entry, maxshape=(None,), chunks=(256,))
+        self.ranges: list[tuple[int, int]] = []
+
+    def append(self, array: np.ndarray, label: int, reward: float) -> None:
+        start = self.ranges[-1][1] if self.ranges else 0
+        self.ranges.append((start, start + len(array)))
+        self.values.resize(start + len(array), axis=0)
+        self.values[start:] = array
+        self.index.resize(len(self.ranges), axis=0)
+        self.index[-1] = (*self.ranges[-1], label, reward)
+        self.file.flush()
+
+
+class Result(NamedTuple):
+    appends: float
+    reads: float
+    size: float
+
+
+def sequences(lengths: tuple[int, int]) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((100_000, WIDTH), np.float32)
+    while True:
+        start = rng.integers(len(rows) - lengths[1])
+        yield rows[start : start + rng.integers(lengths[0], lengths[1] + 1)]
+
+
+def packed_reads(path: Path) -> Callable[[], int]:
+    file = h5py.File(path, "r", rdcc_nbytes=0)  # Only a read-only file gets h5py's fast reader.
+    values, index, rng = file["values"], file["index"][:], np.random.default_rng()
+
+    def batches() -> Iterator[tuple]:
+        for chosen in rng.choice(len(index), (TIMED_READS // BATCH, BATCH), replace=False):
+            parts = [values[start:stop] for start, stop, *_ in index[chosen].tolist()]
+            yield np.concatenate(parts), index["label"][chosen]
+
+    return lambda: count_samples(batches())
+
+
+def store_reads(store: w2v_input.SequenceStore) -> Callable[[], int]:
+    batches = store.select().batches(BATCH, "ragged", fields=("values", "label"))
+    return lambda: count_samples(itertools.islice(batches, TIMED_READS // BATCH))
+
+
+def compare(folder: Path, cases: list[tuple], rounds: int) -> dict[tuple, Result]:
+    """Each store is filled by single appends. The last of them are timed, taking turns."""
+    stores, feeds, raw = {}, {}, {}
+    for number, (lengths, count) in enumerate(cases):
+        for name, kind in {"HDF5": PackedTable, "SequenceStore": w2v_input.SequenceStore}.items():
+            key = lengths, count, name
+            stores[key] = kind(folder / f"{number}.{name}")
+            feeds[key] = itertools.islice(sequences(lengths), count)
+            raw[key] = sum(each.nbytes for each in itertools.islice(sequences(lengths), count))
+
+    def append(key: tuple, count: int) -> float:
+        arrays = list(itertools.islice(feeds[key], count))
+        time.sleep(0.2)  # For the last store's work in the background.
+        os.sync()  # Or one store would wait for the disk to take what another wrote.
+        start = time.perf_counter()
+        for label, array in enumerate(arrays):
+            stores[key].append(array, label=label % 10, reward=0.5)
+        return len(arrays) / (time.perf_counter() - start)
+
+    turns = FEW // TIMED_APPENDS
+    for key in stores:
+        append(key, key[1] - FEW)
+    rates = [{key: append(key, TIMED_APPENDS) for key in stores} for _ in range(turns)]
+
+    reads, sizes = {}, {}
+    for number, (key, store) in enumerate(stores.items()):
+        path = folder / f"{number // 2}.{key[2]}"
+        (store.file if key[2] == "HDF5" else store).close()
+        sizes[key] = path.stat().st_size / raw[key]
+        reads[key] = packed_reads(path) if key[2] == "HDF5" else store_reads(store)
+    read_rates = median_rates(reads, rounds)
+    return {
+        key: Result(statistics.median(turn[key] for turn in rates), read_rates[key], sizes[key])
+        for key in stores
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    given = parser.parse_args()
+    pin_to_cores(CORES)
+    cases = [(LONG, FEW), (LONG, PAST_MAPPING), (SHORT, FEW), (SHORT, MANY)]
+    with tempfile.TemporaryDirectory() as folder:
+        results = compare(Path(folder), cases, given.rounds)
+
+    print_setting(f"rows of {WIDTH} floats, batches of {BATCH}", CORES, "h5py", "numpy")
+    print_header(
+        "Sequences", "Rows", "Store", "Appends a second", "Reads a second", "Size over raw"
+    )
+    for ((fewest, most), count, name), (appends, reads, size) in results.items():
+        figures = f"{appends:,.0f}", f"{reads:,.0f}", f"{size:.3f}"
+        print_row(f"{count:,}", f"{fewest:,} to {most:,}", name, *figures)
+    print()
+    targets = {}
+    for case in cases:
+        ours, theirs = results[(*case, "SequenceStore")], results[(*case, "HDF5")]
+        name = f"{case[1]:,} of up to {case[0][1]:,} rows"
+        targets[f"{name}: faster appends"] = ours.appends > theirs.appends
+        targets[f"{name}: reads at {READ_SHARE}"] = ours.reads >= READ_SHARE * theirs.reads
+        targets[f"{name}: size within {MAX_SIZE}"] = ours.size <= MAX_SIZE
+    few, many = (results[(*case, "SequenceStore")] for case in cases[-2:])
+    targets[f"at {MANY:,}, rates of {SAME_COST} of those at {FEW:,}"] = (
+        many.appends >= SAME_COST * few.appends and many.reads >= SAME_COST * few.reads
+    )
+    return verdict(targets)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
