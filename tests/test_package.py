@@ -12,7 +12,9 @@ def test_every_public_name_loads():
         _ = w2v_input.train
 
 
-@pytest.mark.parametrize("module", ["_vectors.vectors", "_text.corpus", "_matrices.positive"])
+@pytest.mark.parametrize(
+    "module", ["_vectors.vectors", "_text.corpus", "_matrices.positive", "_sources.lookups.writing"]
+)
 def test_tensorflow_enters_only_at_the_shards(module):
     code = f"import sys, w2v_input.{module}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

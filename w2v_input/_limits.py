@@ -1,6 +1,7 @@
 """Refuses work that cannot fit, before it begins."""
 
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,17 +11,28 @@ import psutil
 from ._errors import InputError
 
 BYTES_PER_WORD = 200  # A string, its entry in a dict and its count.
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# By a line's controllers in /proc/self/cgroup, which version 2 leaves empty.
+_GROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
 @cache
 def memory_size() -> int:
-    """The machine's, or the container's if that is less."""
+    """The machine's, or the container's or the job's if that is less."""
     sizes = [psutil.virtual_memory().total]
-    for limit in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # "max" means none.
-            sizes.append(int(Path(limit).read_text()))
+    with suppress(OSError):
+        for limit in _group_limits(Path("/proc/self/cgroup").read_text()):
+            with suppress(OSError, ValueError):  # "max" means none.
+                sizes.append(int(limit.read_text()))
     return min(sizes)
+
+
+def _group_limits(memberships: str) -> Iterator[Path]:
+    for line in memberships.splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers in _GROUP_LIMITS:
+            mount, name = _GROUP_LIMITS[controllers]
+            own = Path(group.lstrip("/"))
+            yield from (Path("/sys/fs/cgroup", mount, each, name) for each in (own, *own.parents))
 
 
 def check_memory(what: str, needed: int, advice: str) -> None:

@@ -48,6 +48,16 @@ def find_byte(_: Any, address: Any, byte: Any, size: Any) -> Any:
 
 
 @intrinsic
+def advise(_: Any, address: Any, size: Any, advice: Any) -> Any:
+    """C's `madvise`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, "madvise", cgutils.int32_t, _pointer(builder, args[0]), *args[1:])
+
+    return types.intc(types.intp, types.intp, types.intc), emit
+
+
+@intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         to_read_and_keep = map(cgutils.int32_t, (0, 3, 1))

@@ -1,8 +1,6 @@
 """Maps and writes `.npy` files that do not fit in memory."""
 
-import mmap
 import os
-from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -23,13 +21,6 @@ def map_npy(path: str) -> np.memmap:
     except Exception as error:  # A damaged header raises whatever Python's parser does.
         cause = "it is cut short" if "greater than file size" in str(error) else error
         raise InputError(f"cannot read {path!r}: {cause}") from error
-
-
-def for_random_reads(array: np.memmap) -> NDArray:
-    """By default the system reads far around each page, and pushes the wanted ones out."""
-    with suppress(AttributeError):
-        array.base.madvise(mmap.MADV_RANDOM)  # type: ignore[union-attr]
-    return array.view(np.ndarray)
 
 
 class NpyWriter:

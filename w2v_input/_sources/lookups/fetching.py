@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ..._random import permuted, shuffle, stream, uniform
 from ..cache import File
 from ..gathering import average, gather
-from ..npy import for_random_reads, map_npy
+from ..npy import map_npy
 from ..shares import Serving
 from .lists import Lists
+from .paging import needs_paging, request, stop_reading_around
 
 
 @dataclass
@@ -27,21 +28,37 @@ class Fetcher:
     def __call__(self, task: tuple[slice, int, int]) -> tuple[NDArray, NDArray]:
         """Takes a slice of this rank's share, and the epoch's seeds."""
         batch, order_seed, draw_seed = task
+        self.table.check_unchanged()  # Reading the mapping of a shortened file would be a crash.
         starts, rows, vectors = self._mapped
         rank, ranks = self.serving.rank, self.serving.world_size
         examples = np.arange(rank + ranks * batch.start, rank + ranks * batch.stop, ranks)
         if self.serving.shuffle:
             examples = permuted(examples, self.lists.examples, order_seed)
+        if self._is_paged:
+            request(starts, examples, examples + 2)
+            request(rows, starts[examples], starts[examples + 1])
         inputs, targets = _draw(starts, rows, examples, self.k, draw_seed)
+        if self._is_paged:
+            wanted = np.unique(np.append(inputs, targets))
+            request(vectors, wanted, wanted + 1)
         return (average if self.mean else gather)(vectors, inputs), gather(vectors, targets)
+
+    @property
+    def _files(self) -> list[File]:
+        return [self.lists.starts, self.lists.rows, self.table]
+
+    @cached_property
+    def _is_paged(self) -> bool:
+        return needs_paging(self._files)
 
     @cached_property
     def _mapped(self) -> list[NDArray]:
-        files = [self.lists.starts, self.lists.rows, self.table]
-        mapped = [for_random_reads(map_npy(file.path)) for file in files]
-        for file in files:
+        mapped = [map_npy(file.path) for file in self._files]
+        for file, array in zip(self._files, mapped, strict=True):
             file.check_unchanged()
-        return mapped
+            if self._is_paged:
+                stop_reading_around(array)
+        return [array.view(np.ndarray) for array in mapped]
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled mapping would be a copy of the file."""

@@ -39,7 +39,10 @@ class Sequences(Source):
         self._columns = {name: snapshot.column(name) for name in sorted(names)}
 
         rows = snapshot.contents.rows
-        padding = rows.cast(np.array([form.pad_value]))[0]
+        try:
+            [padding] = rows._replace(rounds=True).cast(np.array([form.pad_value]))
+        except InputError:
+            raise InputError(f"pad_value must fit {rows.dtype}, got {form.pad_value}") from None
         self.read = BatchReader(snapshot.contents, form.fields, padding)
         row_shape, dtype = rows.shape or (), padding.dtype.name
         values = (

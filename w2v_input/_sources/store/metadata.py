@@ -13,6 +13,9 @@ COLUMNS = ("id", "length")
 VALUES = "values"
 _NAME = re.compile(r'(?!.*__)[^"\\\x00-\x1f\ud800-\udfff]+')  # What a JSON path can hold.
 _COMPARISONS = {"eq": "IS", "ne": "IS NOT", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+# A list or a dict would come out as its text. As a blob, it equals nothing.
+_FIELD = """CASE WHEN json_type(metadata, ?) IN ('array', 'object') THEN x'00'
+    ELSE json_extract(metadata, ?) END"""
 _INT64 = np.iinfo(np.int64)
 
 
@@ -46,7 +49,7 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
         if name in COLUMNS:
             field, path = name, []
         else:
-            field, path = "json_extract(metadata, ?)", [json_path(name)]
+            field, path = _FIELD, [json_path(name)] * 2
         if test == "in":
             if isinstance(wanted, str | bytes | Mapping) or not isinstance(wanted, Iterable):
                 raise InputError(f"{key} must be a list of values, got {wanted!r:.60}")
@@ -62,8 +65,11 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
             if value is None:
                 raise InputError(f"{key} must be a number or text, got None")
             # To SQLite, any text is greater than any number.
-            terms.append(f"(typeof({field}) = 'text') = ?")
-            parameters += [*path, isinstance(value, str)]
+            terms.append(f"typeof({field}) IN (?, ?)")
+            parameters += [
+                *path,
+                *(["text"] * 2 if isinstance(value, str) else ["integer", "real"]),
+            ]
     return " AND ".join(terms), parameters
 
 

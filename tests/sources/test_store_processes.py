@@ -1,0 +1,126 @@
+"""A store among several processes, some of which die."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from w2v_input import SequenceStore
+from w2v_input._sources.store import log
+
+WRITER = """
+import sys, numpy as np, w2v_input
+store = w2v_input.SequenceStore(sys.argv[1])
+for n in range(1, int(sys.argv[2])):
+    array, size = np.full(n * 977 % 30_000 + 1, n), n * 977 % 30_000 + 1
+    if n % 3:
+        print(store.append(array, n=n, size=size, pair=False), flush=True)
+    else:
+        print(*store.extend([array] * 2, [{"n": n, "size": size, "pair": True}] * 2), flush=True)
+"""
+
+
+def start_writer(path, count=10**6):
+    command = [sys.executable, "-c", WRITER, path, str(count)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def check_whole(store):
+    selection = store.select()
+    assert selection.ids == list(range(len(selection)))
+    assert len(store.select(selection.version, pair=True)) % 2 == 0
+    for id, array in zip(selection.ids, selection, strict=True):
+        metadata = store.metadata(id)
+        assert len(array) == metadata["size"] and (array == metadata["n"]).all()
+    return len(selection)
+
+
+def test_every_acknowledged_write_survives_kill_9(tmp_path):
+    for writes in (1, 7, 30, 90, 11):
+        with start_writer(tmp_path / "s.db") as writer:
+            lines = [writer.stdout.readline() for _ in range(writes)]
+            writer.kill()
+            last = int("".join([*lines, writer.stdout.read()]).split()[-1])
+        with SequenceStore(tmp_path / "s.db") as store:
+            assert last < check_whole(store) <= last + 3
+    with closing(sqlite3.connect(tmp_path / "s.db")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_writers_that_start_together_share_a_store_with_a_reader(tmp_path):
+    writers = [start_writer(tmp_path / "s.db", 91) for _ in range(3)]
+    ids = writers[0].stdout.readline().split()
+    reader = SequenceStore(tmp_path / "s.db", read_only=True)
+    while any(writer.poll() is None for writer in writers):
+        check_whole(reader)
+    for writer in writers:
+        with writer:
+            ids += writer.stdout.read().split()
+    assert sorted(map(int, ids)) == list(range(check_whole(reader))) == list(range(360))
+
+
+def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "_COPY_BYTES", 1 << 18)
+    monkeypatch.setattr(log, "_RESTART_BYTES", 1 << 21)
+    store, done = SequenceStore(tmp_path / "s.db"), threading.Event()
+    store.extend(np.zeros((32, 20_000)))
+    store.reclaim()
+    batches = store.select().batches(32)
+
+    def read():
+        while not done.is_set():
+            list(batches)
+
+    readers = [threading.Thread(target=read) for _ in range(2)]
+    for reader in readers:
+        reader.start()
+    for _ in range(300):
+        store.append(np.zeros(20_000))
+    done.set()
+    for reader in readers:
+        reader.join()
+    assert os.path.getsize(tmp_path / "s.db-wal") < 1 << 23
+
+
+def in_a_fork(function):
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
+def test_a_forked_child_writes_through_the_parents_store(tmp_path):
+    store = SequenceStore(tmp_path / "s.db")
+    store.append([0])
+    assert in_a_fork(lambda: store.append([1])) == 0
+    assert store.append([2]) == 2
+    assert [each.tolist() for each in store.select()] == [[0], [1], [2]]
+
+
+def test_the_iterable_of_a_bulk_append_may_fork(tmp_path):
+    store = SequenceStore(tmp_path / "s.db")
+    assert store.extend([in_a_fork(store.close)] for _ in range(3)) == [0, 1, 2]
+    assert len(SequenceStore(tmp_path / "s.db")) == 3
+
+
+def test_a_full_disk_refuses_a_write_and_loses_nothing(tmp_path):
+    store = SequenceStore(tmp_path / "s.db")
+    store.append(np.arange(5))
+
+    def overfill():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        with pytest.raises(OSError, match=r"s\.db"):
+            store.append(np.arange(10**6))
+        store.append(np.arange(3))
+
+    assert in_a_fork(overfill) == 0
+    assert [len(each) for each in store.select()] == [5, 3]
