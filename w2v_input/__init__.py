@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._profiling.callback import StepProfiler
     from ._shards.own_matrices import write_shards
     from ._shards.staging import stage
+    from ._sources.batches import Batches
     from ._sources.chunks.files import ChunkedFiles
     from ._sources.lookups.sampled import SampledLookups
     from ._sources.lookups.writing import write_table
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batches",
     "Checkpoint",
     "ChunkedFiles",
     "InputError",
@@ -46,6 +48,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Batches": "._sources.batches",
     "Checkpoint": "._model.checkpoint",
     "ChunkedFiles": "._sources.chunks.files",
     "InputError": "._errors",

@@ -120,7 +120,7 @@ def test_only_new_and_changed_files_are_counted_again():
     ChunkedFiles("data", Counting(), batch_size=1)
     np.save("data/03.npy", np.arange(3))
     np.save("data/new.npy", np.arange(4))
-    assert len(ChunkedFiles("data", reader := Counting(), batch_size=1)) == 47
+    assert len(ChunkedFiles("data", reader := Counting(), batch_size=1, buffer_bytes=9999)) == 47
     assert reader.reads == {"00.npy": 1, "03.npy": 1, "new.npy": 1}  # The first tells the shapes.
 
 
@@ -131,6 +131,17 @@ def test_a_reader_that_gives_another_count_is_caught_and_counted_again():
     with pytest.raises(InputError, match=r"b\.npy' gives 3 samples of int64, and gave 9"):
         in_order(lambda path: np.load(path)[:3])
     assert len(in_order(lambda path: np.load(path)[:3])) == 1
+
+
+def test_a_file_that_had_no_samples_is_asked_again():
+    numbered_files(3, 7)
+    for last, steps in {14: 2, 21: 3}.items():
+        assert len(in_order(lambda path, last=last: (x := np.load(path))[x < last])) == steps
+
+
+def test_a_huge_buffer_takes_only_what_the_files_need():
+    numbered_files(70, 7)
+    assert len(in_order("npy", buffer_bytes=10**14)) == 70
 
 
 def test_a_copy_of_the_files_resumes():
@@ -172,6 +183,8 @@ def test_a_reader_may_give_tuples_dicts_text_and_nothing():
         (lambda path: 5, r"gives shapes \[\(\)\]"),
         (lambda path: ([1], [1, 2]), "arrays of one length"),
         (lambda path: [[1], [1, 2]], "unequal shapes"),
+        (lambda path: iter([(0.5, 1)]), "a tuple for each sample"),
+        (lambda path: [["a", 1]], "neither all numbers nor all text"),
         (lambda path: [], "no samples in"),
         (lambda path: np.zeros((2, 1 + np.load(path)[0])), r"float64\[1\] and .* float64\[11\]"),
         (lambda path: np.zeros(10**5), "buffer_bytes=6_000_000 or more"),
@@ -284,6 +297,14 @@ def test_wav_files_of_any_sample_format_mix():
     Path("data/streamed.wav").write_bytes(streamed)
     [windows] = in_order("wav", window=20)
     np.testing.assert_allclose(windows[..., 0], [signal] * 6, atol=0.01)
+
+
+@pytest.mark.parametrize(("format", "message"), [("RF64", "cut short"), ("AIFF", "not WAV")])
+def test_other_sound_files_are_not_taken_for_whole_when_cut(format, message):
+    soundfile.write("data/a.wav", np.zeros(5000), 8000, format=format)
+    os.truncate("data/a.wav", 5000)
+    with pytest.raises(InputError, match=message):
+        in_order("wav", window=10)
 
 
 def test_wav_files_that_do_not_fit_are_named():

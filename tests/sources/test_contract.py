@@ -1,5 +1,6 @@
 """What every source promises, in NumPy, Keras and PyTorch."""
 
+import itertools
 import json
 import pickle
 import subprocess
@@ -136,7 +137,7 @@ def test_resumes_on_its_snapshot_or_not_at_all(kind, request):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "upgrade"), ({"step": 21}, "at most 20"), ({"settings": 1}, "state_dict")],
+    [({"version": 2}, "upgrade"), ({"step": 21}, "at most 20"), ({"options": 1}, "state_dict")],
 )
 def test_a_wrong_state_changes_nothing(kind, change, message):
     batches = kind.open(batch_size=10)
@@ -145,10 +146,30 @@ def test_a_wrong_state_changes_nothing(kind, change, message):
     assert epoch(batches) == epoch(kind.open(batch_size=10))
 
 
+def test_a_peek_takes_nothing(kind):
+    reference, batches = kind.open(batch_size=10), kind.open(batch_size=10)
+    list(itertools.islice(running := iter(reference), 4))
+    batches.load_state_dict(reference.state_dict())
+    next(iter(batches.dataset()))
+    list(itertools.islice(batches.loader(), 2))
+    assert epoch(batches) == epoch(running)
+    with pytest.warns(UserWarning, match="keep one iterator"):
+        for _ in range(11):
+            next(iter(batches))
+
+
+def test_the_place_in_a_job_comes_from_torchrun(kind, monkeypatch):
+    expected = epoch(kind.open(batch_size=10, rank=1, world_size=2))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert epoch(kind.open(batch_size=10)) == expected
+
+
 def test_a_pass_that_is_broken_off_ends_its_epoch_and_its_threads(kind):
     batches, threads = kind.open(batch_size=10), set(threading.enumerate())
-    next(iter(batches))
-    assert (batches.epoch, batches.step) == (0, 1)
+    list(itertools.islice(batches, 3))
+    batches.dataset()
+    assert (batches.epoch, batches.step) == (0, 3)
     assert sorted(order(kind, batches)) == list(range(COUNT))
     assert (batches.epoch, batches.step) == (2, 0)
     for thread in set(threading.enumerate()) - threads:

@@ -167,6 +167,15 @@ def test_the_lists_are_parsed_once_unless_their_index_is_harmed(monkeypatch):
     assert len(calls) == 4
 
 
+def test_one_table_serves_under_two_sets_of_ids():
+    first = lookups()
+    np.save("other.npy", IDS[::-1])
+    second = SampledLookups(
+        "lists.txt", "vectors.npy", "other.npy", k=1, batch_size=9, shuffle=False
+    )
+    assert [next(iter(each))[1][0, 0] for each in (first, second)] == [0, 9]
+
+
 def test_a_cache_that_cannot_be_written_is_named():
     with pytest.raises(InputError, match="give another cache_dir"):
         lookups(cache_dir="lists.txt")
@@ -183,7 +192,7 @@ def test_a_table_that_is_rewritten_while_in_use_is_named():
 def test_a_table_is_written_from_lines_or_pairs():
     rows = zip(IDS, VECTORS.tolist(), strict=True)
     Path("vectors.txt").write_text("".join(f"{id}|{a:e} , {b},{c}\r\n" for id, (a, b, c) in rows))
-    for source in ("vectors.txt", zip(IDS, VECTORS, strict=True)):
+    for source in ("vectors.txt", pairs := list(zip(IDS, VECTORS, strict=True)), dict(pairs)):
         table = write_table(source, "table", overwrite=True)
         assert sorted(os.listdir(table)) == ["ids.npy", "vectors.npy"]
         np.testing.assert_array_equal(np.load("table/ids.npy"), IDS, strict=True)

@@ -32,9 +32,18 @@ def test_candidate_lists_stage_as_pairs(tmp_path, contents):
     assert contents(staged) == contents(w2v_input.stage(pairs, tmp_path / "pairs", min_count=1))
 
 
-def test_a_malformed_list_is_named(tmp_path):
-    (tmp_path / "lists.txt").write_text("7 | 12\n7 |\n")
-    with pytest.raises(InputError, match=r"line 2 of .* has an empty list"):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("7 | 12\n7 |\n", "line 2 of .* has an empty list"),
+        ("7 | 1, 2 3\n", "line 1 of .* is malformed"),
+        ("target | candidates\n7 | 12\n", "line 1 of .* is malformed"),
+        ("SQLite format 3\0", "open a store with SequenceStore"),
+    ],
+)
+def test_a_malformed_list_is_named(tmp_path, text, message):
+    (tmp_path / "lists.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
         w2v_input.stage(tmp_path / "lists.txt", tmp_path / "staged")
 
 

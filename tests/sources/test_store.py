@@ -44,7 +44,7 @@ def test_sequences_come_back_as_they_went_in(store, dtype, shape):
     assert (reopened.metadata(0), len(reopened), list(reopened)) == (metadata, 1, [0])
 
 
-@given(st.lists(st.tuples(st.sampled_from("aaerdc"), st.integers(0, 99)), max_size=25))
+@given(st.lists(st.tuples(st.sampled_from("aaermdc"), st.integers(0, 99)), max_size=25))
 def test_behaves_as_a_dict_with_a_history(tmp_path_factory, operations):
     store, now, history = SequenceStore(tmp_path_factory.mktemp("store") / "s.db"), {}, {}
     used = []
@@ -62,6 +62,9 @@ def test_behaves_as_a_dict_with_a_history(tmp_path_factory, operations):
         elif now and operation == "r":
             store.replace(id := sorted(now)[number % len(now)], array)
             now[id] = array.tolist()
+        elif now and operation == "m":
+            store.replace(id := sorted(now)[number % len(now)], priority=number)
+            assert store.metadata(id) == {"priority": number}
         elif now:
             store.delete(id := sorted(now)[number % len(now)])
             del now[id]
@@ -104,7 +107,10 @@ def test_an_unknown_id_is_a_key_error(store, id):
         (lambda s: s.extend([rows(1, 1), [1]]), "at index 1"),
         (lambda s: s.extend([rows(1, 1)] * 2, [{}]), "more sequences"),
         (lambda s: s.extend([rows(1, 1)], [{}, {}]), "more dicts"),
-        (lambda s: s.extend(rows(s.append(rows(1, 1)), 1) for _ in "a"), "must not write"),
+        (lambda s: s.append(rows(1, 1), version=3), "its own 'version'"),
+        (lambda s: s.append(rows(1, 1), metadata={}), "as keywords"),
+        (lambda s: s.delete([False]), "got a boolean"),
+        (lambda s: s.delete(np.array([False])), "got a boolean"),
         (lambda s: s.replace(0, [1]), "shape"),
         (lambda s: s.delete([0, 1]), "no sequence 1"),
         (lambda s: SequenceStore(s._path, read_only=True).delete(0), "read_only"),
@@ -118,6 +124,18 @@ def test_a_refused_write_changes_nothing(path, write, message):
         write(store)
     assert (store.version, listed(store.select())) == (1, {0: rows(0, 2).tolist()})
     assert store.append(rows(1, 1)) == 1
+
+
+def test_a_store_that_a_reader_made_takes_the_first_writers_options(path):
+    reader = SequenceStore(path)
+    SequenceStore(path, dtype="float16", compress=True).append([0.1])
+    assert reader[0].dtype == np.float16
+
+
+def test_a_version_is_a_whole_commit(store):
+    store.extend([[1], [2], [3]])
+    store.delete(store.select(id__gt=0))
+    assert [store.select(version=v).ids for v in range(3)] == [[], [0, 1, 2], [0]]
 
 
 def test_a_chosen_dtype_rounds_floats_but_never_overflows(path):
@@ -152,6 +170,8 @@ TRICK = "x' OR '1'='1'; DROP TABLE sequences; --"
         ({"v": TRICK}, [3]),
         ({TRICK: True}, [4]),
         ({"ü.[0] $": False}, [4]),
+        ({"id": "1"}, []),
+        ({"id__in": ["1"]}, []),
         ({"length__ge": 2, "id__in": range(3)}, [1, 2]),
     ],
     ids=str,
@@ -247,6 +267,28 @@ def test_an_epoch_keeps_its_snapshot_and_the_next_follows(store, workers):
         served.append(int(batch[0, 0, 0]))
     assert sorted(served) == list(range(200))
     assert sorted(int(batch[0, 0, 0]) for batch in loader) == [-1, *range(101, 201)]
+
+
+def test_a_replay_buffer_reclaims_and_resumes_between_epochs(store):
+    batches = None
+    for turn in range(3):
+        store.delete(store.select())
+        store.extend([rows(turn, 1)] * 4, [{"reward": turn or 0.5}] * 4)
+        if batches is None:
+            batches = store.select().batches(4, fields="reward", follow=True)
+        [rewards] = batches
+        assert (rewards.dtype, batches.version) == (np.float64, store.version)
+        store.reclaim(batches.version)
+    state = batches.state_dict()
+    resumed = store.select().batches(4, fields="reward", follow=True)
+    store.delete(store.select())
+    store.append(rows(0, 1), reward=7)
+    store.reclaim()
+    resumed.load_state_dict(state)
+    assert (resumed.epoch, [each.tolist() for each in resumed]) == (3, [[7]])
+    store.append(rows(0, 1), reward=0.5)
+    with pytest.raises(InputError, match=r"'reward' was int64 .* now float64"):
+        list(resumed)
 
 
 def test_reclaiming_shrinks_the_file_and_is_noticed_by_what_needed_the_space(store):

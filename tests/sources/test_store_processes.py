@@ -1,7 +1,9 @@
 """A store among several processes, some of which die."""
 
+import itertools
 import multiprocessing
 import os
+import pickle
 import resource
 import signal
 import sqlite3
@@ -73,9 +75,10 @@ def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
     store, done = SequenceStore(tmp_path / "s.db"), threading.Event()
     store.extend(np.zeros((32, 20_000)))
     store.reclaim()
-    batches = store.select().batches(32)
+    selection = store.select()
 
     def read():
+        batches = selection.batches(32)
         while not done.is_set():
             list(batches)
 
@@ -97,6 +100,12 @@ def in_a_fork(function):
     return child.exitcode
 
 
+def test_a_pickled_store_is_the_same_store(tmp_path):
+    store = SequenceStore(tmp_path / "s.db")
+    store.append([0])
+    assert store[pickle.loads(pickle.dumps(store)).append([7])] == 7
+
+
 def test_a_forked_child_writes_through_the_parents_store(tmp_path):
     store = SequenceStore(tmp_path / "s.db")
     store.append([0])
@@ -105,10 +114,44 @@ def test_a_forked_child_writes_through_the_parents_store(tmp_path):
     assert [each.tolist() for each in store.select()] == [[0], [1], [2]]
 
 
-def test_the_iterable_of_a_bulk_append_may_fork(tmp_path):
+def test_the_iterable_of_a_bulk_append_may_fork_and_write(tmp_path):
     store = SequenceStore(tmp_path / "s.db")
-    assert store.extend([in_a_fork(store.close)] for _ in range(3)) == [0, 1, 2]
-    assert len(SequenceStore(tmp_path / "s.db")) == 3
+    assert store.extend([in_a_fork(lambda: store.append([9]))] for _ in range(2)) == [2, 3]
+    assert [each.tolist() for each in store.select()] == [[9], [9], [0], [0]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs locks that belong to a descriptor")
+def test_reading_the_file_by_other_means_loses_no_write(tmp_path):
+    store = SequenceStore(path := tmp_path / "s.db")
+    store.append([0])
+    path.read_bytes()
+    count = [sys.executable, "-c", f"import w2v_input as w; print(len(w.SequenceStore('{path}')))"]
+    assert subprocess.check_output(count) == b"1\n"
+    store.append([1])
+    assert subprocess.check_output(count) == b"2\n"
+
+
+def test_ctrl_c_anywhere_in_a_write_leaves_the_store_usable(tmp_path):
+    store, other = SequenceStore(tmp_path / "s.db"), SequenceStore(tmp_path / "s.db")
+    store.append([0], n=0, size=1)
+    kept = []  # A notebook keeps the last traceback, and all that it refers to.
+    for calls in itertools.count():
+        events = itertools.count()
+
+        def interrupt(frame, event, argument, events=events, calls=calls):
+            if next(events) == calls:
+                raise KeyboardInterrupt
+
+        try:
+            sys.settrace(interrupt)
+            store.append([0], n=0, size=1)
+            break
+        except KeyboardInterrupt as error:
+            kept.append(error)
+        finally:
+            sys.settrace(None)
+        other.append([1], n=1, size=1)
+    assert check_whole(store) > len(kept) > 10
 
 
 def test_a_full_disk_refuses_a_write_and_loses_nothing(tmp_path):

@@ -1,10 +1,11 @@
 """`Batches`: serves a source to NumPy, Keras and PyTorch, and keeps the position."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .._errors import InputError, check_integer, check_version, describe_changes
 from .._threads import map_ahead, thread_count
@@ -15,6 +16,18 @@ if TYPE_CHECKING:
     from torch.utils.data import DataLoader
 
 _STATE_VERSION = 1
+_PEEK_BATCHES = 2  # Keras looks at this many to learn their shapes.
+_MANY_PEEKS = 10
+
+
+class _Start(NamedTuple):
+    source: Source
+    epoch: int
+    step: int
+
+    @property
+    def steps_left(self) -> int:
+        return self.source.steps - self.step
 
 
 class Batches:
@@ -22,22 +35,26 @@ class Batches:
 
     def __init__(self, source: Source, threads: int | None) -> None:
         self._source, self._threads = source, thread_count(threads)
-        self._epoch = self._step = self._snapshot_epoch = 0
-        self._running_pass: object = None
+        self._epoch = self._step = self._peeks = 0
+        self._unfinished: _Start | None = None  # The last pass, until it has served its epoch.
+        self._coming: _Start | None = None  # Kept so that the next pass is as long as announced.
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch, from 0."""
+        """How many epochs are over."""
         return self._epoch
 
     @property
     def step(self) -> int:
-        """How many batches of that epoch have been served."""
+        """How many batches of the next one have been served."""
         return self._step
 
     def __len__(self) -> int:
-        """The steps in the whole of that epoch. All ranks have as many."""
-        return self._snapshot().steps
+        """The steps in a whole epoch. All ranks have as many."""
+        return (self._unfinished or self._next_start()).source.steps
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError("batches come in order; for a DataLoader, call their loader()")
 
     def __iter__(self) -> Iterator[Batch]:
         return self._serve(self._read_in_threads)
@@ -53,14 +70,15 @@ class Batches:
         spec = self._source.spec
         if repeat:
             return as_dataset(lambda: itertools.chain.from_iterable(itertools.repeat(self)), spec)
-        steps = self._steps_in_next_pass()
+        steps = self._next_start().steps_left
 
         def one_epoch() -> Iterator[Batch]:
             # Keras would cut a longer epoch short without a word.
-            if (now := self._steps_in_next_pass()) != steps:
+            if (start := self._next_start()).steps_left != steps:
                 raise InputError(
-                    f"this dataset was made for {steps:,} steps, and epoch {self._epoch} has "
-                    f"{now:,}; call dataset() and fit for each epoch, or use dataset(repeat=True)"
+                    f"this dataset was made for {steps:,} steps, and epoch {start.epoch} has "
+                    f"{start.steps_left:,}; call dataset() and fit for each epoch, or use "
+                    "dataset(repeat=True)"
                 )
             return iter(self)
 
@@ -96,29 +114,41 @@ class Batches:
     def state_dict(self) -> Record:
         """The position after the last batch served, in plain values. It fits every rank."""
         position = {"version": _STATE_VERSION, "epoch": self._epoch, "step": self._step}
-        return position | {"settings": _settings(self._source)}
+        return position | {"options": _options(self._source), "snapshot": {**self._source.snapshot}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass the rest of the epoch that `state` was taken in."""
-        if not isinstance(state, Mapping) or not isinstance(state.get("settings"), Mapping):
+        if isinstance(state, Mapping) and "version" in state:
+            check_version("the state", state["version"], _STATE_VERSION)
+        if not isinstance(state, Mapping) or not all(
+            isinstance(state.get(key), Mapping) for key in ("options", "snapshot")
+        ):
             raise InputError(f"state must be what state_dict() returned, got {state!r:.60}")
-        check_version("the state", state.get("version"), _STATE_VERSION)
         epoch, step = (check_integer(key, state.get(key), minimum=0) for key in ("epoch", "step"))
-        source = self._source.as_recorded(state["settings"], step)
-        if changes := describe_changes(state["settings"], _settings(source)):
+        is_due_for_a_snapshot = self._source.follows and not step
+        snapshot = {} if is_due_for_a_snapshot else dict(state["snapshot"])
+        source = self._source.as_recorded(snapshot)
+        saved, given = {**state["options"], **snapshot}, _options(source) | source.snapshot
+        if changes := describe_changes(saved, given):
             raise InputError(
                 f"cannot resume: {changes}; give what the run began with, or begin an epoch on "
                 f"these settings with set_epoch({epoch + bool(step)})"
             )
         self._move_to(epoch, check_integer("step", step, 0, source.steps - 1))
-        self._source, self._snapshot_epoch = source, epoch if step else -1
+        self._source, self._coming = source, _Start(source, epoch, step) if step else None
 
     def _serve(self, read_all: ReadAll) -> Iterator[Batch]:
-        self._steps_in_next_pass()
-        source, epoch, first_step = self._source, self._epoch, self._step
-        self._running_pass = this_pass = object()
-        for done, batch in enumerate(source.batches(epoch, first_step, read_all), first_step + 1):
-            if self._running_pass is this_pass:
+        source, epoch, step = start = _Start(*self._next_start())  # A new object marks this pass.
+        self._peeks = self._peeks + 1 if start == self._unfinished else 0
+        if self._peeks == _MANY_PEEKS:
+            warnings.warn(
+                "each iter() that takes just a batch or two gives the same; keep one iterator",
+                stacklevel=2,
+            )
+        self._move_to(epoch, step)
+        self._source, self._unfinished = source, start
+        for done, batch in enumerate(source.batches(epoch, step, read_all), step + 1):
+            if self._unfinished is start:
                 self._step = done
                 if done == source.steps:  # Keras never asks for the end.
                     self._move_to(epoch + 1, 0)
@@ -127,21 +157,19 @@ class Batches:
     def _read_in_threads(self, tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
         return map_ahead(self._source.read, tasks, ahead, self._threads)
 
-    def _steps_in_next_pass(self) -> int:
-        """Ends a pass that was broken off. Beginning it anew would serve its head over and over."""
-        if self._running_pass is not None:
-            self._move_to(self._epoch + 1, 0)
-        return len(self) - self._step
+    def _next_start(self) -> _Start:
+        """A peek is taken back. A longer pass that was broken off ends its epoch."""
+        if self._unfinished and self._step - self._unfinished.step <= _PEEK_BATCHES:
+            return self._unfinished
+        if self._coming is None:
+            source = self._source.newest() if self._source.follows else self._source
+            self._coming = _Start(source, self._epoch + bool(self._unfinished), 0)
+        return self._coming
 
     def _move_to(self, epoch: int, step: int) -> None:
-        self._epoch, self._step, self._running_pass = epoch, step, None
-
-    def _snapshot(self) -> Source:
-        if self._snapshot_epoch != self._epoch:
-            self._source, self._snapshot_epoch = self._source.for_new_epoch(), self._epoch
-        return self._source
+        self._epoch, self._step, self._unfinished, self._coming = epoch, step, None, None
 
 
-def _settings(source: Source) -> Record:
+def _options(source: Source) -> Record:
     serving = {name: value for name, value in asdict(source.serving).items() if name != "rank"}
-    return source.record | serving
+    return source.options | serving

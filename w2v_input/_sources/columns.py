@@ -22,9 +22,10 @@ def empty_column(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
 
 def as_column(values: Any, origin: str) -> NDArray:
     """An array that all frameworks take: of numbers in this machine's byte order, or of strings."""
-    is_text = isinstance(values, list) and {str, bytes} & {*map(type, values)}
     try:
-        column = np.asarray(values, np.object_ if is_text else None)
+        column = np.asarray(values, np.object_ if _starts_with_text(values) else None)
+        if column.dtype.kind in "SU" and isinstance(values, list):
+            column = np.asarray(values, np.object_)  # NumPy has turned any numbers into text.
     except ValueError as error:
         raise InputError(
             f"{origin} values of unequal shapes, which make no array: {values!r:.60}"
@@ -36,3 +37,8 @@ def as_column(values: Any, origin: str) -> NDArray:
         if all(issubclass(kind, str | bytes) for kind in set(map(type, column.flat))):
             return column
     raise InputError(f"{origin} values that are neither all numbers nor all text: {values!r:.60}")
+
+
+def _starts_with_text(values: Any) -> bool:
+    """NumPy would first pad all strings to the longest."""
+    return isinstance(values, list) and bool(values) and isinstance(values[0], str | bytes)

@@ -1,5 +1,6 @@
 """Divides an epoch among ranks, so that each sample comes once and all take as many steps."""
 
+import os
 import sys
 from dataclasses import dataclass
 
@@ -74,4 +75,6 @@ def _place_in_torch_group() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
+    # As `torchrun` sets them, for a source that is opened before the group is.
+    rank, world_size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
+    return (int(rank), int(world_size)) if rank.isdecimal() and world_size.isdecimal() else (0, 1)

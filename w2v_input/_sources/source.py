@@ -47,17 +47,18 @@ class Source(ABC):
     serving: Serving
     steps: int
     spec: Batch  # With a `Spec` for each array.
-    record: Record  # The data and the source's own options. Equal records give equal batches.
+    options: Record  # The source's own that decide which samples form a batch.
+    snapshot: Record  # Tells this data from any other.
     read: Callable[[Any], Any]  # The slow part. It can be pickled, and tasks can be too.
     reads_whole_batches = True
+    follows = False  # Whether each epoch takes the `newest` snapshot.
 
     @abstractmethod
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]: ...
 
-    def for_new_epoch(self) -> "Source":
-        """A newer snapshot, if the source follows its data."""
+    def newest(self) -> "Source":
         return self
 
-    def as_recorded(self, record: Record, step: int) -> "Source":
-        """The snapshot to resume on, if the source can go back to one."""
+    def as_recorded(self, snapshot: Record) -> "Source":
+        """That snapshot, if the source can go back to it."""
         return self

@@ -103,6 +103,8 @@ def first_surrogate(text: str) -> int | None:
 
 
 def _refuse_binary(name: str, chunk: str, first_line: int, is_first: bool) -> None:
+    if is_first and chunk.startswith("SQLite format 3\0"):
+        raise InputError(f"{name!r} is a database, not text; open a store with SequenceStore")
     if "\0" in chunk:
         line = first_line + chunk.count("\n", 0, chunk.index("\0"))
         raise InputError(

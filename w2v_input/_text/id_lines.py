@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ def _line_of(item: str) -> re.Pattern[str]:
 
 
 _ID_LINE, _NUMBER_LINE = _line_of(_ID), _line_of(_NUMBER)
+_IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*")
 _EMPTY_LIST = re.compile(rf"\s*{_ID}\s*\|[\s,]*")
-_DECORATION = str.maketrans('"[]', "   ")  # From a spreadsheet, and from printing a list.
+_DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from printing a list.
 
 
 class IdLines(NamedTuple):
@@ -37,7 +39,9 @@ class IdLines(NamedTuple):
 
 
 def looks_like_candidates(head: str) -> bool:
-    return bool(_ID_LINE.fullmatch(head.lstrip().partition("\n")[0].translate(_DECORATION)))
+    """Also under a header, or with a bad first line, so that the parser gets to name those."""
+    lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
+    return any(map(_IDS_ONLY.fullmatch, islice(lines, 2)))
 
 
 def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines]:

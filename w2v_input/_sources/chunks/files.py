@@ -15,7 +15,7 @@ from ..batches import Batches
 from ..cache import File, digest, entry_folder
 from ..columns import as_column
 from ..shares import Serving
-from .mixing import Chunks, Loader, Part
+from .mixing import Chunks, LoadReader, Part
 from .npy_reader import NpyReader
 from .own_reader import OwnReader
 from .reader import Reader
@@ -39,6 +39,10 @@ class ChunkedFiles(Batches):
             all of that file's samples: an array, or a tuple or a dict of arrays.
         batch_size: The samples in one rank's batch.
         label: A function from a path to that file's label. Batches are then `(samples, labels)`.
+        encoding: For "text" with no byte-order mark. By default UTF-8.
+        window: For "wav", the frames in a sample.
+        hop: For "wav", the frames from one window to the next. By default `window`.
+        pad_end: For "wav", fill a last window with zeros, in place of leaving it out.
         buffer_bytes: The memory to use. More shuffles better.
         shuffle: If false, samples come in the files' order.
         seed: With the data, the epoch and the step, it decides a batch.
@@ -47,8 +51,6 @@ class ChunkedFiles(Batches):
         world_size: The processes that train together.
         cache_dir: Where to keep the sample counts. By default `~/.cache/w2v_input`.
         threads: By default, one for each core. They do not change the batches.
-        reader_options: For "text", `encoding`. For "wav", `window` and `hop` in frames, and
-            `pad_end` to fill a last window with zeros.
     """
 
     def __init__(
@@ -58,6 +60,10 @@ class ChunkedFiles(Batches):
         *,
         batch_size: int,
         label: Callable[[str], Any] | None = None,
+        encoding: str | None = None,
+        window: int | None = None,
+        hop: int | None = None,
+        pad_end: bool = False,
         buffer_bytes: int = 512_000_000,
         shuffle: bool = True,
         seed: int = DEFAULT_SEED,
@@ -65,21 +71,23 @@ class ChunkedFiles(Batches):
         world_size: int | None = None,
         cache_dir: PathLike | None = None,
         threads: int | None = None,
-        **reader_options: Any,
     ) -> None:
         serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
         buffer_bytes = check_integer("buffer_bytes", buffer_bytes)
         found = _find(files)
         paths = [file.path for file in found]
         labels = _labels(label, paths)
-        chosen = _reader(reader, reader_options, paths)
+        given = {"encoding": encoding, "window": window, "hop": hop, "pad_end": pad_end or None}
+        chosen = _reader(
+            reader, {name: each for name, each in given.items() if each is not None}, paths
+        )
 
         limit = buffer_bytes // CHUNKS_IN_BUFFER
         if serving.world_size > 1:
             total = sum(file.size for file in found)
             limit = min(limit, total // (_CHUNKS_FOR_A_RANK * serving.world_size))
         root = os.path.commonpath([os.path.dirname(path) for path in paths])
-        cache = entry_folder(cache_dir, "chunks", root, chosen.key, limit)
+        cache = entry_folder(cache_dir, "chunks", root, chosen.key(limit))
         surveys = survey_all(found, chosen, limit, cache)
 
         parts = [
@@ -93,9 +101,9 @@ class ChunkedFiles(Batches):
             f"{sum(part.chunk.samples for part in parts):,} samples in {len(found):,} files, "
             f"sha256 {digest([listing, surveys])}"
         )
-        loader = Loader(chosen, chosen.spec(parts[0].file.path), cache)
-        record = {"buffer_bytes": buffer_bytes, "data": data}
-        super().__init__(Chunks(parts, loader, buffer_bytes, serving, record), threads)
+        loader = LoadReader(chosen, chosen.spec(parts[0].file.path), cache)
+        options = {"buffer_bytes": buffer_bytes, **chosen.options}
+        super().__init__(Chunks(parts, loader, serving, options, {"data": data}), threads)
 
 
 def _find(files: Any) -> list[File]:

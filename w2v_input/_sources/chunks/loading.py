@@ -31,7 +31,7 @@ class Load(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loader:
+class LoadReader:
     reader: Reader
     spec: Batch
     cache: Path

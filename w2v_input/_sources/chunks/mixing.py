@@ -12,7 +12,7 @@ from ..shares import Serving, Share
 from ..source import Batch, ReadAll, Record, Source, Spec
 from . import schedule
 from .blocks import Blocks
-from .loading import ORDER_DTYPE, Loader, Part
+from .loading import ORDER_DTYPE, LoadReader, Part
 from .picking import pick
 from .schedule import Buffer, Piece
 
@@ -21,9 +21,15 @@ class Chunks(Source):
     reads_whole_batches = False
 
     def __init__(
-        self, parts: list[Part], loader: Loader, buffer_bytes: int, serving: Serving, record: Record
+        self,
+        parts: list[Part],
+        loader: LoadReader,
+        serving: Serving,
+        options: Record,
+        snapshot: Record,
     ) -> None:
-        self._parts, self.read, self.serving, self.record = parts, loader, serving, record
+        self._parts, self.read, self.serving = parts, loader, serving
+        self.options, self.snapshot, buffer_bytes = options, snapshot, options["buffer_bytes"]
         label = parts[0].label
         self.spec = loader.spec if label is None else (loader.spec, Spec.of(label))
         self._samples = np.array([part.chunk.samples for part in parts])
@@ -33,7 +39,9 @@ class Chunks(Source):
         )
         buffer = Buffer.divided(buffer_bytes, self._nbytes, parts[self._nbytes.argmax()].file.path)
         self._buffer = buffer if serving.shuffle else replace(buffer, window=1)
-        self._blocks = Blocks(buffer.load_bytes, min(len(parts), buffer.window + 2 * buffer.ahead))
+        total = int(self._nbytes.sum())
+        most_loads = min(2 * total // buffer.load_bytes + 1, buffer.window + 2 * buffer.ahead)
+        self._blocks = Blocks(min(buffer.load_bytes, total), most_loads)
         self.steps = self._hand(0)[1].steps
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:

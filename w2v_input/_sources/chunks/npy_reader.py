@@ -15,9 +15,8 @@ from .samples import Samples, bytes_of, joined, spec_of
 
 
 class NpyReader(Reader):
-    @property
-    def key(self) -> list[object]:
-        return ["npy"]
+    def key(self, limit: int) -> list[object]:
+        return ["npy", limit]
 
     def spec(self, path: str) -> Batch:
         return spec_of(self.read(path, 0, 0, np.empty))

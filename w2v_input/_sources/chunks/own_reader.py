@@ -24,8 +24,7 @@ class OwnReader(Reader):
             if count_of(samples):
                 break
 
-    @property
-    def key(self) -> list[object]:
+    def key(self, limit: int) -> list[object]:
         # A function's name stays when it is edited. What it makes of the first file seldom does.
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
         return ["function", name, list(self._surveys.values())[-1]]
@@ -62,6 +61,11 @@ def _columns(result: Any, origin: str) -> Samples:
         return {name: _columns(result[name], origin) for name in sorted(result)}
     if isinstance(result, tuple):
         return tuple(_columns(each, origin) for each in result)
+    if isinstance(result, list) and result and isinstance(result[0], tuple | Mapping):
+        raise InputError(
+            f"{origin} a {type(result[0]).__name__} for each sample; return the columns, as in "
+            "(inputs, labels)"
+        )
     return as_column(result, origin)
 
 

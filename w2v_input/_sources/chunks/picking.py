@@ -27,6 +27,8 @@ class _Held:
         self.order = load.order
         self.columns: list[Any]
         self.columns, self.structure = optree.tree_flatten(load.samples)
+        # Rows are found by address, with no bounds checked.
+        assert all(isinstance(each, Lines) or each.flags.c_contiguous for each in self.columns)
         # Of each column: the address of its rows, and for lines that of their bytes.
         self.addresses = [
             (each.spans.ctypes.data, each.data.ctypes.data)

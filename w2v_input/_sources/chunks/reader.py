@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..source import Batch
+from ..source import Batch, Record
 from .blocks import Empty
 from .samples import Samples
 
@@ -29,9 +29,13 @@ class Survey(NamedTuple):
 
 class Reader(ABC):
     @property
+    def options(self) -> Record:
+        """Those that decide what a sample is."""
+        return {}
+
     @abstractmethod
-    def key(self) -> list[object]:
-        """All that decides a survey, besides the file and the limit."""
+    def key(self, limit: int) -> list[object]:
+        """All that decides a survey, besides the file."""
 
     @abstractmethod
     def survey(self, path: str, limit: int) -> Survey:

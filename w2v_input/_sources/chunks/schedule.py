@@ -1,8 +1,8 @@
 """Decides which samples of which chunks come when. It reads nothing.
 
-Chunks are packed into loads of about one size. A window slides over the shuffled loads, a load a
-round, and each load gives an equal part of its samples to every round that it is in the window. A
-round is served in pieces, each with its share of every load.
+A chunk is a range of one file. Each rank is dealt a hand of chunks, and packs them into loads of
+about one size. A window slides over the loads, a load a round, and each load gives as many samples
+to every round that it is in the window. A round is planned in pieces, each drawn from every load.
 """
 
 import heapq
@@ -47,6 +47,7 @@ class Buffer:
             raise InputError(
                 f"{largest_in!r} has a chunk of {spell_bytes(largest)} that cannot be cut, and the "
                 f"buffer must hold over four; give buffer_bytes={5 * largest:_} or more"
+                ", or decompress the file if it is text"
             )
         return cls(load_bytes, piece_samples, window, ahead)
 

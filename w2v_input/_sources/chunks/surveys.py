@@ -20,7 +20,7 @@ def survey_all(files: Sequence[File], reader: Reader, limit: int, cache: Path) -
 
     with holding(cache):
         notes = read_notes(cache)
-        new = [f for f in files if notes.get(f.path, [])[:2] != [f.size, f.modified]]
+        new = [file for file in files if not _is_known(file, notes.get(file.path))]
         try:
             notes.update(zip((file.path for file in new), map(survey, new), strict=True))
         finally:
@@ -32,6 +32,11 @@ def survey_all(files: Sequence[File], reader: Reader, limit: int, cache: Path) -
     ]
     _check_one_kind(files, surveys)
     return surveys
+
+
+def _is_known(file: File, note: list | None) -> bool:
+    """Every read checks its count. A file with no samples is never read, so it is not trusted."""
+    return note is not None and note[:2] == [file.size, file.modified] and bool(note[3])
 
 
 def _check_one_kind(files: Sequence[File], surveys: list[Survey]) -> None:

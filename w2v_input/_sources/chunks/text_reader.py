@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import BufferedReader
+from itertools import islice
 
 import numpy as np
 
-from ..._text.decoding import decode, marked_encoding
+from ..._text.decoding import decode, marked_encoding, whole_lines
 from ..._text.unpacking import is_packed, unpack
 from ..source import Spec
 from .blocks import Empty
@@ -18,16 +19,15 @@ from .reader import Chunk, Reader, Survey, read_into
 
 _WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
 _LINE_END = re.compile(rb"[\r\n]")
-_LOOK_BYTES = 1 << 12
+_LOOK_BYTES, _MEASURE_LINES = 1 << 12, 1000
 
 
 @dataclass(frozen=True)
 class TextReader(Reader):
     encoding: str
 
-    @property
-    def key(self) -> list[object]:
-        return ["text", codecs.lookup(self.encoding).name]
+    def key(self, limit: int) -> list[object]:
+        return ["text", limit, codecs.lookup(self.encoding).name]
 
     def spec(self, path: str) -> Spec:
         return Spec((None,), "object")
@@ -37,8 +37,7 @@ class TextReader(Reader):
             head = file.peek(_LOOK_BYTES)
             encoding = codecs.lookup(marked_encoding(head) or self.encoding).name
             if is_packed(head) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
-                lines = self.read(path, 0, _WHOLE, np.empty)
-                return Survey("text", [Chunk(0, _WHOLE, len(lines), lines.nbytes)])
+                return Survey("text", [self._measure_whole(path)])
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
             return Survey("text", list(self._cut(file, 0, os.path.getsize(path), limit)))
@@ -48,6 +47,14 @@ class TextReader(Reader):
             return _lines_of(map(str.encode, self._texts(path)), empty)
         with open(path, "rb") as file:
             return self._read_range(file, start, stop, empty)
+
+    def _measure_whole(self, path: str) -> Chunk:
+        """Without loading it, since it may prove too large."""
+        count, size, lines = 0, 0, whole_lines(self._texts(path))
+        while text := "".join(islice(lines, _MEASURE_LINES)):
+            part = _lines_of([text.encode()], np.empty)
+            count, size = count + len(part), size + part.nbytes
+        return Chunk(0, _WHOLE, count, size)
 
     def _read_range(self, file: BufferedReader, start: int, stop: int, empty: Empty) -> Lines:
         file.seek(0)

@@ -1,7 +1,7 @@
 """Reads WAV files, a sample a window."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import soundfile
@@ -9,12 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ..._errors import InputError
-from ..source import Spec
+from ..source import Record, Spec
 from .blocks import Empty
 from .reader import Reader, Survey, even_chunks
 
 # libsndfile reads what there is of a cut file, and says so only in its log.
 _CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)
+_CUT_RF64 = "does not match value from 'ds64' chunk"
 _UNKNOWN_SIZE = 0x7FFF0000  # A recorder that cannot seek back claims at least this many bytes.
 
 
@@ -25,16 +26,22 @@ class WavReader(Reader):
     pad_end: bool
 
     @property
-    def key(self) -> list[object]:
-        return ["wav", self.window, self.hop, self.pad_end]
+    def options(self) -> Record:
+        return asdict(self)
+
+    def key(self, limit: int) -> list[object]:
+        return ["wav", limit, self.window, self.hop, self.pad_end]
 
     def spec(self, path: str) -> Spec:
         return Spec((None, self.window, soundfile.info(path).channels), "float32")
 
     def survey(self, path: str, limit: int) -> Survey:
         info = soundfile.info(path)
-        if (cut := _CUT.search(info.extra_info)) and int(cut[2]) < int(cut[1]) < _UNKNOWN_SIZE:
-            raise InputError(f"{path!r} is cut short: it has {cut[2]} of {cut[1]} bytes of sound")
+        if info.format not in ("WAV", "WAVEX", "RF64"):
+            raise InputError(f"{path!r} is {info.format}, not WAV; read it with your own function")
+        cut = _CUT.search(info.extra_info)
+        if (cut and int(cut[2]) < int(cut[1]) < _UNKNOWN_SIZE) or _CUT_RF64 in info.extra_info:
+            raise InputError(f"{path!r} is cut short: it has less sound than its header says")
         if info.frames < self.window and not self.pad_end:
             raise InputError(
                 f"{path!r} has {info.frames:,} frames, fewer than window={self.window}; "

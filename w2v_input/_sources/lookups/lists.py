@@ -28,12 +28,13 @@ class Lists(NamedTuple):
 
 
 def indexed(candidates: File, table: Table, encoding: str, cache_dir: PathLike | None) -> Lists:
-    folder = entry_folder(cache_dir, "lists", candidates.path, table.vectors_file.path)
+    sources = [file.path for file in (candidates, table.vectors_file, table.ids_file) if file]
+    folder = entry_folder(cache_dir, "lists", sources, encoding)
     paths = folder / "starts.npy", folder / "rows.npy"
 
     def stamp() -> str:
         made = [File.at(path) for path in paths if path.exists()]
-        return digest([candidates, table.ids_file, table.rows, encoding, made])
+        return digest([candidates, table.ids_file, table.rows, made])
 
     with holding(folder):
         notes = read_notes(folder)

@@ -80,7 +80,7 @@ class _Examples(Source):
             target,
         )
         data = f"{lists.examples:,} lists over {table.rows:,} vectors, sha256 {lists.sha256}"
-        self.record = {"data": data, "k": k}
+        self.options, self.snapshot = {"k": k}, {"data": data}
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
         seeds = [self.serving.seed_for(epoch, purpose) for purpose in ("order", "draws")]

@@ -4,7 +4,7 @@ import itertools
 import operator
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ _BLOCK_VALUES = 1 << 18
 
 
 def write_table(
-    vectors: PathLike | Iterable[tuple[int, Any]],
+    vectors: PathLike | Iterable[tuple[int, Any]] | Mapping[int, Any],
     path: PathLike,
     *,
     dtype: DTypeLike = "float32",
@@ -38,7 +38,7 @@ def write_table(
         table = write_table("vectors.txt", "table")
 
     Args:
-        vectors: A file of lines like `7 | 0.5, -1.25`, or an iterable of `(id, vector)`.
+        vectors: A file of lines like `7 | 0.5, -1.25`, an iterable of `(id, vector)`, or a dict.
         path: The folder to write into.
         dtype: float16, float32 or float64.
         encoding: For a file with no byte-order mark.
@@ -108,9 +108,10 @@ def _as_matrix(block: IdLines, unit: str, width: int, dtype: str) -> NDArray:
     return matrix
 
 
-def _blocks_of_pairs(pairs: Iterable[tuple[int, Any]]) -> Iterator[IdLines]:
+def _blocks_of_pairs(pairs: Iterable[Any]) -> Iterator[IdLines]:
     if not isinstance(pairs, Iterable):
         raise InputError(f"vectors must be a path or an iterable of pairs, got {pairs!r:.60}")
+    pairs = pairs.items() if isinstance(pairs, Mapping) else pairs
     checked = itertools.starmap(_checked_pair, enumerate(pairs, 1))
     for first in checked:
         block = [first, *itertools.islice(checked, _BLOCK_VALUES // len(first[2]))]

@@ -1,6 +1,7 @@
 """Reads the values of many sequences in one query, with no Python step for each."""
 
 import json
+import sqlite3
 import zlib
 from collections import deque
 from collections.abc import Iterable
@@ -16,11 +17,11 @@ from numpy.typing import NDArray
 from ..._errors import InputError
 from ..._matrices.layout import edges_of
 from ..columns import empty_column
-from .connections import Readers
+from .connections import Readers, damaged
 from .rows import Rows, interleave
 
 # CROSS JOIN keeps the list as the outer loop, so rows come in its order with no sort.
-_FROM_LIST = "FROM json_each(?) CROSS JOIN contents ON born ="
+_FROM_LIST = "FROM json_each(?) CROSS JOIN contents ON content ="
 _WHOLE = f"SELECT data {_FROM_LIST} value"
 _PARTS = f"""
     SELECT substr(data, json_extract(value, '$[1]') + 1, json_extract(value, '$[2]'))
@@ -28,10 +29,19 @@ _PARTS = f"""
 """
 
 
+class ReclaimedError(InputError):
+    @classmethod
+    def of(cls, path: str) -> "ReclaimedError":
+        return cls(
+            f"reclaim() has removed sequences of this selection from {path!r}; select again, and "
+            "next time give reclaim the version to keep"
+        )
+
+
 class Parts(NamedTuple):
     """`sizes` rows from `starts`, of sequences that have `lengths`."""
 
-    keys: NDArray[np.int64]
+    keys: NDArray[np.int64]  # In the table `contents`.
     lengths: NDArray[np.int64]
     starts: NDArray[np.int64]
     sizes: NDArray[np.int64]
@@ -43,7 +53,6 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    path: str
     readers: Readers
     rows: Rows
 
@@ -59,29 +68,24 @@ class Contents:
         lengths, starts, sizes, places = np.array([*parts[1:], places]) * self.rows.row_bytes
         is_whole = self.rows.compress or (sizes == lengths).all()
         query, wanted = (_WHOLE, keys) if is_whole else (_PARTS, np.c_[keys, starts, sizes])
+        listed = [json.dumps(wanted.tolist())]
+
+        def copy_blobs(database: sqlite3.Connection) -> None:
+            with closing(database.execute(query, listed)) as cursor:
+                _place(out, places, sizes, map(itemgetter(0), cursor))
+
         try:
-            with self.readers.held() as database, closing(database.cursor()) as cursor:
-                blobs = map(itemgetter(0), cursor.execute(query, [json.dumps(wanted.tolist())]))
-                if not self.rows.compress:
-                    return _place(out, places, sizes, blobs)
-                packed = list(blobs)
+            if not self.rows.compress:
+                return self.readers.run(copy_blobs)
+            packed = map(itemgetter(0), self.readers.query(query, listed))
             planes, edges = np.empty(lengths.sum(), np.uint8), edges_of(lengths)
             _place(planes, edges[:-1], lengths, map(zlib.decompress, packed))
-        except InputError:
-            raise
         except (zlib.error, TypeError, ValueError) as error:
-            self.check_present(keys)
-            raise InputError(f"{self.path!r} is damaged: a sequence cannot be read") from error
+            found = self.readers.query(f"SELECT 1 {_FROM_LIST} value", [json.dumps(keys.tolist())])
+            if len(found) < len(keys):
+                raise ReclaimedError.of(self.readers.path) from None
+            raise damaged(self.readers.path, "a sequence cannot be read") from error
         return interleave(planes, edges, starts, sizes, out, places, values.itemsize)
-
-    def check_present(self, keys: NDArray[np.int64]) -> None:
-        with self.readers.held() as database:
-            found = database.execute(f"SELECT born {_FROM_LIST} value", [json.dumps(keys.tolist())])
-            if len(found.fetchall()) < len(keys):
-                raise InputError(
-                    f"reclaim() has removed sequences of this selection from {self.path!r}; "
-                    "select again, and next time give reclaim the version to keep"
-                )
 
 
 def _place(out: NDArray, starts: NDArray, sizes: NDArray, blobs: Iterable[bytes]) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import optree
+from numpy.typing import NDArray
 
 from ..._errors import InputError, check_integer
 from ..._random import chances, permutation
 from ..shares import Serving
 from ..source import BATCHES_AHEAD, Batch, Ragged, ReadAll, Record, Source, Spec
-from .contents import Parts
 from .layouts import BatchReader, Wanted, bucket_widths
 from .metadata import VALUES
 from .snapshot import Snapshot
@@ -25,18 +25,27 @@ class Form:
     window: int | None
     fields: Any
     pad_value: float
-    follow: bool
 
 
 class Sequences(Source):
-    def __init__(self, snapshot: Snapshot, form: Form, serving: Serving) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        form: Form,
+        serving: Serving,
+        follows: bool,
+        earlier: dict[str, NDArray] | None = None,
+    ) -> None:
+        """`earlier` has the columns of a snapshot before, whose shapes and types must stay."""
         if not len(snapshot.keys):
-            raise InputError(f"the selection has no sequences of {snapshot.contents.path!r}")
-        self._snapshot, self._form, self.serving = snapshot, form, serving
+            raise InputError(f"the selection has no sequences of {snapshot.path!r}")
+        self._snapshot, self._form, self.serving, self.follows = snapshot, form, serving, follows
         self._share = serving.dealt(len(snapshot.keys), "sequences")
         self.steps = self._share.steps
         names = {*optree.tree_leaves(form.fields)} - {VALUES}
         self._columns = {name: snapshot.column(name) for name in sorted(names)}
+        for name, like in (earlier or {}).items():
+            self._columns[name] = _converted(name, self._columns[name], like)
 
         rows = snapshot.contents.rows
         try:
@@ -52,24 +61,21 @@ class Sequences(Source):
         )
         specs = {name: Spec.of(column) for name, column in self._columns.items()}
         self.spec = optree.tree_map((specs | {VALUES: values}).get, form.fields)
-        self.record = {
-            "store_version": snapshot.version,
-            "data": snapshot.describe(),
-            "layout": form.layout,
-            "window": form.window,
-        }
+        self.options = {"layout": form.layout, "window": form.window}
+        self.snapshot = {"store_version": snapshot.version, "data": snapshot.describe()}
 
-    def for_new_epoch(self) -> Source:
-        return self._at(None) if self._form.follow else self
+    def newest(self) -> Source:
+        return self._at(None, self._columns)
 
-    def as_recorded(self, record: Record, step: int) -> Source:
-        if "store_version" not in record:
+    def as_recorded(self, snapshot: Record) -> Source:
+        if "store_version" not in snapshot:
             return self
-        source = self._at(check_integer("store_version", record["store_version"], minimum=0))
-        if source.record["data"] != record.get("data") and not source._snapshot.is_complete:
+        version = check_integer("store_version", snapshot["store_version"], minimum=0)
+        source = self._at(version, None)
+        if source.snapshot != snapshot and not source._snapshot.is_complete:
             raise InputError(
-                f"cannot resume: {self._snapshot.contents.path!r} no longer has version "
-                f"{record['store_version']}, as after reclaim(); begin an epoch with set_epoch"
+                f"cannot resume: {self._snapshot.path!r} no longer has version {version}, as after "
+                "reclaim(); begin an epoch with set_epoch"
             )
         return source
 
@@ -90,15 +96,27 @@ class Sequences(Source):
 
         for step in steps[first_step:].tolist():
             chosen = mine[self._share.batch(step)]
-            parts = Parts.whole(snapshot.keys[chosen], snapshot.lengths[chosen])
+            parts = snapshot.whole(chosen)
             if window is not None:
                 sizes = np.minimum(parts.lengths, window)
-                places = chances(parts.keys, serving.seed_for(epoch, "starts"))
+                places = chances(snapshot.ids[chosen], serving.seed_for(epoch, "starts"))
                 starts = (places * (parts.lengths - sizes + 1)).astype(np.int64)
                 parts = parts._replace(starts=starts, sizes=sizes)
             width = window if widths is None else int(widths[chosen].max())
             columns = {name: column[chosen] for name, column in self._columns.items()}
             yield Wanted(parts, width, columns)
 
-    def _at(self, version: int | None) -> "Sequences":
-        return Sequences(self._snapshot.at(version), self._form, self.serving)
+    def _at(self, version: int | None, earlier: dict[str, NDArray] | None) -> "Sequences":
+        snapshot = self._snapshot.at(version)
+        return Sequences(snapshot, self._form, self.serving, self.follows, earlier)
+
+
+def _converted(name: str, column: NDArray, like: NDArray) -> NDArray:
+    if column.shape[1:] != like.shape[1:] or not (
+        np.can_cast(column.dtype, like.dtype) and column.dtype.hasobject == like.dtype.hasobject
+    ):
+        raise InputError(
+            f"the metadata {name!r} was {Spec.of(like)} when the batches were made, and is now "
+            f"{Spec.of(column)}; write it in one type, such as 0.0 for 0"
+        )
+    return column.astype(like.dtype)

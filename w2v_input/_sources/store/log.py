@@ -11,12 +11,11 @@ from .connections import Connection
 
 _COPY_BYTES, _RESTART_BYTES = 8 << 20, 128 << 20
 _COMMIT_BYTES = 6 << 12  # The pages that any commit writes.
-_WAIT_SECONDS = 2  # For the reads that are under way.
 
 
 class LogKeeper:
     def __init__(self, path: str) -> None:
-        self._path, self._connection = path, Connection(path, "rw", wait=_WAIT_SECONDS)
+        self._path, self._connection = path, Connection(path, "rw")
         self._logged = self._copied = 0
         self._copying: Thread | None = None
 
@@ -38,8 +37,8 @@ class LogKeeper:
 
     def checkpoint(self, mode: str) -> None:
         # The log keeps what cannot be copied now, so the write that came before has not failed.
-        with suppress(OSError), self._connection.held() as database:
-            database.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+        with suppress(OSError):
+            self._connection.run(lambda db: db.execute(f"PRAGMA wal_checkpoint({mode})").fetchall())
 
     def close(self) -> None:
         if self._copying:

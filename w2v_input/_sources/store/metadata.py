@@ -23,8 +23,10 @@ def encode_metadata(metadata: Mapping[str, Any]) -> str:
     if not isinstance(metadata, Mapping):
         raise InputError(f"metadata must be a dict, got {metadata!r:.60}")
     for name in metadata:
-        if name in (*COLUMNS, VALUES):
-            raise InputError(f"every sequence has its own {name!r}; give the metadata another name")
+        if name == "metadata":
+            raise InputError("give metadata as keywords: append(array, **metadata)")
+        if name in (*COLUMNS, VALUES, "version"):
+            raise InputError(f"the store has its own {name!r}; give the metadata another name")
         json_path(name)
     return _as_json({name: _plain(name, value) for name, value in metadata.items()})
 
@@ -47,7 +49,7 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
         check_choice(f"the test in {key!r}", test, [*_COMPARISONS, "in"])
         # Both sides go through one JSON parser, so equal floats stay equal.
         if name in COLUMNS:
-            field, path = name, []
+            field, path = f"+{name}", []  # The sign keeps SQLite from reading text as numbers.
         else:
             field, path = _FIELD, [json_path(name)] * 2
         if test == "in":

@@ -2,28 +2,29 @@
 
 import json
 import sqlite3
-import time
-from contextlib import suppress
+from contextlib import closing
 from typing import NamedTuple
 
 from ..._errors import InputError, check_version
-from .connections import Connection
+from .connections import WRITE, Connection
 from .rows import Rows
 
 _APPLICATION_ID, _VERSION = int.from_bytes(b"w2vs", "big"), 1
-_TRIES = 500
-_TABLES = """
+_STATEMENTS = f"""
     CREATE TABLE store (
         name TEXT NOT NULL, version INTEGER NOT NULL, oldest_version INTEGER NOT NULL,
-        next_id INTEGER NOT NULL, size INTEGER NOT NULL,
+        next_id INTEGER NOT NULL, next_key INTEGER NOT NULL, size INTEGER NOT NULL,
         dtype TEXT, row_shape TEXT, compress INTEGER NOT NULL, rounds INTEGER NOT NULL
     );
     CREATE TABLE sequences (
-        born INTEGER PRIMARY KEY, retired INTEGER,
-        id INTEGER NOT NULL, length INTEGER NOT NULL, metadata TEXT NOT NULL
+        key INTEGER PRIMARY KEY, born INTEGER NOT NULL, retired INTEGER, id INTEGER NOT NULL,
+        length INTEGER NOT NULL, content INTEGER NOT NULL, metadata TEXT NOT NULL
     );
     CREATE INDEX current ON sequences (id) WHERE retired IS NULL;
-    CREATE TABLE contents (born INTEGER PRIMARY KEY, data BLOB NOT NULL)
+    CREATE TABLE contents (content INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    INSERT INTO store VALUES (hex(randomblob(8)), 0, 0, 0, 0, 0, NULL, NULL, 0, 0);
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {_VERSION}
 """
 
 
@@ -32,49 +33,50 @@ class Header(NamedTuple):
     version: int
     oldest_version: int
     next_id: int
+    next_key: int
     size: int
     rows: Rows
 
 
+_HEADER = f"SELECT {', '.join(Header._fields[:-1])}, dtype, row_shape, compress, rounds FROM store"
+
+
 def read_header(database: sqlite3.Connection) -> Header:
-    *counters, dtype, shape, compress, rounds = database.execute("SELECT * FROM store").fetchone()
+    [(name, *counters, dtype, shape, compress, rounds)] = database.execute(_HEADER)
     rows = Rows(dtype, shape and tuple(json.loads(shape)), bool(compress), bool(rounds))
-    return Header._make([*counters, rows])
+    return Header._make([str(name), *map(int, counters), rows])
 
 
-def create_if_empty(path: str, dtype: str | None, compress: bool) -> None:
-    connection = Connection(path, "rwc")
-    with connection.held() as database:
+def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
+    """Makes the store if the file is new. One that has had no write yet takes on these options."""
+
+    def is_unwritten(database: sqlite3.Connection) -> bool:
         if _has_tables(database):
-            return
+            check_format(path, database)
+            return not read_header(database).version and (dtype, compress) != (None, None)
         database.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        _turn_on_log(database)
-    with connection.transaction(writes=True) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        return True
+
+    def settle(database: sqlite3.Connection) -> None:
         if not _has_tables(database):  # Another process may have been quicker.
-            for statement in _TABLES.split(";"):
+            for statement in _STATEMENTS.split(";"):
                 database.execute(statement)
-            database.execute(
-                "INSERT INTO store VALUES (hex(randomblob(8)), 0, 0, 0, 0, ?, NULL, ?, ?)",
-                (dtype, compress, dtype is not None),
-            )
-            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            database.execute(f"PRAGMA user_version = {_VERSION}")
+        database.execute(
+            "UPDATE store SET dtype = coalesce(dtype, ?), rounds = rounds OR ?, "
+            "compress = compress OR ? WHERE version = 0",
+            (dtype, dtype is not None, bool(compress)),
+        )
+
+    with closing(Connection(path, "rwc")) as connection:
+        if connection.run(is_unwritten):
+            connection.run(settle, WRITE)
 
 
 def check_format(path: str, database: sqlite3.Connection) -> None:
     if _pragma(database, "application_id") != _APPLICATION_ID:
         raise InputError(f"{path!r} is not a sequence store")
     check_version(repr(path), _pragma(database, "user_version"), _VERSION)
-
-
-def _turn_on_log(database: sqlite3.Connection) -> None:
-    """SQLite does not wait here when another process is making the same file."""
-    for _ in range(_TRIES):
-        with suppress(sqlite3.OperationalError):
-            database.execute("PRAGMA journal_mode = WAL")
-            return
-        time.sleep(0.01)
-    database.execute("PRAGMA journal_mode = WAL")
 
 
 def _has_tables(database: sqlite3.Connection) -> bool:

@@ -11,13 +11,21 @@ from ..._errors import InputError, check_choice, check_integer
 from ..._seeds import DEFAULT_SEED
 from ..batches import Batches
 from ..shares import Serving
-from .contents import Parts
 from .epochs import Form, Sequences
 from .layouts import LAYOUTS
 from .metadata import VALUES
 from .snapshot import Snapshot
 
 _READ_BYTES = 1 << 22
+
+
+class StoreBatches(Batches):
+    _source: Sequences
+
+    @property
+    def version(self) -> int:
+        """The store's version that was last served. `reclaim` must keep it."""
+        return self._source.snapshot["store_version"]
 
 
 class Selection:
@@ -41,16 +49,12 @@ class Selection:
 
     def __iter__(self) -> Iterator[NDArray]:
         """The sequences, in the order of `ids`."""
-        keys, lengths, contents = (
-            self._snapshot.keys,
-            self._snapshot.lengths,
-            self._snapshot.contents,
-        )
-        if len(keys):
-            reads = np.cumsum(lengths) * contents.rows.row_bytes // _READ_BYTES
-            for part in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(reads)) + 1):
-                values = contents.end_to_end(Parts.whole(keys[part], lengths[part]))
-                yield from np.split(values, np.cumsum(lengths[part])[:-1])
+        snapshot, contents = self._snapshot, self._snapshot.contents
+        if len(self):
+            reads = np.cumsum(snapshot.lengths) * contents.rows.row_bytes // _READ_BYTES
+            for chosen in np.split(np.arange(len(self)), np.flatnonzero(np.diff(reads)) + 1):
+                parts = snapshot.whole(chosen)
+                yield from np.split(contents.end_to_end(parts), np.cumsum(parts.sizes)[:-1])
 
     def batches(
         self,
@@ -66,7 +70,7 @@ class Selection:
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
-    ) -> Batches:
+    ) -> StoreBatches:
         """Random batches, with each sequence once an epoch.
 
             model.fit(store.select().batches(64, fields=("values", "speaker")).dataset())
@@ -94,13 +98,15 @@ class Selection:
             raise InputError(f"window applies to layout='windows', and the layout is {layout!r}")
         if not isinstance(pad_value, Real):
             raise InputError(f"pad_value must be a number, got {pad_value!r:.60}")
-        if serving.world_size > 1 and (follow or not self._is_pinned):
+        if follow and self._is_pinned:
+            raise InputError("follow takes the newest version, so give select() none")
+        if serving.world_size > 1 and not self._is_pinned:
             raise InputError(
                 "ranks must agree on the sequences, and a write may fall between their queries; "
-                "give every rank's select() the same version, and leave follow out"
+                "give every rank's select() the same version"
             )
-        form = Form(layout, window, _checked_fields(fields), pad_value, bool(follow))
-        return Batches(Sequences(self._snapshot, form, serving), threads)
+        form = Form(layout, window, _checked_fields(fields), pad_value)
+        return StoreBatches(Sequences(self._snapshot, form, serving, bool(follow)), threads)
 
 
 def _checked_fields(fields: Any) -> Any:

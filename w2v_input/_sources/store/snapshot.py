@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 from ..._errors import InputError
 from ..columns import as_column
-from .connections import Readers
-from .contents import Contents
+from .connections import READ, Readers
+from .contents import Contents, Parts, ReclaimedError
 from .metadata import json_path
 from .schema import read_header
 
@@ -25,30 +26,39 @@ class Snapshot:
     store_name: str
     version: int
     is_complete: bool  # Reclaiming may have taken sequences from an old version.
-    keys: NDArray[np.int64]  # By id. A sequence's key is the version that it was born in.
+    # By id. These are columns of the table `sequences`.
     ids: NDArray[np.int64]
+    keys: NDArray[np.int64]
+    content_keys: NDArray[np.int64]
     lengths: NDArray[np.int64]
 
     @classmethod
-    def take(
-        cls, path: str, readers: Readers, condition: Condition, version: int | None
-    ) -> "Snapshot":
-        with readers.transaction() as database:
+    def take(cls, readers: Readers, condition: Condition, version: int | None) -> "Snapshot":
+        def read(database: sqlite3.Connection) -> Snapshot:
             header = read_header(database)
-            version = header.version if version is None else version
+            wanted = header.version if version is None else version
             found = database.execute(
-                "SELECT born, id, length FROM sequences "
+                "SELECT id, key, content, length FROM sequences "
                 f"WHERE born <= ? AND (retired IS NULL OR retired > ?) AND {condition[0]}",
-                [version, version, *condition[1]],
+                [wanted, wanted, *condition[1]],
             )
-            table = np.fromiter(found, np.dtype((np.int64, 3)))
-        is_complete = header.oldest_version <= version <= header.version
-        columns = table[table[:, 1].argsort()].T.copy()
-        contents = Contents(path, readers, header.rows)
-        return cls(contents, condition, header.name, version, is_complete, *columns)
+            table = np.fromiter(found, np.dtype((np.int64, 4)))
+            is_complete = header.oldest_version <= wanted <= header.version
+            columns = table[table[:, 0].argsort()].T.copy()
+            contents = Contents(readers, header.rows)
+            return cls(contents, condition, header.name, wanted, is_complete, *columns)
+
+        return readers.run(read, READ)
+
+    @property
+    def path(self) -> str:
+        return self.contents.readers.path
 
     def at(self, version: int | None) -> "Snapshot":
-        return self.take(self.contents.path, self.contents.readers, self.condition, version)
+        return self.take(self.contents.readers, self.condition, version)
+
+    def whole(self, chosen: NDArray) -> Parts:
+        return Parts.whole(self.content_keys[chosen], self.lengths[chosen])
 
     def describe(self) -> str:
         checksum = hashlib.sha256(self.store_name.encode() + self.keys.astype("<i8").tobytes())
@@ -59,14 +69,13 @@ class Snapshot:
         if name in ("id", "length"):
             return self.ids if name == "id" else self.lengths
         json_path(name)
-        with self.contents.readers.held() as database:
-            found = database.execute(
-                "SELECT metadata FROM json_each(?) CROSS JOIN sequences ON born = value",
-                [json.dumps(self.keys.tolist())],
-            )
-            values = [json.loads(text).get(name) for (text,) in found]
+        query = "SELECT metadata FROM json_each(?) CROSS JOIN sequences ON sequences.key = value"
+        keys = [json.dumps(self.keys.tolist())]
+        values = self.contents.readers.run(
+            lambda db: [dict(json.loads(text)).get(name) for (text,) in db.execute(query, keys)]
+        )
         if len(values) < len(self.keys):
-            self.contents.check_present(self.keys)
+            raise ReclaimedError.of(self.path)
         if None in values:
             raise InputError(
                 f"sequence {self.ids[values.index(None)]} has no {name!r}; "

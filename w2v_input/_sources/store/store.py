@@ -1,27 +1,28 @@
 """`SequenceStore`."""
 
 import json
-import operator
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from itertools import repeat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..._errors import InputError, UnknownKeyError, check_integer
+from ..._errors import InputError, check_integer
 from ..._text.corpus import PathLike
-from . import schema, writes
-from .connections import Connection, Readers
-from .contents import Contents, Parts
+from . import schema, spool
+from .connections import WRITE, Connection, Readers, Result
+from .contents import Contents, Parts, ReclaimedError
 from .log import LogKeeper
 from .metadata import condition, encode_metadata
 from .rows import checked_dtype, checked_sequence
 from .selection import Selection
 from .snapshot import Snapshot
+from .writes import Change, Entry, checked_id, current_entry, reclaim
 
 
 class SequenceStore:
@@ -58,13 +59,15 @@ class SequenceStore:
             raise InputError(f"there is no store {name!r}")
         if not read_only:
             os.makedirs(os.path.dirname(name), exist_ok=True)
-            schema.create_if_empty(name, dtype, bool(compress))
+            schema.prepare(name, dtype, compress)
         self._readers = Readers(name, "ro" if read_only else "rw")
         self._writer = None if read_only else Connection(name, "rw")
         self._log = LogKeeper(name)
-        with self._readers.transaction() as database:
-            schema.check_format(name, database)
-            rows = schema.read_header(database).rows
+        try:
+            self._readers.run(partial(schema.check_format, name))
+            rows = self._readers.run(schema.read_header).rows
+        finally:
+            self._readers.close()  # A file that is refused must not stay locked.
         for option, given in {"dtype": dtype, "compress": compress}.items():
             if given is not None and given != (stored := getattr(rows, option)):
                 raise InputError(f"{name!r} was made with {option}={stored}, got {given}")
@@ -72,32 +75,34 @@ class SequenceStore:
     @property
     def version(self) -> int:
         """Grows with every write. `select(version)` gives the store as it was then."""
-        with self._readers.held() as database:
-            return schema.read_header(database).version
+        return self._readers.run(schema.read_header).version
 
     def __len__(self) -> int:
-        with self._readers.held() as database:
-            return schema.read_header(database).size
+        return self._readers.run(schema.read_header).size
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.select().ids)
 
     def __contains__(self, id: object) -> bool:
-        with suppress(KeyError), self._readers.held() as database:
-            return bool(self._current(database, id))
+        with suppress(KeyError):
+            return bool(self._entry(id))
         return False
 
     def __getitem__(self, id: int) -> NDArray:
-        with self._readers.transaction() as database:
-            key, length, _ = self._current(database, id)
-            contents = Contents(self._path, self._readers, schema.read_header(database).rows)
-            return contents.end_to_end(Parts.whole(np.array([key]), np.array([length])))
+        entry = self._entry(id)
+        contents = Contents(self._readers, self._readers.run(schema.read_header).rows)
+        try:
+            return contents.end_to_end(Parts.whole(*np.array([[entry.content], [entry.length]])))
+        except ReclaimedError:
+            if self._entry(id) == entry:
+                raise
+            return self[id]  # Replaced and reclaimed just now.
 
     def metadata(self, id: int) -> dict[str, Any]:
-        with self._readers.held() as database:
-            return json.loads(self._current(database, id)[2])
+        number = checked_id(id)
+        return self._readers.run(lambda db: json.loads(current_entry(number, db).metadata))
 
-    def select(self, version: int | None = None, /, **query: Any) -> Selection:
+    def select(self, version: int | None = None, **query: Any) -> Selection:
         """The sequences whose metadata, `id` and `length` match all of a query.
 
             store.select(split="train", reward__gt=0, speaker__in=[1, 2], length__ge=100)
@@ -108,7 +113,7 @@ class SequenceStore:
         """
         if version is not None:
             version = check_integer("version", version, minimum=0, maximum=self.version)
-        snapshot = Snapshot.take(self._path, self._readers, condition(query), version)
+        snapshot = Snapshot.take(self._readers, condition(query), version)
         if not snapshot.is_complete:
             raise InputError(f"reclaim() has removed version {version} from {self._path!r}")
         return Selection(snapshot, is_pinned=version is not None)
@@ -116,44 +121,45 @@ class SequenceStore:
     def append(self, array: ArrayLike, /, **metadata: Any) -> int:
         """Adds a sequence, and returns its id. Ids count from 0, and are never used again."""
         sequence, text = checked_sequence(array), encode_metadata(metadata)
-        with self._changing() as change:
-            return change.add(sequence, text)
+        return self._write(lambda change: change.add(sequence, text))
 
     def extend(
         self, arrays: Iterable[ArrayLike], metadata: Iterable[Mapping[str, Any]] | None = None
     ) -> list[int]:
-        """Adds all of the sequences or none, and returns their ids. Other writers wait."""
-        missing: Any = object()
-        records = iter(repeat({}) if metadata is None else metadata)
-        if isinstance(metadata, Mapping):
-            raise InputError("metadata must be a list, with a dict for each sequence")
-        ids = []
-        with self._changing() as change:
-            for index, array in enumerate(arrays):
-                if (record := next(records, missing)) is missing:
-                    raise InputError(f"metadata has {index} dicts, and there are more sequences")
-                try:
-                    ids.append(change.add(checked_sequence(array), encode_metadata(record)))
-                except InputError as error:
-                    raise InputError(f"at index {index}: {error}") from error
-            if metadata is not None and next(records, missing) is not missing:
-                raise InputError(f"there are {len(ids)} sequences, and metadata has more dicts")
-        return ids
+        """Adds all of the sequences or none, and returns their ids."""
+        self._writable()
 
-    def replace(self, id: int, array: ArrayLike, /, **metadata: Any) -> None:
-        """Gives an id new values. Metadata that is not named stays."""
-        sequence = checked_sequence(array)
-        with self._changing() as change:
-            key, _, earlier = self._current(change.database, id)
-            change.retire(key, is_replaced=True)
-            change.add(sequence, encode_metadata(json.loads(earlier) | metadata), int(id))
+        def add_all(change: Change) -> list[int]:
+            ids: list[int] = []
+            for sequence, text in spool.replay(file, count):
+                with spool.at_index(len(ids)):
+                    ids.append(change.add(sequence, text))
+            return ids
 
-    def delete(self, ids: int | Iterable[int]) -> None:
+        with SpooledTemporaryFile(spool.SPOOL_BYTES, dir=os.path.dirname(self._path)) as file:
+            count = spool.fill(file, arrays, metadata)
+            return self._write(add_all)
+
+    def replace(self, id: int, array: ArrayLike | None = None, /, **metadata: Any) -> None:
+        """Gives an id new values, new metadata or both. What is not given stays."""
+        number, named = checked_id(id), json.loads(encode_metadata(metadata))
+        sequence = None if array is None else checked_sequence(array)
+
+        def renew(change: Change) -> None:
+            earlier = change.retire(number)
+            text = encode_metadata(json.loads(earlier.metadata) | named)
+            if sequence is None:
+                change.enter(number, earlier.length, earlier.content, text)
+            else:
+                change.add(sequence, text, number)
+
+        self._write(renew)
+
+    def delete(self, ids: int | Iterable[int] | Selection) -> None:
         """Removes all of these sequences or none. Their space comes back with `reclaim`."""
-        wanted = dict.fromkeys(ids) if np.iterable(ids) else [ids]
-        with self._changing() as change:
-            for id in wanted:
-                change.retire(self._current(change.database, id)[0], is_replaced=False)
+        given: Any = ids.ids if isinstance(ids, Selection) else ids
+        numbers = set(map(checked_id, given if np.iterable(given) else [given]))
+        self._write(lambda change: list(map(change.retire, sorted(numbers))))
 
     def reclaim(self, keep_version: int | None = None) -> None:
         """Gives the space of deleted and replaced sequences back to the disk.
@@ -164,7 +170,7 @@ class SequenceStore:
         """
         if keep_version is None:
             keep_version = self.version
-        writes.reclaim(self._writable(), check_integer("keep_version", keep_version, minimum=0))
+        reclaim(self._writable(), check_integer("keep_version", keep_version, minimum=0))
         self._log.checkpoint("TRUNCATE")
 
     def close(self) -> None:
@@ -183,23 +189,20 @@ class SequenceStore:
     def __repr__(self) -> str:
         return f"SequenceStore({self._path!r})"
 
-    @contextmanager
-    def _changing(self) -> Iterator[writes.Change]:
-        with self._writable().transaction(writes=True) as database:
-            change = writes.Change(database)
-            yield change
+    def _write(self, work: Callable[[Change], Result]) -> Result:
+        def in_one_change(database: sqlite3.Connection) -> tuple[Result, int]:
+            result = work(change := Change(database))
             change.finish()
-        self._log.after_commit(change.written)
+            return result, change.written
+
+        result, written = self._writable().run(in_one_change, WRITE)
+        self._log.after_commit(written)
+        return result
 
     def _writable(self) -> Connection:
         if self._writer is None:
             raise InputError(f"{self._path!r} was opened with read_only=True")
         return self._writer
 
-    def _current(self, database: sqlite3.Connection, id: Any) -> tuple[int, int, str]:
-        """A sequence's key, length and metadata."""
-        query = "SELECT born, length, metadata FROM sequences WHERE id = ? AND retired IS NULL"
-        with suppress(TypeError, OverflowError):
-            if found := database.execute(query, [operator.index(id)]).fetchall():
-                return found[0]
-        raise UnknownKeyError(f"there is no sequence {id!r:.60} in {self._path!r}")
+    def _entry(self, id: object) -> Entry:
+        return self._readers.run(partial(current_entry, checked_id(id)))

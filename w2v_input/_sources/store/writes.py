@@ -1,71 +1,113 @@
 """Changes to a store. Nothing is overwritten, so that snapshots stay whole until `reclaim`."""
 
 import json
+import operator
 import sqlite3
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .connections import Connection
+from ..._errors import InputError, UnknownKeyError
+from .connections import WRITE, Connection
 from .schema import read_header
 
 _RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers wait that long.
 
 
+class Entry(NamedTuple):
+    """A row of `sequences`."""
+
+    key: int
+    id: int
+    length: int
+    content: int
+    metadata: str
+
+
+def checked_id(id: Any) -> int:
+    """A boolean would pass for 0 or 1, and so a mask for a list of ids."""
+    if isinstance(id, bool) or "bool" in str(getattr(id, "dtype", "")):
+        raise InputError("an id must be an integer, got a boolean")
+    with suppress(TypeError):
+        if abs(number := operator.index(id)) < 1 << 63:
+            return number
+    raise UnknownKeyError(f"there is no sequence {id!r:.60}: an id is an integer")
+
+
+def current_entry(id: int, database: sqlite3.Connection) -> Entry:
+    query = f"SELECT {', '.join(Entry._fields)} FROM sequences WHERE id = ? AND retired IS NULL"
+    if found := database.execute(query, [id]).fetchall():
+        return Entry(*found[0])
+    raise UnknownKeyError(f"there is no sequence {id} in the store")
+
+
 class Change:
-    """Writes within one transaction. Each takes the store to its next version."""
+    """The writes of one transaction, which takes the store to its next version."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
+        header = read_header(database)
         self.database, self.written = database, 0
-        _, self._version, _, self._next_id, self._size, self._rows = read_header(database)
+        self._version, self._size, self._rows = header.version + 1, header.size, header.rows
+        self._next_id, self._next_key = header.next_id, header.next_key
 
     def add(self, array: NDArray, metadata: str, id: int | None = None) -> int:
         if id is None:
             id, self._next_id = self._next_id, self._next_id + 1
         self._rows = self._rows.settled_by(array)
-        self._version, self._size = self._version + 1, self._size + 1
         data = self._rows.encode(array)
-        self.written += len(data) + len(metadata)
-        self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._version, data))
-        self.database.execute(
-            "INSERT INTO sequences VALUES (?, NULL, ?, ?, ?)",
-            (self._version, id, len(array), metadata),
-        )
+        self.written += len(data)
+        self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data))
+        self.enter(id, len(array), self._next_key, metadata)
         return id
 
-    def retire(self, key: int, *, is_replaced: bool) -> None:
-        """A replacement is born in the same version, so that no version lacks the id."""
+    def enter(self, id: int, length: int, content: int, metadata: str) -> None:
         self.database.execute(
-            "UPDATE sequences SET retired = ? WHERE born = ?", (self._version + 1, key)
+            "INSERT INTO sequences VALUES (?, ?, NULL, ?, ?, ?, ?)",
+            (self._next_key, self._version, id, length, content, metadata),
         )
-        self._version, self._size = self._version + (not is_replaced), self._size - 1
+        self._next_key, self._size = self._next_key + 1, self._size + 1
+        self.written += len(metadata)
+
+    def retire(self, id: int) -> Entry:
+        entry = current_entry(id, self.database)
+        self.database.execute(
+            "UPDATE sequences SET retired = ? WHERE key = ?", (self._version, entry.key)
+        )
+        self._size -= 1
+        return entry
 
     def finish(self) -> None:
         shape = None if self._rows.shape is None else json.dumps(self._rows.shape)
         self.database.execute(
-            "UPDATE store SET version = ?, next_id = ?, size = ?, dtype = ?, row_shape = ?",
-            (self._version, self._next_id, self._size, self._rows.dtype, shape),
+            "UPDATE store SET (version, next_id, next_key, size, dtype, row_shape) = (?,?,?,?,?,?)",
+            (self._version, self._next_id, self._next_key, self._size, self._rows.dtype, shape),
         )
 
 
-def reclaim(connection: Connection, oldest_version: int) -> None:
+def reclaim(connection: Connection, keep_version: int) -> None:
     """Works in short commits, so it needs no spare disk and can be killed at any point."""
-    with connection.held() as database:
-        found = database.execute(
-            "SELECT born, retired FROM sequences WHERE retired <= ?", [oldest_version]
-        ).fetchall()
+    query = """
+        SELECT key, retired, content,
+            content IN (SELECT content FROM sequences WHERE retired IS NULL OR retired > :kept)
+        FROM sequences WHERE retired <= :kept
+    """
+    found = connection.run(lambda db: db.execute(query, {"kept": keep_version}).fetchall())
+    oldest_version = max((retired for _, retired, _, _ in found), default=0)
     for start in range(0, len(found), _RECLAIM_SEQUENCES):
         part = found[start : start + _RECLAIM_SEQUENCES]
-        keys = [(born,) for born, _ in part]
-        with connection.transaction(writes=True) as database:
-            database.executemany("DELETE FROM contents WHERE born = ?", keys)
-            database.executemany("DELETE FROM sequences WHERE born = ?", keys)
-            database.execute(
-                "UPDATE store SET oldest_version = max(oldest_version, ?)",
-                [max(retired for _, retired in part)],
-            )
-    with connection.held() as database:
-        (free,) = database.execute("PRAGMA freelist_count").fetchone()
+        connection.run(partial(_remove, part, oldest_version), WRITE)
+
+    [free] = connection.run(lambda db: db.execute("PRAGMA freelist_count").fetchone())
     for _ in range(0, free, _RECLAIM_PAGES):
-        with connection.held() as database:
-            # `execute` would stop after the first page.
-            database.executescript(f"PRAGMA incremental_vacuum({_RECLAIM_PAGES})")
+        # `execute` would stop after the first page.
+        connection.run(lambda db: db.executescript(f"PRAGMA incremental_vacuum({_RECLAIM_PAGES})"))
+
+
+def _remove(found: list[Any], oldest_version: int, database: sqlite3.Connection) -> None:
+    database.execute("UPDATE store SET oldest_version = max(oldest_version, ?)", [oldest_version])
+    for key, _, content, is_needed in found:
+        database.execute("DELETE FROM sequences WHERE key = ?", [key])
+        if not is_needed:
+            database.execute("DELETE FROM contents WHERE content = ?", [content])
