@@ -333,6 +333,7 @@ def run_sql(path, statement):
         (lambda path: run_sql(path, "PRAGMA user_version = 2"), "version 2.*upgrade"),
         (lambda path: os.truncate(path, 30_000), "is damaged"),
         (lambda path: run_sql(path, "UPDATE contents SET data = x'00'"), "is damaged"),
+        (lambda path: run_sql(path, "UPDATE store SET dtype = 'flat32'"), "is damaged"),
     ],
 )
 def test_another_or_a_damaged_file_is_named_and_left_alone(store, spoil, message):

@@ -53,6 +53,8 @@ class Connection:
                     if transaction:
                         database.execute(transaction)
                     return work(database)
+            except UnicodeDecodeError as error:  # Of SQLite's message, which quotes the damage.
+                raise damaged(self._path, "its schema is malformed") from error
             except sqlite3.Error as error:
                 if "is locked" not in str(error) or time.monotonic() > deadline:
                     raise _explained(self._path, error) from error

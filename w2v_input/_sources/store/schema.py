@@ -1,13 +1,14 @@
 """A store's tables. docs/format.md describes them."""
 
 import json
+import operator
 import sqlite3
 from contextlib import closing
 from typing import NamedTuple
 
 from ..._errors import InputError, check_version
 from .connections import WRITE, Connection
-from .rows import Rows
+from .rows import Rows, checked_dtype
 
 _APPLICATION_ID, _VERSION = int.from_bytes(b"w2vs", "big"), 1
 _STATEMENTS = f"""
@@ -42,9 +43,14 @@ _HEADER = f"SELECT {', '.join(Header._fields[:-1])}, dtype, row_shape, compress,
 
 
 def read_header(database: sqlite3.Connection) -> Header:
-    [(name, *counters, dtype, shape, compress, rounds)] = database.execute(_HEADER)
-    rows = Rows(dtype, shape and tuple(json.loads(shape)), bool(compress), bool(rounds))
-    return Header._make([str(name), *map(int, counters), rows])
+    try:
+        [(name, *counters, dtype, shape, compress, rounds)] = database.execute(_HEADER)
+        dtype = None if dtype is None else checked_dtype(dtype)
+        shape = None if shape is None else tuple(map(operator.index, json.loads(shape)))
+        rows = Rows(dtype, shape, bool(compress), bool(rounds))
+        return Header._make([str(name), *map(int, counters), rows])
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError("the table `store` is malformed") from error
 
 
 def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
