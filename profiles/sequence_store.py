@@ -1,7 +1,7 @@
 """Compares `SequenceStore` with one packed HDF5 table and an index table.
 
 Prints Markdown, and exits with 1 if a target is missed. Run nothing else meanwhile.
-It writes 16 GB, which should fit in memory as well as on disk.
+It holds 8 GB at a time, which should fit in memory as well as on disk.
 """
 
 import argparse
@@ -28,7 +28,7 @@ READ_SHARE, MAX_SIZE, SAME_COST = 0.9, 1.1, 0.8
 TIMED_APPENDS, TIMED_READS = 1000, 4992
 LONG, SHORT = (100, 10_000), (100, 1000)
 FEW, MANY = 5000, 200_000
-PAST_MAPPING = 50_000  # Long sequences. SQLite maps only the first 2 GB of a file.
+PAST_MAPPING = 40_000  # Long sequences. SQLite maps only the first 2 GB of a file.
 
 
 class PackedTable:
@@ -113,6 +113,9 @@ def compare(folder: Path, cases: list[tuple], rounds: int) -> dict[tuple, Result
         path = folder / f"{number // 2}.{key[2]}"
         (store.file if key[2] == "HDF5" else store).close()
         sizes[key] = path.stat().st_size / raw[key]
+        with path.open("rb") as file:  # Into the system's cache, so that the disk is not timed.
+            while file.read(1 << 24):
+                pass
         reads[key] = packed_reads(path) if key[2] == "HDF5" else store_reads(store)
     read_rates = median_rates(reads, rounds)
     return {
@@ -127,8 +130,10 @@ def main() -> int:
     given = parser.parse_args()
     pin_to_cores(CORES)
     cases = [(LONG, FEW), (LONG, PAST_MAPPING), (SHORT, FEW), (SHORT, MANY)]
-    with tempfile.TemporaryDirectory() as folder:
-        results = compare(Path(folder), cases, given.rounds)
+    results = {}
+    for together in (cases[:1], cases[1:2], cases[2:]):
+        with tempfile.TemporaryDirectory() as folder:
+            results |= compare(Path(folder), together, given.rounds)
 
     print_setting(f"rows of {WIDTH} floats, batches of {BATCH}", CORES, "h5py", "numpy")
     print_header(

@@ -1,11 +1,10 @@
 """Metadata as JSON, and queries over it. Names and values reach SQLite as parameters only."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-import numpy as np
 
 from ..._errors import InputError, check_choice
 
@@ -16,7 +15,7 @@ _COMPARISONS = {"eq": "IS", "ne": "IS NOT", "lt": "<", "le": "<=", "gt": ">", "g
 # A list or a dict would come out as its text. As a blob, it equals nothing.
 _FIELD = """CASE WHEN json_type(metadata, ?) IN ('array', 'object') THEN x'00'
     ELSE json_extract(metadata, ?) END"""
-_INT64 = np.iinfo(np.int64)
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def encode_metadata(metadata: Mapping[str, Any]) -> str:
@@ -91,8 +90,8 @@ def _plain(name: str, value: Any) -> Any:
         return {_plain(name, key): _plain(name, each) for key, each in value.items()}
     if (
         value is None
-        or (isinstance(value, int) and _INT64.min <= value <= _INT64.max)
-        or (isinstance(value, float) and np.isfinite(value))
+        or (isinstance(value, int) and -(1 << 63) <= value < 1 << 63)
+        or (isinstance(value, float) and math.isfinite(value))
         or (isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value))
     ):
         return value
@@ -100,7 +99,3 @@ def _plain(name: str, value: Any) -> Any:
         f"{name!r} must be None, a boolean, an int64, a finite float, valid text with no NUL, or a "
         f"list or dict of those; got {value!r:.60}"
     )
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

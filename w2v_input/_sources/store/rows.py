@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numba
@@ -67,10 +68,15 @@ class Rows(NamedTuple):
         return cast
 
 
+@lru_cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # NumPy takes microseconds to spell it.
+
+
 def checked_dtype(dtype: Any) -> str:
     try:
         if np.dtype(dtype).kind in "biuf" and np.dtype(dtype).itemsize <= 8:
-            return np.dtype(dtype).name
+            return _name_of(np.dtype(dtype))
     except TypeError:
         pass
     raise InputError(f"a store holds booleans, integers or floats of up to 64 bits, got {dtype}")

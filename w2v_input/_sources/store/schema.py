@@ -4,6 +4,7 @@ import json
 import operator
 import sqlite3
 from contextlib import closing
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..._errors import InputError, check_version
@@ -45,12 +46,20 @@ _HEADER = f"SELECT {', '.join(Header._fields[:-1])}, dtype, row_shape, compress,
 def read_header(database: sqlite3.Connection) -> Header:
     try:
         [(name, *counters, dtype, shape, compress, rounds)] = database.execute(_HEADER)
-        dtype = None if dtype is None else checked_dtype(dtype)
-        shape = None if shape is None else tuple(map(operator.index, json.loads(shape)))
-        rows = Rows(dtype, shape, bool(compress), bool(rounds))
+        rows = _parse_rows(dtype, shape, compress, rounds)
         return Header._make([str(name), *map(int, counters), rows])
     except (TypeError, ValueError) as error:
         raise sqlite3.DatabaseError("the table `store` is malformed") from error
+
+
+@lru_cache  # Every append reads the header.
+def _parse_rows(dtype: str | None, shape: str | None, compress: int, rounds: int) -> Rows:
+    return Rows(
+        None if dtype is None else checked_dtype(dtype),
+        None if shape is None else tuple(map(operator.index, json.loads(shape))),
+        bool(compress),
+        bool(rounds),
+    )
 
 
 def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
