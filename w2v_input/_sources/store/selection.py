@@ -17,6 +17,7 @@ from .metadata import VALUES
 from .snapshot import Snapshot
 
 _READ_BYTES = 1 << 22
+_PARALLEL_BYTES = 1 << 16  # Threads pass the GIL at each sequence, which costs a shorter one more.
 
 
 class StoreBatches(Batches):
@@ -89,7 +90,7 @@ class Selection:
             rank: Which of the `world_size` shares to serve. Both default to those of
                 `torch.distributed`, if that is set up.
             world_size: The processes that train together.
-            threads: By default, one for each core. They do not change the batches.
+            threads: By default one for each core, or for short sequences one in all.
         """
         serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
         if check_choice("layout", layout, LAYOUTS) == "windows":
@@ -106,7 +107,12 @@ class Selection:
                 "give every rank's select() the same version"
             )
         form = Form(layout, window, _checked_fields(fields), pad_value)
-        return StoreBatches(Sequences(self._snapshot, form, serving, bool(follow)), threads)
+        source = Sequences(self._snapshot, form, serving, bool(follow))
+        rows = self._snapshot.contents.rows
+        is_short = self._snapshot.lengths.mean() * rows.row_bytes < _PARALLEL_BYTES
+        if threads is None and is_short and not rows.compress:
+            threads = 1
+        return StoreBatches(source, threads)
 
 
 def _checked_fields(fields: Any) -> Any:
