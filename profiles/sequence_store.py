@@ -25,7 +25,7 @@ import w2v_input
 
 CORES, WIDTH, BATCH = 2, 5, 64
 READ_SHARE, MAX_SIZE, SAME_COST = 0.9, 1.1, 0.8
-TIMED_APPENDS, TIMED_READS = 1000, 4992
+TIMED_APPENDS = 1000
 LONG, SHORT = (100, 10_000), (100, 1000)
 FEW, MANY = 5000, 200_000
 PAST_MAPPING = 40_000  # Long sequences. SQLite maps only the first 2 GB of a file.
@@ -72,7 +72,7 @@ def packed_reads(path: Path) -> Callable[[], int]:
     values, index, rng = file["values"], file["index"][:], np.random.default_rng()
 
     def batches() -> Iterator[tuple]:
-        for chosen in rng.choice(len(index), (TIMED_READS // BATCH, BATCH), replace=False):
+        for chosen in np.split(rng.permutation(len(index)), range(BATCH, len(index), BATCH)):
             parts = [values[start:stop] for start, stop, *_ in index[chosen].tolist()]
             yield np.concatenate(parts), index["label"][chosen]
 
@@ -81,7 +81,7 @@ def packed_reads(path: Path) -> Callable[[], int]:
 
 def store_reads(store: w2v_input.SequenceStore) -> Callable[[], int]:
     batches = store.select().batches(BATCH, "ragged", fields=("values", "label"))
-    return lambda: count_samples(itertools.islice(batches, TIMED_READS // BATCH))
+    return lambda: count_samples(batches)
 
 
 def compare(folder: Path, cases: list[tuple], rounds: int) -> dict[tuple, Result]:
@@ -113,9 +113,6 @@ def compare(folder: Path, cases: list[tuple], rounds: int) -> dict[tuple, Result
         path = folder / f"{number // 2}.{key[2]}"
         (store.file if key[2] == "HDF5" else store).close()
         sizes[key] = path.stat().st_size / raw[key]
-        with path.open("rb") as file:  # Into the system's cache, so that the disk is not timed.
-            while file.read(1 << 24):
-                pass
         reads[key] = packed_reads(path) if key[2] == "HDF5" else store_reads(store)
     read_rates = median_rates(reads, rounds)
     return {
