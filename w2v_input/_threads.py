@@ -41,3 +41,13 @@ def map_ahead(
     finally:
         # The garbage collector may end this generator on one of the pool's own threads.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def despite_parser_races(read: Callable[[], Result]) -> Result:
+    """NumPy reads a file's header with `ast`. In Python 3.11, that fails if threads meet there."""
+    while True:
+        try:
+            return read()
+        except SystemError as error:
+            if "AST constructor recursion depth mismatch" not in str(error):
+                raise

@@ -1,8 +1,10 @@
+import gc
 import gzip
 import os
 import shutil
 import tempfile
 import threading
+import time
 import wave
 from collections import Counter
 from pathlib import Path
@@ -314,3 +316,17 @@ def test_wav_files_that_do_not_fit_are_named():
         in_order("wav", window=10)
     with pytest.raises(InputError, match=r"b\.wav' has 20 frames, fewer than window=30"):
         in_order("wav", window=30)
+
+
+@pytest.mark.parametrize("reader", ["npy", np.load])
+def test_threads_may_meet_in_the_parser_of_npy_headers(reader):
+    numbered_files(300, 5)
+    files = ChunkedFiles("data", reader, batch_size=100, buffer_bytes=4000, threads=4)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20)
+    gc.callbacks.append(let_another_thread_run := lambda *_: time.sleep(0))
+    try:
+        assert sum(len(batch) for _ in range(3) for batch in files) == 4500
+    finally:
+        gc.callbacks.remove(let_another_thread_run)
+        gc.set_threshold(*thresholds)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._errors import InputError
 from .._text.unpacking import naming_errors
+from .._threads import despite_parser_races
 
 
 def map_npy(path: str) -> np.memmap:
@@ -17,7 +18,7 @@ def map_npy(path: str) -> np.memmap:
         advice = "; unzip it" if head.startswith(b"PK") else ""
         raise InputError(f"{path!r} is not a .npy file{advice}")
     try:
-        return np.lib.format.open_memmap(path, "r")
+        return despite_parser_races(lambda: np.lib.format.open_memmap(path, "r"))
     except Exception as error:  # A damaged header raises whatever Python's parser does.
         cause = "it is cut short" if "greater than file size" in str(error) else error
         raise InputError(f"cannot read {path!r}: {cause}") from error

@@ -6,6 +6,7 @@ from typing import Any
 import optree
 
 from ..._errors import InputError
+from ..._threads import despite_parser_races
 from ..columns import as_column
 from ..source import Batch
 from .blocks import Empty
@@ -40,9 +41,12 @@ class OwnReader(Reader):
         return joined([self._call(path)], empty)
 
     def _call(self, path: str) -> Samples:
-        try:
+        def call() -> Any:
             result = self._function(path)
-            result = list(result) if isinstance(result, Iterator) else result
+            return list(result) if isinstance(result, Iterator) else result
+
+        try:
+            result = despite_parser_races(call)
         except Exception as error:
             raise InputError(f"cannot read {path!r}: {type(error).__name__}: {error}") from error
         origin = f"for {path!r}, the reader gives"
