@@ -20,9 +20,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
+from .._machine import LINE_BYTES, emit_call, emit_prefetch
+
 BATCH = 32
-_LANES = 16  # The floats in a cache line.
-_LINE_BYTES = 4 * _LANES
+_LANES = LINE_BYTES // 4  # The floats in a cache line.
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _LINE = ir.VectorType(_FLOAT, _LANES)
 _FAST = ("reassoc", "contract", "nsz")
@@ -35,7 +36,7 @@ def padded(table: NDArray[np.float32]) -> NDArray[np.float32]:
     """A copy whose rows start on cache lines and are filled up with zeros to whole ones."""
     rows, width = table.shape[0], -(-table.shape[1] // _LANES) * _LANES
     memory = np.zeros(rows * width + _LANES, np.float32)
-    skip = -memory.ctypes.data % _LINE_BYTES // memory.itemsize
+    skip = -memory.ctypes.data % LINE_BYTES // memory.itemsize
     copy = memory[skip : skip + rows * width].reshape(rows, width)
     copy[:, : table.shape[1]] = table
     return copy
@@ -82,12 +83,8 @@ def prefetch(_: Any, array: Any, index: Any) -> _Intrinsic:
     """Starts to bring into cache what `load` would read, and does not wait for it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for_reading, to_keep, as_data = _INT(0), _INT(3), _INT(1)
         for pointer in _line_pointers(context, builder, array, *args):
-            address = builder.bitcast(pointer, cgutils.voidptr_t)
-            _call(
-                builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, to_keep, as_data
-            )
+            emit_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
 
     return types.void(array, types.intp), emit
 
@@ -98,7 +95,7 @@ def total(_: Any, values: Any) -> _Intrinsic:
         lines = cgutils.unpack_tuple(builder, args[0])
         line = reduce(lambda a, b: builder.fadd(a, b, flags=_FAST), lines)
         name = f"llvm.vector.reduce.fadd.v{_LANES}f32"
-        return _call(builder, name, _FLOAT, _FLOAT(-0.0), line, fastmath=_FAST)
+        return emit_call(builder, name, _FLOAT, _FLOAT(-0.0), line, fastmath=_FAST)
 
     return types.float32(values), emit
 
@@ -140,7 +137,7 @@ maximum = _elementwise(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y)
 
 def _floats_of(array: Any) -> _Floats:
     is_table = isinstance(array.dtype, types.Record)
-    return _Floats(array.dtype.size // _LINE_BYTES if is_table else BATCH // _LANES)
+    return _Floats(array.dtype.size // LINE_BYTES if is_table else BATCH // _LANES)
 
 
 def _line_pointers(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> list[Any]:
@@ -155,8 +152,3 @@ def _lines(builder: Any, value: Any, count: int) -> list[Any]:
     in_first_lane = builder.insert_element(_LINE(None), value, _INT(0))
     all_first = ir.VectorType(_INT, _LANES)(None)
     return [builder.shuffle_vector(in_first_lane, _LINE(None), all_first)] * count
-
-
-def _call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> Any:
-    kind = ir.FunctionType(returns, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._errors import InputError
+from .._machine import LINE_BYTES
 
 NUMBERS = "biufc"  # The kinds of their dtypes.
-_ALIGNMENT = 64
 
 
 def empty_column(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """TensorFlow takes an array that starts on a cache line as it is, and copies any other."""
     if (dtype := np.dtype(dtype)).hasobject:
         return np.empty(shape, dtype)
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
 
 
 def as_column(values: Any, origin: str) -> NDArray:

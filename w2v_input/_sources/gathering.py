@@ -4,8 +4,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from .._machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon
 from .columns import empty_column
-from .machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon
 
 
 def gather(table: NDArray, rows: NDArray[np.intp]) -> NDArray:

@@ -1,6 +1,5 @@
 """Maps and writes `.npy` files that do not fit in memory."""
 
-import os
 from typing import IO
 
 import numpy as np
@@ -44,5 +43,4 @@ class NpyWriter:
     def finish(self) -> None:
         self._file.seek(0)
         np.lib.format.write_array_header_1_0(self._file, self._header)
-        self._file.seek(0, os.SEEK_END)
         self._file.flush()

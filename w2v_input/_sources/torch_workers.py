@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from .._machine import LINE_BYTES
+
 _PARCEL_BYTES, _MAX_PARCEL_READS = 4 << 20, 16
-_ALIGNMENT = 64
 
 
 class Workers:
@@ -61,7 +62,7 @@ def _pack(read: Callable[[Any], Any], tasks: list[Any]) -> tuple[bytes, list[sli
     spans, size = [], 0
     for array in arrays:
         spans.append(slice(size, size + len(array.raw())))
-        size = -(-spans[-1].stop // _ALIGNMENT) * _ALIGNMENT
+        size = -(-spans[-1].stop // LINE_BYTES) * LINE_BYTES
     # As `default_collate` does it. `share_memory_` would copy what is there.
     storage = torch.UntypedStorage._new_shared(max(1, size))
     shared = torch.empty(0, dtype=torch.uint8).set_(storage)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .._errors import InputError
-from .unpacking import naming_errors
+from .unpacking import naming_errors, unpack
 
 _CHUNK_CHARACTERS = 1 << 16
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -63,6 +63,13 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
             f"{name!r} is UTF-8, which --encoding {encoding} would garble; leave that option out, "
             "or save all the files in one encoding"
         )
+
+
+def decode_file(path: str, encoding: str) -> Iterator[tuple[str, Iterator[str]]]:
+    """Each text in a file, with its name. Only a zip file has several."""
+    with naming_errors(path), open(path, "rb") as file:
+        for name, stream in unpack(path, file):
+            yield name, decode(name, stream, encoding)
 
 
 def whole_lines(chunks: Iterable[str]) -> Iterator[str]:

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
-from .decoding import decode, whole_lines
-from .unpacking import naming_errors, unpack
+from .decoding import decode_file, whole_lines
 
 _ID = r"[+-]?[0-9]+"
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -45,9 +44,8 @@ def looks_like_candidates(head: str) -> bool:
 
 
 def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines]:
-    with naming_errors(path), open(path, "rb") as file:
-        for name, stream in unpack(path, file):
-            yield from parse_id_lines(name, decode(name, stream, encoding), of_ids=of_ids)
+    for name, chunks in decode_file(path, encoding):
+        yield from parse_id_lines(name, chunks, of_ids=of_ids)
 
 
 def parse_id_lines(name: str, chunks: Iterable[str], *, of_ids: bool) -> Iterator[IdLines]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..machine import LINE_BYTES
+from ..._machine import LINE_BYTES
 
 Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # As `np.empty`.
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ..machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
+from ..._machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
 from .blocks import Empty
 
 _LF, _CR, _SPACE = b"\n\r "

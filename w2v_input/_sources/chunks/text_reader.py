@@ -10,8 +10,8 @@ from itertools import islice
 
 import numpy as np
 
-from ..._text.decoding import decode, marked_encoding, whole_lines
-from ..._text.unpacking import is_packed, unpack
+from ..._text.decoding import decode_file, marked_encoding, whole_lines
+from ..._text.unpacking import is_packed
 from ..source import Spec
 from .blocks import Empty
 from .lines import Lines
@@ -40,7 +40,7 @@ class TextReader(Reader):
                 return Survey("text", [self._measure_whole(path)])
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
-            return Survey("text", list(self._cut(file, 0, os.path.getsize(path), limit)))
+            return Survey("text", list(self._cut(file, os.path.getsize(path), limit)))
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Lines:
         if stop == _WHOLE:
@@ -64,8 +64,8 @@ class TextReader(Reader):
             return _lines_of([file.read(stop - start).decode(encoding).encode()], empty)
         return Lines.of(read_into(file, empty((stop - start,), np.uint8)), empty)
 
-    def _cut(self, file: BufferedReader, start: int, stop: int, limit: int) -> Iterator[Chunk]:
-        size = limit
+    def _cut(self, file: BufferedReader, stop: int, limit: int) -> Iterator[Chunk]:
+        start, size = 0, limit
         while start < stop:
             end = _line_start(file, start + size, stop)
             lines = self._read_range(file, start, end, np.empty)
@@ -78,10 +78,9 @@ class TextReader(Reader):
                 size = min(fitting, size * 9 // 10)
 
     def _texts(self, path: str) -> Iterator[str]:
-        with open(path, "rb") as file:
-            for name, stream in unpack(path, file):
-                yield from decode(name, stream, self.encoding)
-                yield "\n"
+        for _, chunks in decode_file(path, self.encoding):
+            yield from chunks
+            yield "\n"
 
 
 def _lines_of(texts: Iterable[bytes], empty: Empty) -> Lines:

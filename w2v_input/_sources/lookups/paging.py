@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._limits import memory_size
+from ..._machine import address_of, advise
 from ..cache import File
-from ..machine import address_of, advise
 
 _MEMORY_SHARE = 0.8
 _PAGE, _WILL_NEED = mmap.PAGESIZE, getattr(mmap, "MADV_WILLNEED", None)

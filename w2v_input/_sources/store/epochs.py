@@ -43,7 +43,7 @@ class Sequences(Source):
         self._share = serving.dealt(len(snapshot.keys), "sequences")
         self.steps = self._share.steps
         names = {*optree.tree_leaves(form.fields)} - {VALUES}
-        self._columns = {name: snapshot.column(name) for name in sorted(names)}
+        self._columns = snapshot.columns(sorted(names))
         for name, like in (earlier or {}).items():
             self._columns[name] = _converted(name, self._columns[name], like)
 
@@ -93,13 +93,14 @@ class Sequences(Source):
             # In one order on all ranks, so that none waits for another's long batch.
             steps = permutation(self.steps, serving.seed_for(epoch, "steps"))
         mine = order[serving.rank :: serving.world_size]
+        starts_seed = serving.seed_for(epoch, "starts")
 
         for step in steps[first_step:].tolist():
             chosen = mine[self._share.batch(step)]
             parts = snapshot.whole(chosen)
             if window is not None:
                 sizes = np.minimum(parts.lengths, window)
-                places = chances(snapshot.ids[chosen], serving.seed_for(epoch, "starts"))
+                places = chances(snapshot.ids[chosen], starts_seed)
                 starts = (places * (parts.lengths - sizes + 1)).astype(np.int64)
                 parts = parts._replace(starts=starts, sizes=sizes)
             width = window if widths is None else int(widths[chosen].max())

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,18 +65,28 @@ class Snapshot:
         checksum = hashlib.sha256(self.store_name.encode() + self.keys.astype("<i8").tobytes())
         return f"{len(self.keys):,} sequences, sha256 {checksum.hexdigest()[:16]}"
 
-    def column(self, name: str) -> NDArray:
-        """One value of each sequence."""
-        if name in ("id", "length"):
-            return self.ids if name == "id" else self.lengths
-        json_path(name)
+    def columns(self, names: Sequence[str]) -> dict[str, NDArray]:
+        """For each name, one value of each sequence."""
+        own = {"id": self.ids, "length": self.lengths}
+        wanted = [name for name in names if name not in own]
+        columns = own | (self._metadata(wanted) if wanted else {})
+        return {name: columns[name] for name in names}
+
+    def _metadata(self, names: list[str]) -> dict[str, NDArray]:
+        for name in names:
+            json_path(name)
         query = "SELECT metadata FROM json_each(?) CROSS JOIN sequences ON sequences.key = value"
-        keys = [json.dumps(self.keys.tolist())]
-        values = self.contents.readers.run(
-            lambda db: [dict(json.loads(text)).get(name) for (text,) in db.execute(query, keys)]
-        )
-        if len(values) < len(self.keys):
+
+        def read(database: sqlite3.Connection) -> list[tuple]:
+            found = database.execute(query, [json.dumps(self.keys.tolist())])
+            return [tuple(map(dict(json.loads(text)).get, names)) for (text,) in found]
+
+        rows = self.contents.readers.run(read)
+        if len(rows) < len(self.keys):
             raise ReclaimedError.of(self.path)
+        return {name: self._column(name, [row[i] for row in rows]) for i, name in enumerate(names)}
+
+    def _column(self, name: str, values: list[Any]) -> NDArray:
         if None in values:
             raise InputError(
                 f"sequence {self.ids[values.index(None)]} has no {name!r}; "

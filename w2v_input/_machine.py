@@ -41,7 +41,7 @@ def find_byte(_: Any, address: Any, byte: Any, size: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = _pointer(builder, args[0])
-        found = _call(builder, "memchr", cgutils.voidptr_t, start, *args[1:])
+        found = emit_call(builder, "memchr", cgutils.voidptr_t, start, *args[1:])
         return builder.ptrtoint(found, cgutils.intp_t)
 
     return types.intp(types.intp, types.intc, types.intp), emit
@@ -52,7 +52,7 @@ def advise(_: Any, address: Any, size: Any, advice: Any) -> Any:
     """C's `madvise`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, "madvise", cgutils.int32_t, _pointer(builder, args[0]), *args[1:])
+        return emit_call(builder, "madvise", cgutils.int32_t, _pointer(builder, args[0]), *args[1:])
 
     return types.intc(types.intp, types.intp, types.intc), emit
 
@@ -60,9 +60,7 @@ def advise(_: Any, address: Any, size: Any, advice: Any) -> Any:
 @intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        to_read_and_keep = map(cgutils.int32_t, (0, 3, 1))
-        start = _pointer(builder, args[0])
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), start, *to_read_and_keep)
+        emit_prefetch(builder, _pointer(builder, args[0]))
 
     return types.void(types.intp), emit
 
@@ -71,6 +69,11 @@ def _pointer(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, cgutils.voidptr_t)
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [each.type for each in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    for_reading, to_keep, as_data = map(cgutils.int32_t, (0, 3, 1))
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, to_keep, as_data)
+
+
+def emit_call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
