@@ -146,6 +146,14 @@ def test_a_wrong_state_changes_nothing(kind, change, message):
     assert epoch(batches) == epoch(kind.open(batch_size=10))
 
 
+def test_a_state_must_have_a_version(kind):
+    batches = kind.open(batch_size=10)
+    state = batches.state_dict()
+    del state["version"]
+    with pytest.raises(InputError, match="state_dict"):
+        batches.load_state_dict(state)
+
+
 def test_a_peek_takes_nothing(kind):
     reference, batches = kind.open(batch_size=10), kind.open(batch_size=10)
     list(itertools.islice(running := iter(reference), 4))

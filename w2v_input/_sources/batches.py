@@ -120,8 +120,9 @@ class Batches:
         """Makes the next pass the rest of the epoch that `state` was taken in."""
         if isinstance(state, Mapping) and "version" in state:
             check_version("the state", state["version"], _STATE_VERSION)
+        kinds = {"version": int, "options": Mapping, "snapshot": Mapping}
         if not isinstance(state, Mapping) or not all(
-            isinstance(state.get(key), Mapping) for key in ("options", "snapshot")
+            isinstance(state.get(key), kind) for key, kind in kinds.items()
         ):
             raise InputError(f"state must be what state_dict() returned, got {state!r:.60}")
         epoch, step = (check_integer(key, state.get(key), minimum=0) for key in ("epoch", "step"))

@@ -44,6 +44,7 @@ def as_dataset(
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
+    options.autotune.enabled = False  # It has nothing to tune here, and would time every batch.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     cardinality = tf.data.INFINITE_CARDINALITY if steps is None else steps
     return (
