@@ -12,7 +12,7 @@ import pytest
 
 from w2v_input import InputError, Word2Vec, _limits, from_shards, stage, write_shards
 from w2v_input._cli.main import main
-from w2v_input._shards import staging
+from w2v_input._matrices.positive import PositiveSampler
 from w2v_input._text import word_ids
 
 
@@ -42,8 +42,7 @@ def test_counts_past_32_bits_stay_exact(tmp_path, monkeypatch):
         return np.full(size, 2**32).astype(dtype)
 
     monkeypatch.setattr(word_ids, "np", SimpleNamespace(**vars(np) | {"zeros": head_start}))
-    sampler = SimpleNamespace(sample=lambda start, stop: np.zeros((1, stop - start)))
-    monkeypatch.setattr(staging, "PositiveSampler", lambda *_: sampler)
+    monkeypatch.setattr(PositiveSampler, "sample", lambda _, band: np.zeros((1, band[1] - band[0])))
     folder = stage([list("ababa")], tmp_path / "staged", rows=1, one_column_per_word=True)
     Word2Vec.for_shards(folder).save(tmp_path / "model.keras")
     with zipfile.ZipFile(tmp_path / "model.keras") as archive:
@@ -71,17 +70,19 @@ model.fit(dataset, epochs=30, verbose=0, callbacks=[log, saver])
 
 @pytest.fixture
 def no_sampling(monkeypatch):
-    monkeypatch.setattr(staging, "PositiveSampler", lambda *_: pytest.fail("the long work began"))
+    monkeypatch.setattr(PositiveSampler, "read", lambda *_: pytest.fail("the long work began"))
 
 
-def test_tables_larger_than_memory(corpus_file, tmp_path, monkeypatch, no_sampling, capsys):
+def test_tables_larger_than_memory(tmp_path, monkeypatch, no_sampling, capsys):
     with pytest.raises(
         InputError, match=r"2,000,000,000 words by 4,096.*GB of memory.*vector-size"
     ):
         Word2Vec(2_000_000_000, 4096)
-    monkeypatch.setattr(_limits, "memory_size", lambda: 10**6)
-    assert main(["train", str(corpus_file), "-o", str(tmp_path), "--vector-size", "4000"]) == 1
-    assert "need 5.8 MB of memory, and there is 1.0 MB" in capsys.readouterr().err
+    monkeypatch.setattr(_limits, "_system_size", lambda: 10**11)
+    (tmp_path / "words").write_text(" ".join(map(str, range(100_000))))
+    options = ["--min-count", "1", "--rows", "1", "--vector-size", "4000", "--memory", "9G"]
+    assert main(["train", str(tmp_path / "words"), "-o", str(tmp_path / "out"), *options]) == 1
+    assert "9.6 GB of memory, and there is 9.0 GB; use --tables-on" in capsys.readouterr().err
 
 
 def test_shards_larger_than_the_disk(sentences, tmp_path, monkeypatch, no_sampling):

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from ._pipeline.shards import from_shards
     from ._profiling.callback import StepProfiler
     from ._shards.own_matrices import write_shards
-    from ._shards.staging import stage
+    from ._shards.parts import seal
+    from ._shards.stage import stage
     from ._sources.batches import Batches
     from ._sources.chunks.files import ChunkedFiles
     from ._sources.lookups.sampled import SampledLookups
@@ -42,6 +43,7 @@ __all__ = [
     "build_pos_neg_dataset",
     "from_matrices",
     "from_shards",
+    "seal",
     "stage",
     "write_shards",
     "write_table",
@@ -60,7 +62,8 @@ _HOMES = {
     "build_pos_neg_dataset": "._pipeline.matrices",
     "from_matrices": "._pipeline.matrices",
     "from_shards": "._pipeline.shards",
-    "stage": "._shards.staging",
+    "seal": "._shards.parts",
+    "stage": "._shards.stage",
     "write_shards": "._shards.own_matrices",
     "write_table": "._sources.lookups.writing",
 }

@@ -1,5 +1,6 @@
 """Operations on bare addresses, for compiled code. Nothing here checks a bound."""
 
+import math
 from typing import Any
 
 import numba
@@ -8,11 +9,17 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 LINE_BYTES = 64
 ROWS_AHEAD = 8
 _MAX_BYTES_AHEAD = 1024  # The processor notices by itself that a longer row is being read.
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Starts on a cache line."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
 
 
 @numba.njit(inline="always")

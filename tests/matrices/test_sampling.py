@@ -1,4 +1,6 @@
-import tempfile
+import io
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,9 +8,10 @@ from gensim.models import Word2Vec as Gensim
 from hypothesis import given
 from hypothesis import strategies as st
 
+from w2v_input._matrices import arrays, windows
 from w2v_input._matrices.negative import sample_negatives
 from w2v_input._matrices.plan import keep_probability, make_plan
-from w2v_input._matrices.positive import PositiveSampler, _read_windows
+from w2v_input._matrices.positive import PositiveSampler
 
 
 def plan_for(counts, **options):
@@ -16,19 +19,23 @@ def plan_for(counts, **options):
     return make_plan(np.asarray(counts), **defaults | options)
 
 
-def sampler_for(lines, window, **options):
+def sampled(lines, window, stretch=10**9, bands=1, **options):
+    """The positive matrix and its plan."""
     ids = np.array([-1, *(word for line in lines for word in (*line, -1))], np.int32)
     counts = np.bincount(ids[ids >= 0])
     plan = plan_for(counts, **options)
-    with tempfile.TemporaryFile() as scratch:
-        return PositiveSampler(ids, counts, plan, window, 1, scratch), plan
+    sampler, edges = PositiveSampler(ids, counts, plan, window, 1), plan.layout.word_edges
+    cuts = list(itertools.pairwise(sorted({0, *edges[:: -(-len(counts) // bands)], edges[-1]})))
+    with ThreadPoolExecutor(2) as pool:
+        assert sum(sampler.read(cuts, stretch, io.BytesIO(), pool)) == len(ids)
+    return np.hstack([sampler.sample(band) for band in cuts]), plan
 
 
 def sampled_shares(lines, window, **options):
-    sampler, plan = sampler_for(lines, window, **options)
+    matrix, plan = sampled(lines, window, **options)
     targets = plan.layout.targets()
     pairs = np.zeros((len(plan.keep),) * 2)
-    np.add.at(pairs, (targets, sampler.sample(0, len(targets))), 1)
+    np.add.at(pairs, (targets, matrix), 1)
     return pairs / pairs.sum(axis=1, keepdims=True), plan
 
 
@@ -68,11 +75,16 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     far = 2**32 + 5
     ids = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=far + 3).view(np.ndarray)
     ids[far - 2 :] = [-1, 1, 2, 3, -1]
-    _, contexts, _ = _read_windows(
-        np.uint64(0), ids, np.array([far]), 1, np.ones(4, np.float32), 5, 5
+    ones = np.ones(4, np.int64)
+    contexts, _ = windows.read_words(
+        windows.Windows(ids, ones, ones, ones.astype(np.float32), 5, 5),
+        windows.index_stretch(ids, far - 2, far + 3, 4),
+        windows.new_cursors(np.uint64(0), 4),
+        2,
+        3,
     )
     (tmp_path / "sparse").unlink()
-    assert contexts.tolist() == [1, 3]
+    assert contexts.tolist() == [~1, ~3]
 
 
 def test_frequent_words_are_thinned_before_windows_are_taken(walks):
@@ -84,11 +96,20 @@ def test_frequent_words_are_thinned_before_windows_are_taken(walks):
     np.testing.assert_allclose(shares, window_shares(thinned, 2, 10), atol=0.01)
 
 
-def test_a_words_cells_do_not_depend_on_its_band(walks):
-    sampler, plan = sampler_for(walks, 3)
-    cut, end = plan.layout.word_edges[[4, -1]]
-    halves = np.hstack([sampler.sample(0, cut), sampler.sample(cut, end)])
-    np.testing.assert_array_equal(halves, sampler.sample(0, end))
+@given(st.integers(1, 700), st.integers(1, 9), st.sampled_from([1, 3, 50]), st.booleans())
+def test_cells_do_not_depend_on_bands_or_stretches(walks, stretch, bands, window, is_one_line):
+    lines = [np.concatenate(walks[:90])] if is_one_line else walks[:90]
+    options = {"sample": 0.02, "rows": 5 if stretch % 2 else 200}
+    whole, _ = sampled(lines, window, **options)
+    np.testing.assert_array_equal(sampled(lines, window, stretch, bands, **options)[0], whole)
+
+
+@given(st.lists(st.integers(0, 12), min_size=1))
+def test_the_longest_sentence_may_span_blocks(lengths):
+    ids = np.array([-1, *(word for length in lengths for word in (*[0] * length, -1))], np.int32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arrays, "_BLOCK_CELLS", 5)
+        assert windows.longest_sentence(ids) == max(lengths)
 
 
 def test_a_word_that_is_always_alone_gets_noise(walks):
@@ -100,7 +121,7 @@ def test_a_word_that_is_always_alone_gets_noise(walks):
 @pytest.mark.parametrize("exponent", [0, 0.75, 1])
 def test_negatives_follow_the_counts_to_a_power(exponent):
     counts = np.array([800, 150, 40, 10])
-    draws = sample_negatives(plan_for(counts, ns_exponent=exponent), 1, 0, 200)
+    draws = sample_negatives(plan_for(counts, ns_exponent=exponent), 1, (0, 200))
     expected = counts**exponent / np.sum(counts**exponent)
     np.testing.assert_allclose(np.bincount(draws.ravel()) / draws.size, expected, atol=0.005)
 

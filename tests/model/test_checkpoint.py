@@ -96,7 +96,7 @@ def test_a_run_that_a_callback_stops_is_saved_there(tmp_path):
 
 def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
     """On a clock by which a step takes 10 seconds and a save 1."""
-    now, saves, save = [0], [], np.savez
+    now, saves, save = [0], [], checkpoint.write_npz
 
     def slow_save(*args, **kwargs):
         save(*args, **kwargs)
@@ -104,7 +104,7 @@ def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
         now[0] += 1
 
     monkeypatch.setattr(checkpoint, "monotonic", lambda: now[0])
-    monkeypatch.setattr(np, "savez", slow_save)
+    monkeypatch.setattr(checkpoint, "write_npz", slow_save)
     tick = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda batch, logs: now.append(now.pop() + 10)
     )

@@ -85,7 +85,7 @@ def rates(monkeypatch):
     monkeypatch.setattr(
         kernel_step.KernelStep,
         "train",
-        lambda self, block, rate: rates.append(float(rate)) or train(self, block, rate),
+        lambda *args: rates.append(float(args[2])) or train(*args),
     )
     return rates
 

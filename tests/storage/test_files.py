@@ -38,7 +38,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, contents, name):
     assert contents(tmp_path) == {name: b"old"}
 
 
-@pytest.mark.parametrize("size", [10_000, 100_000, 300_000], ids=["ids", "positions", "shards"])
+@pytest.mark.parametrize("size", [10_000, 300_000], ids=["ids", "shards"])
 def test_a_full_disk_leaves_the_old_shards(sentences, tmp_path, contents, size):
     old = contents(stage(sentences, tmp_path, rows=8))
     with pytest.raises(OSError, match=tmp_path.name), disk_full_after(size):

@@ -10,7 +10,7 @@ def read():
     """A file's sentences, as lists of tokens."""
 
     def read(path, **options):
-        tokens = itertools.chain.from_iterable(Texts([path], Reading(**options), False).tokens())
+        tokens = itertools.chain.from_iterable(Texts([path], Reading(**options), False))
         lines = itertools.groupby(tokens, lambda token: token is None)
         return [list(line) for is_end, line in lines if not is_end]
 

@@ -41,6 +41,8 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 100)")
     add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 3)")
     add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.035)")
+    add("--rows-per-step", **_WHOLE, help="more make fewer, larger steps (default: 6)")
+    add("--tables-on-disk", action="store_true", help="keep the vectors in mapped files, in DIR")
     add("--resume", action="store_true", help="continue the run in DIR, if there is one")
     add(
         "--checkpoint-every",
@@ -54,7 +56,13 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
 
     stage = command("stage", "sample a corpus's training pairs into TFRecord shards")
     _add_common(stage, _TEXT)
-    _add_staging(stage)
+    _add_staging(stage).add_argument(
+        "--part", type=_part, metavar="I/N", help="stage one of N shares, from 0/N, for seal"
+    )
+
+    seal = command("seal", "join the parts from stage --part into one staged folder")
+    seal.add_argument("parts", nargs="+", metavar="PART_DIR")
+    _add_output(seal)
 
     verify = command("verify", "check a staged folder's checksums, and print what it holds")
     verify.add_argument("path", metavar="DIR")
@@ -77,12 +85,20 @@ _WHOLE: dict[str, Any] = {"type": int, "metavar": "N"}
 _REAL: dict[str, Any] = {"type": float, "metavar": "X"}
 
 
+def _part(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise argparse.ArgumentTypeError(f"must be like 0/4, got {text!r}")
+    return int(index), int(count)
+
+
 def _add_common(parser: argparse.ArgumentParser, corpus_help: str) -> None:
     add = parser.add_argument
     add("corpus", nargs="+", metavar="CORPUS", help=corpus_help)
     _add_output(parser)
     add("--seed", **_WHOLE, help="the same seed gives the same result (default: 1)")
     add("--threads", **_WHOLE, help="does not change the result (default: one for each core)")
+    add("--memory", metavar="SIZE", help="the most to use, such as 2G (default: all there is)")
 
 
 def _add_profile(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from .._errors import DivergedError, InputError, check_same_run, check_version
 from .._model.archive import add_member, read_member
 from .._storage.files import replacing
 from .._storage.folders import finish_replacing
-from .._storage.names import CHECKPOINT, MODEL, STAGED, UNFINISHED, VECTORS
+from .._storage.names import CHECKPOINT, MODEL, STAGED, STAGING, UNFINISHED, VECTORS
 from .._storage.paths import entries, remove
 from .._vectors.vectors import Vectors
 from .arguments import flags
@@ -45,7 +45,7 @@ class Run:
         try:
             self._check_options(saved)
             self._check_data(saved)
-            Vectors.load(vectors)
+            Vectors.load(vectors, mmap=True)
         except InputError:
             if overwrite:
                 return False
@@ -66,7 +66,7 @@ class Run:
         except BaseException as error:
             if isinstance(error, DivergedError):
                 self._record_file.unlink()
-            if not self._record_file.exists():
+            if not (self._record_file.exists() or (self.unfinished / STAGED / STAGING).exists()):
                 remove(str(self.unfinished))
             raise
 

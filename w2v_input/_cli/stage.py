@@ -6,12 +6,16 @@ from typing import Any
 
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
-from .._shards.staging import stage
+from .._shards.stage import stage
 from .output import report
 
 
 def run(corpus: Sequence[str], output: str, **options: Any) -> None:
-    report_staged(stage(corpus, output, progress=sys.stderr.isatty(), **options))
+    folder = stage(corpus, output, progress=sys.stderr.isatty(), **options)
+    if "part" in options:
+        report("staged part {}/{}; join all parts with seal".format(*options["part"]))
+    else:
+        report_staged(folder)
 
 
 def report_staged(folder: str) -> None:

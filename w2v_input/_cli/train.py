@@ -3,15 +3,17 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import keras
 
 from .._errors import check_integer, check_positive
-from .._limits import check_disk
+from .._limits import check_disk, memory_limited
 from .._model.archive import is_saved_model
 from .._model.checkpoint import Checkpoint
-from .._model.tables import check_table_memory, check_vector_size
+from .._model.tables import check_table_room, check_vector_size
 from .._model.word2vec import DEFAULT_VECTOR_SIZE, Word2Vec
 from .._pipeline.shards import from_shards
 from .._progress import progress_bar
@@ -19,94 +21,132 @@ from .._seeds import DEFAULT_SEED
 from .._shards.contents import is_staged_file
 from .._storage.folders import writing_into
 from .._storage.names import CHECKPOINT, MODEL, STAGED, UNFINISHED, VECTORS, is_staged
-from .._storage.paths import entries, local_folder
+from .._storage.paths import entries, local_folder, remove
 from .._threads import thread_count
 from .._vectors.word2vec_format import check_writable
 from .arguments import TEXT_ROWS_PER_STEP
 from .output import report
 from .resuming import Run
 from .training_data import open_data
+from .workers import join_cluster
 
-_TABLES_ON_DISK = 5  # Two in the checkpoint, two in the model and one in the vectors.
+_TABLES_SAVED = 5  # Two in the checkpoint, two in the model and one in the vectors.
+_TABLES_MAPPED = 4  # The two themselves, and their copies on the way into the model's file.
 
 
-def run(corpus: Sequence[str], output: str, **options: Any) -> None:
+@dataclass
+class _Training:
+    """The options that decide the vectors, apart from those of staging."""
+
+    vector_size: int = DEFAULT_VECTOR_SIZE
+    epochs: int = 3
+    learning_rate: float | None = None
+    rows_per_step: int = TEXT_ROWS_PER_STEP
+    seed: int = DEFAULT_SEED
+
+    def __post_init__(self) -> None:
+        check_vector_size(self.vector_size)
+        check_integer("epochs", self.epochs)
+        check_integer("rows_per_step", self.rows_per_step)
+        check_integer("seed", self.seed, minimum=0)
+        if self.learning_rate is not None:
+            check_positive("learning_rate", self.learning_rate)
+
+
+def run(corpus: Sequence[str], output: str, memory: str | None = None, **options: Any) -> None:
     folder = local_folder(output, "train")
-    if write_result(corpus, folder, **options):
-        report(f"wrote {os.path.join(folder, VECTORS)} and {os.path.join(folder, MODEL)}")
-    else:
-        report(f"nothing to do: the run in {folder} is finished")
+    with memory_limited(memory):
+        report(write_result(corpus, folder, **options))
 
 
 def write_result(
     corpus: Sequence[str],
     folder: str,
     *,
-    vector_size: int = DEFAULT_VECTOR_SIZE,
-    epochs: int = 3,
-    learning_rate: float | None = None,
-    seed: int = DEFAULT_SEED,
     threads: int | None = None,
     overwrite: bool = False,
     resume: bool = False,
     checkpoint_every: float | None = None,
     keep_shards: bool = False,
-    **staging: Any,
-) -> bool:
-    """Returns False if it was asked to resume a run that is finished."""
-    # Now, not after minutes of staging.
-    training = {
-        "vector_size": check_vector_size(vector_size),
-        "epochs": check_integer("epochs", epochs),
-        "learning_rate": None
-        if learning_rate is None
-        else check_positive("learning_rate", learning_rate),
-        "seed": check_integer("seed", seed, minimum=0),
-    }
-    threads = thread_count(threads)
-    data = open_data(corpus, folder, seed, keep_shards, staging)
-    this_run = Run(folder, data, training)
-    checkpoint = Checkpoint(this_run.unfinished, every=checkpoint_every)
-    if resume and this_run.is_finished(overwrite):
-        return False
+    tables_on_disk: bool = False,
+    **options: Any,
+) -> str:
+    """Returns what there is to say. In a cluster, the result is the chief's to write."""
+    scope, cluster = join_cluster()
+    with cluster.together():  # Now, not after minutes of staging.
+        names = {field.name for field in fields(_Training)} & options.keys()
+        training = _Training(**{name: options.pop(name) for name in names})
+        threads = thread_count(threads)
+        data = open_data(corpus, folder, training.seed, keep_shards, options)
+        this_run = Run(folder, data, asdict(training))
+        checkpoint = Checkpoint(this_run.unfinished, every=checkpoint_every)
+        is_finished = cluster.is_chief and resume and this_run.is_finished(overwrite)
+    if cluster.gather(is_finished)[0]:
+        return f"nothing to do: the run in {folder} is finished"
 
     def on_read(vocab_size: int, shard_bytes: int) -> None:
-        _check_room(folder, vector_size, vocab_size, shard_bytes)
-        this_run.take_over()
+        table_dir = scratch if tables_on_disk else None
+        check_table_room((vocab_size, vocab_size), training.vector_size, table_dir)
+        if cluster.is_chief:
+            _check_disk(folder, 4 * vocab_size * training.vector_size, shard_bytes, tables_on_disk)
+            this_run.take_over()
 
+    with ExitStack() as stack:
+        with cluster.together():
+            if cluster.is_chief:
+                work = stack.enter_context(_writing_result(folder, overwrite, keep_shards))
+                is_resumed = stack.enter_context(this_run.begun(resume))
+                scratch = str(this_run.unfinished)
+            else:
+                scratch = os.path.join(folder, f".worker-{cluster.place.rank}")
+                os.makedirs(scratch, exist_ok=True)
+                stack.callback(remove, scratch)
+                is_resumed = False
+        with cluster.together():
+            staged = data.staged(os.path.join(scratch, STAGED), is_resumed, threads, on_read)
+            with scope:
+                model = Word2Vec.for_shards(
+                    staged,
+                    training.vector_size,
+                    seed=training.seed,
+                    table_dir=scratch if tables_on_disk else None,
+                )
+            check_writable(model._words())
+            model.compile(learning_rate=training.learning_rate, threads=threads)
+            dataset = from_shards(staged, rows_per_step=training.rows_per_step, seed=training.seed)
+            if cluster.is_chief:
+                this_run.make_resumable()
+
+        callbacks = [_Report(checkpoint), checkpoint]
+        model.fit(dataset, epochs=training.epochs, verbose=0, callbacks=callbacks)
+
+        with cluster.together():
+            if cluster.is_chief:
+                model.save(os.path.join(work, MODEL))
+                this_run.sign(os.path.join(work, MODEL))
+                model.vectors.save(os.path.join(work, VECTORS))
+                if keep_shards:
+                    os.rename(staged, os.path.join(work, STAGED))
+            stack.close()
+    writer = "" if cluster.is_chief else "worker 0 "
+    return f"{writer}wrote {os.path.join(folder, VECTORS)} and {os.path.join(folder, MODEL)}"
+
+
+def _writing_result(folder: str, overwrite: bool, keep_shards: bool) -> AbstractContextManager[str]:
     # Shards that are there already give way only to new ones.
     spare = [STAGED] * (not keep_shards and is_staged(entries(os.path.join(folder, STAGED))))
-    with (
-        writing_into(
-            folder,
-            is_ours=_is_result,
-            seal=MODEL,
-            overwrite=overwrite,
-            spare=spare,
-            discard=[UNFINISHED],
-        ) as work,
-        this_run.begun(resume) as is_resumed,
-    ):
-        staged = data.staged(str(this_run.unfinished / STAGED), is_resumed, threads, on_read)
-        model = Word2Vec.for_shards(staged, vector_size, seed=seed)
-        check_writable(model._words())
-        model.compile(learning_rate=learning_rate, threads=threads)
-        dataset = from_shards(staged, rows_per_step=TEXT_ROWS_PER_STEP, seed=seed)
-        this_run.make_resumable()
-
-        model.fit(dataset, epochs=epochs, verbose=0, callbacks=[_Report(checkpoint), checkpoint])
-
-        model.save(os.path.join(work, MODEL))
-        this_run.sign(os.path.join(work, MODEL))
-        model.vectors.save(os.path.join(work, VECTORS))
-        if keep_shards:
-            os.rename(staged, os.path.join(work, STAGED))
-    return True
+    return writing_into(
+        folder,
+        is_ours=_is_result,
+        seal=MODEL,
+        overwrite=overwrite,
+        spare=spare,
+        discard=[UNFINISHED],
+    )
 
 
-def _check_room(folder: str, vector_size: int, vocab_size: int, shard_bytes: int) -> None:
-    check_table_memory(vocab_size, vocab_size, vector_size)
-    needed = shard_bytes + _TABLES_ON_DISK * 4 * vocab_size * vector_size
+def _check_disk(folder: str, table_bytes: int, shard_bytes: int, tables_on_disk: bool) -> None:
+    needed = shard_bytes + (_TABLES_SAVED + _TABLES_MAPPED * tables_on_disk) * table_bytes
     if os.path.exists(saved := os.path.join(folder, UNFINISHED, CHECKPOINT)):
         needed -= os.path.getsize(saved)
     advice = "lower --vector-size, --max-final-vocab or --rows, or give -o a folder on another disk"

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._matrices.settings import Sampling
 from .._shards.contents import is_intact
 from .._shards.manifest import read_manifest
-from .._shards.staging import Sampling, write_staged
+from .._shards.staging import Staging
 from .._storage.names import is_being_written, is_output, is_staged
-from .._storage.paths import folder_name, is_local, remove
+from .._storage.paths import entries, folder_name, is_local, remove
 from .._text.files import find_files
 from .._text.texts import Reading, Texts
 from .arguments import flags
@@ -41,12 +42,12 @@ class Text:
     def staged(self, folder: str, reuse: bool, threads: int, on_read: OnRead) -> str:
         """Stages into `folder`, unless whole shards are there and may be reused."""
         if not is_intact(folder):
-            remove(folder)
+            for name in entries(folder):  # Not the hidden ones, which staging can go on from.
+                remove(os.path.join(folder, name))
         elif reuse:
             on_read(read_manifest(folder).vocab_size, 0)
             return folder
-        write_staged(
-            self._texts.tokens(),
+        Staging(
             folder,
             self._sampling,
             tokenizer=self.options["tokenizer"],
@@ -54,7 +55,7 @@ class Text:
             progress=sys.stderr.isatty(),
             overwrite=True,
             before_sampling=on_read,
-        )
+        ).run(self._texts)
         report_staged(folder)
         return folder
 

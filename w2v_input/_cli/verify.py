@@ -3,7 +3,7 @@
 import sys
 
 from .._errors import InputError
-from .._shards.contents import read_vocabulary, shard_problems
+from .._shards.contents import file_problems, read_vocabulary
 from .._shards.manifest import VERSION, Matrix, read_manifest
 from .._storage.names import SHARD
 from .._storage.paths import entries, folder_name
@@ -12,7 +12,7 @@ from .._storage.paths import entries, folder_name
 def run(path: str) -> None:
     folder = folder_name(path)
     manifest = read_manifest(folder)
-    problems = shard_problems(folder, manifest, progress=sys.stderr.isatty())
+    problems = file_problems(folder, manifest.shards, progress=sys.stderr.isatty())
     try:
         vocabulary, _ = read_vocabulary(folder, manifest)
     except InputError as error:

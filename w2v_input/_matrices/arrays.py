@@ -1,7 +1,9 @@
 """Handles matrices that may be far larger than memory."""
 
+import math
 import mmap
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +25,34 @@ def mapped_file(array: object) -> np.memmap | None:
     return None
 
 
-def scan(matrix: NDArray) -> Iterator[NDArray]:
-    """All cells, in small blocks and in memory order. A mapped file does not stay resident."""
-    file = mapped_file(matrix)
+def release(array: object) -> None:
+    """Takes a mapped file's pages out of this process. They come back when they are touched."""
+    file = mapped_file(array)
     # A copy-on-write mapping would lose its changes.
-    can_release = file is not None and file.mode != "c" and hasattr(mmap, "MADV_DONTNEED")
-    lines = matrix if abs(matrix.strides[0]) >= abs(matrix.strides[1]) else matrix.T
-    step = max(1, _BLOCK_CELLS // lines.shape[1])
-    for start in range(0, len(lines), step):
-        yield lines[start : start + step]
-        if can_release:
-            file.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+    if file is not None and file.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        file.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+
+
+def row_blocks(matrix: Any) -> Iterator[slice]:
+    """All rows, a few at a time. A mapped file does not stay resident."""
+    step = max(1, _BLOCK_CELLS // max(1, math.prod(matrix.shape[1:])))
+    for start in range(0, len(matrix), step):
+        yield slice(start, min(start + step, len(matrix)))
+        release(matrix)
+
+
+def copy_rows(source: Any, target: Any) -> None:
+    """Between any two things that can be sliced like arrays."""
+    for rows in row_blocks(target):
+        target[rows] = source[rows]
+        release(source)
+
+
+def is_finite(array: NDArray) -> bool:
+    return all(np.isfinite(block).all() for block in scan(array))
+
+
+def scan(array: NDArray) -> Iterator[NDArray]:
+    """All cells, in small blocks and in memory order."""
+    lines = array if abs(array.strides[0]) >= abs(array.strides[-1]) else array.T
+    return (lines[rows] for rows in row_blocks(lines))

@@ -5,10 +5,16 @@ from numpy.typing import NDArray
 
 from .._seeds import derive_seed
 from .plan import Plan
+from .positive import Band
 
 
-def sample_negatives(plan: Plan, seed: int, start: int, stop: int) -> NDArray[np.int64]:
-    """The draws from `start` up to `stop` of every row."""
+def sample_negatives(plan: Plan, seed: int, band: Band) -> NDArray[np.int32]:
+    """All rows of these draws."""
+    start, stop = band
     rng = np.random.default_rng(derive_seed(seed, "negative", start))
-    shape = (plan.negative_rows, stop - start)
-    return rng.choice(len(plan.noise), shape, p=plan.noise)
+    cumulative = np.cumsum(plan.noise)
+    cumulative /= cumulative[-1]
+    cells = np.empty((plan.negative_rows, stop - start), np.int32)
+    for row in cells:
+        row[:] = cumulative.searchsorted(rng.random(len(row)), side="right")
+    return cells

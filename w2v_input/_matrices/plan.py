@@ -25,11 +25,6 @@ class Plan:
     keep: NDArray[np.float64]  # (V,) The chance that an occurrence survives subsampling.
     noise: NDArray[np.float64]  # (V,) The distribution of negatives.
 
-    @property
-    def stored_cells(self) -> int:
-        positive_width, negative_width = self.layout.word_edges[-1], self.layout.run_edges[-1]
-        return self.positive_rows * int(positive_width) + self.negative_rows * int(negative_width)
-
 
 def make_plan(
     counts: NDArray[np.int64],

@@ -1,10 +1,16 @@
-"""Samples the positive matrix, a word at a time.
+"""Samples the positive matrix, a band of columns at a time.
 
 A word's cells follow the distribution of skip-gram's pairs: frequent words are thinned out,
 and a context at distance d has the weight `window + 1 - d`. Each word has its own random
 stream, so its cells do not depend on which thread fills them, or in what order.
+
+Only one stretch of the corpus is in memory. The last one stays there, and the contexts from those
+before it wait in a scratch file. So each token and each context is handled a fixed number of times.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from typing import IO
 
 import numba
@@ -12,107 +18,119 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
-from .._random import shuffle, stream, uniform
+from .._random import shuffle, uniform
 from .._seeds import derive_seed
-from .._storage.files import scratch_array
-from .._text.word_ids import SENTENCE_END
+from .._storage.files import Spill
+from .arrays import release
 from .layout import edges_of
 from .plan import Plan
+from .windows import (
+    Cursors,
+    Stretch,
+    Windows,
+    index_stretch,
+    longest_sentence,
+    most_contexts,
+    new_cursors,
+    read_word,
+    read_words,
+    windows_wanted,
+)
 
-POSITION_BYTES = 8
-# Windows read for a word, as a share of its cells. Each is subsampled afresh.
-_CELLS_PER_WINDOW = 5
+Band = tuple[int, int]  # Its first column and the one after its last. Both lie between words.
 
 
 class PositiveSampler:
     def __init__(
-        self,
-        ids: NDArray[np.int32],
-        counts: NDArray[np.int64],
-        plan: Plan,
-        window: int,
-        seed: int,
-        scratch: IO[bytes],
+        self, ids: NDArray[np.int32], counts: NDArray[np.int64], plan: Plan, window: int, seed: int
     ) -> None:
-        self._ids, self._plan = ids, plan
-        self._keep, self._cumulative_noise = plan.keep.astype(np.float32), np.cumsum(plan.noise)
-        self._seed = np.uint64(derive_seed(seed, "positive"))
-        self._edges = edges_of(counts)
-        self._positions = scratch_array(scratch, int(self._edges[-1]))
-        self._window = window
-        self._longest_sentence = _group_positions(ids, self._edges, self._positions)
-        if self._longest_sentence < 2:
+        if (longest := longest_sentence(ids)) < 2:
             raise InputError(
                 "the corpus has no pairs to learn from: no line holds two words of the vocabulary"
             )
+        wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts)
+        keep = plan.keep.astype(np.float32)
+        self._windows = Windows(ids, counts, wanted, keep, window, min(window, longest))
+        self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
+        self._cursors = new_cursors(np.uint64(derive_seed(seed, "positive")), len(counts))
+        self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
 
-    def sample(self, start: int, stop: int) -> NDArray[np.int32]:
-        """The columns from `start` up to `stop` of every row. Both must lie between words."""
-        plan = self._plan
-        first, last = np.searchsorted(plan.layout.word_edges, [start, stop])
-        band = np.empty((plan.positive_rows, stop - start), np.int32)
-        _fill_band(
-            band,
-            first,
-            plan.layout.word_edges[first : last + 1] - start,
-            self._ids,
-            self._positions,
-            self._edges,
-            self._keep,
-            self._cumulative_noise,
-            self._window,
-            min(self._window, self._longest_sentence),
-            self._seed,
+    def contexts_read(self, band: Band) -> NDArray[np.int64]:
+        """For each of its words, at most."""
+        return 2 * self._windows.reach * self._windows.wanted[slice(*self._words_of(band))]
+
+    def read(
+        self, bands: Sequence[Band], stretch_size: int, scratch: IO[bytes], pool: Executor
+    ) -> Iterator[int]:
+        """Makes these bands ready for `sample`. Yields the size of each stretch that is done."""
+        ids, self._spill = self._windows.ids, Spill(scratch)
+        # From the end, so that the stretch that is not spilled is a full one.
+        for stop in reversed(range(len(ids), 0, -stretch_size)):
+            start = max(0, stop - stretch_size)
+            self._stretch = index_stretch(ids, start, stop, len(self._plan.keep))
+            if stop < len(ids):
+                list(pool.map(self._spill_contexts, bands))
+                del self._stretch
+                release(ids)
+            yield stop - start
+
+    def sample(self, band: Band) -> NDArray[np.int32]:
+        """All rows of these columns."""
+        first, last = self._words_of(band)
+        cells = np.empty((self._plan.positive_rows, band[1] - band[0]), np.int32)
+        column_edges = self._plan.layout.word_edges[first : last + 1] - band[0]
+        reading = self._windows, self._stretch, self._cursors
+        earlier = self._spilled_contexts(band, last - first)
+        _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise)
+        return cells
+
+    def _words_of(self, band: Band) -> list[int]:
+        return np.searchsorted(self._plan.layout.word_edges, band).tolist()
+
+    def _spill_contexts(self, band: Band) -> None:
+        contexts, edges = read_words(
+            self._windows, self._stretch, self._cursors, *self._words_of(band)
         )
-        return band
+        self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts)))
+
+    def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:
+        """Those of stretch s and word i lie from `edges[s, i]` up to `edges[s, i + 1]`."""
+        places = self._spilled[band]
+        edges = np.empty((len(places), words + 1), np.int64)
+        for row, (place, _) in zip(edges, places, strict=True):
+            self._spill.get(place, row)
+        starts = edges_of(edges[:, -1])
+        contexts = np.empty(starts[-1], np.int32)
+        for i, (_, place) in enumerate(places):
+            self._spill.get(place, contexts[starts[i] : starts[i + 1]])
+        return contexts, edges + starts[:-1, np.newaxis]
 
 
-@numba.njit(cache=True, nogil=True)
-def _group_positions(ids: NDArray, edges: NDArray, positions: NDArray) -> int:
-    """Counting-sorts positions by word, and returns the length of the longest sentence."""
-    slot = edges[:-1].copy()
-    longest = length = 0
-    for position, word in enumerate(ids):
-        if word == SENTENCE_END:
-            length = 0
-        else:
-            positions[slot[word]] = position
-            slot[word] += 1
-            length += 1
-            longest = max(longest, length)
-    return longest
-
-
+# Numba's cache notices changes to this file alone. After editing `windows.py`, touch this one.
 @numba.njit(cache=True, nogil=True)
 def _fill_band(
     band: NDArray,
     first_word: int,
     column_edges: NDArray,
-    ids: NDArray,
-    positions: NDArray,
-    edges: NDArray,
-    keep: NDArray,
+    windows: Windows,
+    stretch: Stretch,
+    cursors: Cursors,
+    earlier: NDArray,
+    earlier_edges: NDArray,
     cumulative_noise: NDArray,
-    window: int,
-    reach: int,
-    seed: np.uint64,
 ) -> None:
     for i in range(len(column_edges) - 1):
-        word = first_word + i
-        state = stream(seed, word)
-        block = band[:, column_edges[i] : column_edges[i + 1]]
-        occurrences = positions[edges[word] : edges[word + 1]]
-        windows = -(-block.size // _CELLS_PER_WINDOW)
-        state, contexts, weights = _read_windows(
-            state, ids, occurrences, windows, keep, window, reach
-        )
-        if len(contexts) == 0:
+        word, block = first_word + i, band[:, column_edges[i] : column_edges[i + 1]]
+        contexts = _joined(earlier, earlier_edges, i, most_contexts(windows, stretch, word))
+        size = len(contexts) - most_contexts(windows, stretch, word)
+        state, _, found = read_word(windows, stretch, cursors, word, contexts[size:])
+        if size + found == 0:
             # A word that is always alone says nothing, and neither do contexts drawn as noise.
             state, cells = _draw(state, cumulative_noise, block.size)
         else:
-            state, cells = _draw(state, weights, block.size)
+            state, cells = _draw(state, _weigh(contexts[: size + found], windows.size), block.size)
             for j in range(len(cells)):
-                cells[j] = contexts[cells[j]]
+                cells[j] = max(contexts[cells[j]], ~contexts[cells[j]])
         shuffle(state, cells)
         for row in range(block.shape[0]):
             for column in range(block.shape[1]):
@@ -120,37 +138,28 @@ def _fill_band(
 
 
 @numba.njit
-def _read_windows(
-    state: np.uint64,
-    ids: NDArray,
-    occurrences: NDArray,
-    windows: int,
-    keep: NDArray,
-    window: int,
-    reach: int,
-) -> tuple[np.uint64, NDArray, NDArray]:
-    """The contexts in windows spread evenly over the occurrences, with cumulative weights."""
-    if windows > len(occurrences):
-        windows -= windows % -len(occurrences)  # Round up: every occurrence counts equally.
-    contexts = np.empty(2 * reach * windows, np.int32)
-    cumulative = np.empty(len(contexts), np.float64)
-    found = total = 0
-    stride = len(occurrences) / windows
-    for k in range(windows):
-        state, jitter = uniform(state)
-        centre = occurrences[min(int((k + jitter) * stride), len(occurrences) - 1)]
-        for direction in (-1, 1):
-            position, weight = centre + direction, window
-            while weight > 0 and ids[position] != SENTENCE_END:
-                state, chance = uniform(state)
-                # Written always and kept by arithmetic: a branch here is a coin toss.
-                kept = chance < keep[ids[position]]
-                contexts[found], cumulative[found] = ids[position], total + weight
-                found += kept
-                total += kept * weight
-                weight -= kept
-                position += direction
-    return state, contexts[:found], cumulative[:found]
+def _joined(contexts: NDArray, edges: NDArray, word: int, room: int) -> NDArray:
+    """A word's contexts from all earlier stretches, with room after them."""
+    for row in edges:
+        room += row[word + 1] - row[word]
+    joined, size = np.empty(room, np.int32), 0
+    for row in edges:
+        for context in contexts[row[word] : row[word + 1]]:
+            joined[size] = context
+            size += 1
+    return joined
+
+
+@numba.njit
+def _weigh(contexts: NDArray, window: int) -> NDArray:
+    """Cumulative weights. They fall by one from each marked context to the next mark."""
+    cumulative = np.empty(len(contexts))
+    total = weight = 0
+    for i, context in enumerate(contexts):
+        weight = window if context < 0 else weight - 1
+        total += weight
+        cumulative[i] = total
+    return cumulative
 
 
 @numba.njit

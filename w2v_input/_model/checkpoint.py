@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -12,11 +12,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .._cluster.cluster import Cluster
 from .._errors import InputError, check_number, check_same_run, check_version
-from .._pipeline.epochs import Recipe
+from .._matrices.arrays import is_finite
 from .._storage.files import replacing
 from .._storage.locks import try_lock
 from .._storage.names import CHECKPOINT
+from .._storage.npz import RowsInOrder, write_npz
 from .._storage.paths import local_folder
 from .._text.corpus import PathLike
 from .archive import DAMAGE
@@ -51,15 +53,21 @@ class Checkpoint(keras.callbacks.Callback):
 
     @contextmanager
     def _attached(
-        self, model: keras.Model, recipe: Recipe, settings: dict[str, Any], extra: Sequence[Any]
+        self, model: keras.Model, cluster: Cluster, settings: dict[str, Any], extra: Sequence[Any]
     ) -> Iterator[int]:
-        """For `fit`. Restores the model and the `extra` variables, and yields the steps done."""
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        with try_lock(self._file.parent) as is_free:
-            if not is_free:
-                raise InputError(f"another run is writing into {str(self._file.parent)!r}")
-            self._settings, self._extra = settings | recipe.settings(), extra
-            self.steps_done = self._saved = self._restore(model) if self._file.exists() else 0
+        """For `fit`. Restores the model and the `extra` variables, and yields the steps done.
+
+        All workers have the same weights, so the chief alone saves and restores them.
+        """
+        self._settings, self._extra, self._is_chief = settings, extra, cluster.is_chief
+        with ExitStack() as stack:
+            with cluster.together():
+                state = self._open(model, stack) if cluster.is_chief else None
+            self.steps_done = self._saved = 0
+            if state := cluster.gather(state)[0]:
+                _assign(extra, state["extra"])
+                self._epoch_so_far = state["metrics"]
+                self.steps_done = self._saved = state["steps_done"]
             self._set_alarm(last_save_took=0)
             self._is_attached = True
             try:
@@ -67,6 +75,12 @@ class Checkpoint(keras.callbacks.Callback):
             finally:
                 self._is_attached = False
                 model.train_function = None  # In case it is still passing over steps.
+
+    def _open(self, model: keras.Model, stack: ExitStack) -> dict[str, Any] | None:
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        if not stack.enter_context(try_lock(self._file.parent)):
+            raise InputError(f"another run is writing into {str(self._file.parent)!r}")
+        return self._restore(model) if self._file.exists() else None
 
     def on_train_begin(self, logs: dict | None = None) -> None:
         if not self._is_attached:
@@ -107,11 +121,11 @@ class Checkpoint(keras.callbacks.Callback):
         self._alarm = monotonic() + (usual if self._every is None else self._every)
 
     def _save(self) -> None:
-        if self.steps_done == self._saved:
+        if self.steps_done == self._saved or not self._is_chief:
             return
         start = monotonic()
-        arrays = {f"weight_{i}": weight for i, weight in enumerate(self.model.get_weights())}
-        if all(np.isfinite(array).all() for array in arrays.values()):
+        arrays = {f"weight_{i}": weight for i, weight in enumerate(self.model._tables.read())}
+        if all(map(is_finite, arrays.values())):
             state = {
                 "version": _VERSION,
                 "settings": self._settings,
@@ -121,26 +135,26 @@ class Checkpoint(keras.callbacks.Callback):
             }
             text = json.dumps(state, default=lambda scalar: scalar.item())
             with replacing(self._file) as draft:
-                np.savez(draft, state=np.array(text), **arrays)
+                write_npz(draft, {"state": np.array(text), **arrays})
             self._saved = self.steps_done
         self._set_alarm(monotonic() - start)
 
-    def _restore(self, model: keras.Model) -> int:
+    def _restore(self, model: keras.Model) -> dict[str, Any]:
         name = str(self._file)
         try:
             with np.load(self._file, allow_pickle=False) as archive:
                 state = json.loads(archive["state"].item())
                 check_version(repr(name), state["version"], _VERSION)
                 check_same_run(name, state["settings"], self._settings)
-                weights = [archive[f"weight_{i}"] for i in range(len(model.weights))]
+                if damaged := archive.zip.testzip():  # Before any weight is replaced.
+                    raise ValueError(damaged)
+                members = (f"weight_{i}.npy" for i in range(len(model.weights)))
+                model.set_weights([RowsInOrder(archive.zip.open(each)) for each in members])
         except InputError:
             raise
         except DAMAGE as error:
             raise InputError(f"{name!r} is damaged; remove it to start again") from error
-        model.set_weights(weights)
-        _assign(self._extra, state["extra"])
-        self._epoch_so_far = state["metrics"]
-        return state["steps_done"]
+        return state
 
 
 def _values(variables: Sequence[Any]) -> list[float]:

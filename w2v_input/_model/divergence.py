@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import keras
-import tensorflow as tf
 
 from .._errors import DivergedError
+from .._matrices.arrays import is_finite
 from .tables import Tables
 
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
@@ -29,9 +29,8 @@ class DivergenceGuard(keras.callbacks.Callback):
         self._check_loss(logs)
         self._tables.settle()
         # A step's loss is taken before its update.
-        for table in (self._tables.words, self._tables.contexts):
-            if not tf.reduce_all(tf.math.is_finite(table)):
-                raise self._error("vectors that are not finite")
+        if not all(map(is_finite, self._tables.read()[:2])):
+            raise self._error("vectors that are not finite")
 
     def _check_loss(self, logs: dict) -> None:
         if not (loss := float(logs.get("loss", 0))) < _DIVERGED_LOSS:

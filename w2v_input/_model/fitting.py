@@ -3,10 +3,14 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from .._cluster.cluster import Cluster
+from .._cluster.shares import share_out
 from .._errors import InputError
 from .._pipeline.epochs import Recipe, recipe_of
 from .checkpoint import Checkpoint
+from .team import Team
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
@@ -43,3 +47,19 @@ def resumable_recipe(data: object, steps_per_execution: int, options: dict[str, 
     if steps_per_execution != 1:
         raise InputError(f"Checkpoint needs steps_per_execution=1, got {steps_per_execution}")
     return recipe
+
+
+def own_share(
+    data: object, cluster: Cluster, settings: dict[str, Any]
+) -> tuple[tf.data.Dataset, Team]:
+    """This worker's columns of the data, once all workers are known to run the same job."""
+    with cluster.together():
+        if (recipe := recipe_of(data)) is None or recipe.serving.as_pairs:
+            raise InputError(
+                "workers divide the data by columns, so give fit a dataset just as from_shards "
+                "or from_matrices returned it, without as_pairs"
+            )
+        shares = share_out(recipe.targets, cluster.place.size)
+        own = recipe.share(shares.columns_of(cluster.place.rank))
+    cluster.check_agreement(recipe.settings() | settings)
+    return own, Team(cluster.place, shares)

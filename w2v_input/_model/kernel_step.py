@@ -2,17 +2,21 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import SupportsFloat
+from functools import cached_property
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError, check_ids
+from .._matrices.arrays import release
 from .blocks import Block
 from .grouping import Pairs, grouped
 from .kernel import descend
+from .paging import Turn, buffer_rows, turns
 from .simd import as_rows
 from .tables import Tables
+from .team import Alone, Sums
 from .update import MAX_CONTEXT_SCALE, Update
 
 # The work of one task. It depends on the block alone, so that not even the loss's rounding
@@ -25,28 +29,38 @@ class KernelStep:
         self._tables, self._update = tables, update
         self._pool = ThreadPoolExecutor(threads, "w2v_input")
 
-    def train(self, block: Block, rate: SupportsFloat) -> tuple[float, float]:
+    def train(self, block: Block, rate: SupportsFloat, team: Alone) -> Sums:
         """Returns the summed loss and weight of the pairs, as the words' half met them."""
         words, contexts, ratio, counts = self._tables.lend()
+        width = self._tables.vector_size
         pairs = _checked_pairs(block, len(words), len(contexts))
         rates = np.full(len(words), float(rate), np.float32)
         if self._update.symmetric:
-            sums = self._half(words, contexts, pairs, rates)
+            sums = team.trade_words(words[:, :width], self._half(words, contexts, pairs, rates))
             self._half(contexts, words, pairs, rates, ratio)
+            team.trade_words(contexts[:, :width])
             return sums
 
-        turning = self._pool.submit(grouped, pairs.frozen, pairs.moving, pairs.labels, len(counts))
-        sums = self._half(words, contexts, pairs, rates)
+        targets, cells, labels = team.all_pairs(pairs)
+        turning = self._pool.submit(grouped, cells, targets, labels, len(counts))
+        sums = team.trade_words(words[:, :width], self._half(words, contexts, pairs, rates))
         by_context, positives = turning.result()
         counts += positives
         scale = np.minimum(MAX_CONTEXT_SCALE, (counts.sum() / len(words) + 1) / (counts + 1))
-        self._half(contexts, words, by_context, (float(rate) * scale).astype(np.float32))
+        own = team.own_contexts(by_context, len(contexts))
+        self._half(contexts, words, own, (float(rate) * scale).astype(np.float32))
+        team.trade_contexts(contexts[:, :width])
         return sums
 
-    def measure(self, block: Block) -> tuple[float, float]:
+    def measure(self, block: Block) -> Sums:
         words, contexts, *_ = self._tables.lend()
         pairs = _checked_pairs(block, len(words), len(contexts))
         return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
+
+    @cached_property
+    def _buffer_rows(self) -> int | None:
+        """Found in the first step, when the input has taken its memory."""
+        return buffer_rows(*self._tables.lend()[:2])
 
     def _half(
         self,
@@ -55,21 +69,35 @@ class KernelStep:
         pairs: Pairs,
         rates: NDArray,
         ratio: NDArray | None = None,
-    ) -> tuple[float, float]:
+    ) -> Sums:
         if ratio is None:
             ratio = np.ones(max(len(moving), len(frozen)), np.float32)
-        weights = (np.float32(self._update.negative_weight) * ratio, 1 / ratio)
-        shrink = np.float32(self._update.shrink)
-        arguments = (as_rows(moving), as_rows(frozen), *pairs, *weights, rates, shrink)
+        target_weight = np.float32(self._update.negative_weight) * ratio
+        shrink, rows = np.float32(self._update.shrink), self._buffer_rows
         # Cuts are moved back to an id's first column, so that no two tasks share an id.
         ids, columns_per_task = pairs.moving, max(1, _TASK_PAIRS // len(pairs.frozen))
         starts = np.unique(np.searchsorted(ids, ids[::columns_per_task]))
-        ranges = itertools.pairwise([*starts.tolist(), len(ids)])
-        tasks = [self._pool.submit(descend, *arguments, start, stop) for start, stop in ranges]
-        try:
-            sums = [task.result() for task in tasks]
-        finally:
-            wait(tasks)  # Even after Ctrl-C, nothing may still be writing to the tables.
+        tasks = list(itertools.pairwise([*starts.tolist(), len(ids)]))
+
+        def work(*arguments: Any) -> Sums:
+            sums = descend(*arguments)
+            if rows:
+                release(moving)
+            return sums
+
+        sums = []
+        for turn in (
+            turns(frozen, pairs.frozen, tasks, rows, self._pool)
+            if rows
+            else [Turn(tasks, frozen, pairs.frozen, slice(None))]
+        ):
+            tables, weights = (as_rows(moving), as_rows(turn.frozen)), 1 / ratio[turn.ids]
+            given = (*tables, ids, turn.contexts, pairs.labels, target_weight, weights, rates)
+            running = [self._pool.submit(work, *given, shrink, *task) for task in turn.tasks]
+            try:
+                sums += [task.result() for task in running]
+            finally:
+                wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
         return sum(loss for loss, _ in sums), sum(weight for _, weight in sums)
 
 

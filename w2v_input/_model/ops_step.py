@@ -5,18 +5,19 @@ It is the kernel's damped update, but with all of a word's pairs in a single gro
 
 from collections.abc import Callable
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from .blocks import Block
-from .tables import Tables
+from .tables import Tables, Variables
+from .team import Alone
 from .update import MAX_CONTEXT_SCALE, Update
 
 _PAIRS_AT_ONCE = 1 << 16
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     """For each moving vector, over its pairs."""
 
     pull: tf.Tensor  # (N, D) error * frozen vector
@@ -30,74 +31,89 @@ class OpsStep:
     def __init__(self, tables: Tables, update: Update) -> None:
         self._tables, self._update = tables, update
 
-    def train(self, block: Block, rate: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def train(self, block: Block, rate: tf.Tensor, team: Alone) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the summed loss and weight of the pairs, as the words' half met them."""
-        tables = self._tables
-        sums = self._by_target(tables.words, tables.contexts, block)
-        self._move(tables.words, sums, rate)
-        if self._update.symmetric:
-            swapped = self._by_target(tables.contexts, tables.words, block, tables.noise_ratio)
-            self._move(tables.contexts, swapped, rate)
-        else:
-            turned = self._by_context(block)
-            counts = tables.context_counts.value.assign_add(tf.cast(turned.label, tf.float64))
-            scale = (tf.reduce_sum(counts) / tables.words.shape[0] + 1) / (counts + 1)
-            rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
-            self._move(tables.contexts, turned, rates)
-        return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
+        return self._train_on(self._tables.own_variables(), block, rate)
 
     def measure(self, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
-        sums = self._by_target(self._tables.words, self._tables.contexts, block)
+        sums = self._by_target(block, self._tables.words, self._tables.contexts)
         return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
 
+    def _train_on(
+        self, variables: Variables, block: Block, rate: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        words, contexts, ratio, counts = variables
+        sums = self._summed(self._by_target, block, words, contexts)
+        self._change(words, self._move, sums, rate)
+        if self._update.symmetric:
+            swapped = self._summed(self._by_target, block, contexts, words, ratio)
+            self._change(contexts, self._move, swapped, rate)
+        else:
+            turned = self._summed(self._by_context, block, contexts, words)
+            self._change(counts, _count, turned.label)
+            scale = (tf.reduce_sum(counts) / words.shape[0] + 1) / (counts + 1)
+            rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
+            self._change(contexts, self._move, turned, rates)
+        return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
+
+    # On several devices, these two are all that differs.
+
+    def _summed(self, terms: Callable[..., Sums], block: Block, *tables: tf.Variable) -> Sums:
+        return terms(block, *tables)
+
+    def _change(self, variable: tf.Variable, change: Callable[..., Any], *args: Any) -> None:
+        change(variable, *args)
+
     def _by_target(
-        self, moving: tf.Tensor, frozen: tf.Tensor, block: Block, ratio: tf.Tensor | None = None
-    ) -> _Sums:
+        self, block: Block, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None = None
+    ) -> Sums:
         targets, frozen = tf.cast(block.targets, tf.int64), tf.convert_to_tensor(frozen)
         vectors = tf.gather(moving, targets)  # (C, D)
 
-        def add(sums: _Sums, ids: tf.Tensor, truth: tf.Tensor) -> _Sums:
+        def add(sums: Sums, ids: tf.Tensor, truth: tf.Tensor) -> Sums:
             factor = 1 if ratio is None else tf.gather(ratio, targets) / tf.gather(ratio, ids)
-            return _Sums(
+            return Sums(
                 *map(tf.add, sums, self._terms(vectors, tf.gather(frozen, ids), truth, factor))
             )
 
         by_column = _fold_rows(block, add, _zeros(vectors))
-        return _Sums(
-            *(tf.math.unsorted_segment_sum(x, targets, moving.shape[0]) for x in by_column)
-        )
+        return Sums(*(tf.math.unsorted_segment_sum(x, targets, moving.shape[0]) for x in by_column))
 
-    def _by_context(self, block: Block) -> _Sums:
-        moving = tf.convert_to_tensor(self._tables.contexts)
-        words = tf.gather(self._tables.words, tf.cast(block.targets, tf.int64))  # (C, D)
+    def _by_context(self, block: Block, moving: tf.Tensor, frozen: tf.Tensor) -> Sums:
+        moving = tf.convert_to_tensor(moving)
+        words = tf.gather(frozen, tf.cast(block.targets, tf.int64))  # (C, D)
 
-        def add(sums: _Sums, ids: tf.Tensor, truth: tf.Tensor) -> _Sums:
+        def add(sums: Sums, ids: tf.Tensor, truth: tf.Tensor) -> Sums:
             terms = self._terms(tf.gather(moving, ids), words, truth, factor=1)
-            return _Sums(*map(tf.tensor_scatter_nd_add, sums, repeat(ids[:, tf.newaxis]), terms))
+            return Sums(*map(tf.tensor_scatter_nd_add, sums, repeat(ids[:, tf.newaxis]), terms))
 
         return _fold_rows(block, add, _zeros(moving))
 
     def _terms(
         self, vectors: tf.Tensor, others: tf.Tensor, truth: tf.Tensor, factor: tf.Tensor | int
-    ) -> _Sums:
+    ) -> Sums:
         """What each pair of a row adds. `factor` weighs the negatives further."""
         scores = tf.reduce_sum(vectors * others, axis=1)
         weights = truth + (1 - truth) * self._update.negative_weight * factor
         errors = weights * (truth - tf.sigmoid(scores))
         losses = weights * tf.nn.sigmoid_cross_entropy_with_logits(truth, scores)
-        return _Sums(errors[:, tf.newaxis] * others, tf.abs(errors), losses, weights, truth)
+        return Sums(errors[:, tf.newaxis] * others, tf.abs(errors), losses, weights, truth)
 
-    def _move(self, table: tf.Variable, sums: _Sums, rate: tf.Tensor) -> None:
+    def _move(self, table: tf.Variable, sums: Sums, rate: tf.Tensor) -> None:
         damped = rate / (1 + rate * sums.error)
         kept = 1 / (1 + damped * self._update.shrink * sums.weight)
         table.assign(kept[:, tf.newaxis] * table + damped[:, tf.newaxis] * sums.pull)
 
 
-def _zeros(vectors: tf.Tensor) -> _Sums:
-    return _Sums(tf.zeros_like(vectors), *[tf.zeros_like(vectors[:, 0])] * 4)
+def _count(counts: tf.Variable, positives: tf.Tensor) -> None:
+    counts.assign_add(tf.cast(positives, tf.float64))
 
 
-def _fold_rows(block: Block, add: Callable[..., _Sums], sums: _Sums) -> _Sums:
+def _zeros(vectors: tf.Tensor) -> Sums:
+    return Sums(tf.zeros_like(vectors), *[tf.zeros_like(vectors[:, 0])] * 4)
+
+
+def _fold_rows(block: Block, add: Callable[..., Sums], sums: Sums) -> Sums:
     """A row at a time, so that nothing has the size of all pairs by dimensions."""
     contexts = tf.cast(block.contexts, tf.int64)
     labels = tf.broadcast_to(tf.cast(block.labels, tf.float32), tf.shape(contexts))
@@ -121,8 +137,7 @@ def score_pairs(tables: Tables, targets: tf.Tensor, contexts: tf.Tensor) -> tf.T
         return tf.reshape(tf.pad(flat, [[0, -count % width]]), [-1, width])
 
     def score(ids: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        products = tf.gather(tables.words, ids[0]) * tf.gather(tables.contexts, ids[1])
-        return tf.reduce_sum(products, axis=1)
+        return tf.reduce_sum(tf.multiply(*tables.look_up(*ids)), axis=1)
 
     slices = (in_slices(targets), in_slices(contexts))
     scores = tf.map_fn(score, slices, fn_output_signature=tf.float32, parallel_iterations=1)

@@ -20,7 +20,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
-from .._machine import LINE_BYTES, emit_call, emit_prefetch
+from .._machine import LINE_BYTES, aligned_empty, emit_call, emit_prefetch
 
 BATCH = 32
 _LANES = LINE_BYTES // 4  # The floats in a cache line.
@@ -32,13 +32,18 @@ _FAST = ("reassoc", "contract", "nsz")
 _Intrinsic = tuple[Any, Callable[..., Any]]
 
 
+def padded_width(width: int) -> int:
+    """Rows start on cache lines, and are filled up with zeros to whole ones."""
+    return -(-width // _LANES) * _LANES
+
+
+def empty_table(rows: int, width: int) -> NDArray[np.float32]:
+    return aligned_empty((rows, padded_width(width)), np.float32)
+
+
 def padded(table: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A copy whose rows start on cache lines and are filled up with zeros to whole ones."""
-    rows, width = table.shape[0], -(-table.shape[1] // _LANES) * _LANES
-    memory = np.zeros(rows * width + _LANES, np.float32)
-    skip = -memory.ctypes.data % LINE_BYTES // memory.itemsize
-    copy = memory[skip : skip + rows * width].reshape(rows, width)
-    copy[:, : table.shape[1]] = table
+    copy, width = empty_table(*table.shape), table.shape[1]
+    copy[:, :width], copy[:, width:] = table, 0
     return copy
 
 

@@ -11,15 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._errors import (
-    MAX_IDS,
-    InputError,
-    check_choice,
-    check_ids,
-    check_integer,
-    check_positive,
-    check_version,
-)
+from .._cluster.cluster import Cluster
+from .._cluster.strategies import current_strategy, outside_strategies, place_in
+from .._errors import MAX_IDS, InputError, check_ids, check_integer, check_positive, check_version
 from .._matrices.plan import noise_ratio
 from .._pipeline.epochs import recipe_of
 from .._pipeline.identity import Ids, check_same_ids, digest
@@ -27,20 +21,22 @@ from .._pipeline.reading import naming_shards
 from .._seeds import DEFAULT_SEED
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
-from .._storage.paths import folder_name, is_local
+from .._storage.paths import folder_name, is_local, local_folder
 from .._text.corpus import PathLike
 from .._text.vocabulary import checked_words
 from .._threads import thread_count
 from .._vectors.centring import centred
 from .._vectors.vectors import Vectors
-from .archive import PACKAGE, check_saved_model, safe_path
+from .archive import PACKAGE, check_saved_model, read_member
 from .blocks import as_block, split_pairs
 from .divergence import DivergenceGuard
-from .fitting import resumable_recipe, split_callbacks
-from .kernel_step import KernelStep
-from .ops_step import OpsStep, score_pairs
+from .fitting import own_share, resumable_recipe, split_callbacks
+from .ops_step import score_pairs
+from .saving import ModelWithTables
 from .schedule import USUAL_RATE, Schedule
-from .tables import Tables, check_table_memory, check_vector_size
+from .steps import choose_step
+from .tables import Tables, check_table_room, check_vector_size
+from .team import Alone
 from .update import Update
 
 DEFAULT_VECTOR_SIZE = 100
@@ -50,7 +46,7 @@ _VOCABULARY_ASSET = "vocabulary.json"
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
-class Word2Vec(keras.Model):
+class Word2Vec(ModelWithTables):
     """Skip-gram with negative sampling, trained on `((targets, contexts), labels)`.
 
         model = Word2Vec.for_shards("staged", vector_size=100)
@@ -59,7 +55,8 @@ class Word2Vec(keras.Model):
         model.vectors.most_similar("king")
 
     A step moves the targets' word vectors against a frozen context table, and then the context
-    vectors against a frozen word table.
+    vectors against a frozen word table. Made in the scope of a mirrored strategy, the model shares
+    each step among that strategy's devices and workers.
 
     Args:
         vocab_size: The number of target ids.
@@ -68,6 +65,8 @@ class Word2Vec(keras.Model):
         words: A name for each target id. By default "0", "1" and so on.
         negative_weight: What a negative pair counts for, against 1 for a positive one.
         seed: Decides the starting vectors.
+        table_dir: Keep the two tables in mapped files in this folder, for as long as the model
+            lives. The result is the same.
     """
 
     def __init__(
@@ -79,23 +78,33 @@ class Word2Vec(keras.Model):
         words: Iterable[str] | None = None,
         negative_weight: float = 1.0,
         seed: int = DEFAULT_SEED,
+        table_dir: PathLike | None = None,
         **kwargs: Any,
     ) -> None:
         if (backend := keras.backend.backend()) != "tensorflow":
             raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")
-        super().__init__(**kwargs)
+        strategy = current_strategy()
+        with outside_strategies():
+            super().__init__(**kwargs)
+        self._strategy, self._cluster = strategy, Cluster(place_in(strategy))
+        self._team = Alone()
         self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
         self.vector_size = check_vector_size(vector_size)
         self.context_size = check_integer(
             "context_size", vocab_size if context_size is None else context_size, maximum=MAX_IDS
         )
-        check_table_memory(self.vocab_size, self.context_size, self.vector_size)
+        folder = None if table_dir is None else local_folder(table_dir, "table_dir")
+        if folder is not None:
+            os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
+        sizes = self.vocab_size, self.context_size
+        check_table_room(sizes, self.vector_size, folder)
         self.negative_weight = check_positive("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
         self._symmetric = False
         self._contexts_are_words = context_size is None
         self._set_vocabulary(checked_words(words, self.vocab_size), counts=None)
-        self._tables = Tables(self.vocab_size, self.context_size, self.vector_size, self._seed)
+        with outside_strategies():
+            self._tables = Tables(sizes, self.vector_size, self._seed, folder)
         self.built = True
 
     @classmethod
@@ -122,37 +131,33 @@ class Word2Vec(keras.Model):
         return model
 
     @classmethod
-    def load(cls, path: PathLike) -> "Word2Vec":
+    def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
         """Opens a `.keras` file. So does `keras.models.load_model`, once this class is imported."""
         file = os.path.expanduser(path)
         if is_local(file):
             check_saved_model(file)
-        return keras.models.load_model(file)
-
-    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
-        """As in Keras, but a local file is replaced in one step, once the new one is complete."""
-        with safe_path(filepath, overwrite or not os.path.exists(filepath)) as path:
-            super().save(path, overwrite, **kwargs)
-
-    def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
-        with safe_path(filepath, overwrite and not kwargs.get("max_shard_size")) as path:
-            super().save_weights(path, overwrite, **kwargs)
+        if table_dir is None:
+            return keras.models.load_model(file)
+        saved = read_member(local_folder(file, "table_dir"), "config.json")
+        model = cls.from_config(saved["config"] | {"table_dir": table_dir})
+        model.load_weights(file)
+        model._set_vocabulary(**read_member(file, f"assets/{_VOCABULARY_ASSET}"))
+        if options := saved.get("compile_config"):
+            model.compile(learning_rate=options["learning_rate"])
+        return model
 
     @property
     def vectors(self) -> Vectors:
         """A copy of the word vectors as they are now, centred. `get_weights` has the raw table."""
-        self._tables.settle()
-        vocabulary = json.loads(self._vocabulary)
-        return Vectors(
-            vocabulary["words"], centred(self._tables.words.numpy(), vocabulary["counts"])
-        )
+        vocabulary, tables = json.loads(self._vocabulary), self._tables
+        table = centred(tables.read().words, vocabulary["counts"], tables.folder)
+        return Vectors(vocabulary["words"], table)
 
     @property
     def context_vectors(self) -> Vectors:
         """The same for the contexts. Those with ids of their own are named "0", "1" and so on."""
-        self._tables.settle()
         names = self._words() if self._contexts_are_words else map(str, range(self.context_size))
-        return Vectors(names, centred(self._tables.contexts.numpy()))
+        return Vectors(names, centred(self._tables.read().contexts, None, self._tables.folder))
 
     def _words(self) -> list[str]:
         return json.loads(self._vocabulary)["words"]
@@ -193,29 +198,24 @@ class Word2Vec(keras.Model):
                     "logistic loss; call compile() or compile(learning_rate=...)"
                 )
         rate = None if learning_rate is None else check_positive("learning_rate", learning_rate)
-        workers = thread_count(threads)
-        on_gpu = bool(tf.config.get_visible_devices("GPU"))
-        check_choice("step", step, ("auto", "numba", "tensorflow"))
-        use_kernel = step == "numba" or (step == "auto" and not on_gpu)
-        if use_kernel and jit_compile is True:
-            raise InputError('jit_compile=True needs step="tensorflow": XLA cannot run the kernel')
-
-        self._tables.settle()
-        super().compile(
-            optimizer=None,
-            run_eagerly=run_eagerly or use_kernel,
+        self._step, is_eager = choose_step(
+            step,
+            self._tables,
+            Update(self.negative_weight, self._symmetric),
+            strategy=self._strategy,
+            threads=thread_count(threads),
             jit_compile=jit_compile,
-            steps_per_execution=steps_per_execution,
         )
-        update = Update(self.negative_weight, self._symmetric)
-        self._step: KernelStep | OpsStep = (
-            KernelStep(self._tables, update, workers)
-            if use_kernel
-            else OpsStep(self._tables, update)
-        )
-        self._schedule = Schedule(
-            rate or (USUAL_RATE if self._symmetric else None), self.vocab_size
-        )
+        self._tables.settle()
+        with outside_strategies():
+            super().compile(
+                optimizer=None,
+                run_eagerly=run_eagerly or is_eager,
+                jit_compile=False if is_eager else jit_compile,
+                steps_per_execution=steps_per_execution,
+            )
+            start = rate or (USUAL_RATE if self._symmetric else None)
+            self._schedule = Schedule(start, self.vocab_size)
         # A graph call in place of a dozen eager ops, which would rival a small step's work.
         self._rate = tf.function(self._schedule.rate, autograph=False)
         self._record = tf.function(self._record_loss, autograph=False)
@@ -247,6 +247,8 @@ class Word2Vec(keras.Model):
             raise InputError("call compile() before fit()")
         if not self.trainable:
             raise InputError("fit() would change a model that has trainable=False")
+        if current_strategy() not in (None, self._strategy):
+            raise InputError("to train under a strategy, make or load the model in its scope")
         self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
         given, checkpoint = split_callbacks(callbacks)
         callbacks = [
@@ -257,15 +259,21 @@ class Word2Vec(keras.Model):
         if isinstance(x, tf.data.Dataset):
             kwargs.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
 
-        with naming_shards(), ExitStack() as stack:
+        with outside_strategies(), naming_shards(), ExitStack() as stack:
             stack.callback(self._schedule.rewind)
             stack.callback(self._tables.settle)
+            stack.callback(setattr, self, "_team", Alone())
+            cluster, settings = self._cluster, self._run_settings(epochs)
             if checkpoint is not None:
-                recipe = resumable_recipe(x, self.steps_per_execution, kwargs)
+                settings |= resumable_recipe(x, self.steps_per_execution, kwargs).settings()
+            if not cluster.is_alone:
+                how = {"step": type(self._step).__name__, "Checkpoint": checkpoint is not None}
+                how |= {name: kwargs.get(name) for name in ("steps_per_epoch", "initial_epoch")}
+                x, self._team = own_share(x, cluster, settings | how)
+
+            if checkpoint is not None and (recipe := recipe_of(x)):
                 done = stack.enter_context(
-                    checkpoint._attached(
-                        self, recipe, self._run_settings(epochs), self._schedule.state
-                    )
+                    checkpoint._attached(self, cluster, settings, self._schedule.state)
                 )
                 self._schedule.is_resumed = done > 0
                 callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
@@ -276,6 +284,9 @@ class Word2Vec(keras.Model):
             ):
                 # The same epochs as above. Keras would make and drop an iterator after each one.
                 kwargs["steps_per_epoch"], x = len(x), x.repeat()
+            if not cluster.is_alone:
+                with self._tables.editing() as weights:
+                    cluster.copy_from_chief(*weights)
             return super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
 
     def _run_settings(self, epochs: int) -> dict[str, Any]:
@@ -286,7 +297,8 @@ class Word2Vec(keras.Model):
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._check_ids(x=x)
-        return super().evaluate(x, *args, **kwargs)
+        with outside_strategies():
+            return super().evaluate(x, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         self._check_ids(x=x)
@@ -295,7 +307,8 @@ class Word2Vec(keras.Model):
             x = tuple(map(np.array, np.broadcast_arrays(*x)))
             check_ids("targets", x[0], self.vocab_size)
             check_ids("contexts", x[1], self.context_size)
-        return super().predict(x, *args, **kwargs)
+        with outside_strategies():
+            return super().predict(x, *args, **kwargs)
 
     def _check_ids(self, **datasets: object) -> None:
         ids = Ids(self.vocab_size, self.context_size, digest(self._words()))
@@ -309,7 +322,8 @@ class Word2Vec(keras.Model):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         block = as_block(data)
-        return self._record(tf.stack(self._step.train(block, self._rate(tf.size(block.contexts)))))
+        rate = self._rate(self._team.pairs_in(block))
+        return self._record(tf.stack(self._step.train(block, rate, self._team)))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         return self._record(tf.stack(self._step.measure(as_block(data))))
@@ -319,18 +333,6 @@ class Word2Vec(keras.Model):
         [tracker] = self.metrics
         tracker.update_state(tf.math.divide_no_nan(loss, weight), sample_weight=weight)
         return {"loss": tracker.result()}
-
-    # Keras reaches the variables through these two, also in `get_weights` and `set_weights`.
-
-    @property
-    def weights(self) -> list[keras.Variable]:
-        self._tables.settle()
-        return super().weights
-
-    @property
-    def variables(self) -> list[keras.Variable]:
-        self._tables.settle()
-        return super().variables
 
     def get_config(self) -> dict[str, Any]:
         return {

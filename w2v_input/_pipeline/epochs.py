@@ -1,7 +1,7 @@
 """Remembers how a dataset was made, so that a run can take it up again at any step."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .identity import Ids, tagged
-from .mixing import Dataset, Serving, Source, mix_rows
+from .mixing import Dataset, Narrow, Serving, Source, mix_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +19,23 @@ class Recipe:
     serving: Serving
     ids: Ids
     describe_data: Callable[[], str]
+    narrow: Narrow
+    _shares: dict[tuple[int, int], Dataset] = field(default_factory=dict, init=False)
 
     def dataset(self) -> Dataset:
         dataset = tagged(mix_rows(self.targets, self.source, self.serving), self.ids)
         _RECIPES[dataset] = self
         return dataset
+
+    def share(self, columns: slice) -> Dataset:
+        """The same rows in the same order, with these columns alone.
+
+        Each call gives the same dataset, so that it too goes on through its sequence of epochs.
+        """
+        if (key := (columns.start, columns.stop)) not in self._shares:
+            own = replace(self, targets=self.targets[columns], source=self.narrow(columns))
+            self._shares[key] = own.dataset()
+        return self._shares[key]
 
     def settings(self) -> dict[str, object]:
         """All that decides the elements."""

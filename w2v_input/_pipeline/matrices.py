@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ from .._matrices.given import Matrices, MatrixLike, as_matrix, check_cells, chec
 from .._seeds import DEFAULT_SEED
 from .epochs import Recipe
 from .identity import Ids
-from .memory import source_in_memory
+from .memory import narrowing, source_in_memory
 from .mixing import Serving, Source, chunk_height, mix_rows
 
 
@@ -85,10 +85,12 @@ def build_pos_neg_dataset(
 
 def _serve(matrices: Matrices, serving: Serving) -> tf.data.Dataset:
     positive, negative, context_size = matrices
-    source = source_in_memory(positive, negative, narrowest_dtype(context_size))
+    stored = positive, negative, narrowest_dtype(context_size)
+    source = source_in_memory(*stored)
     targets = np.arange(positive.shape[1], dtype=np.int32)
     ids = Ids(len(targets), context_size)
-    return Recipe(targets, source, serving, ids, partial(_describe, targets, source)).dataset()
+    describe = cache(partial(_describe, targets, source))
+    return Recipe(targets, source, serving, ids, describe, narrowing(source, *stored)).dataset()
 
 
 def _describe(targets: NDArray[np.int32], source: Source) -> str:

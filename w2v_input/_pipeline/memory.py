@@ -1,6 +1,7 @@
 """Serves the rows of a matrix that is in memory, or mapped into it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._matrices.arrays import mapped_file
-from .mixing import Dataset, Rows, Source, chunk_height, permutations
+from .mixing import Dataset, Narrow, Rows, Source, chunk_height, permutations
 
 _ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.
 
@@ -26,6 +27,13 @@ def source_in_memory(positive: NDArray, negative: NDArray, dtype: np.dtype) -> S
         _row_numbers(len(positive), len(both)),
         look_up=_gather_from_copy(both, dtype),
     )
+
+
+def narrowing(source: Source, positive: NDArray, negative: NDArray, dtype: np.dtype) -> Narrow:
+    """For what `source_in_memory` made of these matrices. Those that it copied are not kept."""
+    if (look_up := source.look_up) is not None:
+        return lambda columns: replace(source, look_up=lambda rows: look_up(rows)[:, columns])
+    return lambda columns: source_in_memory(positive[:, columns], negative[:, columns], dtype)
 
 
 def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:

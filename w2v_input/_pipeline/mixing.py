@@ -46,6 +46,9 @@ class Source:
         return tf.cast(chunk if self.look_up is None else self.look_up(chunk), tf.int32)
 
 
+Narrow = Callable[[slice], Source]  # Gives some columns of a source, and reads no others.
+
+
 @dataclass(frozen=True)
 class Serving:
     """The options that all sources share. Checked before any data is read."""

@@ -24,11 +24,14 @@ _TILES_AHEAD = 4
 _UNREADABLE = "cannot be read whole"
 
 
-def rows_on_disk(folder: str, matrix: Matrix) -> Rows:
+def rows_on_disk(folder: str, matrix: Matrix, columns: slice) -> Rows:
     """Shuffles the files, takes tiles from a few at a time, and shuffles those."""
-    reader = _Reader(folder, matrix)
+    reader = _Reader(folder, matrix, columns)
     groups, bands = reader.paths.shape
-    groups_open = max(1, min(_MAX_ROW_GROUPS_OPEN, _FILES_OPEN // bands, groups))
+    # By the whole matrix, so that any of its columns come in one order.
+    groups_open = max(
+        1, min(_MAX_ROW_GROUPS_OPEN, _FILES_OPEN * groups // len(matrix.shards), groups)
+    )
 
     def passes(count: int, seed: int) -> Dataset:
         tiles = (
@@ -58,9 +61,9 @@ def naming_shards() -> Iterator[None]:
         raise
 
 
-def load_matrix(folder: str, matrix: Matrix) -> NDArray:
-    reader = _Reader(folder, matrix)
-    cells, row = np.empty(matrix.shape, matrix.dtype), 0
+def load_matrix(folder: str, matrix: Matrix, columns: slice) -> NDArray:
+    reader = _Reader(folder, matrix, columns)
+    cells, row = np.empty((matrix.shape[0], len(reader.columns)), matrix.dtype), 0
     for rows in Dataset.range(len(reader.paths)).flat_map(reader.records).map(reader.rows):
         cells[row : row + len(rows)] = rows
         row += len(rows)
@@ -74,8 +77,9 @@ class _Reader:
     damaged one names no file. Here both end in an empty record, which `rows` refuses by name.
     """
 
-    def __init__(self, folder: str, matrix: Matrix) -> None:
-        shards = matrix.shards  # `read_manifest` refuses any order but that of the grid.
+    def __init__(self, folder: str, matrix: Matrix, columns: slice) -> None:
+        self.columns = range(matrix.shape[1])[columns]
+        shards = matrix.shards_of(columns)  # `read_manifest` allows only the grid's order.
         self._bands = sorted({shard.columns for shard in shards})
         paths = [gfile.join(folder, shard.name) for shard in shards]
         self.paths = np.reshape(paths, (-1, len(self._bands)))  # By row group and band.
@@ -102,7 +106,10 @@ class _Reader:
             is_whole = tf.strings.length(record) > 0
             check = tf.raw_ops.Assert(condition=is_whole, data=[path, _UNREADABLE])
             with tf.control_dependencies([check]):
-                tiles.append(tf.reshape(tf.io.decode_raw(record, self._dtype), (-1, stop - start)))
+                tile = tf.reshape(tf.io.decode_raw(record, self._dtype), (-1, stop - start))
+            if start < self.columns.start or stop > self.columns.stop:
+                tile = tile[:, max(0, self.columns.start - start) : self.columns.stop - start]
+            tiles.append(tile)
         return tf.concat(tiles, axis=1)
 
 

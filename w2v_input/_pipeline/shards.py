@@ -1,12 +1,12 @@
 """`from_shards`: a staged folder as a `tf.data.Dataset`."""
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
+from .._cluster.strategies import may_be_in_cluster
+from .._matrices.layout import Layout
 from .._seeds import DEFAULT_SEED
-from .._shards.contents import check_shards, read_vocabulary
-from .._shards.manifest import read_manifest
+from .._shards.contents import check_files, read_vocabulary
+from .._shards.manifest import Matrix, read_manifest
 from .._storage.paths import folder_name
 from .._text.corpus import PathLike
 from .epochs import Recipe
@@ -14,6 +14,8 @@ from .identity import Ids, digest
 from .memory import rows_in_memory, source_in_memory
 from .mixing import Dataset, Rows, Serving, Source, chunk_height, fresh_seeds, shuffled
 from .reading import load_matrix, rows_on_disk
+
+_ALL = slice(None)
 
 
 def from_shards(
@@ -32,7 +34,7 @@ def from_shards(
 
     With C columns, the shapes are all (C,) for a row, and (1, C), (R, C) and (R, 1) for a
     block of R rows. Each iteration is one epoch, in a new order. Every file's checksum is
-    checked now.
+    checked now; in a cluster, `fit` checks those of each worker's share.
 
     Args:
         path: A folder written by `stage` or `write_shards`.
@@ -50,33 +52,47 @@ def from_shards(
     folder = folder_name(path)
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary(folder, manifest)
-    check_shards(folder, manifest)
 
-    stored, dtype = (manifest.positive, manifest.negative), np.dtype(manifest.positive.dtype)
-    if not cache:
-        source = Source(rows_on_disk(folder, stored[0]), rows_on_disk(folder, stored[1]))
-    else:
-        positive, negative = (load_matrix(folder, matrix) for matrix in stored)
-        source = (
-            source_in_memory(positive, negative, dtype)
-            if manifest.run is None
-            else Source(rows_in_memory(positive, dtype), rows_in_memory(negative, dtype))
-        )
-    if manifest.run is not None:
-        source = Source(source.positive, _dealt_out(source.negative, layout.draw_of_column()))
+    def narrow(columns: slice) -> Source:
+        # Shared negatives are permuted before they are dealt out, so any column may get any.
+        wanted = columns, columns if manifest.run is None else _ALL
+        matrices = list(zip((manifest.positive, manifest.negative), wanted, strict=True))
+        # A worker may hold just its own shards, and `fit` will ask for those.
+        is_read = columns != _ALL or not may_be_in_cluster()
+        if is_read:
+            check_files(folder, [shard for m, each in matrices for shard in m.shards_of(each)])
+        source = _source(folder, matrices, cache and is_read, is_shared=manifest.run is not None)
+        if manifest.run is None:
+            return source
+        return Source(source.positive, _dealt_out(source.negative, layout, columns))
+
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
-    return Recipe(layout.targets(), source, serving, ids, manifest.describe).dataset()
+    return Recipe(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow).dataset()
 
 
-def _dealt_out(stored: Rows, draw_of_column: NDArray[np.int32]) -> Rows:
+def _source(
+    folder: str, matrices: list[tuple[Matrix, slice]], cache: bool, is_shared: bool
+) -> Source:
+    if not cache:
+        return Source(rows_on_disk(folder, *matrices[0]), rows_on_disk(folder, *matrices[1]))
+    positive, negative = (load_matrix(folder, *each) for each in matrices)
+    if not is_shared:
+        return source_in_memory(positive, negative, positive.dtype)
+    return Source(
+        rows_in_memory(positive, positive.dtype), rows_in_memory(negative, positive.dtype)
+    )
+
+
+def _dealt_out(stored: Rows, layout: Layout, columns: slice) -> Rows:
     """Expands shared negatives to full rows. Permuting them first gives each word fresh ones."""
+    draw_of_column = layout.draw_of_column()[columns]
 
     def expand(draws: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return tf.transpose(tf.gather(shuffled(tf.transpose(draws), seed), draw_of_column))
 
     def passes(count: int, seed: int) -> Dataset:
         # At most a pass, since the rows of a chunk are all permuted alike.
-        height = min(stored.count, chunk_height(len(draw_of_column)))
+        height = min(stored.count, chunk_height(int(layout.word_edges[-1])))
         chunks = stored.passes(count, seed).rebatch(height)
         return Dataset.zip(chunks, fresh_seeds(seed, "dealing")).map(expand)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,18 +11,19 @@ import numpy as np
 from .._errors import MAX_IDS, InputError
 from .._matrices.layout import Layout
 from .._progress import progress_bar
-from .._storage.names import MANIFEST, SHARD, VOCABULARY
+from .._storage.names import MANIFEST, PART, SHARD, VOCABULARY
 from .._storage.paths import entries, gfile, reading
 from .._text.vocabulary import Vocabulary
 from .._threads import thread_count
-from .manifest import File, Manifest, read_json, read_manifest, write_json
+from .manifest import File, Manifest, read_manifest
+from .signed import read_json, write_json
 
 
 def is_staged_file(path: str) -> bool:
     folder, name = os.path.split(path)
     # Other programs use these two names too.
     witnesses = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
-    return any(map(SHARD.fullmatch, witnesses)) and not gfile.isdir(path)
+    return (PART in witnesses or any(map(SHARD.fullmatch, witnesses))) and not gfile.isdir(path)
 
 
 def describe_file(folder: str, name: str) -> File:
@@ -33,21 +35,24 @@ def describe_file(folder: str, name: str) -> File:
     return File(name, size, digest.hexdigest())
 
 
-def shard_problems(folder: str, manifest: Manifest, progress: bool = False) -> list[str]:
-    """Reads every shard. The records' own checksums would not show one that was swapped."""
-    shards, problems = manifest.shards, []
+def file_problems(
+    folder: str, files: Sequence[File], progress: bool = False, listing: str = MANIFEST
+) -> list[str]:
+    """Reads every file. The records' own checksums would not show a shard that was swapped."""
+    problems = []
     with (
-        progress_bar("checking", sum(shard.size for shard in shards), "B", progress) as bar,
+        progress_bar("checking", sum(file.size for file in files), "B", progress) as bar,
         ThreadPoolExecutor(thread_count(None)) as pool,
     ):
-        for shard, problem in zip(shards, pool.map(partial(_problem, folder), shards), strict=True):
-            bar.update(shard.size)
+        found = pool.map(partial(file_problem, folder, listing=listing), files)
+        for file, problem in zip(files, found, strict=True):
+            bar.update(file.size)
             problems += [problem] if problem else []
     return problems
 
 
-def check_shards(folder: str, manifest: Manifest) -> None:
-    if problems := shard_problems(folder, manifest):
+def check_files(folder: str, files: Sequence[File], listing: str = MANIFEST) -> None:
+    if problems := file_problems(folder, files, listing=listing):
         others = f", and {len(problems) - 1} more are not right" if len(problems) > 1 else ""
         raise InputError(f"{problems[0]}{others}; copy or stage the folder again")
 
@@ -57,17 +62,17 @@ def is_intact(folder: str) -> bool:
         manifest = read_manifest(folder)
     except InputError:
         return False
-    return not (_problem(folder, manifest.vocabulary) or shard_problems(folder, manifest))
+    return not (file_problem(folder, manifest.vocabulary) or file_problems(folder, manifest.shards))
 
 
-def _problem(folder: str, file: File) -> str | None:
+def file_problem(folder: str, file: File, listing: str = MANIFEST) -> str | None:
     path = gfile.join(folder, file.name)
     try:
         with reading(path):
             if (size := gfile.stat(path).length) != file.size:
-                return f"{path!r} has {size:,} bytes, and {MANIFEST} says {file.size:,}"
+                return f"{path!r} has {size:,} bytes, and {listing} says {file.size:,}"
             if describe_file(folder, file.name).sha256 != file.sha256:
-                return f"{path!r} does not match its checksum in {MANIFEST}"
+                return f"{path!r} does not match its checksum in {listing}"
     except InputError as error:
         return str(error)
     return None
@@ -84,7 +89,7 @@ def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> Fil
 
 
 def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout]:
-    if problem := _problem(folder, manifest.vocabulary):
+    if problem := file_problem(folder, manifest.vocabulary):
         raise InputError(problem)
     content = read_json(folder, VOCABULARY)
     misfit = InputError(f"{gfile.join(folder, VOCABULARY)!r} does not fit {MANIFEST}")

@@ -1,16 +1,17 @@
 """The staged folder's manifest. docs/format.md describes it."""
 
-import hashlib
 import itertools
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._errors import MAX_IDS, InputError, check_integer, check_number, check_version
 from .._matrices.arrays import narrowest_dtype
 from .._storage.folders import finish_replacing
-from .._storage.names import MANIFEST, SHARD, VOCABULARY, is_being_written
+from .._storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
 from .._storage.paths import entries, gfile, reading
+from .signed import checked, checksum, read_json, write_signed
 
 FORMAT, VERSION = "w2v_input.shards", 1
 RECORD_OVERHEAD = 16  # A TFRecord's length and two checksums.
@@ -28,6 +29,11 @@ class Shard(File):
     rows: tuple[int, int]
     columns: tuple[int, int]
 
+    @classmethod
+    def parse(cls, content: dict[str, Any]) -> "Shard":
+        ranges: dict[str, Any] = {key: _pair(key, content[key]) for key in ("rows", "columns")}
+        return cls(**content | ranges)
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -35,6 +41,10 @@ class Matrix:
     dtype: str
     tile_rows: int
     shards: list[Shard]
+
+    def shards_of(self, columns: slice) -> list[Shard]:
+        start, stop, _ = columns.indices(self.shape[1])
+        return [each for each in self.shards if each.columns[0] < stop and start < each.columns[1]]
 
     def tiles(self, rows: tuple[int, int]) -> int:
         """The number of records in a shard of these rows."""
@@ -62,12 +72,11 @@ class Manifest:
     def describe(self) -> str:
         """Tells these shards from any others."""
         rows, columns = self.positive.shape
-        return f"{rows:,} x {columns:,} pairs, sha256 {_checksum(_content(self))[:16]}"
+        return f"{rows:,} x {columns:,} pairs, sha256 {checksum(_content(self))[:16]}"
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
-    content = _content(manifest)
-    write_json(folder, MANIFEST, content | {"sha256": _checksum(content)}, indent=1)
+    write_signed(folder, MANIFEST, _content(manifest), indent=1)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -75,47 +84,37 @@ def read_manifest(folder: str) -> Manifest:
     with reading(path):
         finish_replacing(folder)
         if not gfile.exists(path):
-            is_begun = is_being_written(entries(folder, hidden=True))
-            cause = "is only half written" if is_begun else "is not a staged folder"
+            if PART in (names := entries(folder, hidden=True)):
+                raise InputError(f"{folder!r} is one part of a staging; join all parts with seal")
+            cause = "is only half written" if is_being_written(names) else "is not a staged folder"
             raise InputError(f"{folder!r} {cause}: there is no {path!r}")
-    content = read_json(folder, MANIFEST)
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
+    content = read_versioned(folder, MANIFEST, FORMAT)
+    with naming_mistakes(path):
+        return parse_manifest(content)
+
+
+def read_versioned(folder: str, name: str, format: str) -> dict[str, Any]:
+    path, content = gfile.join(folder, name), read_json(folder, name)
+    if not isinstance(content, dict) or content.get("format") != format:
         raise InputError(f"{path!r} is damaged, or is not a manifest of w2v_input")
     check_version(repr(path), content.get("version"), VERSION)
-    if content.pop("sha256", None) != _checksum(content):
-        raise InputError(f"{path!r} is damaged: it does not match its own checksum")
+    return checked(path, content)
+
+
+@contextmanager
+def naming_mistakes(path: str) -> Iterator[None]:
     try:
-        return _parse(content)
+        yield
     except (KeyError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
         raise InputError(f"{path!r} is not valid: {cause}") from error
-
-
-def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
-    # With no line end after it, so that every cut shows.
-    with gfile.GFile(gfile.join(folder, name), "wb") as file:
-        file.write(json.dumps(content, indent=indent).encode())
-
-
-def read_json(folder: str, name: str) -> Any:
-    path = gfile.join(folder, name)
-    with reading(path), gfile.GFile(path, "rb") as file:
-        try:
-            return json.loads(file.read())
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path!r} is damaged: {error}") from error
 
 
 def _content(manifest: Manifest) -> dict[str, Any]:
     return {"format": FORMAT, "version": VERSION, **asdict(manifest)}
 
 
-def _checksum(content: dict[str, Any]) -> str:
-    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(canonical.encode()).hexdigest()
-
-
-def _parse(content: dict[str, Any]) -> Manifest:
+def parse_manifest(content: dict[str, Any]) -> Manifest:
     """A checksum shows that nothing has changed, not that the writer was right."""
     vocab_size = check_integer("vocab_size", content["vocab_size"], maximum=MAX_IDS)
     context_size, run = (
@@ -144,10 +143,7 @@ def _parse_matrix(name: str, content: dict[str, Any], id_count: int) -> Matrix:
     dtype = narrowest_dtype(id_count)
     if content["dtype"] != dtype.name:
         raise ValueError(f"{id_count} ids are stored as {dtype.name}, got {content['dtype']!r}")
-    shards = [
-        Shard(**shard | {key: _pair(key, shard[key]) for key in ("rows", "columns")})
-        for shard in content["shards"]
-    ]
+    shards = list(map(Shard.parse, content["shards"]))
     tile_rows = check_integer("tile_rows", content["tile_rows"], maximum=MAX_IDS)
     matrix = Matrix(_pair("shape", content["shape"]), dtype.name, tile_rows, shards)
 

@@ -16,7 +16,7 @@ from .._text.corpus import PathLike
 from .._text.vocabulary import Vocabulary, checked_words
 from .contents import is_staged_file, write_vocabulary
 from .manifest import Manifest, Matrix, write_manifest
-from .tiles import write_matrix
+from .tiles import Tiling
 
 
 def write_shards(
@@ -53,14 +53,9 @@ def write_shards(
             check_disk("the shards", needed, work, "choose a folder on another disk")
 
         def write(name: str, matrix: NDArray) -> Matrix:
-            return write_matrix(
-                work,
-                name,
-                lambda start, stop: matrix[:, start:stop],
-                rows=len(matrix),
-                edges=layout.word_edges,
-                context_size=id_count,
-            )
+            tiling = Tiling(name, len(matrix), layout.word_edges, id_count)
+            bands = (matrix[:, start:stop] for start, stop in tiling.bands)
+            return tiling.matrix(tiling.write_band(work, *each) for each in enumerate(bands))
 
         manifest = Manifest(
             vocab_size=size,

@@ -1,149 +1,96 @@
-"""`stage`: from a corpus to a staged folder."""
+"""Takes a corpus through the steps of staging, and skips those that an earlier try has done."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 
-from .._errors import MAX_IDS, check_integer, check_number
+from numpy.typing import NDArray
+
+from .. import __version__
 from .._limits import check_disk
 from .._matrices.arrays import narrowest_dtype
+from .._matrices.budget import make_budget
 from .._matrices.negative import sample_negatives
 from .._matrices.plan import make_plan
-from .._matrices.positive import POSITION_BYTES, PositiveSampler
-from .._seeds import DEFAULT_SEED
-from .._sources.store.store import SequenceStore
+from .._matrices.positive import Band, PositiveSampler
+from .._matrices.settings import Sampling
+from .._progress import progress_bar
 from .._storage.folders import writing_into
-from .._storage.names import MANIFEST
-from .._storage.paths import folder_name, is_local
-from .._text.corpus import Corpus, PathLike, read_corpus
-from .._text.texts import Reading
+from .._storage.names import MANIFEST, PART, STAGING
+from .._storage.paths import gfile, is_local
+from .._text.texts import Texts
 from .._text.tokenizers import Tokens
 from .._text.word_ids import encode
-from .._threads import thread_count
-from .contents import is_staged_file, write_vocabulary
-from .manifest import Manifest, write_manifest
-from .tiles import write_matrix
+from .contents import describe_file, is_staged_file, write_vocabulary
+from .manifest import Manifest, Shard, write_manifest
+from .parts import Part, write_part
+from .signed import checksum
+from .tiles import Tiling
+from .unfinished import IDS, Encoded, Unfinished
+
+_WHOLE = Part(0, 1)
 
 
 @dataclass
-class Sampling:
-    """The options of `stage` that decide the pairs."""
+class Staging:
+    folder: str
+    sampling: Sampling
+    tokenizer: str
+    threads: int
+    progress: bool
+    overwrite: bool = False
+    part: Part | None = None
+    # Gets the words and the shards' bytes. It may still refuse the work.
+    before_sampling: Callable[[int, int], None] = lambda vocab_size, shard_bytes: None
 
-    window: int = 5
-    min_count: int = 5
-    sample: float | None = None
-    ns_exponent: float = 0.75
-    max_final_vocab: int | None = None
-    rows: int | None = None
-    one_column_per_word: bool = False
-    seed: int = DEFAULT_SEED
+    def run(self, tokens: Iterable[Tokens]) -> None:
+        with ExitStack() as stack:
+            work = stack.enter_context(
+                writing_into(
+                    self.folder,
+                    is_ours=is_staged_file,
+                    seal=PART if self.part else MANIFEST,
+                    overwrite=self.overwrite,
+                    discard=[STAGING],
+                )
+            )
+            # Beside the shards if possible: the system's temporary folder is often held in memory.
+            scratch = work if is_local(work) else stack.enter_context(tempfile.TemporaryDirectory())
+            self._unfinished = Unfinished(self.folder)
+            stack.callback(self._unfinished.drop_if_useless)
+            corpus = self._encoded(tokens, scratch)
+            manifest = self._sample(corpus, self._origin(tokens), work, scratch)
+            for shard in manifest.shards:
+                source = gfile.join(self._unfinished.bands_folder, shard.name)
+                gfile.rename(source, gfile.join(work, shard.name))
+            if self.part:
+                write_part(work, self.part, f"sha256 {corpus.file.sha256[:16]}", manifest)
+            else:
+                write_manifest(work, manifest)
 
-    def __post_init__(self) -> None:
-        self.window = check_integer("window", self.window, maximum=MAX_IDS)
-        self.min_count = check_integer("min_count", self.min_count, minimum=0)
-        self.ns_exponent = check_number("ns_exponent", self.ns_exponent, -1, 2)
-        self.one_column_per_word = bool(self.one_column_per_word)
-        self.seed = check_integer("seed", self.seed, minimum=0)
-        if self.sample is not None:
-            self.sample = check_number("sample", self.sample, 0, 1)
-        if self.max_final_vocab is not None:
-            self.max_final_vocab = check_integer("max_final_vocab", self.max_final_vocab, minimum=2)
-        if self.rows is not None:
-            self.rows = check_integer("rows", self.rows, maximum=MAX_IDS // 2)
+    def _origin(self, tokens: Iterable[Tokens]) -> str | None:
+        """All that decides the ids, if that can be known without tokenizing."""
+        if not (isinstance(tokens, Texts) and tokens.can_be_read_again and is_local(self.folder)):
+            return None
+        limits = self.sampling.min_count, self.sampling.max_final_vocab
+        return checksum([__version__, tokens.describe(), asdict(tokens.reading), limits])
 
+    def _encoded(self, tokens: Iterable[Tokens], scratch: str) -> Encoded:
+        origin = self._unfinished.has_corpus and self._origin(tokens)
+        if kept := origin and self._unfinished.corpus(origin):
+            return kept
+        with open(os.path.join(scratch, IDS), "w+b") as file:
+            vocabulary = encode(
+                tokens, file, self.sampling.min_count, self.sampling.max_final_vocab
+            )
+        return Encoded(vocabulary, scratch, describe_file(scratch, IDS))
 
-def stage(
-    corpus: Corpus | SequenceStore,
-    path: PathLike,
-    *,
-    window: int = Sampling.window,
-    min_count: int = Sampling.min_count,
-    sample: float | None = None,
-    ns_exponent: float = Sampling.ns_exponent,
-    max_final_vocab: int | None = None,
-    rows: int | None = None,
-    one_column_per_word: bool = False,
-    tokenizer: str = Reading.tokenizer,
-    encoding: str = Reading.encoding,
-    field: str | int | None = None,
-    format: str = Reading.format,
-    seed: int = DEFAULT_SEED,
-    threads: int | None = None,
-    overwrite: bool = False,
-    progress: bool = False,
-) -> str:
-    """Samples a corpus's training pairs into TFRecord shards, and returns their folder.
-
-        staged = stage("corpus.txt", "staged", min_count=10)
-
-    Args:
-        corpus: A file, folder or glob, a list of those, or an iterable of token lists or of
-            integer arrays, such as a selection from a store. It is read once. In a file, a line
-            is a sentence. "-" is standard input.
-        path: The folder to write. It must be new or empty.
-        window: The farthest that a context may be from its word.
-        min_count: Words seen less often are left out.
-        sample: Words that make up more than about this share of the corpus are thinned out;
-            0 keeps all. By default 1e-3, or 1 / V in a vocabulary of under 1,000 words.
-        ns_exponent: Negatives are drawn in proportion to the thinned counts to this power.
-        max_final_vocab: Keep at most this many words, the most frequent.
-        rows: S, the rows of the positive matrix. By default it follows the corpus's size.
-        one_column_per_word: Write the plain S x V matrix. By default frequent words get
-            several columns, which gives better vectors.
-        tokenizer: For files. "words" takes lower-cased Unicode words, in NFC; "whitespace"
-            keeps tokens as written.
-        encoding: For files with no byte-order mark.
-        field: The column of a CSV file, or the key in a JSON Lines file, that holds the text.
-        format: "text", "csv", "tsv", "jsonl" or "candidates", for files that "auto" takes for
-            another. In "tsv", quotes are mere text.
-        seed: The same corpus, options and seed give the same bytes.
-        threads: By default, one for each core.
-        overwrite: Replace a staged folder at `path`, once the new one is complete.
-        progress: Show progress bars.
-    """
-    folder = folder_name(path)
-    sampling = Sampling(
-        window, min_count, sample, ns_exponent, max_final_vocab, rows, one_column_per_word, seed
-    )
-    workers = thread_count(threads)
-    if isinstance(corpus, SequenceStore):
-        corpus = corpus.select()
-    tokens = read_corpus(
-        corpus, Reading(tokenizer, encoding, field, format), Path(folder), progress
-    )
-    write_staged(
-        tokens,
-        folder,
-        sampling,
-        tokenizer=tokenizer,
-        threads=workers,
-        overwrite=overwrite,
-        progress=progress,
-    )
-    return folder
-
-
-def write_staged(
-    tokens: Iterable[Tokens],
-    folder: str,
-    sampling: Sampling,
-    *,
-    tokenizer: str,
-    threads: int,
-    progress: bool,
-    overwrite: bool = False,
-    before_sampling: Callable[[int, int], None] = lambda vocab_size, shard_bytes: None,
-) -> None:
-    """`before_sampling` may still refuse the work, once the corpus is read and counted."""
-    with (
-        writing_into(folder, is_ours=is_staged_file, seal=MANIFEST, overwrite=overwrite) as work,
-        # Beside the shards if possible: the system's temporary folder is often held in memory.
-        tempfile.TemporaryFile(dir=work if is_local(work) else None) as ids_file,
-        tempfile.TemporaryFile(dir=work if is_local(work) else None) as positions_file,
-    ):
-        vocabulary, ids = encode(tokens, ids_file, sampling.min_count, sampling.max_final_vocab)
+    def _sample(self, corpus: Encoded, origin: str | None, work: str, scratch: str) -> Manifest:
+        sampling, vocabulary, ids = self.sampling, corpus.vocabulary, corpus.ids()
         plan = make_plan(
             vocabulary.counts,
             sample=sampling.sample,
@@ -151,37 +98,79 @@ def write_staged(
             rows=sampling.rows,
             one_column_per_word=sampling.one_column_per_word,
         )
-        shard_bytes = plan.stored_cells * narrowest_dtype(len(vocabulary)).itemsize
-        if is_local(work):
-            check_disk(
-                f"shards of {plan.positive_rows:,} rows and their scratch file",
-                shard_bytes + POSITION_BYTES * len(ids),
-                work,
-                "lower --rows or --max-final-vocab, or choose a folder on another disk",
-            )
-        before_sampling(len(vocabulary), shard_bytes)
+        used = {"sample": plan.sample, "rows": plan.positive_rows, "tokenizer": self.tokenizer}
+        settings, size = asdict(sampling) | used, len(vocabulary)
+        vocabulary_file = write_vocabulary(work, vocabulary, plan.layout)
+        tilings = (
+            Tiling("positive", plan.positive_rows, plan.layout.word_edges, size),
+            Tiling("negative", plan.negative_rows, plan.layout.run_edges, size),
+        )
+        what = corpus.file.sha256, vocabulary_file.sha256, settings, [t.bands for t in tilings]
+        job = checksum([__version__, *what])[:16]
+        positive, negative = (
+            _Bands(tiling, self.part or _WHOLE, self._unfinished, job) for tiling in tilings
+        )
 
-        positives = PositiveSampler(
-            ids, vocabulary.counts, plan, sampling.window, sampling.seed, positions_file
+        cells = [*positive.cells_left(), *negative.cells_left()]
+        shard_bytes = sum(cells) * narrowest_dtype(size).itemsize
+
+        def check_room(what: str, scratch_bytes: int) -> None:
+            advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+            check_disk(what, shard_bytes * is_local(work) + scratch_bytes, scratch, advice)
+
+        check_room(f"shards of {plan.positive_rows:,} rows", 0)
+        sampler = PositiveSampler(ids, vocabulary.counts, plan, sampling.window, sampling.seed)
+        budget = make_budget(
+            sampler,
+            positive.left(),
+            band_cells=max(cells, default=1),
+            tokens=len(ids),
+            vocab_size=size,
+            threads=self.threads,
         )
-        write = partial(
-            write_matrix, work, context_size=len(vocabulary), threads=threads, progress=progress
-        )
-        used = {"sample": plan.sample, "rows": plan.positive_rows, "tokenizer": tokenizer}
-        manifest = Manifest(
-            vocab_size=len(vocabulary),
-            context_size=None,
-            run=plan.layout.run,
-            settings=asdict(sampling) | used,
-            vocabulary=write_vocabulary(work, vocabulary, plan.layout),
-            positive=write(
-                "positive", positives.sample, rows=plan.positive_rows, edges=plan.layout.word_edges
-            ),
-            negative=write(
-                "negative",
-                partial(sample_negatives, plan, sampling.seed),
-                rows=plan.negative_rows,
-                edges=plan.layout.run_edges,
-            ),
-        )
-        write_manifest(work, manifest)
+        check_room("the shards, and the contexts that memory cannot hold,", budget.scratch_bytes)
+        self.before_sampling(size, shard_bytes)
+
+        self._unfinished.begin(job)
+        if origin:
+            self._unfinished.keep_corpus(origin, corpus)
+        with (
+            tempfile.TemporaryFile(dir=scratch) as spill,
+            ThreadPoolExecutor(budget.threads) as pool,
+        ):
+            with progress_bar("windows", len(ids), " tokens", self.progress) as bar:
+                for tokens in sampler.read(positive.left(), budget.stretch, spill, pool):
+                    bar.update(tokens)
+            positive.write(sampler.sample, pool, self.progress)
+            negative.write(partial(sample_negatives, plan, sampling.seed), pool, self.progress)
+        matrices = (bands.tiling.matrix(bands.done.values()) for bands in (positive, negative))
+        return Manifest(size, None, plan.layout.run, settings, vocabulary_file, *matrices)
+
+
+class _Bands:
+    """Those of one matrix that are this part's to write."""
+
+    def __init__(self, tiling: Tiling, part: Part, unfinished: Unfinished, job: str) -> None:
+        self.tiling, self._unfinished = tiling, unfinished
+        kept = {i: unfinished.band(job, tiling.name, i) for i in part.of(len(tiling.bands))}
+        self.done = {index: shards for index, shards in kept.items() if shards}
+        self._left = sorted(kept.keys() - self.done.keys())
+
+    def left(self) -> list[Band]:
+        return [self.tiling.bands[index] for index in self._left]
+
+    def cells_left(self) -> list[int]:
+        return list(map(self.tiling.cells, self._left))
+
+    def write(self, sample: Callable[[Band], NDArray], pool: Executor, progress: bool) -> None:
+        def write_band(index: int) -> list[Shard]:
+            band = sample(tiling.bands[index])
+            shards = tiling.write_band(self._unfinished.bands_folder, index, band)
+            self._unfinished.keep_band(tiling.name, index, shards)
+            return shards
+
+        tiling = self.tiling
+        with progress_bar(f"{tiling.name}s", sum(self.cells_left()), " cells", progress) as bar:
+            for index, shards in zip(self._left, pool.map(write_band, self._left), strict=True):
+                self.done[index] = shards
+                bar.update(tiling.cells(index))

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -11,7 +10,6 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._matrices.arrays import narrowest_dtype
-from .._progress import progress_bar
 from .._storage.names import shard_name
 from .._storage.paths import gfile
 from .contents import describe_file
@@ -22,51 +20,39 @@ _MIN_TILE_ROWS = 8  # A reader holds one row of tiles, so wide matrices get flat
 _TILES_PER_SHARD = 16
 
 
-def write_matrix(
-    folder: str,
-    name: str,
-    band_of: Callable[[int, int], NDArray],
-    *,
-    rows: int,
-    edges: NDArray[np.int64],
-    context_size: int,
-    threads: int = 1,
-    progress: bool = False,
-) -> Matrix:
-    """Writes a matrix band by band.
+class Tiling:
+    """A matrix is written a band of columns at a time, in any order.
 
-    `band_of(start, stop)` gives all rows of those columns. `edges` lists, from 0 to the
-    matrix's width, the columns at which a band may begin or end.
+    `edges` lists, from 0 to the matrix's width, the columns at which a band may begin or end.
     """
-    dtype, width = narrowest_dtype(context_size), int(edges[-1])
-    tile_cells = TILE_BYTES // dtype.itemsize
-    tile_rows = min(rows, max(_MIN_TILE_ROWS, tile_cells // width))
-    even_cuts = np.linspace(0, width, math.ceil(width * tile_rows / tile_cells) + 1)
-    bands = list(itertools.pairwise(np.unique(edges[np.searchsorted(edges, even_cuts)]).tolist()))
 
-    def write_band(index: int) -> list[Shard]:
-        band, shards = band_of(*bands[index]), []
-        for group, row_range in enumerate(_ranges(0, rows, tile_rows * _TILES_PER_SHARD)):
-            file = shard_name(name, group, index)
+    def __init__(self, name: str, rows: int, edges: NDArray[np.int64], context_size: int) -> None:
+        self.name, self.rows, self._width = name, rows, int(edges[-1])
+        self._dtype = narrowest_dtype(context_size)
+        tile_cells = TILE_BYTES // self._dtype.itemsize
+        self._tile_rows = min(rows, max(_MIN_TILE_ROWS, tile_cells // self._width))
+        count = math.ceil(self._width * self._tile_rows / tile_cells)
+        cuts = edges[np.searchsorted(edges, np.linspace(0, self._width, count + 1))]
+        self.bands = list(itertools.pairwise(np.unique(cuts).tolist()))
+
+    def cells(self, index: int) -> int:
+        start, stop = self.bands[index]
+        return self.rows * (stop - start)
+
+    def write_band(self, folder: str, index: int, band: NDArray) -> list[Shard]:
+        shards = []
+        for group, rows in enumerate(_ranges(0, self.rows, self._tile_rows * _TILES_PER_SHARD)):
+            file = shard_name(self.name, group, index)
             with tf.io.TFRecordWriter(gfile.join(folder, file)) as writer:
-                for start, stop in _ranges(*row_range, tile_rows):
-                    writer.write(band[start:stop].astype(dtype, copy=False).tobytes())
+                for start, stop in _ranges(*rows, self._tile_rows):
+                    writer.write(band[start:stop].astype(self._dtype, copy=False).tobytes())
             described = asdict(describe_file(folder, file))
-            shards.append(Shard(**described, rows=row_range, columns=bands[index]))
+            shards.append(Shard(**described, rows=rows, columns=self.bands[index]))
         return shards
 
-    shards: list[Shard] = []
-    with (
-        progress_bar(f"{name}s", rows * width, " cells", progress) as bar,
-        ThreadPoolExecutor(threads) as pool,
-    ):
-        for (start, stop), written in zip(
-            bands, pool.map(write_band, range(len(bands))), strict=True
-        ):
-            shards += written
-            bar.update(rows * (stop - start))
-    shards.sort(key=lambda shard: (shard.rows, shard.columns))
-    return Matrix((rows, width), dtype.name, tile_rows, shards)
+    def matrix(self, bands: Iterable[list[Shard]]) -> Matrix:
+        shards = sorted(itertools.chain(*bands), key=lambda shard: (shard.rows, shard.columns))
+        return Matrix((self.rows, self._width), self._dtype.name, self._tile_rows, shards)
 
 
 def _ranges(start: int, stop: int, step: int) -> list[tuple[int, int]]:

@@ -1,23 +1,19 @@
 """The arrays of a batch."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._errors import InputError
-from .._machine import LINE_BYTES
+from .._machine import aligned_empty
 
 NUMBERS = "biufc"  # The kinds of their dtypes.
 
 
 def empty_column(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """TensorFlow takes an array that starts on a cache line as it is, and copies any other."""
-    if (dtype := np.dtype(dtype)).hasobject:
-        return np.empty(shape, dtype)
-    memory = np.empty(math.prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
+    return (np.empty if np.dtype(dtype).hasobject else aligned_empty)(shape, dtype)
 
 
 def as_column(values: Any, origin: str) -> NDArray:

@@ -1,8 +1,10 @@
 """Local files: replaced in one step, or used as scratch space."""
 
+import math
 import os
 import shutil
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .._errors import InputError
 from .locks import try_lock
@@ -40,11 +42,35 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
 
 
-def scratch_array(file: IO[bytes], length: int) -> NDArray[np.int64]:
+def scratch_array(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Zeros, mapped from an empty file."""
-    size = length * np.dtype(np.int64).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     # A full disk is then an error here, and not a crash at some write into the mapping.
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(file.fileno(), 0, size)
     file.truncate(size)
-    return np.memmap(file, np.int64, "r+", shape=length).view(np.ndarray)
+    return np.memmap(file, dtype, "r+", shape=shape).view(np.ndarray)
+
+
+def array_on_disk(folder: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Its file has no name, so it goes with the array, or with a process that is killed."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return scratch_array(file, shape, dtype)
+
+
+class Spill:
+    """Arrays that wait in a scratch file. Any thread may put and get them."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._lock = file, threading.Lock()
+
+    def put(self, array: NDArray) -> int:
+        with self._lock:
+            place = self._file.seek(0, os.SEEK_END)
+            self._file.write(array.data)
+        return place
+
+    def get(self, place: int, out: NDArray) -> None:
+        with self._lock:
+            self._file.seek(place)
+            self._file.readinto(out.data)  # type: ignore[attr-defined]

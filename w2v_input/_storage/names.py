@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection
 
 MANIFEST, VOCABULARY = "manifest.json", "vocabulary.json"
+PART = "w2v_input-part.json"
 SHARD = re.compile(r"(positive|negative)-[0-9]+-[0-9]+\.tfrecord")
 VECTORS, MODEL, STAGED = "vectors.bin", "model.keras", "staged"
 PROFILE, CHART = "profile.json", "profile.png"
 CHECKPOINT = "checkpoint.npz"
-WORK_PREFIX, UNFINISHED = ".partial-", ".unfinished"
+WORK_PREFIX, UNFINISHED, STAGING = ".partial-", ".unfinished", ".staging"
 
 
 def shard_name(matrix: str, row_group: int, band: int) -> str:
@@ -17,11 +18,11 @@ def shard_name(matrix: str, row_group: int, band: int) -> str:
 
 def is_staged(names: Collection[str]) -> bool:
     """Whether these are the entries of a staged folder, even one that has lost some."""
-    return {MANIFEST, VOCABULARY} <= {*names} or any(map(SHARD.fullmatch, names))
+    return {MANIFEST, VOCABULARY} <= {*names} or PART in names or any(map(SHARD.fullmatch, names))
 
 
 def is_being_written(names: Collection[str]) -> bool:
-    return any(name.startswith(WORK_PREFIX) or name == UNFINISHED for name in names)
+    return any(name.startswith(WORK_PREFIX) or name in (UNFINISHED, STAGING) for name in names)
 
 
 def own_entries(names: Collection[str]) -> set[str]:
@@ -29,12 +30,12 @@ def own_entries(names: Collection[str]) -> set[str]:
     visible, is_begun = _visible(names), is_being_written(names)
     if {PROFILE, CHART} <= visible:
         return visible  # Its runs are folders of any name.
-    own = {CHECKPOINT, *filter(SHARD.fullmatch, visible)}
-    if len(own) > 1 or is_begun or visible == {MANIFEST, VOCABULARY}:
+    own = {PART, *filter(SHARD.fullmatch, visible)} & visible
+    if own or is_begun or visible == {MANIFEST, VOCABULARY}:
         own |= {MANIFEST, VOCABULARY}
     if is_begun or {VECTORS, MODEL} <= visible:
         own |= {VECTORS, MODEL, STAGED}
-    return own & visible
+    return (own | {CHECKPOINT}) & visible
 
 
 def is_output(names: Collection[str]) -> bool:

@@ -22,7 +22,7 @@ _BATCH_TOKENS = 1 << 14
 _KINDS = 'a path ("-" for standard input), a list of paths or an iterable of token lists'
 
 
-def read_corpus(corpus: Corpus, reading: Reading, output: Path, progress: bool) -> Iterator[Tokens]:
+def read_corpus(corpus: Corpus, reading: Reading, output: Path, progress: bool) -> Iterable[Tokens]:
     """Checks at once that the corpus is there, then reads it lazily, a single time."""
     if isinstance(corpus, str | os.PathLike):
         corpus = [corpus]
@@ -33,7 +33,7 @@ def read_corpus(corpus: Corpus, reading: Reading, output: Path, progress: bool) 
     items = itertools.chain(head, rest)
     if head and isinstance(head[0], str | os.PathLike):
         files = find_files(map(_checked_path, items), output)
-        return Texts(files, reading, progress).tokens()
+        return Texts(files, reading, progress)
     if reading.field is not None:
         raise InputError(f"field={reading.field!r} applies to files, and the corpus is token lists")
     return _read_sentences(items, progress)

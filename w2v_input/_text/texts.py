@@ -38,21 +38,21 @@ class Reading:
 
 
 class Texts:
-    """The text of some files. It is read once, since a file may be a pipe."""
+    """The tokens of some files. They are read once, since a file may be a pipe."""
 
     def __init__(self, files: list[Path], reading: Reading, progress: bool) -> None:
-        self._files, self._reading, self._progress = files, reading, progress
+        self._files, self.reading, self._progress = files, reading, progress
         self._digest, self._characters, self._is_read = hashlib.sha256(), 0, False
 
     @property
     def can_be_read_again(self) -> bool:
         return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
 
-    def tokens(self) -> Iterator[Tokens]:
+    def __iter__(self) -> Iterator[Tokens]:
         has_words = False
         for name, format, chunks in self._read():
             # An id keeps its minus sign.
-            tokenizer = "whitespace" if format == "candidates" else self._reading.tokenizer
+            tokenizer = "whitespace" if format == "candidates" else self.reading.tokenizer
             for tokens in tokenize(name, chunks, tokenizer):
                 has_words = has_words or any(tokens)
                 yield tokens
@@ -62,7 +62,7 @@ class Texts:
             raise InputError(f"the corpus is empty: there are no words in {first!r}{more}")
 
     def describe(self) -> str:
-        """Tells this text from any other. It is read now, unless `tokens` has done so."""
+        """Tells this text from any other. It is read now, unless its tokens have been."""
         if not self._is_read:
             for _, _, chunks in self._read():
                 for _ in chunks:
@@ -72,7 +72,7 @@ class Texts:
     def _read(self) -> Iterator[tuple[str, str, Iterator[str]]]:
         self._digest, self._characters = hashlib.sha256(), 0
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
-        field = None if self._reading.field is None else str(self._reading.field)
+        field = None if self.reading.field is None else str(self.reading.field)
         with progress_bar("reading", sum(sizes) or None, "B", self._progress) as bar:
 
             def counted(chunks: Iterator[str]) -> Iterator[str]:
@@ -91,8 +91,8 @@ class Texts:
                     )
                 with opened as source:
                     for name, stream in unpack(_name(file), source):
-                        chunks = decode(name, stream, self._reading.encoding)
-                        format, chunks = select_text(name, chunks, self._reading.format, field)
+                        chunks = decode(name, stream, self.reading.encoding)
+                        format, chunks = select_text(name, chunks, self.reading.format, field)
                         yield name, format, counted(chunks)
                 done += size
         self._is_read = True

@@ -3,18 +3,30 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._matrices.arrays import release, row_blocks
+from .._storage.files import array_on_disk
+
 _RARE = 10
 
 
-def centred(table: NDArray[np.float32], counts: ArrayLike | None = None) -> NDArray[np.float32]:
+def centred(
+    table: NDArray[np.float32], counts: ArrayLike | None = None, folder: str | None = None
+) -> NDArray[np.float32]:
     """Subtracts the mean vector, but leaves a share of it in the words that were seen rarely.
 
     Negative sampling pushes all words in one direction, which only blurs their cosines. A rare
     word's own direction is uncertain, though, by about 1 / sqrt(count). Leaving it that much of
     the common one keeps it from turning up by chance among the neighbours of frequent words.
+
+    With a `folder`, the result is a mapped file there.
     """
-    mean = table.mean(axis=0, dtype=np.float64).astype(np.float32)
-    if counts is None:
-        return table - mean
-    share_left = np.sqrt(_RARE / np.maximum(counts, _RARE), dtype=np.float32)
-    return table - np.outer(1 - share_left, mean)
+    total = sum(table[rows].sum(axis=0, dtype=np.float64) for rows in row_blocks(table))
+    mean = np.divide(total, len(table)).astype(np.float32)
+    share_taken = np.ones(len(table), np.float32)
+    if counts is not None:
+        share_taken -= np.sqrt(_RARE / np.maximum(counts, _RARE), dtype=np.float32)
+    result = array_on_disk(folder, table.shape, "f4") if folder else np.empty(table.shape, "f4")
+    for rows in row_blocks(table):
+        result[rows] = table[rows] - np.outer(share_taken[rows], mean)
+        release(result)
+    return result

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import InputError, UnknownKeyError, check_integer
-from .word2vec_format import read_binary, write_binary
+from .._matrices.arrays import row_blocks
+from .word2vec_format import RowsInFile, read_binary, write_binary
 
 _Query = str | NDArray | Iterable[str | NDArray]
 
@@ -29,7 +30,9 @@ class Vectors:
 
     def __init__(self, words: Iterable[str], vectors: ArrayLike) -> None:
         self.index_to_key = list(words)
-        self.vectors = np.asarray(vectors, np.float32)
+        self.vectors: Any = (
+            vectors if isinstance(vectors, RowsInFile) else np.asarray(vectors, np.float32)
+        )
         if self.vectors.ndim != 2 or len(self.vectors) != len(self.index_to_key):
             raise InputError(
                 f"vectors must have a row for each of the {len(self.index_to_key)} words, "
@@ -37,9 +40,14 @@ class Vectors:
             )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Vectors":
-        """Reads a word2vec binary file."""
-        return cls(*read_binary(Path(path).expanduser()))
+    def load(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> "Vectors":
+        """Reads a word2vec binary file.
+
+        With `mmap`, only the words are loaded. `vectors` can then be indexed like an array, and
+        reads from the file.
+        """
+        words, rows = read_binary(Path(path).expanduser())
+        return cls(words, rows if mmap else np.asarray(rows))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a word2vec binary file, which gensim loads with `binary=True`."""
@@ -90,7 +98,10 @@ class Vectors:
         if not added and not taken:
             raise InputError("most_similar needs at least one word")
         query = np.asarray(sum(map(self._term, added)) - sum(map(self._term, taken)))
-        cosines = self.vectors @ _unit(query) / _lengths(self.vectors)
+        direction, cosines = _unit(query), np.empty(len(self), np.float32)
+        for rows in row_blocks(self.vectors):
+            block = self.vectors[rows]
+            cosines[rows] = block @ direction / _lengths(block)
         asked = {self._index(term) for term in (*added, *taken) if isinstance(term, str)}
         nearest = np.argsort(-cosines, kind="stable")[: topn + len(asked)]
         return [(self.index_to_key[i], float(cosines[i])) for i in nearest if i not in asked][:topn]

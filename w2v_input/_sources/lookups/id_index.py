@@ -17,7 +17,7 @@ class IdIndex:
     def __init__(self, ids: NDArray, scratch: IO[bytes]) -> None:
         # A slot holds an id and its row + 1, which is 0 while the slot is free.
         slots = len(ids) * 3 // 2 + 1
-        self._slots = scratch_array(scratch, 2 * slots).reshape(slots, 2)
+        self._slots = scratch_array(scratch, (slots, 2), np.int64)
         self.repeated: tuple[int, int] | None = None  # The first two rows that share an id.
         for start in range(0, len(ids), _BLOCK):
             block = ids[start : start + _BLOCK].astype(np.int64)

@@ -1,0 +1,96 @@
+"""The same trainings for one process, for several devices and for each worker of a cluster.
+
+As a script, it takes a strategy's name and a staged folder, and saves what came out.
+"""
+
+import pickle
+import sys
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from w2v_input import Checkpoint, InputError, Word2Vec, from_matrices, from_shards
+
+POSITIVE, NEGATIVE = np.random.default_rng(0).zipf(1.5, (2, 10, 50)) % 31
+
+
+def outcome(model, history):
+    return [*model.get_weights(), np.array(history.history["loss"])]
+
+
+def text(scope, staged, table_dir=None, cache=False, **options):
+    with scope():
+        model = Word2Vec.for_shards(staged, 20, table_dir=table_dir)
+        model.compile(**options)
+    dataset = from_shards(staged, rows_per_step=7, cache=cache)
+    model.fit(dataset, verbose=0)
+    return outcome(model, model.fit(dataset, epochs=2, verbose=0))
+
+
+def any_pairs(scope, rows_per_step=6, **options):
+    """All within the scope, as many write it."""
+    with scope():
+        model = Word2Vec(50, 9, context_size=31)
+        model.compile(**options)
+        data = from_matrices(POSITIVE, NEGATIVE, rows_per_step=rows_per_step, context_size=31)
+        held_out = from_matrices(NEGATIVE, POSITIVE, rows_per_step=20, context_size=31)
+        history = model.fit(data, epochs=2, verbose=0, validation_data=held_out)
+        logits = model.predict((np.arange(5), np.arange(5)), verbose=0)
+        return [*outcome(model, history), np.array(history.history["val_loss"]), logits]
+
+
+def stopped_and_resumed(scope, staged, folder, **options):
+    for last in (4, None):
+        with scope():
+            model = Word2Vec.for_shards(staged, 20)
+        model.compile(**options)
+        stop = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda batch, logs, m=model, last=last: setattr(
+                m, "stop_training", batch == last
+            )
+        )
+        dataset, saver = from_shards(staged, rows_per_step=6), Checkpoint(folder, every=0)
+        history = model.fit(dataset, epochs=2, verbose=0, callbacks=[stop, saver])
+    return outcome(model, history)
+
+
+def run_all(scope, staged, folder):
+    return {
+        "kernel": text(scope, staged),
+        "kernel, cached, on disk": text(scope, staged, table_dir=folder, cache=True),
+        "kernel, any pairs": any_pairs(scope),
+        "kernel, single rows": any_pairs(scope, rows_per_step=None),
+        "kernel, resumed": stopped_and_resumed(scope, staged, f"{folder}/kernel"),
+        "ops": text(scope, staged, step="tensorflow", jit_compile=True),
+        "ops, any pairs": any_pairs(scope, step="tensorflow"),
+        "ops, resumed": stopped_and_resumed(scope, staged, f"{folder}/ops", step="tensorflow"),
+    }
+
+
+def refusals(scope, staged, rank):
+    with scope():
+        model = Word2Vec.for_shards(staged, 20)
+    model.compile()
+    for data in (from_shards(staged, seed=rank), from_shards(staged).take(99 if rank else 9)):
+        try:
+            model.fit(data, verbose=0)
+        except InputError as error:
+            yield str(error)
+
+
+if __name__ == "__main__":
+    kind, staged, folder = sys.argv[1:]
+    if kind == "devices":
+        [cpu] = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 3
+        )
+        scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"]).scope
+    else:
+        scope = tf.distribute.MultiWorkerMirroredStrategy().scope
+    results = run_all(scope, staged, folder)
+    if kind == "workers":
+        results["refusals"] = list(refusals(scope, staged, int(folder[-1])))
+    with open(f"{folder}/results", "wb") as file:
+        pickle.dump(results, file)

@@ -1,0 +1,85 @@
+"""Real worker processes, on loopback."""
+
+import json
+import pickle
+import runpy
+import shutil
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from w2v_input import InputError, Word2Vec, from_shards, stage
+from w2v_input._cluster.shares import share_out
+from w2v_input._pipeline.epochs import recipe_of
+from w2v_input._shards import tiles
+
+JOBS = Path(__file__).with_name("jobs.py")
+
+
+@pytest.fixture(scope="module")
+def banded(sentences, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "TILE_BYTES", 1000)
+        return stage(sentences, tmp_path_factory.mktemp("banded"), rows=16)
+
+
+@pytest.fixture(scope="module")
+def alone(banded, tmp_path_factory):
+    return runpy.run_path(JOBS)["run_all"](nullcontext, banded, tmp_path_factory.mktemp("alone"))
+
+
+def check_results(folder, expected):
+    results = pickle.loads((folder / "results").read_bytes())
+    for name, arrays in expected.items():
+        for ours, theirs in zip(results[name], arrays, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=name)
+        if name.startswith("kernel"):
+            assert all(map(np.array_equal, results[name][:4], arrays)), name
+    return results
+
+
+def test_three_devices_train_as_one(banded, alone, tmp_path):
+    subprocess.run([sys.executable, JOBS, "devices", banded, tmp_path], check=True)
+    check_results(tmp_path, alone)
+
+
+def test_three_workers_train_as_one_on_their_own_shards(banded, alone, tmp_path, start_cluster):
+    edges = share_out(recipe_of(from_shards(banded)).targets, 3).columns
+    assert len(set(np.diff(edges))) > 1
+    shards = json.loads(Path(banded, "manifest.json").read_text())["positive"]["shards"]
+    for rank in range(3):
+        shutil.copytree(banded, tmp_path / f"staged{rank}")
+        others = [
+            shard["name"]
+            for shard in shards
+            if shard["columns"][1] <= edges[rank] or shard["columns"][0] >= edges[rank + 1]
+        ]
+        assert len(others) >= 2
+        for name in others:
+            (tmp_path / f"staged{rank}" / name).unlink()
+
+    lines = [[JOBS, "workers", f"staged{rank}", f"out{rank}"] for rank in range(3)]
+    for rank, worker in enumerate(start_cluster(*lines, has_chief=True)):
+        _, errors = worker.communicate(timeout=200)
+        assert worker.returncode == 0, errors
+        other_seed, transformed = check_results(tmp_path / f"out{rank}", alone)["refusals"]
+        assert "to worker 1, dataset.seed was 0 and is now 1" in other_seed
+        assert "just as from_shards" in transformed
+    assert [path.parts[-3] for path in tmp_path.glob("*/*/checkpoint.npz")] == ["out0"] * 2
+
+
+def test_a_model_from_outside_the_scope_is_refused(staged):
+    model = Word2Vec.for_shards(staged)
+    model.compile()
+    with tf.distribute.MirroredStrategy().scope(), pytest.raises(InputError, match="in its scope"):
+        model.fit(from_shards(staged))
+    with (
+        tf.distribute.OneDeviceStrategy("CPU:0").scope(),
+        pytest.raises(InputError, match="got OneDeviceStrategy"),
+    ):
+        Word2Vec(5)

@@ -1,0 +1,1 @@
+"""What the workers of a `tf.distribute` strategy do together."""

@@ -1,0 +1,64 @@
+"""How workers agree, and fail together. A single process is a cluster of one."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError, describe_changes
+from .._matrices.layout import edges_of
+from .exchange import Shared, exchange
+from .strategies import Place
+
+
+class Cluster:
+    """All workers must call the same methods in the same order."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.is_chief, self.is_alone = place.rank == 0, place.size == 1
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each worker's value, by way of JSON."""
+        if self.is_alone:
+            return [value]
+        rank, size = self.place
+        text = json.dumps(value, default=lambda scalar: scalar.item()).encode()
+        lengths = np.full((size, 1), len(text), np.int64)
+        exchange(self.place, Shared(lengths, tuple(range(size + 1))))
+        edges = edges_of(lengths[:, 0])
+        letters = np.zeros((edges[-1], 1), np.int32)  # The collectives take nothing narrower.
+        letters[edges[rank] : edges[rank + 1], 0] = list(text)
+        exchange(self.place, Shared(letters, tuple(edges.tolist())))
+        return [json.loads(each.astype("u1").tobytes()) for each in np.split(letters, edges[1:-1])]
+
+    def copy_from_chief(self, *arrays: NDArray) -> None:
+        for array in arrays:
+            rows = array if array.ndim == 2 else array[:, np.newaxis]
+            exchange(self.place, Shared(rows, (0, *[len(rows)] * self.place.size)))
+
+    def check_agreement(self, settings: Mapping[str, object]) -> None:
+        chiefs, *others = self.gather(settings)
+        for rank, theirs in enumerate(others, 1):
+            if changes := describe_changes(chiefs, theirs):
+                raise InputError(
+                    f"all workers must be given the same, but from worker 0 to worker {rank}, "
+                    + changes
+                )
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Waits for all to finish the block. One worker's refusal stops the others too."""
+        try:
+            yield
+        except ConnectionError:
+            raise
+        except (InputError, OSError) as error:
+            self.gather(str(error))
+            raise
+        for rank, problem in enumerate(self.gather(None)):
+            if problem is not None:
+                raise InputError(f"worker {rank} has stopped: {problem}")

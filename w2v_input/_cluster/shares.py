@@ -1,0 +1,38 @@
+"""Divides the words, and so the columns, among workers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError
+from .._matrices.layout import edges_of
+
+_COLUMNS_PER_WORD = 1  # Fetching and storing a word's own vector costs about as much.
+
+
+class Shares(NamedTuple):
+    """Worker w has those from `[w]` up to `[w + 1]`."""
+
+    words: tuple[int, ...]
+    columns: tuple[int, ...]
+
+    def columns_of(self, rank: int) -> slice:
+        return slice(*self.columns[rank : rank + 2])
+
+
+def share_out(targets: NDArray[np.int32], workers: int) -> Shares:
+    columns = np.bincount(targets)
+    words = even_edges(columns + _COLUMNS_PER_WORD, workers)
+    return Shares(words, tuple(edges_of(columns)[list(words)].tolist()))
+
+
+def even_edges(costs: NDArray[np.int64], workers: int) -> tuple[int, ...]:
+    """Cuts ids into stretches of nearly equal cost, none of them empty."""
+    if len(costs) < workers:
+        raise InputError(f"{workers} workers cannot share {len(costs)} ids; use fewer workers")
+    spent = edges_of(costs)
+    edges = np.searchsorted(spent, np.linspace(0, spent[-1], workers + 1))
+    ranks = np.arange(workers + 1)
+    spare = np.maximum.accumulate(np.clip(edges - ranks, 0, len(costs) - workers))
+    return (*(spare + ranks)[:-1].tolist(), len(costs))

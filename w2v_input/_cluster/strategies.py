@@ -1,0 +1,83 @@
+"""Finds the strategy that is meant, and keeps Keras out of it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from .._errors import InputError
+
+_JOBS = ("chief", "worker")  # In the order of their ranks.
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    size: int = 1
+
+
+def current_strategy() -> tf.distribute.Strategy | None:
+    strategy = tf.distribute.get_strategy()
+    is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)
+    if is_mirrored or isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return strategy
+    if tf.distribute.has_strategy():
+        raise InputError(
+            "Word2Vec trains under MirroredStrategy and MultiWorkerMirroredStrategy, "
+            f"got {type(strategy).__name__}"
+        )
+    return None
+
+
+@contextmanager
+def outside_strategies() -> Iterator[None]:
+    """Keras would cut each block into batches for the replicas, by rows. Ours go by columns."""
+    with on_a_new_graph() if tf.distribute.has_strategy() else nullcontext():
+        yield
+
+
+@contextmanager
+def on_a_new_graph() -> Iterator[None]:
+    """A scope cannot be left from within. But it belongs to the default graph."""
+    with tf.Graph().as_default(), tf.__internal__.eager_context.eager_mode():
+        yield
+
+
+def place_in(strategy: tf.distribute.Strategy | None) -> Place:
+    is_cluster = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    return _place(strategy.cluster_resolver) if strategy and is_cluster else Place()
+
+
+def configured_place() -> Place:
+    """By TF_CONFIG."""
+    if not (config := os.getenv("TF_CONFIG", "").strip()):
+        return Place()
+    try:
+        if not json.loads(config).get("cluster"):
+            return Place()
+        return _place(tf.distribute.cluster_resolver.TFConfigClusterResolver())
+    except InputError:
+        raise
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"TF_CONFIG must be JSON with a cluster and a task: {error}") from error
+
+
+def may_be_in_cluster() -> bool:
+    try:
+        return max(place_in(tf.distribute.get_strategy()).size, configured_place().size) > 1
+    except InputError:
+        return False  # Someone else's kind of cluster.
+
+
+def _place(resolver: tf.distribute.cluster_resolver.ClusterResolver) -> Place:
+    spec = resolver.cluster_spec()
+    if not spec.jobs:
+        return Place()
+    if others := {*spec.jobs} - {*_JOBS}:
+        raise InputError(f"a cluster has a chief and workers, and no use for {min(others)!r} tasks")
+    tasks = [(job, i) for job in _JOBS if job in spec.jobs for i in spec.task_indices(job)]
+    if (task := (resolver.task_type, resolver.task_id)) not in tasks:
+        raise InputError("TF_CONFIG's task, {} {}, is not in its cluster".format(*task))
+    return Place(tasks.index(task), len(tasks))

@@ -1,0 +1,133 @@
+"""Reads the windows around a word's occurrences, a stretch of the corpus at a time.
+
+A word's windows are spread evenly over its occurrences, and each is subsampled afresh. A cursor
+carries its random stream from one stretch to the next, so the cuts do not change what is read.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from .._random import stream, uniform
+from .._text.word_ids import SENTENCE_END
+from .arrays import scan
+
+STRETCH_BYTES = 8  # For each token: its id and its position.
+MAX_STRETCH = 1 << 32
+_CELLS_PER_WINDOW = 5
+
+
+class Windows(NamedTuple):
+    ids: NDArray[np.int32]  # The whole corpus. A window may reach out of its stretch.
+    occurrences: NDArray[np.int64]  # (V,)
+    wanted: NDArray[np.int64]  # (V,) How many windows.
+    keep: NDArray[np.float32]  # (V,)
+    size: int
+    reach: int  # The size, unless no sentence is as long.
+
+
+class Stretch(NamedTuple):
+    """Word w stands at `start + offsets[edges[w] : edges[w + 1]]`."""
+
+    start: int
+    offsets: NDArray[np.uint32]
+    edges: NDArray[np.int64]
+
+
+class Cursors(NamedTuple):
+    """How far each word has got."""
+
+    states: NDArray[np.uint64]
+    windows: NDArray[np.int64]
+    occurrences: NDArray[np.int64]
+
+
+def windows_wanted(cells: NDArray[np.int64], occurrences: NDArray[np.int64]) -> NDArray[np.int64]:
+    windows = -(-cells // _CELLS_PER_WINDOW)
+    # Rounded up, so that every occurrence counts equally.
+    return np.where(windows > occurrences, windows - windows % -occurrences, windows)
+
+
+def longest_sentence(ids: NDArray[np.int32]) -> int:
+    longest = unfinished = 0
+    for block in scan(ids):
+        ends = np.concatenate([[-1 - unfinished], np.flatnonzero(block == SENTENCE_END)])
+        longest = max(longest, int(np.diff(ends).max(initial=1)) - 1)
+        unfinished = len(block) - 1 - ends[-1]
+    return longest
+
+
+@numba.njit(cache=True, nogil=True)
+def new_cursors(seed: np.uint64, vocab_size: int) -> Cursors:
+    states = np.array([stream(seed, word) for word in range(vocab_size)])
+    return Cursors(states, np.zeros(vocab_size, np.int64), np.zeros(vocab_size, np.int64))
+
+
+@numba.njit(cache=True, nogil=True)
+def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stretch:
+    """A counting sort of the positions, by word."""
+    edges = np.zeros(vocab_size + 1, np.int64)
+    for word in ids[start:stop]:
+        edges[word + 1] += word != SENTENCE_END
+    edges = np.cumsum(edges)
+    slots, offsets = edges.copy(), np.empty(edges[-1], np.uint32)
+    for offset, word in enumerate(ids[start:stop]):
+        if word != SENTENCE_END:
+            offsets[slots[word]] = offset
+            slots[word] += 1
+    return Stretch(start, offsets, edges)
+
+
+@numba.njit(cache=True, nogil=True)
+def read_words(
+    windows: Windows, stretch: Stretch, cursors: Cursors, first: int, last: int
+) -> tuple[NDArray, NDArray]:
+    """The contexts of these words, end to end, and the edges between them. Moves their cursors."""
+    room = sum([most_contexts(windows, stretch, word) for word in range(first, last)])
+    contexts, edges = np.empty(room, np.int32), np.zeros(last - first + 1, np.int64)
+    for i, word in enumerate(range(first, last)):
+        state, done, found = read_word(windows, stretch, cursors, word, contexts[edges[i] :])
+        cursors.states[word], cursors.windows[word] = state, done
+        cursors.occurrences[word] += stretch.edges[word + 1] - stretch.edges[word]
+        edges[i + 1] = edges[i] + found
+    return contexts[: edges[-1]], edges
+
+
+@numba.njit
+def most_contexts(windows: Windows, stretch: Stretch, word: int) -> int:
+    share = (stretch.edges[word + 1] - stretch.edges[word]) / windows.occurrences[word]
+    return 2 * windows.reach * (int(share * windows.wanted[word]) + 3) if share else 0
+
+
+@numba.njit
+def read_word(
+    windows: Windows, stretch: Stretch, cursors: Cursors, word: int, contexts: NDArray
+) -> tuple[np.uint64, int, int]:
+    """Fills `contexts` from the centre outwards. The nearest on each side is marked, as `~id`.
+
+    Returns the random state, the windows that are now done, and the contexts found.
+    """
+    ids, keep, count, wanted = windows.ids, windows.keep, windows.occurrences[word], windows.wanted
+    offsets = stretch.offsets[stretch.edges[word] : stretch.edges[word + 1]]
+    state, done, found = cursors.states[word], cursors.windows[word], 0
+    stride = count / wanted[word]
+    while done < wanted[word]:
+        next_state, jitter = uniform(state)
+        occurrence = min(int((done + jitter) * stride), count - 1) - cursors.occurrences[word]
+        if occurrence >= len(offsets):
+            break
+        state, done = next_state, done + 1
+        for direction in (-1, 1):
+            position, taken = stretch.start + offsets[occurrence] + direction, 0
+            while taken < windows.size and ids[position] != SENTENCE_END:
+                state, chance = uniform(state)
+                # Written always and kept by arithmetic: a branch here is a coin toss.
+                contexts[found + taken] = ids[position]
+                taken += chance < keep[ids[position]]
+                position += direction
+            if taken:
+                contexts[found] = ~contexts[found]
+            found += taken
+    return state, done, found

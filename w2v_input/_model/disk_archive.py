@@ -1,0 +1,62 @@
+"""Saves and loads tables on disk in Keras's own formats. Keras would hold them in memory."""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import h5py
+
+from .._errors import InputError
+from .._matrices.arrays import copy_rows
+from .._storage.files import replacing
+from .._storage.paths import is_local
+from .._text.corpus import PathLike
+from .archive import DAMAGE
+from .tables import Tables
+
+MODEL_SUFFIX, WEIGHTS_SUFFIX = ".keras", ".weights.h5"
+_WEIGHTS, _GROUP = "model.weights.h5", "layers/tables/vars"
+
+
+def is_one_local_file(path: object, *suffixes: str) -> bool:
+    return is_local(name := str(path)) and name.endswith(suffixes)
+
+
+def save(tables: Tables, path: PathLike, overwrite: bool, write: Callable[[Path], None]) -> None:
+    """`write` is Keras's part: a file of weights, or a model as a folder."""
+    if os.path.exists(name := os.path.expanduser(path)) and not overwrite:
+        raise InputError(f"{name!r} exists; replace it with overwrite=True")
+    with replacing(name) as draft, tables.saved_without_rows():
+        if name.endswith(WEIGHTS_SUFFIX):
+            write(draft)
+            _add_rows(tables, draft)
+            return
+        write(folder := draft.parent / "unzipped")
+        _add_rows(tables, folder / _WEIGHTS)
+        with zipfile.ZipFile(draft, "w") as archive:
+            for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+                archive.write(file, file.relative_to(folder))
+                file.unlink()
+
+
+def load_weights(tables: Tables, path: PathLike) -> None:
+    name = os.path.expanduser(path)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".loading-", dir=tables.folder) as scratch:
+            weights = name
+            if name.endswith(MODEL_SUFFIX):
+                with zipfile.ZipFile(name) as archive:  # HDF5 seeks, which is slow in there.
+                    weights = archive.extract(_WEIGHTS, scratch)
+            with h5py.File(weights) as file:
+                tables.write([file[_GROUP][str(i)] for i in range(len(file[_GROUP]))])
+    except DAMAGE as error:
+        raise InputError(f"cannot load the weights in {name!r}: {error}") from error
+
+
+def _add_rows(tables: Tables, path: Path) -> None:
+    with h5py.File(path, "r+") as file:
+        for index, table in enumerate(tables.read()[:2]):
+            del file[name := f"{_GROUP}/{index}"]
+            copy_rows(table, file.create_dataset(name, table.shape, table.dtype))
