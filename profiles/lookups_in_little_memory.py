@@ -10,12 +10,11 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from cgroups import limited_group
 from processes import pin_to_cores
 from rates import evict
 from tables import print_header, print_row, print_setting, verdict
@@ -24,25 +23,6 @@ CORES, LIMIT, TIMES = 2, 512 << 20, 4
 WIDTH, EXAMPLES, CANDIDATES, K, BATCH = 256, 100_000, 30, 8, 256
 ROWS = TIMES * LIMIT // (4 * WIDTH)
 ID_STEP = 1009
-# By version of control groups: the limit, the swap's limit, and the most that was used.
-FILES = {
-    2: ("memory.max", "memory.swap.max", "memory.peak"),
-    1: ("memory.limit_in_bytes", "memory.swappiness", "memory.max_usage_in_bytes"),
-}
-
-
-@contextmanager
-def limited_group(parent: Path) -> Iterator[tuple[Path, Path]]:
-    """Yields the file to join the group by, and the file with its peak."""
-    group = parent / f"w2v_input-{os.getpid()}"
-    group.mkdir()
-    try:
-        limit, swap, peak = FILES[2 if (group / FILES[2][0]).exists() else 1]
-        (group / limit).write_text(str(LIMIT))
-        (group / swap).write_text("0")
-        yield group / "cgroup.procs", group / peak
-    finally:
-        group.rmdir()
 
 
 def vectors_of(rows: np.ndarray) -> np.ndarray:
@@ -87,7 +67,10 @@ def main() -> int:
     parser.add_argument("cgroup", type=Path, help="a folder under /sys/fs/cgroup")
     parent = parser.parse_args().cgroup
     pin_to_cores(CORES)
-    with tempfile.TemporaryDirectory() as folder, limited_group(parent) as (members, peak_file):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        limited_group(parent, LIMIT) as (members, peak_file),
+    ):
         # Unlike a `Pool`, it notices when the system kills its process.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             writing, indexing, serving, right = pool.submit(run, Path(folder), members).result()

@@ -83,6 +83,8 @@ def write_result(
         is_finished = cluster.is_chief and resume and this_run.is_finished(overwrite)
     if cluster.gather(is_finished)[0]:
         return f"nothing to do: the run in {folder} is finished"
+    if not cluster.is_alone and "rows_per_step" not in names:
+        report("each step trades both tables, so workers gain most with --rows-per-step 48")
 
     def on_read(vocab_size: int, shard_bytes: int) -> None:
         table_dir = scratch if tables_on_disk else None

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 from .._errors import InputError
 from .._matrices.layout import edges_of
 
-_COLUMNS_PER_WORD = 1  # Fetching and storing a word's own vector costs about as much.
-
 
 class Shares(NamedTuple):
     """Worker w has those from `[w]` up to `[w + 1]`."""
@@ -23,7 +21,7 @@ class Shares(NamedTuple):
 
 def share_out(targets: NDArray[np.int32], workers: int) -> Shares:
     columns = np.bincount(targets)
-    words = even_edges(columns + _COLUMNS_PER_WORD, workers)
+    words = even_edges(columns, workers)
     return Shares(words, tuple(edges_of(columns)[list(words)].tolist()))
 
 

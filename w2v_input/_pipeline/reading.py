@@ -1,5 +1,6 @@
 """Reads a stored matrix."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,6 +82,8 @@ class _Reader:
         self.columns = range(matrix.shape[1])[columns]
         shards = matrix.shards_of(columns)  # `read_manifest` allows only the grid's order.
         self._bands = sorted({shard.columns for shard in shards})
+        # The graph may run in another folder, as in a worker of the tf.data service.
+        folder = os.path.abspath(folder) if is_local(folder) else folder
         paths = [gfile.join(folder, shard.name) for shard in shards]
         self.paths = np.reshape(paths, (-1, len(self._bands)))  # By row group and band.
         groups = sorted({shard.rows for shard in shards})
