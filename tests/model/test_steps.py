@@ -1,5 +1,8 @@
 """Both steps against a plain statement of their update."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -121,6 +124,24 @@ def test_the_ops_step_under_xla(symmetric):
     targets, contexts, labels = pairs = random_pairs()
     model, weights = random_model("tensorflow", symmetric, jit_compile=True)
     assert_step_matches(model, weights, ((targets, contexts), labels), pairs, GROUP["tensorflow"])
+
+
+def test_a_gpu_gets_the_ops_step(monkeypatch):
+    targets, contexts, labels = pairs = random_pairs()
+    with monkeypatch.context() as patch:
+        patch.setattr(tf.config, "get_visible_devices", lambda kind=None: ["a GPU"])
+        model, weights = random_model("auto", symmetric=True)
+    assert not model.run_eagerly
+    assert_step_matches(model, weights, ((targets, contexts), labels), pairs, GROUP["tensorflow"])
+
+
+def test_the_ops_step_holds_no_more_than_a_row_of_vectors(symmetric):
+    targets, contexts, labels = random_pairs(rows=18)
+    model, _ = random_model("tensorflow", symmetric, vector_size=64)
+    step = tf.function(lambda: model.train_step(((targets, contexts), labels)), jit_compile=True)
+    program = step.experimental_get_compiler_ir()(stage="hlo")
+    shapes = re.findall(r"f32\[([\d,]+)\]", program)
+    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) == len(targets) * 64
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._errors import InputError, check_ids, check_integer
-from .._limits import BYTES_PER_WORD, check_disk, check_memory
+from .._limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
 from .._matrices.arrays import copy_rows, row_blocks
 from .._seeds import derive_seed
 from .._storage.files import array_on_disk
@@ -18,7 +18,8 @@ from .simd import padded, padded_width
 
 _START_DEVIATION = 0.03
 _MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
-_COPIES = 3  # The variables, the kernel's arrays, and one on its way between them or to a file.
+# The variables, the kernel's arrays, one on its way to a file, and what TensorFlow keeps for reuse.
+_COPIES = 4
 
 
 def check_vector_size(value: object) -> int:
@@ -30,8 +31,10 @@ def check_table_room(sizes: tuple[int, int], vector_size: int, folder: str | Non
     what = f"the tables of {sizes[0]:,} words by {vector_size:,} dimensions"
     advice = "lower --vector-size (vector_size), or stage with a lower --max-final-vocab"
     if folder is None:
-        needed = _COPIES * 4 * sum(sizes) * vector_size + BYTES_PER_WORD * sizes[0]
-        check_memory(what, needed, f"use --tables-on-disk (table_dir), {advice}")
+        needed = _COPIES * 4 * sum(sizes) * vector_size + BYTES_PER_WORD * sizes[0] + memory_held()
+        check_memory(
+            f"this process and {what}", needed, f"use --tables-on-disk (table_dir), {advice}"
+        )
     else:
         check_memory(f"the names of {sizes[0]:,} words", BYTES_PER_WORD * sizes[0], advice)
         check_disk(what, 4 * sum(sizes) * padded_width(vector_size), folder, advice)
@@ -98,7 +101,7 @@ class Tables(keras.layers.Layer):
         """Arrays that stand in for the variables until the next `settle`. The tables are padded."""
         if not isinstance(self._state.loan, Arrays):
             self.settle()
-            words, contexts, *rest = (variable.numpy() for variable in self.own_variables())
+            words, contexts, *rest = map(_view, self.own_variables())
             tables = self._started_files() or (padded(words), padded(contexts))
             self._state.loan = Arrays(*tables, *map(np.array, rest))
         return self._state.loan
@@ -122,21 +125,22 @@ class Tables(keras.layers.Layer):
             self._state.loan = None
 
     def read(self) -> Arrays:
-        """Tables on disk are not copied."""
-        if self.folder is not None:
+        """Not copies: only look at them, and only until the next step."""
+        if self.folder is not None or isinstance(self._state.loan, Arrays):
             return Arrays(*self._unpadded(self.lend()))
         self.settle()
-        return Arrays(*(variable.numpy() for variable in self.own_variables()))
+        return Arrays(*map(_view, self.own_variables()))
 
     def copies(self) -> list[NDArray]:
         """Those of tables on disk are on disk too."""
-        arrays: list[NDArray] = [*self.read()]
-        if self.folder is not None:
-            for i, table in enumerate(arrays[:2]):
-                arrays[i] = array_on_disk(self.folder, table.shape, table.dtype)
-                copy_rows(table, arrays[i])
-            self.settle()  # The rest of the loan is now the caller's.
-        return arrays
+        copies = []
+        for array in self.read():
+            if self.folder is not None and array.ndim == 2:
+                copies.append(array_on_disk(self.folder, array.shape, array.dtype))
+                copy_rows(array, copies[-1])
+            else:
+                copies.append(array.copy())
+        return copies
 
     @contextmanager
     def editing(self) -> Iterator[Arrays]:
@@ -218,5 +222,12 @@ class _State:
         self.may_skip_rows = False
 
 
+def _view(variable: tf.Variable) -> NDArray:
+    """`numpy()` would copy."""
+    return np.asarray(memoryview(variable.read_value()))
+
+
 def _noise(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    return rng.standard_normal(shape, np.float32) * np.float32(_START_DEVIATION)
+    noise = rng.standard_normal(shape, np.float32)
+    noise *= np.float32(_START_DEVIATION)
+    return noise
