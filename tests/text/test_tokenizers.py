@@ -65,7 +65,7 @@ def test_every_character_gives_the_same_words_composed_or_not():
 
 def test_a_line_without_spaces_is_never_held_whole():
     batches = tokenize("text", itertools.repeat("one,two." * 100), "words")
-    assert next(batches)[:3] == ["one", "two", "one"]
+    assert list(next(batches))[:3] == ["one", "two", "one"]
 
 
 def test_a_token_past_the_limit_is_refused_with_its_line():

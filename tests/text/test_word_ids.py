@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from w2v_input._text import word_ids
+from w2v_input._text.tokens import Tokens
 
 
 @pytest.mark.parametrize(
@@ -20,7 +21,7 @@ def test_ids_go_by_count_and_close_over_dropped_words(
     monkeypatch.setattr(word_ids, "_BLOCK", 4)
     batches = [["c", "a", "rare", "b", None, "a"], ["a", "b", "c", None]]
     with tempfile.TemporaryFile() as scratch:
-        vocabulary = word_ids.encode(batches, scratch, min_count, max_words)
+        vocabulary = word_ids.encode(map(Tokens.of_list, batches), scratch, min_count, max_words)
         assert (vocabulary.words, vocabulary.counts.tolist()) == (words, counts)
         scratch.seek(0)
         assert np.fromfile(scratch, np.int32).tolist() == ids

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .._arrays import narrowest_dtype
 from .._errors import MAX_IDS, InputError, check_integer
-from .._matrices.arrays import narrowest_dtype
 from .._model.tables import check_vector_size
 from .._seeds import DEFAULT_SEED, derive_seed
 from .._shards.manifest import read_manifest

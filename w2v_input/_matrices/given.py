@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._arrays import scan
 from .._errors import MAX_IDS, InputError, check_id, check_integer
 from .._text.corpus import PathLike
-from .arrays import scan
 
 MatrixLike = ArrayLike | PathLike
 

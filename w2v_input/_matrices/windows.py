@@ -10,9 +10,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import scan
 from .._random import stream, uniform
-from .._text.word_ids import SENTENCE_END
-from .arrays import scan
+from .._text.tokens import SENTENCE_END
 
 STRETCH_BYTES = 8  # For each token: its id and its position.
 MAX_STRETCH = 1 << 32

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .._arrays import is_finite
 from .._cluster.cluster import Cluster
 from .._errors import InputError, check_number, check_same_run, check_version
-from .._matrices.arrays import is_finite
 from .._storage.files import replacing
 from .._storage.locks import try_lock
 from .._storage.names import CHECKPOINT

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import h5py
 
+from .._arrays import copy_rows
 from .._errors import InputError
-from .._matrices.arrays import copy_rows
 from .._storage.files import replacing
 from .._storage.paths import is_local
 from .._text.corpus import PathLike

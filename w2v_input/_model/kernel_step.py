@@ -8,8 +8,8 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import release
 from .._errors import InputError, check_ids
-from .._matrices.arrays import release
 from .blocks import Block
 from .grouping import Pairs, grouped
 from .kernel import descend

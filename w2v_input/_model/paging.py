@@ -14,8 +14,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import mapped_file, release
 from .._limits import memory_held, memory_size
-from .._matrices.arrays import mapped_file, release
 from .simd import empty_table
 
 _USABLE, _BUFFER_SHARE = 0.8, 0.4  # Of the memory that is left.

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._arrays import copy_rows, row_blocks
 from .._errors import InputError, check_ids, check_integer
 from .._limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
-from .._matrices.arrays import copy_rows, row_blocks
 from .._seeds import derive_seed
 from .._storage.files import array_on_disk
 from .simd import padded, padded_width

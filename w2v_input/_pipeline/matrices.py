@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._arrays import narrowest_dtype
 from .._errors import InputError, check_integer
-from .._matrices.arrays import narrowest_dtype
 from .._matrices.given import Matrices, MatrixLike, as_matrix, check_cells, checked_matrices
 from .._seeds import DEFAULT_SEED
 from .epochs import Recipe

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._matrices.arrays import mapped_file
+from .._arrays import mapped_file
 from .mixing import Dataset, Narrow, Rows, Source, chunk_height, permutations
 
 _ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.

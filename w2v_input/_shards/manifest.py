@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from .._arrays import narrowest_dtype
 from .._errors import MAX_IDS, InputError, check_integer, check_number, check_version
-from .._matrices.arrays import narrowest_dtype
 from .._storage.folders import finish_replacing
 from .._storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
 from .._storage.paths import entries, gfile, reading

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import narrowest_dtype
 from .._limits import check_disk
-from .._matrices.arrays import narrowest_dtype
 from .._matrices.given import MatrixLike, checked_matrices
 from .._matrices.layout import Layout
 from .._storage.folders import writing_into

@@ -11,8 +11,8 @@ from functools import partial
 from numpy.typing import NDArray
 
 from .. import __version__
+from .._arrays import narrowest_dtype
 from .._limits import check_disk
-from .._matrices.arrays import narrowest_dtype
 from .._matrices.budget import make_budget
 from .._matrices.negative import sample_negatives
 from .._matrices.plan import make_plan
@@ -23,7 +23,7 @@ from .._storage.folders import writing_into
 from .._storage.names import MANIFEST, PART, STAGING
 from .._storage.paths import gfile, is_local
 from .._text.texts import Texts
-from .._text.tokenizers import Tokens
+from .._text.tokens import Tokens
 from .._text.word_ids import encode
 from .contents import describe_file, is_staged_file, write_vocabulary
 from .manifest import Manifest, Shard, write_manifest

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._matrices.arrays import narrowest_dtype
+from .._arrays import narrowest_dtype
 from .._storage.names import shard_name
 from .._storage.paths import gfile
 from .contents import describe_file

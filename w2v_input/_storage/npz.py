@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from .._matrices.arrays import row_blocks
+from .._arrays import row_blocks
 
 
 def write_npz(path: Path, arrays: Mapping[str, NDArray]) -> None:

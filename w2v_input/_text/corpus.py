@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._progress import progress_bar
 from .files import find_files
 from .texts import Reading, Texts
-from .tokenizers import Tokens
+from .tokens import Tokens
 
 PathLike = str | os.PathLike[str]
 Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[str] | np.ndarray]
@@ -46,16 +46,16 @@ def _checked_path(item: object) -> PathLike:
 
 
 def _read_sentences(sentences: Iterable[Any], progress: bool) -> Iterator[Tokens]:
-    batch: Tokens = []
+    batch: list[str | None] = []
     with progress_bar("reading", None, " sentences", progress) as bar:
         for number, sentence in enumerate(sentences, 1):
             batch += _checked_tokens(sentence, number)
             batch.append(None)
             bar.update()
             if len(batch) >= _BATCH_TOKENS:
-                yield batch
+                yield Tokens.of_list(batch)
                 batch = []
-    yield batch
+    yield Tokens.of_list(batch)
 
 
 def _checked_tokens(sentence: object, number: int) -> list[str]:

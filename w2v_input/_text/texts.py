@@ -12,7 +12,8 @@ from .._progress import progress_bar
 from .decoding import check_encoding, decode
 from .fields import FORMATS, select_text
 from .files import STANDARD_INPUT
-from .tokenizers import TOKENIZERS, Tokens, tokenize
+from .tokenizers import TOKENIZERS, tokenize
+from .tokens import Tokens
 from .unpacking import naming_errors, unpack
 
 
@@ -54,7 +55,7 @@ class Texts:
             # An id keeps its minus sign.
             tokenizer = "whitespace" if format == "candidates" else self.reading.tokenizer
             for tokens in tokenize(name, chunks, tokenizer):
-                has_words = has_words or any(tokens)
+                has_words = has_words or not tokens.is_end.all()
                 yield tokens
         if not has_words:
             first, others = _name(self._files[0]), len(self._files) - 1

@@ -1,9 +1,10 @@
 """Cuts text into tokens."""
 
+import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,13 @@ import regex
 from numpy.typing import NDArray
 
 from .._errors import InputError
-
-# Tokens in reading order. None ends a sentence: no window reaches across it.
-Tokens = list[str | None]
+from .tokens import Tokens
 
 MAX_TOKEN_LENGTH = 1_000_000
 
 _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
 _ATTACHED = r"[\p{M}\p{Join_Control}]"
+_ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
 _STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
 
 
@@ -54,13 +54,13 @@ def _tables() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
 
 
 class _Tokenizer(NamedTuple):
-    rewrite: Callable[[str], str]  # So that whitespace alone separates the tokens.
+    rewrite: Callable[[str], str]  # So that spaces and line feeds alone separate the tokens.
     separator: str  # A pattern for one character.
 
 
 TOKENIZERS = {
     "words": _Tokenizer(_words_only, rf"[^\w{_INVISIBLE}]"),
-    "whitespace": _Tokenizer(str, r"[\s\x1c-\x1f]"),  # As `str.split` has it.
+    "whitespace": _Tokenizer(partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
 }
 
 
@@ -68,13 +68,8 @@ def tokenize(name: str, chunks: Iterable[str], tokenizer: str) -> Iterator[Token
     """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
     rewrite, separator = TOKENIZERS[tokenizer]
     for chunk in _recut(name, chunks, separator):
-        tokens: Tokens = []
-        for line in rewrite(chunk).split("\n"):
-            tokens += line.split()
-            tokens.append(None)
-        tokens.pop()  # The last line goes on in the next chunk.
-        yield tokens
-    yield [None]
+        yield Tokens.of_text(rewrite(chunk))
+    yield Tokens.of_text("\n")
 
 
 def _recut(name: str, chunks: Iterable[str], separator: str) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """The words that get vectors, and how often each was seen."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
+from .numbering import Numbering
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class Vocabulary:
 
 
 def most_frequent(
-    words: Sequence[str], counts: NDArray[np.int64], min_count: int, limit: int | None
+    words: Numbering, counts: NDArray[np.int64], min_count: int, limit: int | None
 ) -> NDArray[np.intp]:
     """Positions of the words to keep, by falling count. Ties go to the word seen first."""
     order = np.argsort(-counts, kind="stable")

@@ -1,7 +1,6 @@
 """Counts a corpus and rewrites it as word ids, in a scratch file instead of in memory."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -10,14 +9,14 @@ from numpy.typing import NDArray
 
 from .._errors import InputError
 from .._limits import check_memory, memory_held
-from .tokenizers import Tokens
+from .numbering import Numbering
+from .tokens import SENTENCE_END, Tokens
 from .vocabulary import Vocabulary, most_frequent
 
-SENTENCE_END = -1
 MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
 _BLOCK = 1 << 20
-_BYTES_TO_COME = 100  # For each distinct token: the dict's next, larger table, or the counting.
+_BYTES_TO_COME = 100  # For each distinct token: a larger hash table, or the counting.
 
 
 def encode(
@@ -46,7 +45,7 @@ def encode(
         scratch.seek(size)
         size += scratch.write(ids[ids != _DROPPED].data)
     scratch.truncate(size)
-    return Vocabulary([str(seen[i]) for i in kept], counts[kept])
+    return Vocabulary([seen[i] for i in kept.tolist()], counts[kept])
 
 
 def _blocks(file: IO[bytes]) -> Iterator[NDArray[np.int32]]:
@@ -55,16 +54,14 @@ def _blocks(file: IO[bytes]) -> Iterator[NDArray[np.int32]]:
         yield np.frombuffer(file.read(4 * _BLOCK), np.int32)
 
 
-def _spill(batches: Iterable[Tokens], scratch: IO[bytes]) -> list[str]:
-    """Numbers words as they first appear, writes those numbers and returns the words."""
-    numbers: dict[str | None, int] = defaultdict(itertools.count().__next__, {None: SENTENCE_END})
-    start: Tokens = [None]
-    checked = len(numbers)
-    for tokens in itertools.chain([start], batches):
-        scratch.write(np.fromiter(map(numbers.__getitem__, tokens), np.int32, len(tokens)).data)
-        if len(numbers) > checked:
-            _check_distinct(checked := len(numbers))
-    return [word for word in numbers if word is not None]
+def _spill(batches: Iterable[Tokens], scratch: IO[bytes]) -> Numbering:
+    """Writes each token's number."""
+    seen, checked = Numbering(), 0
+    for tokens in itertools.chain([Tokens.of_list([None])], batches):
+        scratch.write(seen.numbers_of(tokens).data)
+        if len(seen) > checked:
+            _check_distinct(checked := len(seen))
+    return seen
 
 
 def _check_distinct(count: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._matrices.arrays import release, row_blocks
+from .._arrays import release, row_blocks
 from .._storage.files import array_on_disk
 
 _RARE = 10

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._arrays import row_blocks
 from .._errors import InputError, UnknownKeyError, check_integer
-from .._matrices.arrays import row_blocks
 from .word2vec_format import RowsInFile, read_binary, write_binary
 
 _Query = str | NDArray | Iterable[str | NDArray]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import copy_rows, release, row_blocks
 from .._errors import InputError
-from .._matrices.arrays import copy_rows, release, row_blocks
 from .._storage.files import replacing
 
 _HEADER = re.compile(rb"(\d{1,12}) (\d{1,12})\r?\n")
