@@ -84,7 +84,16 @@ def test_tables_larger_than_memory(tmp_path, monkeypatch, no_sampling, capsys):
     options = ["--min-count", "1", "--rows", "1", "--vector-size", "4000", "--memory", "9G"]
     assert main(["train", str(tmp_path / "words"), "-o", str(tmp_path / "out"), *options]) == 1
     error = capsys.readouterr().err
-    assert re.search(r"need 1[3-9]\.\d GB of memory, and there is 9.0 GB; use --tables-on", error)
+    assert re.search(r" 1[3-9]\.\d GB of memory, .* 9.0 GB; raise --memory.*--tables-on", error)
+
+
+def test_steps_larger_than_memory(tmp_path, no_sampling, capsys):
+    (tmp_path / "words").write_text(" ".join(map(str, range(100_000))))
+    memory = f"{_limits.psutil.Process().memory_info().rss / 1e6 + 500}M"
+    line = ["train", str(tmp_path / "words"), "-o", str(tmp_path / "out"), "--memory", memory]
+    options = ["--min-count", "1", "--rows", "200", "--rows-per-step", "600", "--tables-on-disk"]
+    assert main([*line, *options]) == 1
+    assert "raise --memory (memory), or lower --rows-per-step" in capsys.readouterr().err
 
 
 def test_shards_larger_than_the_disk(sentences, tmp_path, monkeypatch, no_sampling):

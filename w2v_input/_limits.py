@@ -27,7 +27,7 @@ def memory_limited(memory: int | str | None) -> Iterator[None]:
         return
     _chosen_sizes.append(size := _parse_size(memory))
     try:
-        check_memory("Python and its libraries", memory_held(), "raise --memory (memory)")
+        check_memory("Python and its libraries", memory_held(), "leave it out")
         yield
     finally:
         _chosen_sizes.remove(size)
@@ -73,9 +73,10 @@ def _group_limits(memberships: str) -> Iterator[Path]:
 
 def check_memory(what: str, needed: int, advice: str) -> None:
     if needed > (size := memory_size()):
+        easiest = "raise --memory (memory), or " if size < _system_size() else ""
         raise InputError(
-            f"{what} need {spell_bytes(needed)} of memory, and there is {spell_bytes(size)}; "
-            + advice
+            f"{what} need at least {spell_bytes(needed)} of memory, and there is "
+            f"{spell_bytes(size)}; {easiest}{advice}"
         )
 
 

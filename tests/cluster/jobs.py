@@ -41,7 +41,8 @@ def any_pairs(scope, rows_per_step=6, **options):
 
 
 def stopped_and_resumed(scope, staged, folder, **options):
-    for last in (4, None):
+    """In a cluster, only the worker with "out1" is told to stop."""
+    for last in (None if "out0" in folder or "out2" in folder else 4, None):
         with scope():
             model = Word2Vec.for_shards(staged, 20)
         model.compile(**options)

@@ -32,6 +32,7 @@ def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_p
     assert (status, errors.count("\n")) == (1, 1), errors
     assert "contact with another worker is lost" in errors
 
+    (tmp_path / "out/.worker-2").mkdir()  # From a larger cluster.
     for out, errors, status in finish(start_cluster(line, line)):
         assert (status, errors) == (0, "")
         assert "resuming after step" in out

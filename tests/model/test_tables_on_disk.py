@@ -7,6 +7,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_matrices, from_shards
 from w2v_input._cli.main import main
@@ -107,9 +108,15 @@ def test_a_checkpoint_moves_between_memory_and_disk(staged, tmp_path, order):
 def test_what_would_load_or_lose_the_tables_is_refused(on_disk, staged, tmp_path):
     with pytest.raises(InputError, match='step="numba"'):
         on_disk.compile(step="tensorflow")
-    with pytest.raises(InputError, match=r"one local \.keras"):
-        keras.saving.save_model(on_disk, tmp_path / "model.keras")
     Word2Vec(3, 20).save(tmp_path / "other.keras")
+    for route in (
+        lambda: keras.saving.save_model(on_disk, tmp_path / "model.keras"),
+        lambda: on_disk.load_weights(tmp_path / "other.keras", skip_mismatch=True),
+        lambda: on_disk.export(tmp_path / "exported"),
+        lambda: tf.train.Checkpoint(model=on_disk).save(tmp_path / "checkpoint"),
+    ):
+        with pytest.raises(InputError, match=r"one local \.keras"):
+            route()
     with pytest.raises(InputError, match=r"other\.keras.*shapes"):
         on_disk.load_weights(tmp_path / "other.keras")
     assert_same_weights(on_disk, trained(staged))
@@ -126,8 +133,10 @@ def test_mapped_vectors_answer_as_loaded_ones(on_disk, tmp_path):
     on_disk.vectors.save(path := tmp_path / "vectors.bin")
     mapped, loaded = Vectors.load(path, mmap=True), Vectors.load(path)
     assert mapped.most_similar("fruit1", "metal2") == loaded.most_similar("fruit1", "metal2")
-    for key in (3, -1, slice(2, 50, 7), [4, 1], (slice(5), 2), (3, slice(2))):
+    for key in (3, -1, slice(2, 50, 7), [4, 1]):
         np.testing.assert_array_equal(mapped.vectors[key], loaded.vectors[key], strict=True)
+    with pytest.raises(InputError, match="whole rows"):
+        mapped.vectors[[1, 2], [3, 4]]
     mapped.save(tmp_path / "copy.bin")
     assert (tmp_path / "copy.bin").read_bytes() == path.read_bytes()
 

@@ -2,8 +2,11 @@
 
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
+from .._cluster.cluster import Cluster
+from .._cluster.strategies import Place
 from .._progress import progress_bar
 from .._storage.names import VECTORS
 from .._storage.paths import local_folder
@@ -27,7 +30,9 @@ def run(output: str | None = None, overwrite: bool = False) -> None:
                 print(paragraph, file=file)
                 bar.update()
         folder = str(Path(scratch, "demo")) if output is None else local_folder(output, "demo")
-        train.write_result([str(corpus)], folder, overwrite=overwrite)
+        train.write_result(
+            [str(corpus)], folder, nullcontext(), Cluster(Place()), overwrite=overwrite
+        )
         vectors = Vectors.load(Path(folder, VECTORS))
     print("\nnearest neighbours:")
     for word in filter(vectors.__contains__, _WORDS_SHOWN):

@@ -9,29 +9,31 @@ from typing import Any
 
 import keras
 
+from .._cluster.cluster import Cluster
 from .._errors import check_integer, check_positive
-from .._limits import check_disk, memory_limited
+from .._limits import memory_limited
 from .._model.archive import is_saved_model
 from .._model.checkpoint import Checkpoint
-from .._model.tables import check_table_room, check_vector_size
+from .._model.tables import check_vector_size
 from .._model.word2vec import DEFAULT_VECTOR_SIZE, Word2Vec
 from .._pipeline.shards import from_shards
 from .._progress import progress_bar
 from .._seeds import DEFAULT_SEED
 from .._shards.contents import is_staged_file
+from .._shards.staging import Sizes
 from .._storage.folders import writing_into
-from .._storage.names import CHECKPOINT, MODEL, STAGED, UNFINISHED, VECTORS, is_staged
+from .._storage.names import MODEL, STAGED, UNFINISHED, VECTORS, is_staged
 from .._storage.paths import entries, local_folder, remove
 from .._threads import thread_count
 from .._vectors.word2vec_format import check_writable
-from .arguments import TEXT_ROWS_PER_STEP
+from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 from .resuming import Run
+from .room import check_disk_room, check_memory_room
 from .training_data import open_data
 from .workers import join_cluster
 
-_TABLES_SAVED = 5  # Two in the checkpoint, two in the model and one in the vectors.
-_TABLES_MAPPED = 4  # The two themselves, and their copies on the way into the model's file.
+_WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 
 
 @dataclass
@@ -55,13 +57,18 @@ class _Training:
 
 def run(corpus: Sequence[str], output: str, memory: str | None = None, **options: Any) -> None:
     folder = local_folder(output, "train")
-    with memory_limited(memory):
-        report(write_result(corpus, folder, **options))
+    scope, cluster = join_cluster()
+    with ExitStack() as stack:
+        with cluster.together():
+            stack.enter_context(memory_limited(memory))
+        report(write_result(corpus, folder, scope, cluster, **options))
 
 
 def write_result(
     corpus: Sequence[str],
     folder: str,
+    scope: AbstractContextManager,
+    cluster: Cluster,
     *,
     threads: int | None = None,
     overwrite: bool = False,
@@ -72,7 +79,6 @@ def write_result(
     **options: Any,
 ) -> str:
     """Returns what there is to say. In a cluster, the result is the chief's to write."""
-    scope, cluster = join_cluster()
     with cluster.together():  # Now, not after minutes of staging.
         names = {field.name for field in fields(_Training)} & options.keys()
         training = _Training(**{name: options.pop(name) for name in names})
@@ -81,37 +87,38 @@ def write_result(
         this_run = Run(folder, data, asdict(training))
         checkpoint = Checkpoint(this_run.unfinished, every=checkpoint_every)
         is_finished = cluster.is_chief and resume and this_run.is_finished(overwrite)
+    # Before a chief without --resume clears the checkpoint that the others came for.
+    shared = asdict(training) | {"resume": resume}
+    cluster.check_agreement({flags([name]): value for name, value in shared.items()})
     if cluster.gather(is_finished)[0]:
         return f"nothing to do: the run in {folder} is finished"
     if not cluster.is_alone and "rows_per_step" not in names:
         report("each step trades both tables, so workers gain most with --rows-per-step 48")
 
-    def on_read(vocab_size: int, shard_bytes: int) -> None:
-        table_dir = scratch if tables_on_disk else None
-        check_table_room((vocab_size, vocab_size), training.vector_size, table_dir)
+    scratch = str(this_run.unfinished) if cluster.is_chief else _scratch(folder, cluster.place.rank)
+    table_dir = scratch if tables_on_disk else None
+
+    def on_read(sizes: Sizes) -> None:
+        check_memory_room(sizes, training.vector_size, training.rows_per_step, table_dir)
         if cluster.is_chief:
-            _check_disk(folder, 4 * vocab_size * training.vector_size, shard_bytes, tables_on_disk)
+            check_disk_room(sizes, training.vector_size, folder, tables_on_disk)
             this_run.take_over()
 
     with ExitStack() as stack:
         with cluster.together():
+            is_resumed = False
             if cluster.is_chief:
                 work = stack.enter_context(_writing_result(folder, overwrite, keep_shards))
                 is_resumed = stack.enter_context(this_run.begun(resume))
-                scratch = str(this_run.unfinished)
-            else:
-                scratch = os.path.join(folder, f".worker-{cluster.place.rank}")
+                _clear_lost_workers(folder, cluster.place.size)
+        with cluster.together():
+            if not cluster.is_chief:
                 os.makedirs(scratch, exist_ok=True)
                 stack.callback(remove, scratch)
-                is_resumed = False
-        with cluster.together():
             staged = data.staged(os.path.join(scratch, STAGED), is_resumed, threads, on_read)
             with scope:
                 model = Word2Vec.for_shards(
-                    staged,
-                    training.vector_size,
-                    seed=training.seed,
-                    table_dir=scratch if tables_on_disk else None,
+                    staged, training.vector_size, seed=training.seed, table_dir=table_dir
                 )
             check_writable(model._words())
             model.compile(learning_rate=training.learning_rate, threads=threads)
@@ -147,12 +154,16 @@ def _writing_result(folder: str, overwrite: bool, keep_shards: bool) -> Abstract
     )
 
 
-def _check_disk(folder: str, table_bytes: int, shard_bytes: int, tables_on_disk: bool) -> None:
-    needed = shard_bytes + (_TABLES_SAVED + _TABLES_MAPPED * tables_on_disk) * table_bytes
-    if os.path.exists(saved := os.path.join(folder, UNFINISHED, CHECKPOINT)):
-        needed -= os.path.getsize(saved)
-    advice = "lower --vector-size, --max-final-vocab or --rows, or give -o a folder on another disk"
-    check_disk("the shards, the checkpoint and the result", needed, folder, advice)
+def _scratch(folder: str, rank: int) -> str:
+    return os.path.join(folder, f"{_WORKER}{rank}")
+
+
+def _clear_lost_workers(folder: str, workers: int) -> None:
+    """Those that were killed, and have no successor in this run to clear up after them."""
+    for name in entries(folder, hidden=True):
+        rank = name.removeprefix(_WORKER)
+        if name.startswith(_WORKER) and rank.isdecimal() and int(rank) >= workers:
+            remove(_scratch(folder, int(rank)))
 
 
 def _is_result(path: str) -> bool:

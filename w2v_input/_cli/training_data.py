@@ -10,8 +10,8 @@ from typing import Any
 from .._errors import InputError
 from .._matrices.settings import Sampling
 from .._shards.contents import is_intact
-from .._shards.manifest import read_manifest
-from .._shards.staging import Staging
+from .._shards.manifest import Manifest, read_manifest
+from .._shards.staging import Sizes, Staging
 from .._storage.names import is_being_written, is_output, is_staged
 from .._storage.paths import entries, folder_name, is_local, remove
 from .._text.files import find_files
@@ -19,8 +19,7 @@ from .._text.texts import Reading, Texts
 from .arguments import flags
 from .stage import report_staged
 
-# Gets the words and the shards' bytes, once the data is known and before any long work on it.
-OnRead = Callable[[int, int], None]
+OnRead = Callable[[Sizes], None]  # Called once the data is known, before any long work on it.
 
 
 class Text:
@@ -45,7 +44,7 @@ class Text:
             for name in entries(folder):  # Not the hidden ones, which staging can go on from.
                 remove(os.path.join(folder, name))
         elif reuse:
-            on_read(read_manifest(folder).vocab_size, 0)
+            on_read(_sizes(read_manifest(folder)))
             return folder
         Staging(
             folder,
@@ -70,7 +69,7 @@ class Shards:
         return self._manifest.describe()
 
     def staged(self, folder: str, reuse: bool, threads: int, on_read: OnRead) -> str:
-        on_read(self._manifest.vocab_size, 0)
+        on_read(_sizes(self._manifest))
         return self._folder
 
 
@@ -81,12 +80,19 @@ def open_data(
     if staged is None:
         return Text(corpus, output, seed, staging)
     if len(corpus) > 1:
-        raise InputError(f"{staged!r} is a staged folder, so it must be the only input")
+        raise InputError(
+            f"{staged!r} is a staged folder, so it must be the only input; seal joins parts"
+        )
     if given := [*staging, *["keep_shards"] * keep_shards]:
         raise InputError(
             f"{staged!r} is already staged, so {flags(given)} cannot apply; give the text"
         )
     return Shards(folder_name(staged))
+
+
+def _sizes(manifest: Manifest) -> Sizes:
+    rows, columns = manifest.positive.shape
+    return Sizes(manifest.vocab_size, rows + manifest.negative.shape[0], columns, bytes_to_write=0)
 
 
 def _is_staged_folder(name: str) -> bool:

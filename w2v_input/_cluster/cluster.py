@@ -35,6 +35,11 @@ class Cluster:
         exchange(self.place, Shared(letters, tuple(edges.tolist())))
         return [json.loads(each.astype("u1").tobytes()) for each in np.split(letters, edges[1:-1])]
 
+    def any(self, flag: bool) -> bool:
+        flags = np.full((self.place.size, 1), flag, np.int32)
+        exchange(self.place, Shared(flags, tuple(range(self.place.size + 1))))
+        return bool(flags.any())
+
     def copy_from_chief(self, *arrays: NDArray) -> None:
         for array in arrays:
             rows = array if array.ndim == 2 else array[:, np.newaxis]

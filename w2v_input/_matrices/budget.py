@@ -48,7 +48,7 @@ def make_budget(
     check_memory(
         f"this process and the sampling for {vocab_size:,} words",
         held + int((least + tasks.max()) / _USABLE),
-        "raise --memory (memory), or lower --max-final-vocab, --rows or --window",
+        "lower --max-final-vocab, --rows or --window",
     )
     threads, taken = _at_once(tasks, min(int(_THREADS_SHARE * spare), spare - least), threads)
     stretch = min(tokens, MAX_STRETCH, (spare - taken) // STRETCH_BYTES)

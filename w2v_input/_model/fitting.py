@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from .. import __version__
 from .._cluster.cluster import Cluster
 from .._cluster.shares import share_out
 from .._errors import InputError
@@ -61,5 +62,18 @@ def own_share(
             )
         shares = share_out(recipe.targets, cluster.place.size)
         own = recipe.share(shares.columns_of(cluster.place.rank))
-    cluster.check_agreement(recipe.settings() | settings)
+    cluster.check_agreement({"w2v_input's version": __version__} | recipe.settings() | settings)
     return own, Team(cluster.place, shares)
+
+
+class StopTogether(keras.callbacks.Callback):
+    """A callback that stops one worker stops all, or the others would wait for it for ever."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__()
+        self._cluster = cluster
+
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        self.model.stop_training = self._cluster.any(bool(self.model.stop_training))
+
+    on_epoch_end = on_train_batch_end

@@ -34,7 +34,17 @@ class ModelWithTables(keras.Model):
     def load_weights(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
         if self._streams(filepath, kwargs, MODEL_SUFFIX, WEIGHTS_SUFFIX):
             return disk_archive.load_weights(self._tables, filepath)
+        self._tables.check_keras_sees_all()  # With skip_mismatch, Keras would swallow the error.
         return super().load_weights(filepath, *args, **kwargs)
+
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        self._tables.check_keras_sees_all()
+        return super().export(*args, **kwargs)
+
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
+        """How `tf.train.Checkpoint` and `tf.saved_model.save` find the variables."""
+        self._tables.check_keras_sees_all()
+        return super()._trackable_children(*args, **kwargs)
 
     def _streams(self, path: PathLike, options: dict[str, Any], *suffixes: str) -> bool:
         is_on_disk = self._tables.folder is not None

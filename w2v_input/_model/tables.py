@@ -26,17 +26,21 @@ def check_vector_size(value: object) -> int:
     return check_integer("vector_size", value, maximum=_MAX_VECTOR_SIZE)
 
 
-def check_table_room(sizes: tuple[int, int], vector_size: int, folder: str | None) -> None:
+def check_table_room(
+    sizes: tuple[int, int], vector_size: int, folder: str | None, step_bytes: int = 0
+) -> None:
     """`sizes` are the rows of the two tables."""
     what = f"the tables of {sizes[0]:,} words by {vector_size:,} dimensions"
     advice = "lower --vector-size (vector_size), or stage with a lower --max-final-vocab"
+    rest = memory_held() + BYTES_PER_WORD * sizes[0] + step_bytes
     if folder is None:
-        needed = _COPIES * 4 * sum(sizes) * vector_size + BYTES_PER_WORD * sizes[0] + memory_held()
+        needed = rest + _COPIES * 4 * sum(sizes) * vector_size
         check_memory(
             f"this process and {what}", needed, f"use --tables-on-disk (table_dir), {advice}"
         )
     else:
-        check_memory(f"the names of {sizes[0]:,} words", BYTES_PER_WORD * sizes[0], advice)
+        fewer = "lower --rows-per-step, or stage with a lower --max-final-vocab"
+        check_memory(f"this process and the steps for {sizes[0]:,} words", rest, fewer)
         check_disk(what, 4 * sum(sizes) * padded_width(vector_size), folder, advice)
 
 
@@ -181,18 +185,18 @@ class Tables(keras.layers.Layer):
             self._state.may_skip_rows = False
 
     def save_own_variables(self, store: Any) -> None:
-        self._check_keras_sees_all()
+        self.check_keras_sees_all()
         super().save_own_variables(store)
 
     def load_own_variables(self, store: Any) -> None:
-        self._check_keras_sees_all()
+        self.check_keras_sees_all()
         super().load_own_variables(store)
 
-    def _check_keras_sees_all(self) -> None:
+    def check_keras_sees_all(self) -> None:
         if self.folder is not None and not self._state.may_skip_rows:
             raise InputError(
                 "tables on disk go to and from one local .keras or .weights.h5 file only, "
-                "through the model's own methods"
+                "through the model's save, save_weights, load and load_weights, with no options"
             )
         self.settle()
 

@@ -30,7 +30,7 @@ from .._vectors.vectors import Vectors
 from .archive import PACKAGE, check_saved_model, read_member
 from .blocks import as_block, split_pairs
 from .divergence import DivergenceGuard
-from .fitting import own_share, resumable_recipe, split_callbacks
+from .fitting import StopTogether, own_share, resumable_recipe, split_callbacks
 from .ops_step import score_pairs
 from .saving import ModelWithTables
 from .schedule import USUAL_RATE, Schedule
@@ -270,6 +270,7 @@ class Word2Vec(ModelWithTables):
                 how = {"step": type(self._step).__name__, "Checkpoint": checkpoint is not None}
                 how |= {name: kwargs.get(name) for name in ("steps_per_epoch", "initial_epoch")}
                 x, self._team = own_share(x, cluster, settings | how)
+                callbacks.append(StopTogether(cluster))
 
             if checkpoint is not None and (recipe := recipe_of(x)):
                 done = stack.enter_context(

@@ -7,6 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -35,6 +36,13 @@ from .unfinished import IDS, Encoded, Unfinished
 _WHOLE = Part(0, 1)
 
 
+class Sizes(NamedTuple):
+    words: int
+    rows: int  # Of both matrices.
+    columns: int
+    bytes_to_write: int
+
+
 @dataclass
 class Staging:
     folder: str
@@ -44,8 +52,7 @@ class Staging:
     progress: bool
     overwrite: bool = False
     part: Part | None = None
-    # Gets the words and the shards' bytes. It may still refuse the work.
-    before_sampling: Callable[[int, int], None] = lambda vocab_size, shard_bytes: None
+    before_sampling: Callable[[Sizes], None] = lambda sizes: None  # It may still refuse the work.
 
     def run(self, tokens: Iterable[Tokens]) -> None:
         with ExitStack() as stack:
@@ -129,7 +136,8 @@ class Staging:
             threads=self.threads,
         )
         check_room("the shards, and the contexts that memory cannot hold,", budget.scratch_bytes)
-        self.before_sampling(size, shard_bytes)
+        rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
+        self.before_sampling(Sizes(size, rows, columns, shard_bytes))
 
         self._unfinished.begin(job)
         if origin:

@@ -65,9 +65,7 @@ def _spill(batches: Iterable[Tokens], scratch: IO[bytes]) -> Numbering:
 
 
 def _check_distinct(count: int) -> None:
-    advice = (
-        "stage a part of the corpus, or remove its numbers and codes; --tokenizer words finds fewer"
-    )
+    advice = "use less text, or remove its numbers and codes; --tokenizer words finds the fewest"
     if count > MAX_DISTINCT_TOKENS:
         raise InputError(f"the corpus has over {MAX_DISTINCT_TOKENS:,} distinct tokens; {advice}")
     needed = memory_held() + count * _BYTES_TO_COME

@@ -43,8 +43,8 @@ class Vectors:
     def load(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> "Vectors":
         """Reads a word2vec binary file.
 
-        With `mmap`, only the words are loaded. `vectors` can then be indexed like an array, and
-        reads from the file.
+        With `mmap`, only the words are loaded. `vectors` is then no array, but reads the rows that
+        it is indexed with from the file. `np.asarray` reads them all.
         """
         words, rows = read_binary(Path(path).expanduser())
         return cls(words, rows if mmap else np.asarray(rows))

@@ -51,11 +51,12 @@ class RowsInFile:
     def __len__(self) -> int:
         return len(self._offsets)
 
-    def __getitem__(self, key: Any) -> NDArray[np.float32]:
-        rows, *columns = key if isinstance(key, tuple) else (key,)
+    def __getitem__(self, rows: Any) -> NDArray[np.float32]:
+        if isinstance(rows, tuple):
+            raise InputError("mapped vectors give whole rows; index those, or use np.asarray first")
         found = np.array(self._from_each_byte[self._offsets[rows]], np.float32)
         release(self._data)
-        return found[(..., *columns)]
+        return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         copy_rows(self, whole := np.empty(self.shape, dtype or self.dtype))
