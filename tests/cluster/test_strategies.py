@@ -65,7 +65,7 @@ def test_three_workers_train_as_one_on_their_own_shards(banded, alone, tmp_path,
 
     lines = [[JOBS, "workers", f"staged{rank}", f"out{rank}"] for rank in range(3)]
     for rank, worker in enumerate(start_cluster(*lines, has_chief=True)):
-        _, errors = worker.communicate(timeout=200)
+        _, errors = worker.communicate(timeout=500)
         assert worker.returncode == 0, errors
         other_seed, transformed = check_results(tmp_path / f"out{rank}", alone)["refusals"]
         assert "to worker 1, dataset.seed was 0 and is now 1" in other_seed

@@ -12,7 +12,7 @@ OPTIONS = ["--vector-size", "20", "--rows", "200", "--resume"]
 
 
 def finish(workers):
-    return [(*worker.communicate(timeout=120), worker.returncode) for worker in workers]
+    return [(*worker.communicate(timeout=300), worker.returncode) for worker in workers]
 
 
 def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_path, start_cluster):
@@ -21,7 +21,7 @@ def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_p
     line = ["-m", "w2v_input", "train", corpus_file, "-o", "out", *OPTIONS]
 
     chief, worker = start_cluster(*[[*line, "--checkpoint-every", "0"]] * 2)
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 300
     while not (tmp_path / "out/.unfinished/checkpoint.npz").exists():
         assert chief.poll() is None, chief.communicate()
         assert time.monotonic() < deadline

@@ -8,7 +8,8 @@ from gensim.models import Word2Vec as Gensim
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_input._matrices import arrays, windows
+from w2v_input import _arrays as arrays
+from w2v_input._matrices import windows
 from w2v_input._matrices.negative import sample_negatives
 from w2v_input._matrices.plan import keep_probability, make_plan
 from w2v_input._matrices.positive import PositiveSampler

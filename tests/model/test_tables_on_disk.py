@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_matrices, from_shards
+from w2v_input import _arrays as arrays
 from w2v_input._cli.main import main
-from w2v_input._matrices import arrays
 from w2v_input._model import kernel_step
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from .._storage.names import VECTORS
-from .._text.tokenizers import normalize
+from .._text.spelling import normalize
 from .._vectors.vectors import Vectors
 
 

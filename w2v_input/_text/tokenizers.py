@@ -2,7 +2,6 @@
 
 import re
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import regex
 from numpy.typing import NDArray
 
 from .._errors import InputError
+from .spelling import normalize
 from .tokens import Tokens
 
 MAX_TOKEN_LENGTH = 1_000_000
@@ -20,11 +20,6 @@ _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside 
 _ATTACHED = r"[\p{M}\p{Join_Control}]"
 _ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
 _STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
-
-
-def normalize(text: str) -> str:
-    """The spelling that the default tokenizer gives a word."""
-    return unicodedata.normalize("NFC", text.lower())
 
 
 def _words_only(text: str) -> str:
