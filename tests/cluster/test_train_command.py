@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 import pytest
@@ -9,10 +10,12 @@ import pytest
 from w2v_input._cli.main import main
 
 OPTIONS = ["--vector-size", "20", "--rows", "200", "--resume"]
+CHATTER = re.compile(r"^(WARNING: All log|I0000 ).*\n", re.MULTILINE)  # TensorFlow 2.18 insists.
 
 
 def finish(workers):
-    return [(*worker.communicate(timeout=300), worker.returncode) for worker in workers]
+    ended = [(*worker.communicate(timeout=300), worker.returncode) for worker in workers]
+    return [(out, CHATTER.sub("", errors), status) for out, errors, status in ended]
 
 
 def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_path, start_cluster):
