@@ -69,6 +69,7 @@ def main() -> int:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--pairs", type=Path, nargs="*", default=[], help="more word-pair sets")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rows", type=int, nargs="+", default=ROWS_PER_STEP, help="in a step")
     given = parser.parse_args()
     print_setting(given.corpus.name, 2, "tensorflow", "numba")
     names = "1 worker, s an epoch", "2 workers", "Speed-up", "Whole processes"
@@ -79,7 +80,7 @@ def main() -> int:
         measure([*PROGRAM, "stage", given.corpus, "-o", staged])
         manifest = json.loads((staged / "manifest.json").read_text())
         total_rows = sum(manifest[matrix]["shape"][0] for matrix in ("positive", "negative"))
-        for rows in ROWS_PER_STEP:
+        for rows in given.rows:
             pairs = [[train(staged, out, n, rows) for n in (1, 2)] for _ in range(given.rounds)]
             one, two = (statistics.median(pair[n].epoch for pair in pairs) for n in (0, 1))
             whole = statistics.median(alone.whole / both.whole for alone, both in pairs)
