@@ -25,20 +25,20 @@ class Cluster:
         """Each worker's value, by way of JSON."""
         if self.is_alone:
             return [value]
-        rank, size = self.place
+        rank = self.place.rank
         text = json.dumps(value, default=lambda scalar: scalar.item()).encode()
-        lengths = np.full((size, 1), len(text), np.int64)
-        exchange(self.place, Shared(lengths, tuple(range(size + 1))))
-        edges = edges_of(lengths[:, 0])
+        lengths = Shared.row_each(self.place, np.array([len(text)], np.int64))
+        exchange(self.place, lengths)
+        edges = edges_of(lengths.array[:, 0])
         letters = np.zeros((edges[-1], 1), np.int32)  # The collectives take nothing narrower.
         letters[edges[rank] : edges[rank + 1], 0] = list(text)
         exchange(self.place, Shared(letters, tuple(edges.tolist())))
         return [json.loads(each.astype("u1").tobytes()) for each in np.split(letters, edges[1:-1])]
 
     def any(self, flag: bool) -> bool:
-        flags = np.full((self.place.size, 1), flag, np.int32)
-        exchange(self.place, Shared(flags, tuple(range(self.place.size + 1))))
-        return bool(flags.any())
+        flags = Shared.row_each(self.place, np.array([flag], np.int32))
+        exchange(self.place, flags)
+        return bool(flags.array.any())
 
     def copy_from_chief(self, *arrays: NDArray) -> None:
         for array in arrays:

@@ -38,6 +38,11 @@ class Shared(NamedTuple):
     array: NDArray  # Of two dimensions.
     edges: tuple[int, ...]
 
+    @classmethod
+    def row_each(cls, place: Place, own: NDArray) -> "Shared":
+        """Room for one row from each worker."""
+        return cls(np.tile(own, (place.size, 1)), tuple(range(place.size + 1)))
+
 
 class _Form(NamedTuple):
     width: int

@@ -41,10 +41,9 @@ class Team(Alone):
         return tf.constant(len(block.contexts) * self._shares.columns[-1])
 
     def trade_words(self, table: NDArray, sums: Sums = (0, 0)) -> Sums:
-        everyones = np.tile(np.array(sums, np.float64), (self._place.size, 1))
-        by_rank = Shared(everyones, tuple(range(self._place.size + 1)))
-        exchange(self._place, Shared(table, self._shares.words), by_rank)
-        loss, weight = everyones.sum(axis=0).tolist()
+        everyones = Shared.row_each(self._place, np.array(sums, np.float64))
+        exchange(self._place, Shared(table, self._shares.words), everyones)
+        loss, weight = everyones.array.sum(axis=0).tolist()
         return loss, weight
 
     def all_pairs(self, pairs: Pairs) -> Pairs:
