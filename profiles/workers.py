@@ -20,7 +20,7 @@ from processes import measure
 from scoring import score
 from tables import print_header, print_row, print_setting, verdict
 
-SPEEDUP, ROWS_PER_STEP, WIDTH = 1.5, (6, 24, 48), 100
+SPEEDUP, ROWS_PER_STEP, WIDTH = 1.5, (6, 48, 96), 100
 PROGRAM = [sys.executable, "-m", "w2v_input"]
 TREE_CHILDREN = 2  # From three workers on, a worker passes each piece on to two others.
 
