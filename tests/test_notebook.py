@@ -30,6 +30,7 @@ def test_it_runs_from_top_to_bottom(corpus_file, tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=300).execute(cwd=str(tmp_path))
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert "".join(output.get("text", "") for output in outputs).count("rows a second") == 7
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert (printed.count("rows a second"), printed.count(", coverage ")) == (7, 3)
     assert "image/png" in outputs[-1].data
     assert len(list(tmp_path.glob("*/logs/*/plugins/profile/*/*.xplane.pb"))) == 3

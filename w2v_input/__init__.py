@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._errors import InputError
     from ._model.checkpoint import Checkpoint
+    from ._model.evaluator import Evaluator
     from ._model.word2vec import Word2Vec
     from ._pipeline.matrices import build_pos_neg_dataset, from_matrices
     from ._pipeline.shards import from_shards
@@ -34,6 +35,7 @@ __all__ = [
     "Batches",
     "Checkpoint",
     "ChunkedFiles",
+    "Evaluator",
     "InputError",
     "SampledLookups",
     "SequenceStore",
@@ -53,6 +55,7 @@ _HOMES = {
     "Batches": "._sources.batches",
     "Checkpoint": "._model.checkpoint",
     "ChunkedFiles": "._sources.chunks.files",
+    "Evaluator": "._model.evaluator",
     "InputError": "._errors",
     "SampledLookups": "._sources.lookups.sampled",
     "SequenceStore": "._sources.store.store",

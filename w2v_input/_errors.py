@@ -1,8 +1,9 @@
 """The package's error type, and the argument checks that raise it."""
 
 import math
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 
 from numpy.typing import NDArray
@@ -17,12 +18,31 @@ class InputError(ValueError):
 class UnknownKeyError(InputError, KeyError):
     """Also a `KeyError`, which is what code written for a mapping or for gensim catches."""
 
+    def __init__(self, message: str, hint: Callable[[], str] = str) -> None:
+        super().__init__(message)
+        self._hint = hint  # It may be slow, and a loop that skips unknown words never reads it.
+
     def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would put quotes around it.
+        return f"{self.args[0]}{self._hint()}"
 
 
 class DivergedError(InputError):
     """Resuming would not help."""
+
+
+def warn(message: str) -> None:
+    """For input that is used, but perhaps not as it was meant."""
+    warnings.warn(message, stacklevel=2)
+
+
+@contextmanager
+def importing_extra(extra: str, purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'{purpose} needs {error.name}; in the checkout, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def check_integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:

@@ -1,3 +1,4 @@
+import shlex
 import shutil
 
 import pytest
@@ -14,7 +15,7 @@ def run(tmp_path, corpus_file, staged, monkeypatch, capsys):
 
     def run(line):
         try:
-            status = main(line.split())
+            status = main(shlex.split(line))
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()

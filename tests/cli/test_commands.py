@@ -111,7 +111,7 @@ def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
         ("train corpus.txt -o out --field a --format text", "no fields"),
         ("verify .", "not a staged folder"),
         ("similar staged king", "vectors.bin"),
-        ("similar corpus.txt king", "not a word2vec binary file"),
+        ("similar corpus.txt king", "not a vector file"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(run, contents, line, cause):

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -20,11 +21,15 @@ def plain_environment(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["similar", ".", "a"]])
-def test_light_commands_do_not_import_tensorflow(arguments, monkeypatch):
+@pytest.mark.parametrize(
+    "line",
+    ["train --help", "similar . a", "evaluate . pairs", "export . -o x", "plot . a -o x.png"],
+)
+def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
     Vectors(["a", "b"], [[1], [2]]).save("vectors.bin")
+    Path("pairs").write_text("a b 1\n")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    imports = subprocess.run([*COMMAND, *arguments], capture_output=True, check=True).stderr
+    imports = subprocess.run([*COMMAND, *line.split()], capture_output=True, check=True).stderr
     modules = {line.split()[-1] for line in imports.splitlines()}
     assert b"argparse" in modules
     assert not modules & {b"tensorflow", b"keras", b"numba"}

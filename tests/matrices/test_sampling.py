@@ -72,6 +72,17 @@ def test_any_corpus_gives_its_exact_window_counts(lines, window):
     assert not shares[expected == 0].any()
 
 
+@given(st.lists(st.sets(st.integers(0, 29), min_size=2), min_size=1), st.sampled_from([7, 10**9]))
+def test_a_whole_basket_is_the_context_and_counts_by_its_items(baskets, stretch):
+    items = sorted(set().union(*baskets))
+    lines = [[items.index(item) for item in basket] for basket in baskets]
+    expected = np.zeros((len(items),) * 2)
+    for line in lines:
+        expected[np.ix_(line, line)] += (1 - np.eye(len(line))) / (len(line) - 1)
+    shares, _ = sampled_shares(lines, None, rows=20_000, stretch=stretch)
+    np.testing.assert_allclose(shares, expected / expected.sum(axis=1, keepdims=True), atol=0.01)
+
+
 def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     far = 2**32 + 5
     ids = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=far + 3).view(np.ndarray)

@@ -1,28 +1,23 @@
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gensim.models import KeyedVectors
 
 from w2v_input import InputError, Vectors
 
-WORDS = ["king", "queen", "man", "woman", "café", "東京", *map(str, range(30))]
-
 
 @pytest.fixture
-def vectors():
-    return Vectors(WORDS, np.random.default_rng(0).normal(size=(len(WORDS), 8)))
+def peer(vectors):
+    return vectors.to_gensim()
 
 
-@pytest.fixture
-def peer(vectors, tmp_path):
-    vectors.save(tmp_path / "ours.bin")
-    return KeyedVectors.load_word2vec_format(str(tmp_path / "ours.bin"), binary=True)
-
-
-def test_files_go_to_gensim_and_back(vectors, peer, tmp_path):
-    peer.save_word2vec_format(str(tmp_path / "theirs.bin"), binary=True)
-    for loaded in (peer, Vectors.load(tmp_path / "theirs.bin")):
-        assert loaded.index_to_key == WORDS
-        np.testing.assert_array_equal(loaded.vectors, vectors.vectors)
+def test_gensim_gets_a_copy_with_the_words_as_they_are():
+    vectors = Vectors(["whole milk", "tea"], np.eye(2))
+    peer = vectors.to_gensim()
+    assert (type(peer), peer.index_to_key) == (KeyedVectors, ["whole milk", "tea"])
+    np.testing.assert_array_equal(peer.vectors, np.eye(2))
+    assert not np.shares_memory(peer.vectors, vectors.vectors)
 
 
 @pytest.mark.parametrize("query", [("king",), (["king", "woman"], ["man"]), ([], ["café"])])
@@ -41,29 +36,29 @@ def test_an_unknown_word_gets_close_spellings(vectors, kind):
         vectors.most_similar("quene")
 
 
-def test_a_file_is_replaced_only_when_asked(vectors, tmp_path):
-    path = tmp_path / "vectors.bin"
-    path.write_text("precious")
-    with pytest.raises(InputError, match="overwrite"):
-        vectors.save(path)
-    assert path.read_text() == "precious"
-    vectors.save(path, overwrite=True)
-    assert list(Vectors.load(path)) == WORDS
+def test_close_spellings_may_differ_in_case():
+    with pytest.raises(KeyError, match="close spellings: PARIS"):
+        Vectors(["PARIS", "london"], np.eye(2))["Pariss"]
 
 
-def test_a_word_that_would_break_the_file_is_refused(tmp_path):
-    with pytest.raises(InputError, match="whole milk"):
-        Vectors(["whole milk"], [[1.0]]).save(tmp_path / "vectors.bin")
-    assert not any(tmp_path.iterdir())
+def test_a_repeated_word_is_refused():
+    with pytest.raises(InputError, match="'a' is repeated"):
+        Vectors("aba", np.eye(3))
 
 
-@pytest.mark.parametrize("length", [0, 3, 100, -5])
-def test_a_cut_file_is_refused(vectors, tmp_path, length):
-    path = tmp_path / "vectors.bin"
-    vectors.save(path)
-    path.write_bytes(path.read_bytes()[:length])
-    with pytest.raises(InputError, match=r"vectors\.bin' is cut short"):
-        Vectors.load(path)
+@pytest.mark.parametrize("first", ["king", "[UNK]"])
+def test_keras_layers_give_each_word_its_vector(first, tmp_path):
+    vectors = Vectors([first, "whole milk", "東京"], np.arange(1, 7).reshape(3, 2))
+    lookup, embedding = vectors.to_keras()
+    model = keras.Sequential([keras.Input((None,), dtype="string"), lookup, embedding])
+    model.save(tmp_path / "model.keras")
+    words = tf.constant([["東京", first, "whole milk", "zebra", ""]])
+    expected = [[[5, 6], [1, 2], [3, 4], [1, 2] if first == "[UNK]" else [0, 0], [0, 0]]]
+    for each in (model, keras.models.load_model(tmp_path / "model.keras")):
+        np.testing.assert_array_equal(each(words), expected)
+    assert embedding.compute_mask(lookup(words)).numpy().tolist() == [[True] * 4 + [False]]
+    assert not model.trainable_weights
+    assert vectors.to_keras(trainable=True)[1].trainable_weights
 
 
 def test_vectors_and_lists_of_words_are_taken_as_gensim_takes_them():

@@ -42,6 +42,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 3)")
     add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.035)")
     add("--rows-per-step", **_WHOLE, help="more make fewer, larger steps (default: 6)")
+    add("--start-from", metavar="MODEL", help="go on from this model, or the folder that has it")
     add("--tables-on-disk", action="store_true", help="keep the vectors in mapped files, in DIR")
     add("--resume", action="store_true", help="continue the run in DIR, if there is one")
     add(
@@ -68,10 +69,13 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     verify.add_argument("path", metavar="DIR")
 
     similar = command("similar", "print a word's nearest neighbours, with their cosines")
-    similar.add_argument("path", metavar="DIR", help="what train wrote, or a word2vec binary file")
+    _add_vectors(similar)
     similar.add_argument("word", metavar="WORD")
     similar.add_argument("--topn", **_WHOLE, help="how many to print (default: 10)")
 
+    _add_evaluate(command("evaluate", "score vectors on files of word pairs and of analogies"))
+    _add_export(command("export", "write vectors for TensorBoard's projector, or convert them"))
+    _add_plot(command("plot", "draw words with their nearest neighbours"))
     _add_profile(command("profile", "compare inputs and models in TensorBoard's profiler"))
 
     demo = command("demo", "train on this Python's docstrings and print some neighbours")
@@ -99,6 +103,43 @@ def _add_common(parser: argparse.ArgumentParser, corpus_help: str) -> None:
     add("--seed", **_WHOLE, help="the same seed gives the same result (default: 1)")
     add("--threads", **_WHOLE, help="does not change the result (default: one for each core)")
     add("--memory", metavar="SIZE", help="the most to use, such as 2G (default: all there is)")
+
+
+def _add_vectors(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path", metavar="VECTORS", help="the folder that train wrote, or a word2vec or GloVe file"
+    )
+    add = parser.add_argument_group("reading the vectors").add_argument
+    add("--limit", **_WHOLE, help="read only this many words, the first")
+    add("--encoding", metavar="NAME", help="of the words (default: utf-8)")
+    add("--unicode-errors", metavar="HOW", help="strict, replace or ignore (default: strict)")
+
+
+def _add_evaluate(parser: argparse.ArgumentParser) -> None:
+    _add_vectors(parser)
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="lines of two words and a rating, or four words")
+    add("--restrict-vocab", **_WHOLE, help="know only the first N words (default: 300000)")
+    add("--case-sensitive", action="store_true", help="do not take King for king")
+    add("--sections", action="store_true", help="also score each section of the analogies")
+    add("--files-encoding", metavar="NAME", help="of those files (default: utf-8)")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    _add_vectors(parser)
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="PATH", help="the projector's folder, or a file")
+    add("--format", metavar="NAME", help="projector, text or binary (default: projector)")
+    add("--overwrite", action="store_true", help="replace an earlier export, on success")
+
+
+def _add_plot(parser: argparse.ArgumentParser) -> None:
+    _add_vectors(parser)
+    add = parser.add_argument
+    add("words", nargs="+", metavar="WORD")
+    add("-o", "--output", required=True, metavar="FILE", help="a .png, .svg, .pdf or .jpg file")
+    add("--topn", **_WHOLE, help="the neighbours of each word (default: 6)")
+    add("--overwrite", action="store_true", help="replace FILE, on success")
 
 
 def _add_profile(parser: argparse.ArgumentParser) -> None:
@@ -132,7 +173,11 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("staging")
     add = group.add_argument
     add("--window", **_WHOLE, help="the farthest a context may be from its word (default: 5)")
-    add("--min-count", **_WHOLE, help="leave out words seen less often (default: 5)")
+    add(
+        "--min-count",
+        **_WHOLE,
+        help="leave out words seen less often (default: 5; for items and nodes, 1)",
+    )
     add("--max-final-vocab", **_WHOLE, help="keep at most this many words, the most frequent")
     add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.001)")
     add("--ns-exponent", **_REAL, help="negatives follow counts to this power (default: 0.75)")
@@ -145,5 +190,19 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     )
     add("--encoding", metavar="NAME", help="of files with no byte-order mark (default: utf-8)")
     add("--field", metavar="NAME", help="the CSV column or the JSON Lines key that holds the text")
-    add("--format", metavar="NAME", help="text, csv, tsv, jsonl or candidates (default: auto)")
+    add(
+        "--format",
+        metavar="NAME",
+        help="text, csv, tsv, jsonl, candidates, baskets or edges (default: auto, which never "
+        "takes the last two)",
+    )
+    add = parser.add_argument_group("baskets and edges").add_argument
+    add("--separator", metavar="CHARACTER", help="between names (default: by the first lines)")
+    add("--directed", action="store_true", help="follow edges from source to target only")
+    add(
+        "--walks",
+        **_WHOLE,
+        help="random walks from each node (default: 10; fewer in a large graph)",
+    )
+    add("--walk-length", **_WHOLE, help="the nodes in a walk (default: 40)")
     return group

@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -13,6 +14,7 @@ from .output import discard_output, escape_unprintable
 from .quiet import import_tensorflow_quietly
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
+_WITHOUT_TENSORFLOW = ("similar", "evaluate", "export", "plot")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # An exception, so that the work folder is removed as after Ctrl-C.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
     try:
-        _run(**parse(argv))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            _run(**parse(argv))
         sys.stdout.flush()
     except BrokenPipeError:
         discard_output()  # The reader has seen enough, as `head` does.
@@ -40,7 +44,7 @@ def _run(command: str, **options: Any) -> None:
     # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow. What the
     # imports create lives until exit, so the collector would scan it over and over for nothing.
     gc.disable()
-    if command != "similar":
+    if command not in _WITHOUT_TENSORFLOW:
         import_tensorflow_quietly()
     module = import_module(f".{command}", __package__)
     gc.freeze()
@@ -49,5 +53,9 @@ def _run(command: str, **options: Any) -> None:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"{PROGRAM}: {' '.join(message.splitlines())}", file=sys.stderr)
+    _tell(message)
     return status
+
+
+def _tell(message: str) -> None:
+    print(f"{PROGRAM}: {' '.join(message.splitlines())}", file=sys.stderr)

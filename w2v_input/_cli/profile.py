@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .._arrays import narrowest_dtype
-from .._errors import MAX_IDS, InputError, check_integer
+from .._errors import MAX_IDS, InputError, check_integer, importing_extra
 from .._model.tables import check_vector_size
 from .._seeds import DEFAULT_SEED, derive_seed
 from .._shards.manifest import read_manifest
@@ -20,13 +20,9 @@ from .._storage.paths import folder_name, local_folder
 from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 
-try:
+with importing_extra("profile", "profile"):
     from .._profiling.chart import draw
     from .._profiling.comparison import CONSUMERS, INPUTS, Result, Workload, compare, run_name
-except ModuleNotFoundError as error:
-    raise InputError(
-        f'profile needs {error.name}; in the checkout, run: pip install ".[profile]"'
-    ) from error
 
 _SIZES = {"vocab_size": 4096, "positive_rows": 16_384, "negative_rows": 4096}
 _ROW = "{:<11} {:<9} {:>9} {:>9} {:>9} {:>9} {:>11} {:>13}"

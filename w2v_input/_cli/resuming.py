@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import DivergedError, InputError, check_same_run, check_version
-from .._model.archive import add_member, read_member
 from .._storage.files import replacing
 from .._storage.folders import finish_replacing
+from .._storage.members import add_member, read_member
 from .._storage.names import CHECKPOINT, MODEL, STAGED, STAGING, UNFINISHED, VECTORS
 from .._storage.paths import entries, remove
 from .._vectors.vectors import Vectors

@@ -1,17 +1,11 @@
 """`w2v-input similar`."""
 
-from pathlib import Path
 from typing import Any
 
-from .._storage.names import VECTORS
-from .._text.spelling import normalize
-from .._vectors.vectors import Vectors
+from .querying import known_spelling, open_vectors
 
 
 def run(path: str, word: str, **options: Any) -> None:
-    location = Path(path).expanduser()
-    vectors = Vectors.load(location / VECTORS if location.is_dir() else location, mmap=True)
-    if word not in vectors and normalize(word) in vectors:
-        word = normalize(word)
-    for neighbour, cosine in vectors.most_similar(word, **options):
+    vectors = open_vectors(path, options)
+    for neighbour, cosine in vectors.most_similar(known_spelling(word, vectors), **options):
         print(f"{neighbour}\t{cosine:.3f}")

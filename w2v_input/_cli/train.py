@@ -25,11 +25,12 @@ from .._storage.folders import writing_into
 from .._storage.names import MODEL, STAGED, UNFINISHED, VECTORS, is_staged
 from .._storage.paths import entries, local_folder, remove
 from .._threads import thread_count
-from .._vectors.word2vec_format import check_writable
+from .._vectors.writing import check_writable
 from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 from .resuming import Run
 from .room import check_disk_room, check_memory_room
+from .starting import Start
 from .training_data import open_data
 from .workers import join_cluster
 
@@ -45,6 +46,7 @@ class _Training:
     learning_rate: float | None = None
     rows_per_step: int = TEXT_ROWS_PER_STEP
     seed: int = DEFAULT_SEED
+    start_from: str | None = None  # That model's checksum.
 
     def __post_init__(self) -> None:
         check_vector_size(self.vector_size)
@@ -76,10 +78,15 @@ def write_result(
     checkpoint_every: float | None = None,
     keep_shards: bool = False,
     tables_on_disk: bool = False,
+    start_from: str | None = None,
     **options: Any,
 ) -> str:
     """Returns what there is to say. In a cluster, the result is the chief's to write."""
     with cluster.together():  # Now, not after minutes of staging.
+        start = None
+        if start_from is not None:
+            start = Start.checked(start_from, options.get("vector_size"))
+            options |= {"vector_size": start.vector_size, "start_from": start.checksum}
         names = {field.name for field in fields(_Training)} & options.keys()
         training = _Training(**{name: options.pop(name) for name in names})
         threads = thread_count(threads)
@@ -99,6 +106,7 @@ def write_result(
     table_dir = scratch if tables_on_disk else None
 
     def on_read(sizes: Sizes) -> None:
+        sizes = sizes._replace(words=max(sizes.words, start.vocab_size if start else 0))
         check_memory_room(sizes, training.vector_size, training.rows_per_step, table_dir)
         if cluster.is_chief:
             check_disk_room(sizes, training.vector_size, folder, tables_on_disk)
@@ -118,8 +126,14 @@ def write_result(
             staged = data.staged(os.path.join(scratch, STAGED), is_resumed, threads, on_read)
             with scope:
                 model = Word2Vec.for_shards(
-                    staged, training.vector_size, seed=training.seed, table_dir=table_dir
+                    staged,
+                    training.vector_size,
+                    start_from=start.file if start else None,
+                    seed=training.seed,
+                    table_dir=table_dir,
                 )
+            if start and model.word_match:
+                start.report(model.word_match)
             check_writable(model._words())
             model.compile(learning_rate=training.learning_rate, threads=threads)
             dataset = from_shards(staged, rows_per_step=training.rows_per_step, seed=training.seed)

@@ -3,19 +3,19 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
-from .._matrices.settings import Sampling
 from .._shards.contents import is_intact
 from .._shards.manifest import Manifest, read_manifest
+from .._shards.options import sort_options
 from .._shards.staging import Sizes, Staging
 from .._storage.names import is_being_written, is_output, is_staged
 from .._storage.paths import entries, folder_name, is_local, remove
 from .._text.files import find_files
-from .._text.texts import Reading, Texts
+from .._text.texts import Texts
 from .arguments import flags
 from .stage import report_staged
 
@@ -24,14 +24,11 @@ OnRead = Callable[[Sizes], None]  # Called once the data is known, before any lo
 
 class Text:
     def __init__(self, corpus: Sequence[str], output: str, seed: int, options: dict) -> None:
-        names = {field.name for field in fields(Reading)}
-        reading = Reading(**{name: options[name] for name in options.keys() & names})
-        self._sampling = Sampling(
-            **{name: options[name] for name in options.keys() - names}, seed=seed
-        )
+        reading, self._sampling = sort_options(**options, seed=seed)
         self._texts = Texts(find_files(corpus, Path(output)), reading, sys.stderr.isatty())
         # How the text is saved does not matter, as long as it reads the same.
-        self.options: dict[str, Any] = {"tokenizer": reading.tokenizer, "field": reading.field}
+        self.options: dict[str, Any] = {"format": None, "field": reading.field}
+        self.options |= {"separator": reading.separator} | reading.settings()
         self.options |= asdict(self._sampling)
         self.can_be_read_again = self._texts.can_be_read_again
 
@@ -49,7 +46,7 @@ class Text:
         Staging(
             folder,
             self._sampling,
-            tokenizer=self.options["tokenizer"],
+            self._texts.reading,
             threads=threads,
             progress=sys.stderr.isatty(),
             overwrite=True,

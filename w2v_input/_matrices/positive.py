@@ -25,6 +25,8 @@ from .._storage.files import Spill
 from .layout import edges_of
 from .plan import Plan
 from .windows import (
+    DRAWS_FROM_WHOLE,
+    WHOLE,
     Cursors,
     Stretch,
     Windows,
@@ -42,7 +44,12 @@ Band = tuple[int, int]  # Its first column and the one after its last. Both lie 
 
 class PositiveSampler:
     def __init__(
-        self, ids: NDArray[np.int32], counts: NDArray[np.int64], plan: Plan, window: int, seed: int
+        self,
+        ids: NDArray[np.int32],
+        counts: NDArray[np.int64],
+        plan: Plan,
+        window: int | None,
+        seed: int,
     ) -> None:
         if (longest := longest_sentence(ids)) < 2:
             raise InputError(
@@ -50,7 +57,8 @@ class PositiveSampler:
             )
         wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts)
         keep = plan.keep.astype(np.float32)
-        self._windows = Windows(ids, counts, wanted, keep, window, min(window, longest))
+        size, reach = (window, min(window, longest)) if window else (WHOLE, DRAWS_FROM_WHOLE // 2)
+        self._windows = Windows(ids, counts, wanted, keep, size, reach)
         self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
         self._cursors = new_cursors(np.uint64(derive_seed(seed, "positive")), len(counts))
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
@@ -128,7 +136,8 @@ def _fill_band(
             # A word that is always alone says nothing, and neither do contexts drawn as noise.
             state, cells = _draw(state, cumulative_noise, block.size)
         else:
-            state, cells = _draw(state, _weigh(contexts[: size + found], windows.size), block.size)
+            cumulative = _weigh(contexts[: size + found], max(1, windows.size))
+            state, cells = _draw(state, cumulative, block.size)
             for j in range(len(cells)):
                 cells[j] = max(contexts[cells[j]], ~contexts[cells[j]])
         shuffle(state, cells)

@@ -8,7 +8,7 @@ from .._seeds import DEFAULT_SEED
 
 @dataclass
 class Sampling:
-    window: int = 5
+    window: int | None = 5  # None is the whole sentence, in no order.
     min_count: int = 5
     sample: float | None = None
     ns_exponent: float = 0.75
@@ -18,7 +18,8 @@ class Sampling:
     seed: int = DEFAULT_SEED
 
     def __post_init__(self) -> None:
-        self.window = check_integer("window", self.window, maximum=MAX_IDS)
+        if self.window is not None:
+            self.window = check_integer("window", self.window, maximum=MAX_IDS)
         self.min_count = check_integer("min_count", self.min_count, minimum=0)
         self.ns_exponent = check_number("ns_exponent", self.ns_exponent, -1, 2)
         self.one_column_per_word = bool(self.one_column_per_word)

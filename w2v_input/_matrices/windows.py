@@ -17,6 +17,8 @@ from .._text.tokens import SENTENCE_END
 STRETCH_BYTES = 8  # For each token: its id and its position.
 MAX_STRETCH = 1 << 32
 _CELLS_PER_WINDOW = 5
+WHOLE = 0  # The size of a window that is the whole sentence, in no order.
+DRAWS_FROM_WHOLE = 10
 
 
 class Windows(NamedTuple):
@@ -25,7 +27,7 @@ class Windows(NamedTuple):
     wanted: NDArray[np.int64]  # (V,) How many windows.
     keep: NDArray[np.float32]  # (V,)
     size: int
-    reach: int  # The size, unless no sentence is as long.
+    reach: int  # Half of the most contexts that a window gives.
 
 
 class Stretch(NamedTuple):
@@ -119,8 +121,13 @@ def read_word(
         if occurrence >= len(offsets):
             break
         state, done = next_state, done + 1
+        centre = stretch.start + offsets[occurrence]
+        if windows.size == WHOLE:
+            state, taken = _draw_from_sentence(state, ids, keep, centre, contexts[found:])
+            found += taken
+            continue
         for direction in (-1, 1):
-            position, taken = stretch.start + offsets[occurrence] + direction, 0
+            position, taken = centre + direction, 0
             while taken < windows.size and ids[position] != SENTENCE_END:
                 state, chance = uniform(state)
                 # Written always and kept by arithmetic: a branch here is a coin toss.
@@ -131,3 +138,28 @@ def read_word(
                 contexts[found] = ~contexts[found]
             found += taken
     return state, done, found
+
+
+@numba.njit
+def _draw_from_sentence(
+    state: np.uint64, ids: NDArray, keep: NDArray, centre: int, contexts: NDArray
+) -> tuple[np.uint64, int]:
+    """Evenly from the centre's fellows, and all marked, so that they weigh the same.
+
+    Every sentence gives as many draws. So a basket counts by its items, and not by their pairs,
+    which would let a few large baskets drown all others.
+    """
+    start, stop = centre, centre
+    while ids[start - 1] != SENTENCE_END:
+        start -= 1
+    while ids[stop + 1] != SENTENCE_END:
+        stop += 1
+    state, jitter = uniform(state)
+    fellows, taken = stop - start, 0
+    for draw in range(DRAWS_FROM_WHOLE if fellows else 0):
+        position = start + min(int((draw + jitter) * fellows / DRAWS_FROM_WHOLE), fellows - 1)
+        context = ids[position + (position >= centre)]
+        state, chance = uniform(state)
+        contexts[taken] = ~context
+        taken += chance < keep[context]
+    return state, taken

@@ -1,34 +1,24 @@
 """The `.keras` file of a `Word2Vec`, as a file."""
 
-import json
 import os
 import zipfile
-import zlib
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from .._errors import InputError
 from .._storage.files import replacing
 from .._storage.folders import finish_replacing
+from .._storage.members import DAMAGE, read_member
+from .._storage.names import MODEL
 from .._storage.paths import is_local
 from .._text.corpus import PathLike
 
 PACKAGE = "w2v_input"
-DAMAGE = (OSError, ValueError, LookupError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile)
 
 
-def read_member(path: str, name: str) -> Any:
-    """A JSON file in the archive, or None if it cannot be had."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read(name))
-    except DAMAGE:
-        return None
-
-
-def add_member(path: str, name: str, content: object) -> None:
-    with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(name, json.dumps(content, indent=1))
+def model_file(path: PathLike) -> str:
+    """The path itself, unless it is a folder that `train` wrote."""
+    name = os.path.expanduser(path)
+    return os.path.join(name, MODEL) if os.path.isdir(name) else name
 
 
 def is_saved_model(path: str) -> bool:

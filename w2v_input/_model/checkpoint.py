@@ -17,11 +17,11 @@ from .._cluster.cluster import Cluster
 from .._errors import InputError, check_number, check_same_run, check_version
 from .._storage.files import replacing
 from .._storage.locks import try_lock
+from .._storage.members import DAMAGE
 from .._storage.names import CHECKPOINT
 from .._storage.npz import RowsInOrder, write_npz
 from .._storage.paths import local_folder
 from .._text.corpus import PathLike
-from .archive import DAMAGE
 
 _VERSION = 1
 _MIN_SECONDS_APART = 5

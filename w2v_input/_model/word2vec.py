@@ -1,15 +1,14 @@
 """The Keras model."""
 
-import json
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import current_strategy, outside_strategies, place_in
@@ -21,18 +20,18 @@ from .._pipeline.reading import naming_shards
 from .._seeds import DEFAULT_SEED
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
+from .._storage.members import VOCABULARY_MEMBER, read_member
 from .._storage.paths import folder_name, is_local, local_folder
 from .._text.corpus import PathLike
-from .._text.vocabulary import checked_words
+from .._text.vocabulary import Vocabulary, checked_words
 from .._threads import thread_count
-from .._vectors.centring import centred
-from .._vectors.vectors import Vectors
-from .archive import PACKAGE, check_saved_model, read_member
+from .archive import PACKAGE, check_saved_model, model_file
 from .blocks import as_block, split_pairs
+from .continuing import WordMatch, carry_over, check_same_size, unite
 from .divergence import DivergenceGuard
 from .fitting import StopTogether, own_share, resumable_recipe, split_callbacks
+from .naming import ModelWithWords
 from .ops_step import score_pairs
-from .saving import ModelWithTables
 from .schedule import USUAL_RATE, Schedule
 from .steps import choose_step
 from .tables import Tables, check_table_room, check_vector_size
@@ -42,11 +41,10 @@ from .update import Update
 DEFAULT_VECTOR_SIZE = 100
 _FOR_TEXT: dict[str, Any] = {"negative_weight": 5}
 _FORMAT_VERSION = 1
-_VOCABULARY_ASSET = "vocabulary.json"
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
-class Word2Vec(ModelWithTables):
+class Word2Vec(ModelWithWords):
     """Skip-gram with negative sampling, trained on `((targets, contexts), labels)`.
 
         model = Word2Vec.for_shards("staged", vector_size=100)
@@ -101,6 +99,7 @@ class Word2Vec(ModelWithTables):
         self.negative_weight = check_positive("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
         self._symmetric = False
+        self.word_match: WordMatch | None = None
         self._contexts_are_words = context_size is None
         self._set_vocabulary(checked_words(words, self.vocab_size), counts=None)
         with outside_strategies():
@@ -109,31 +108,71 @@ class Word2Vec(ModelWithTables):
 
     @classmethod
     def for_shards(
-        cls, path: PathLike, vector_size: int = DEFAULT_VECTOR_SIZE, **options: Any
+        cls,
+        path: PathLike,
+        vector_size: int | None = None,
+        *,
+        start_from: "PathLike | Word2Vec | None" = None,
+        **options: Any,
     ) -> "Word2Vec":
         """A new model with a staged folder's words. Options are the constructor's.
 
         Windows over text give symmetric pairs, so for what `stage` wrote the model takes an
         update that makes use of that, and a `negative_weight` of 5.
+
+        With `start_from`, a model or its file, that one's words begin with the vectors they have
+        there, and those that the folder lacks are kept as well. `word_match` has the numbers.
         """
         folder = folder_name(path)
         manifest = read_manifest(folder)
         vocabulary, _ = read_vocabulary(folder, manifest)
+        size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
         stored: dict[str, Any] = {"words": vocabulary.words, "context_size": manifest.context_size}
         if not manifest.is_text:
-            return cls(len(vocabulary), vector_size, **stored | options)
-        model = cls(len(vocabulary), vector_size, **stored | _FOR_TEXT | options)
-        model._symmetric = True
-        model._set_vocabulary(model._words(), vocabulary.counts.tolist())
+            if start_from is not None:
+                raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
+            return cls(len(vocabulary), size, **stored | options)
+
         settings = manifest.settings
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
+        if start_from is None:
+            return cls._for_text(vocabulary, ratio, size, options)
+        old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
+        union = unite(old._counted_words(), vocabulary)
+        ratio = np.pad(ratio, (0, union.match.kept), constant_values=1)
+        inherited = {"negative_weight": old.negative_weight} if old._symmetric else {}
+        model = cls._for_text(union.vocabulary, ratio, old.vector_size, inherited | options)
+        carry_over(old._tables, model._tables, union.rows_of_old)
+        model.word_match = union.match
+        return model
+
+    @classmethod
+    def _for_text(
+        cls, vocabulary: Vocabulary, ratio: NDArray, vector_size: int, options: dict[str, Any]
+    ) -> "Word2Vec":
+        options = {**_FOR_TEXT, "words": vocabulary.words, **options}
+        model = cls(len(vocabulary), vector_size, **options)
+        model._symmetric = True
+        model._set_vocabulary(model._words(), vocabulary.counts.tolist())
         model._tables.noise_ratio.assign(ratio.astype("float32"))
         return model
 
     @classmethod
+    def _to_start_from(
+        cls, given: "PathLike | Word2Vec", vector_size: int | None, table_dir: PathLike | None
+    ) -> "Word2Vec":
+        if not isinstance(given, Word2Vec | str | os.PathLike):
+            raise InputError(f"start_from must be a Word2Vec or its file, got {given!r:.60}")
+        old = given if isinstance(given, Word2Vec) else cls.load(given, table_dir=table_dir)
+        check_same_size(old.vector_size, vector_size)
+        if not old._contexts_are_words:
+            raise InputError("start_from has contexts with ids of their own, which have no names")
+        return old
+
+    @classmethod
     def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
-        """Opens a `.keras` file. So does `keras.models.load_model`, once this class is imported."""
-        file = os.path.expanduser(path)
+        """Opens a `.keras` file, or the one in a folder that `train` wrote."""
+        file = model_file(path)
         if is_local(file):
             check_saved_model(file)
         if table_dir is None:
@@ -141,30 +180,10 @@ class Word2Vec(ModelWithTables):
         saved = read_member(local_folder(file, "table_dir"), "config.json")
         model = cls.from_config(saved["config"] | {"table_dir": table_dir})
         model.load_weights(file)
-        model._set_vocabulary(**read_member(file, f"assets/{_VOCABULARY_ASSET}"))
+        model._set_vocabulary(**read_member(file, VOCABULARY_MEMBER))
         if options := saved.get("compile_config"):
             model.compile(learning_rate=options["learning_rate"])
         return model
-
-    @property
-    def vectors(self) -> Vectors:
-        """A copy of the word vectors as they are now, centred. `get_weights` has the raw table."""
-        vocabulary, tables = json.loads(self._vocabulary), self._tables
-        table = centred(tables.read().words, vocabulary["counts"], tables.folder)
-        return Vectors(vocabulary["words"], table)
-
-    @property
-    def context_vectors(self) -> Vectors:
-        """The same for the contexts. Those with ids of their own are named "0", "1" and so on."""
-        names = self._words() if self._contexts_are_words else map(str, range(self.context_size))
-        return Vectors(names, centred(self._tables.read().contexts, None, self._tables.folder))
-
-    def _words(self) -> list[str]:
-        return json.loads(self._vocabulary)["words"]
-
-    def _set_vocabulary(self, words: list[str], counts: list[int] | None) -> None:
-        # As JSON: Keras would inspect each item of a list, here and at every save.
-        self._vocabulary = json.dumps({"words": words, "counts": counts})
 
     def compile(
         self,
@@ -312,9 +331,10 @@ class Word2Vec(ModelWithTables):
             return super().predict(x, *args, **kwargs)
 
     def _check_ids(self, **datasets: object) -> None:
-        ids = Ids(self.vocab_size, self.context_size, digest(self._words()))
+        words = self._words()
+        ids = Ids(self.vocab_size, self.context_size, digest(words))
         for name, dataset in datasets.items():
-            check_same_ids(name, dataset, ids)
+            check_same_ids(name, dataset, ids, words if self._symmetric else None)
 
     def call(self, inputs: Any) -> tf.Tensor:
         """The logit of each pair in `(targets, contexts)`."""
@@ -361,9 +381,3 @@ class Word2Vec(ModelWithTables):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**config)
-
-    def save_assets(self, dir_path: str) -> None:
-        Path(dir_path, _VOCABULARY_ASSET).write_text(self._vocabulary, "ascii")
-
-    def load_assets(self, dir_path: str) -> None:
-        self._vocabulary = Path(dir_path, _VOCABULARY_ASSET).read_text("ascii")

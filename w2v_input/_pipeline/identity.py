@@ -31,11 +31,15 @@ def tagged(dataset: tf.data.Dataset, ids: Ids) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def check_same_ids(name: str, data: object, model: Ids) -> None:
+def check_same_ids(name: str, data: object, model: Ids, words: list[str] | None) -> None:
+    """A model that went on from another has more `words`, after those of its shards."""
     tag = data.options().dataset_name if isinstance(data, tf.data.Dataset) else None
     if not tag or not tag.startswith(_PREFIX):
         return
     served = Ids(*json.loads(tag.removeprefix(_PREFIX)))
+    size = served.vocab_size
+    if words and served.context_size == size < len(words) and served.words == digest(words[:size]):
+        return
     if served.words and model.words and served.words != model.words:
         raise InputError(
             f"{name} comes from shards with another vocabulary than the model's, so its ids mean "

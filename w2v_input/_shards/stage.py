@@ -10,6 +10,7 @@ from .._storage.paths import folder_name
 from .._text.corpus import Corpus, PathLike, read_corpus
 from .._text.texts import Reading
 from .._threads import thread_count
+from .options import sort_options
 from .parts import Part
 from .staging import Staging
 
@@ -18,17 +19,21 @@ def stage(
     corpus: Corpus | SequenceStore,
     path: PathLike,
     *,
-    window: int = Sampling.window,
-    min_count: int = Sampling.min_count,
+    window: int | None = None,
+    min_count: int | None = None,
     sample: float | None = None,
     ns_exponent: float = Sampling.ns_exponent,
     max_final_vocab: int | None = None,
     rows: int | None = None,
     one_column_per_word: bool = False,
-    tokenizer: str = Reading.tokenizer,
+    tokenizer: str | None = None,
     encoding: str = Reading.encoding,
     field: str | int | None = None,
     format: str = Reading.format,
+    separator: str | None = None,
+    directed: bool = False,
+    walks: int | None = None,
+    walk_length: int | None = None,
     seed: int = DEFAULT_SEED,
     threads: int | None = None,
     memory: int | str | None = None,
@@ -47,8 +52,8 @@ def stage(
             integer arrays, such as a selection from a store. It is read once. In a file, a line
             is a sentence. "-" is standard input.
         path: The folder to write. It must be new or empty.
-        window: The farthest that a context may be from its word.
-        min_count: Words seen less often are left out.
+        window: The farthest that a context may be from its word; 5 by default.
+        min_count: Words seen less often are left out. By default 5, and 1 for baskets and edges.
         sample: Words that make up more than about this share of the corpus are thinned out;
             0 keeps all. By default 1e-3, or 1 / V in a vocabulary of under 1,000 words.
         ns_exponent: Negatives are drawn in proportion to the thinned counts to this power.
@@ -56,12 +61,17 @@ def stage(
         rows: S, the rows of the positive matrix. By default it follows the corpus's size.
         one_column_per_word: Write the plain S x V matrix. By default frequent words get
             several columns, which gives better vectors.
-        tokenizer: For files. "words" takes lower-cased Unicode words, in NFC; "whitespace"
-            keeps tokens as written.
+        tokenizer: For files. "words", the default, takes lower-cased Unicode words, in NFC;
+            "whitespace" keeps tokens as written.
         encoding: For files with no byte-order mark.
         field: The column of a CSV file, or the key in a JSON Lines file, that holds the text.
         format: "text", "csv", "tsv", "jsonl" or "candidates", for files that "auto" takes for
-            another. In "tsv", quotes are mere text.
+            another. In "tsv", quotes are mere text. With "baskets", a line or a list is a set of
+            items. With "edges", it is two nodes of a graph, and perhaps a weight.
+        separator: What stands between items or nodes in a file. By default its first lines show.
+        directed: Walks follow an edge from its source to its target only.
+        walks: The random walks from each node. By default 10, and fewer in a large graph.
+        walk_length: The nodes in a walk; 40 by default.
         seed: The same corpus, options and seed give the same bytes.
         threads: By default, one for each core.
         memory: The most that the whole process may hold, in bytes or as in "2G". By default,
@@ -71,16 +81,28 @@ def stage(
         progress: Show progress bars.
     """
     folder = folder_name(path)
-    sampling = Sampling(
-        window, min_count, sample, ns_exponent, max_final_vocab, rows, one_column_per_word, seed
+    reading, sampling = sort_options(
+        window=window,
+        min_count=min_count,
+        sample=sample,
+        ns_exponent=ns_exponent,
+        max_final_vocab=max_final_vocab,
+        rows=rows,
+        one_column_per_word=one_column_per_word,
+        tokenizer=tokenizer,
+        encoding=encoding,
+        field=field,
+        format=format,
+        separator=separator,
+        directed=directed,
+        walks=walks,
+        walk_length=walk_length,
+        seed=seed,
     )
     share = None if part is None else Part.checked(part)
-    staging = Staging(
-        folder, sampling, tokenizer, thread_count(threads), progress, overwrite, share
-    )
+    staging = Staging(folder, sampling, reading, thread_count(threads), progress, overwrite, share)
     if isinstance(corpus, SequenceStore):
         corpus = corpus.select()
-    reading = Reading(tokenizer, encoding, field, format)
     with memory_limited(memory):
         staging.run(read_corpus(corpus, reading, Path(folder), progress))
     return folder

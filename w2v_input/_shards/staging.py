@@ -23,7 +23,7 @@ from .._progress import progress_bar
 from .._storage.folders import writing_into
 from .._storage.names import MANIFEST, PART, STAGING
 from .._storage.paths import gfile, is_local
-from .._text.texts import Texts
+from .._text.texts import Reading, Texts
 from .._text.tokens import Tokens
 from .._text.word_ids import encode
 from .contents import describe_file, is_staged_file, write_vocabulary
@@ -47,7 +47,7 @@ class Sizes(NamedTuple):
 class Staging:
     folder: str
     sampling: Sampling
-    tokenizer: str
+    reading: Reading
     threads: int
     progress: bool
     overwrite: bool = False
@@ -105,7 +105,7 @@ class Staging:
             rows=sampling.rows,
             one_column_per_word=sampling.one_column_per_word,
         )
-        used = {"sample": plan.sample, "rows": plan.positive_rows, "tokenizer": self.tokenizer}
+        used = {"sample": plan.sample, "rows": plan.positive_rows} | self.reading.settings()
         settings, size = asdict(sampling) | used, len(vocabulary)
         vocabulary_file = write_vocabulary(work, vocabulary, plan.layout)
         tilings = (

@@ -18,6 +18,11 @@ from .._errors import InputError
 from .locks import try_lock
 
 
+def check_replaceable(path: Path, overwrite: bool) -> None:
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{str(path)!r} exists; replace it with --overwrite (overwrite=True)")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a path of the same name in a hidden folder. On success, that file replaces `path`."""

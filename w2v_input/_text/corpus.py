@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,23 @@ import numpy as np
 
 from .._errors import InputError
 from .._progress import progress_bar
+from .baskets import as_sentences
+from .edges import checked_edges
 from .files import find_files
 from .texts import Reading, Texts
-from .tokens import Tokens
+from .tokens import Tokens, batched
+from .walks import random_walks
 
 PathLike = str | os.PathLike[str]
-Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[str] | np.ndarray]
+Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[Any]]
 
-_BATCH_TOKENS = 1 << 14
 _KINDS = 'a path ("-" for standard input), a list of paths or an iterable of token lists'
 
 
 def read_corpus(corpus: Corpus, reading: Reading, output: Path, progress: bool) -> Iterable[Tokens]:
     """Checks at once that the corpus is there, then reads it lazily, a single time."""
+    if hasattr(corpus, "itertuples"):  # Iterating a data frame gives the names of its columns.
+        raise InputError("for a data frame's rows, give frame.itertuples(index=False)")
     if isinstance(corpus, str | os.PathLike):
         corpus = [corpus]
     if not isinstance(corpus, Iterable) or isinstance(corpus, bytes | io.IOBase):
@@ -34,9 +39,14 @@ def read_corpus(corpus: Corpus, reading: Reading, output: Path, progress: bool) 
     if head and isinstance(head[0], str | os.PathLike):
         files = find_files(map(_checked_path, items), output)
         return Texts(files, reading, progress)
-    if reading.field is not None:
-        raise InputError(f"field={reading.field!r} applies to files, and the corpus is token lists")
-    return _read_sentences(items, progress)
+    for name, value in {"field": reading.field, "separator": reading.separator}.items():
+        if value is not None:
+            raise InputError(f"{name}={value!r} applies to files, and the corpus is token lists")
+    if reading.walking:
+        return random_walks(checked_edges(items), reading.walking)
+    are_baskets = reading.format == "baskets"
+    sentences = _checked_sentences(items, are_baskets, progress)
+    return batched(as_sentences(sentences) if are_baskets else sentences)
 
 
 def _checked_path(item: object) -> PathLike:
@@ -45,20 +55,16 @@ def _checked_path(item: object) -> PathLike:
     return item
 
 
-def _read_sentences(sentences: Iterable[Any], progress: bool) -> Iterator[Tokens]:
-    batch: list[str | None] = []
+def _checked_sentences(
+    sentences: Iterable[Any], may_be_ids: bool, progress: bool
+) -> Iterator[list[str]]:
     with progress_bar("reading", None, " sentences", progress) as bar:
         for number, sentence in enumerate(sentences, 1):
-            batch += _checked_tokens(sentence, number)
-            batch.append(None)
+            yield _checked_tokens(sentence, number, may_be_ids)
             bar.update()
-            if len(batch) >= _BATCH_TOKENS:
-                yield Tokens.of_list(batch)
-                batch = []
-    yield Tokens.of_list(batch)
 
 
-def _checked_tokens(sentence: object, number: int) -> list[str]:
+def _checked_tokens(sentence: object, number: int, may_be_ids: bool) -> list[str]:
     if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
         raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
     if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in "OTU":
@@ -69,7 +75,10 @@ def _checked_tokens(sentence: object, number: int) -> list[str]:
             )
         return list(map(str, sentence.ravel().tolist()))
     tokens = list(sentence)
-    if not all(issubclass(kind, str) for kind in set(map(type, tokens))):
+    kinds = set(map(type, tokens))
+    if may_be_ids and all(issubclass(kind, str | Integral) for kind in kinds):
+        return list(map(str, tokens))
+    if not all(issubclass(kind, str) for kind in kinds):
         wrong = next(token for token in tokens if not isinstance(token, str))
         raise InputError(f"tokens must be strings, but sentence {number} holds {wrong!r:.60}")
     return tokens

@@ -11,7 +11,7 @@ from .decoding import first_surrogate, whole_lines
 from .id_lines import looks_like_candidates, parse_id_lines
 from .tables import column_texts, first_line, looks_like_csv
 
-FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates")
+FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "baskets", "edges")
 
 _SUFFIX = re.compile(r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz))?$", re.I)
 _JSON = re.compile(r'\s*(?:\[?\s*\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")')
@@ -28,7 +28,7 @@ def select_text(
     chunks = itertools.chain([head], chunks)
     if format == "auto":
         format = _recognise(name, head, field)
-    if format == "text" or not head:
+    if format in ("text", "baskets", "edges") or not head:
         return format, chunks
     if format == "candidates":
         return format, _batched(_pairs(name, chunks))
@@ -36,7 +36,7 @@ def select_text(
         kind = "JSON Lines" if format == "jsonl" else "CSV"
         raise InputError(
             f"{name!r} looks like {kind} (it begins {first_line(head)!r:.60}); name the "
-            "field that holds the text with --field, or read it as prose with --format text"
+            "field that holds the text with --field, or give --format text, baskets or edges"
         )
     lines = whole_lines(chunks)
     if format == "jsonl":

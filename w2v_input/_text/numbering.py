@@ -39,6 +39,15 @@ class Numbering:
         numbers, self._count = _number(*table, tokens.letters, tokens.edges, tokens.is_end)
         return numbers
 
+    def tokens_of(self, numbers: NDArray[np.int32]) -> Tokens:
+        """The way back."""
+        is_end = numbers == SENTENCE_END
+        starts = self._edges[numbers]
+        sizes = np.where(is_end, 0, self._edges[numbers + 1] - starts)
+        edges = np.concatenate([[0], np.cumsum(sizes)])
+        places = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], sizes)
+        return Tokens(self._letters[places], edges, is_end)
+
 
 def _with_room(array: NDArray, size: int) -> NDArray:
     return array if size <= len(array) else np.pad(array, (0, size + size // 2 - len(array)))

@@ -1,20 +1,26 @@
 """Reads files as text, however they were saved."""
 
 import hashlib
+import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from .._errors import InputError, check_choice
 from .._progress import progress_bar
+from .baskets import as_sentences, baskets_in
 from .decoding import check_encoding, decode
+from .edges import edges_in
 from .fields import FORMATS, select_text
 from .files import STANDARD_INPUT
+from .names import read_rows
 from .tokenizers import TOKENIZERS, tokenize
-from .tokens import Tokens
+from .tokens import Tokens, batched
 from .unpacking import naming_errors, unpack
+from .walks import Walking, random_walks
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Reading:
     encoding: str = "utf-8"
     field: str | int | None = None
     format: str = "auto"
+    separator: str | None = None
+    walking: Walking | None = None  # For edges.
 
     def __post_init__(self) -> None:
         check_choice("tokenizer", self.tokenizer, TOKENIZERS)
@@ -36,6 +44,18 @@ class Reading:
             raise InputError(
                 f"format={self.format!r} has no fields, so it rules out field={self.field!r}"
             )
+        separator: Any = self.separator
+        is_one = isinstance(separator, str) and len(separator) == 1 and separator not in '"\n\r'
+        if separator is not None and not is_one:
+            raise InputError(f"separator must be one character, and no quote, got {separator!r}")
+
+    def settings(self) -> dict[str, Any]:
+        """What a manifest says of how the tokens came about."""
+        if self.walking:
+            return {"format": self.format} | asdict(self.walking)
+        return (
+            {"format": self.format} if self.format == "baskets" else {"tokenizer": self.tokenizer}
+        )
 
 
 class Texts:
@@ -50,6 +70,19 @@ class Texts:
         return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
 
     def __iter__(self) -> Iterator[Tokens]:
+        separator = self.reading.separator
+        if self.reading.walking:
+            edges = (edges_in(name, chunks, separator) for name, _, chunks in self._read())
+            return random_walks(itertools.chain.from_iterable(edges), self.reading.walking)
+        if self.reading.format == "baskets":
+            baskets = (
+                baskets_in(name, read_rows(name, chunks, separator))
+                for name, _, chunks in self._read()
+            )
+            return batched(as_sentences(itertools.chain.from_iterable(baskets)))
+        return self._words()
+
+    def _words(self) -> Iterator[Tokens]:
         has_words = False
         for name, format, chunks in self._read():
             # An id keeps its minus sign.

@@ -1,6 +1,6 @@
 """A batch of tokens as bytes. A Python string for each would cost more than all else in reading."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numba
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 SENTENCE_END = -1  # No window reaches across it.
 CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
 _SPACE, _LINE_FEED = b" \n"
+_BATCH_TOKENS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,17 @@ class Tokens:
     def __iter__(self) -> Iterator[str | None]:
         for start, stop, is_end in zip(self.edges, self.edges[1:], self.is_end, strict=False):
             yield None if is_end else self.letters[start:stop].tobytes().decode(*CODEC)
+
+
+def batched(sentences: Iterable[list[str]]) -> Iterator[Tokens]:
+    batch: list[str | None] = []
+    for sentence in sentences:
+        batch += sentence
+        batch.append(None)
+        if len(batch) >= _BATCH_TOKENS:
+            yield Tokens.of_list(batch)
+            batch = []
+    yield Tokens.of_list(batch)
 
 
 @numba.njit(cache=True, nogil=True)

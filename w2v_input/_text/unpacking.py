@@ -43,6 +43,9 @@ class _Borrowed(io.BufferedReader):
     def close(self) -> None:
         """The source is its owner's to close: it may be standard input."""
 
+    def _dealloc_warn(self, source: object) -> None:
+        """Or a text wrapper that is done with this buffer would report the source as unclosed."""
+
 
 class _JoinedStreams(io.RawIOBase):
     """`bz2.open` and `lzma.open` take a damaged stream after the first for the end of the file."""

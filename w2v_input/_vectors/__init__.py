@@ -1,1 +1,1 @@
-"""Trained vectors: queries and files, with no TensorFlow."""
+"""Trained vectors: queries, files, scores and pictures. Only `layers` imports TensorFlow."""

@@ -10,7 +10,10 @@ _RARE = 10
 
 
 def centred(
-    table: NDArray[np.float32], counts: ArrayLike | None = None, folder: str | None = None
+    table: NDArray[np.float32],
+    counts: ArrayLike | None = None,
+    folder: str | None = None,
+    order: NDArray[np.intp] | None = None,
 ) -> NDArray[np.float32]:
     """Subtracts the mean vector, but leaves a share of it in the words that were seen rarely.
 
@@ -18,7 +21,7 @@ def centred(
     word's own direction is uncertain, though, by about 1 / sqrt(count). Leaving it that much of
     the common one keeps it from turning up by chance among the neighbours of frequent words.
 
-    With a `folder`, the result is a mapped file there.
+    With a `folder`, the result is a mapped file there. `order` says which rows it has where.
     """
     total = sum(table[rows].sum(axis=0, dtype=np.float64) for rows in row_blocks(table))
     mean = np.divide(total, len(table)).astype(np.float32)
@@ -27,6 +30,7 @@ def centred(
         share_taken -= np.sqrt(_RARE / np.maximum(counts, _RARE), dtype=np.float32)
     result = array_on_disk(folder, table.shape, "f4") if folder else np.empty(table.shape, "f4")
     for rows in row_blocks(table):
-        result[rows] = table[rows] - np.outer(share_taken[rows], mean)
+        taken = rows if order is None else order[rows]
+        result[rows] = table[taken] - np.outer(share_taken[taken], mean)
         release(result)
     return result

@@ -1,19 +1,33 @@
 """Words with their vectors."""
 
 import difflib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import row_blocks
-from .._errors import InputError, UnknownKeyError, check_integer
-from .word2vec_format import RowsInFile, read_binary, write_binary
+from .._errors import InputError, UnknownKeyError, check_integer, importing_extra
+from .binary_format import RowsInFile
+from .cosines import checked_finite, lengths, unit
+from .options import Loading
+from .question_files import read_questions
+from .reading import read_vectors
+from .scoring import USUAL_RESTRICTION, Score, Scorer
+from .writing import write_vectors
 
+if TYPE_CHECKING:
+    from gensim.models import KeyedVectors
+    from keras.layers import Embedding, StringLookup
+    from matplotlib.figure import Figure
+
+_MAX_PLOTTED = 500
+_Path = str | os.PathLike[str]
 _Query = str | NDArray | Iterable[str | NDArray]
 
 
@@ -38,23 +52,40 @@ class Vectors:
                 f"vectors must have a row for each of the {len(self.index_to_key)} words, "
                 f"got shape {self.vectors.shape}"
             )
+        if len({*self.index_to_key}) < len(self):
+            word = next(w for i, w in enumerate(self) if self.key_to_index[w] != i)
+            raise InputError(f"words must all differ, and {word!r} is repeated")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> "Vectors":
-        """Reads a word2vec binary file.
+    def load(
+        cls,
+        path: _Path,
+        *,
+        mmap: bool = False,
+        limit: int | None = None,
+        encoding: str = "utf-8",
+        unicode_errors: str = "strict",
+    ) -> "Vectors":
+        """Reads word2vec's binary or text format or GloVe's, plain or compressed.
 
-        With `mmap`, only the words are loaded. `vectors` is then no array, but reads the rows that
-        it is indexed with from the file. `np.asarray` reads them all.
+        Args:
+            path: The file, or the folder that `train` wrote. From that, words keep their spaces.
+            mmap: Of a binary file, load only the words. `vectors` is then no array, but reads the
+                rows that it is indexed with. `np.asarray` reads them all.
+            limit: Read only this many words, the first.
+            encoding: Of the words.
+            unicode_errors: "replace" or "ignore" lets pass bytes that do not decode.
         """
-        words, rows = read_binary(Path(path).expanduser())
+        loading = Loading(limit, encoding, unicode_errors)
+        words, rows = read_vectors(Path(path).expanduser(), loading)
         return cls(words, rows if mmap else np.asarray(rows))
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes a word2vec binary file, which gensim loads with `binary=True`."""
-        path = Path(path).expanduser()
-        if os.path.lexists(path) and not overwrite:
-            raise InputError(f"{os.fspath(path)!r} exists; replace it with overwrite=True")
-        write_binary(path, self.index_to_key, self.vectors)
+    def save(self, path: _Path, *, format: str = "binary", overwrite: bool = False) -> None:
+        """Writes word2vec's "binary" or "text" format, or a folder for TensorBoard's "projector".
+
+        word2vec's formats cannot hold a space or a tab in a word. They get a `_`, with a warning.
+        """
+        write_vectors(Path(path).expanduser(), self.index_to_key, self.vectors, format, overwrite)
 
     @cached_property
     def key_to_index(self) -> dict[str, int]:
@@ -84,7 +115,7 @@ class Vectors:
 
     def similarity(self, first: str, second: str) -> float:
         """The cosine of two words' vectors."""
-        return float(_unit(self[first]) @ _unit(self[second]))
+        return float(unit(self[first]) @ unit(self[second]))
 
     def most_similar(
         self, positive: _Query = (), negative: _Query = (), topn: int = 10
@@ -98,17 +129,76 @@ class Vectors:
         if not added and not taken:
             raise InputError("most_similar needs at least one word")
         query = np.asarray(sum(map(self._term, added)) - sum(map(self._term, taken)))
-        direction, cosines = _unit(query), np.empty(len(self), np.float32)
+        direction, cosines = unit(query), np.empty(len(self), np.float32)
         for rows in row_blocks(self.vectors):
             block = self.vectors[rows]
-            cosines[rows] = block @ direction / _lengths(block)
+            cosines[rows] = block @ direction / lengths(block)
         asked = {self._index(term) for term in (*added, *taken) if isinstance(term, str)}
         nearest = np.argsort(-cosines, kind="stable")[: topn + len(asked)]
         return [(self.index_to_key[i], float(cosines[i])) for i in nearest if i not in asked][:topn]
 
+    def evaluate(
+        self,
+        path: _Path,
+        *,
+        restrict_vocab: int | None = USUAL_RESTRICTION,
+        case_insensitive: bool = True,
+        encoding: str = "utf-8",
+    ) -> Score:
+        """Spearman's correlation on a file of rated word pairs, or the accuracy on analogies.
+
+            score = vectors.evaluate("wordsim353.tsv")
+            score.value, score.coverage
+
+        Args:
+            restrict_vocab: Only this many words count as known, the first. None is all.
+            case_insensitive: Of words that differ in case alone, the first stands for all.
+            encoding: For a file with no byte-order mark.
+        """
+        scorer = Scorer(self.index_to_key, self.vectors, restrict_vocab, case_insensitive)
+        return scorer.score(read_questions(path, encoding))
+
+    def plot(self, words: str | Iterable[str], topn: int = 6) -> "Figure":
+        """A Matplotlib figure of these words, each with its `topn` nearest neighbours."""
+        with importing_extra("plot", "plot"):
+            from .plotting import draw
+        check_integer("topn", topn, minimum=0)
+        groups = {
+            word: [other for other, _ in self.most_similar(word, topn=topn or 1)[:topn]]
+            for word in _as_list(words)
+        }
+        shown = list(dict.fromkeys(itertools.chain(groups, *groups.values())))
+        if not 1 <= len(shown) <= _MAX_PLOTTED:
+            raise InputError(
+                f"a plot has from 1 to {_MAX_PLOTTED} words, neighbours included, got "
+                f"{len(shown):,}; the projector shows more"
+            )
+        return draw(groups, shown, unit(checked_finite(shown, self[shown])))
+
+    def to_keras(self, *, trainable: bool = False) -> tuple["StringLookup", "Embedding"]:
+        """A layer from words to ids, and one from those ids to copies of the vectors.
+
+            lookup, embedding = vectors.to_keras()
+            embedding(lookup([["the", "king", ""]]))
+
+        As in `TextVectorization`, id 0 is the padding "", which is masked, and id 1 is any
+        unknown word. Both have zeros for a vector.
+        """
+        from .layers import as_layers
+
+        return as_layers(self.index_to_key, self.vectors, trainable)
+
+    def to_gensim(self) -> "KeyedVectors":
+        """A copy, with the words exactly as they are here."""
+        with importing_extra("gensim", "to_gensim"):
+            from gensim.models import KeyedVectors
+        copy = KeyedVectors(self.vector_size)
+        copy.add_vectors(self.index_to_key, np.asarray(self.vectors))
+        return copy
+
     def _term(self, term: str | NDArray) -> NDArray[np.float32]:
         if not isinstance(term, np.ndarray):
-            return _unit(self.vectors[self._index(term)])
+            return unit(self.vectors[self._index(term)])
         if term.shape != (self.vector_size,):
             raise InputError(f"a vector must have shape ({self.vector_size},), got {term.shape}")
         return term.astype(np.float32)
@@ -117,9 +207,8 @@ class Vectors:
         if not isinstance(word, str):
             raise UnknownKeyError(f"a word must be a string, got {word!r:.60}")
         if word not in self:
-            close = difflib.get_close_matches(word.lower(), self.index_to_key, cutoff=0.75)
-            hint = f"; close spellings: {', '.join(close)}" if close else ""
-            raise UnknownKeyError(f"{word!r} is not in the vocabulary{hint}")
+            hint = partial(_close_spellings, word, self.index_to_key)
+            raise UnknownKeyError(f"{word!r} is not in the vocabulary", hint)
         return self.key_to_index[word]
 
 
@@ -130,10 +219,8 @@ def _as_list(query: _Query) -> list[Any]:
     return list(query)
 
 
-def _lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Never 0, so that a zero vector has a cosine of 0 with everything."""
-    return np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), np.float32(1e-30))
-
-
-def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    return vectors / _lengths(vectors)[..., np.newaxis]
+def _close_spellings(word: str, words: list[str]) -> str:
+    # In lower case, and backwards so that the most frequent spelling stands for the others.
+    spellings = {str(each).lower(): each for each in reversed(words)}
+    close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
+    return f"; close spellings: {', '.join(spellings[each] for each in close)}" if close else ""

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+from gensim.test.utils import datapath
+
+from w2v_input import Vectors
+
+QUICK = "--vector-size 20"
+SAMPLE = datapath("euclidean_vectors.bin")
+
+
+def test_evaluate_prints_gensims_figures(run):
+    pairs, questions = datapath("wordsim353.tsv"), datapath("questions-words.txt")
+    status, out, err = run(f"evaluate {SAMPLE} {pairs} {questions} --sections")
+    assert (status, err) == (0, "")
+    peer = KeyedVectors.load_word2vec_format(SAMPLE, binary=True)
+    pearson, spearman, unknown = peer.evaluate_word_pairs(pairs)
+    accuracy, sections = peer.evaluate_word_analogies(questions)
+    _, first, second, *parts = (line.split()[-6:] for line in out.splitlines())
+    assert first[:3] == ["spearman", f"{spearman[0]:.4f}", f"{pearson[0]:.4f}"]
+    assert first[4:] == ["353", f"{100 - unknown:.1f}%"]
+    assert second[:2] == ["accuracy", f"{accuracy:.4f}"]
+    assert len(parts) == len(sections) - 1
+
+
+def test_export_and_plot_write_their_files(run):
+    assert run(f"export {SAMPLE} -o logs --limit 5")[0] == 0
+    assert np.loadtxt("logs/vectors.tsv").shape == (5, 10)
+    assert run(f"export {SAMPLE} -o v.txt --format text")[0] == 0
+    np.testing.assert_array_equal(Vectors.load("v.txt").vectors, Vectors.load(SAMPLE).vectors)
+    assert run("plot v.txt Police water -o words.svg --topn 2")[0] == 0
+    assert "<!-- police -->" in Path("words.svg").read_text()
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_baskets_keep_their_names(run, sentences, topic_purity):
+    lines = (",".join(f"My {word}" for word in sentence) + "\n" for sentence in sentences)
+    Path("baskets.csv").write_text("".join(lines))
+    status, _, err = run(f"train baskets.csv --format baskets -o out {QUICK}")
+    assert (status, err.count("\n")) == (0, 1)
+    assert "warning: vectors.bin cannot hold spaces" in err
+    assert topic_purity(Vectors.load("out")) == 1
+    assert "My_fruit3" in KeyedVectors.load_word2vec_format("out/vectors.bin", binary=True)
+    for path, spelling in {"out": "My fruit", "out/vectors.bin": "My_fruit"}.items():
+        assert run(f"similar {path} 'My fruit3'")[1].startswith(spelling)
+
+
+def test_train_goes_on_from_a_model_and_resumes_only_with_it(run):
+    run(f"train staged -o old {QUICK}")
+    Path("more.txt").write_text("fruit0 kiwi fruit1 fruit2\n" * 20)
+    status, out, _ = run("train more.txt -o new --start-from old")
+    assert status == 0
+    assert "matched 3 words, added 1 new ones, and kept 57" in out
+    assert Vectors.load("new").vectors.shape == (61, 20)
+    assert "nothing to do" in run("train more.txt -o new --start-from old --resume")[1]
+    assert "--start-from was sha256" in run(f"train more.txt -o new --resume {QUICK}")[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"evaluate {SAMPLE} corpus.txt", "neither word pairs"),
+        (f"evaluate {SAMPLE} missing.tsv", "cannot read 'missing.tsv'"),
+        (f"evaluate {SAMPLE} {datapath('wordsim353.tsv')} --limit 1", "of no question"),
+        (f"export {SAMPLE} -o corpus.txt --format text", "--overwrite"),
+        (f"export {SAMPLE} -o corpus.txt", "corpus.txt"),
+        (f"export {SAMPLE} -o out --format glove", "format must be one of"),
+        (f"plot {SAMPLE} polise -o out.png", "close spellings: police"),
+        (f"plot {SAMPLE} police -o out", "suffix must be one of"),
+        (f"plot {SAMPLE} police -o out.png --topn 999", "the projector shows more"),
+        ("train corpus.txt -o out --start-from staged", "model.keras' is missing"),
+        (f"train corpus.txt -o out --start-from {SAMPLE}", "not the .keras file"),
+        ("train corpus.txt -o out --format edges", "line 1 of 'corpus.txt' is not an edge"),
+        ("stage corpus.txt -o out --directed", "has no use"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(run, contents, line, cause):
+    before = contents(".")
+    status, _, err = run(line)
+    assert (status, err.count("\n")) == (1, 1)
+    assert cause in err
+    assert contents(".") == before

@@ -1,0 +1,109 @@
+"""`start_from`, and the callback that scores a model."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from w2v_input import Evaluator, InputError, Word2Vec, from_shards, stage
+
+
+def fit(model, folder, step="numba", **options):
+    model.compile(step=step)
+    return model.fit(from_shards(folder, rows_per_step=6), epochs=3, verbose=0, **options)
+
+
+@pytest.fixture(scope="module")
+def old(staged):
+    fit(model := Word2Vec.for_shards(staged, 20), staged)
+    return model
+
+
+@pytest.fixture(scope="module")
+def later(sentences, tmp_path_factory):
+    """No metals, and five fruits under new names."""
+    names = {f"fruit{i}": f"fruit{100 + i}" for i in range(5, 10)}
+    kept = [[names.get(w, w) for w in each] for each in sentences[:700] if "metal" not in each[0]]
+    return stage(kept, tmp_path_factory.mktemp("later"), rows=32)
+
+
+def rows(model, words):
+    ids = [model._words().index(word) for word in words]
+    return [table[ids] for table in model.get_weights()[:2]]
+
+
+def test_words_are_matched_by_name_added_and_kept(old, later, topic_purity, tmp_path):
+    model = Word2Vec.for_shards(later, start_from=old)
+    assert model.word_match == (40, 5, 20)
+    words = old.vectors.index_to_key
+    np.testing.assert_array_equal(rows(model, words), rows(old, words))
+    assert topic_purity(model.vectors) < 1
+
+    fit(model, later)
+    assert topic_purity(model.vectors) == 1
+    metals = [word for word in words if "metal" in word]
+    np.testing.assert_array_equal(rows(model, metals), rows(old, metals))
+    order = model.vectors.index_to_key
+    assert order.index("metal0") < order.index("fruit14")
+
+    model.save(tmp_path / "model.keras")
+    again = Word2Vec.load(tmp_path)
+    np.testing.assert_array_equal(again.vectors[order], model.vectors.vectors)
+    assert fit(again, later, step="tensorflow").history["loss"][-1] < 0.5
+
+
+def test_tables_on_disk_give_the_same(old, later, tmp_path):
+    old.save(file := tmp_path / "model.keras")
+    models = [Word2Vec.for_shards(later, start_from=file, table_dir=d) for d in (None, tmp_path)]
+    for model in models:
+        fit(model, later)
+    np.testing.assert_array_equal(*(model.vectors.vectors for model in models))
+
+
+def test_what_does_not_fit_is_refused(old, later, staged):
+    with pytest.raises(InputError, match="vector_size=20, so it cannot be 30"):
+        Word2Vec.for_shards(later, 30, start_from=old)
+    with pytest.raises(InputError, match="must be a Word2Vec or its file"):
+        Word2Vec.for_shards(later, start_from=old.vectors)
+    with pytest.raises(InputError, match="ids of their own"):
+        Word2Vec.for_shards(later, start_from=Word2Vec(3, context_size=4))
+    with pytest.raises(InputError, match="another vocabulary"):
+        fit(Word2Vec.for_shards(later, start_from=old), staged)
+
+
+@pytest.fixture
+def files(tmp_path):
+    pairs = [
+        f"fruit{i},{t}{i + 1},{int(t == 'fruit')}\n" for i in range(9) for t in ("fruit", "metal")
+    ]
+    (tmp_path / "pairs.csv").write_text("".join(pairs))
+    (tmp_path / "quiz.txt").write_text("fruit1 fruit2 metal1 metal2\nfruit1 fruit2 metal1 zebra\n")
+    return [tmp_path / "pairs.csv", tmp_path / "quiz.txt"]
+
+
+def test_scores_reach_tensorboard_and_change_nothing(old, staged, files, tmp_path):
+    model = Word2Vec.for_shards(staged, 20)
+    history = fit(model, staged, callbacks=[Evaluator(files, tmp_path / "logs")]).history
+    np.testing.assert_array_equal(model.vectors.vectors, old.vectors.vectors)
+    assert history["pairs_spearman"][-1] == model.vectors.evaluate(files[0]).value > 0.8
+
+    logged = {}
+    [events] = (tmp_path / "logs").iterdir()
+    for event in tf.compat.v1.train.summary_iterator(str(events)):
+        for value in event.summary.value:
+            logged.setdefault(value.tag, {})[event.step] = value.simple_value
+    assert logged["spearman/pairs"] == pytest.approx(dict(enumerate(history["pairs_spearman"])))
+    assert logged["accuracy/quiz"] == pytest.approx(dict(enumerate(history["quiz_accuracy"])))
+    assert logged["coverage/quiz"] == dict.fromkeys(range(3), 0.5)
+
+
+def test_a_later_callback_can_go_by_a_score(staged, files):
+    stop = keras.callbacks.EarlyStopping("pairs_spearman", min_delta=2, mode="max")
+    history = fit(Word2Vec.for_shards(staged, 20), staged, callbacks=[Evaluator(files[0]), stop])
+    assert history.epoch == [0, 1]
+
+
+def test_the_files_are_checked_before_any_training(files):
+    for given, cause in [("missing.tsv", "missing.tsv"), ([], "at least"), (files * 2, "several")]:
+        with pytest.raises(InputError, match=cause):
+            Evaluator(given)

@@ -1,0 +1,137 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+from gensim.test.utils import datapath
+
+from w2v_input import InputError, Vectors
+
+PAIRS = [("king", "queen", "8.5"), ("man", "Café", "1.25"), ("man", "zebra", "3")]
+PAIRS += [("woman", "queen", "6"), ("東京", "king", "1.25")]
+ANALOGIES = [("man", "king", "woman", "queen"), ("king", "man", "café", "zebra")]
+
+
+@pytest.fixture(scope="module")
+def questions(tmp_path_factory):
+    """A tenth of Google's, since gensim takes a millisecond for each."""
+    lines = Path(datapath("questions-words.txt")).read_text().splitlines(keepends=True)
+    path = tmp_path_factory.mktemp("questions") / "questions.txt"
+    path.write_text("".join(x for i, x in enumerate(lines) if i % 10 == 0 or x.startswith(":")))
+    return path
+
+
+@pytest.fixture(scope="module")
+def both(questions):
+    """Vectors that answer some analogies, with words that are missing or differ in case alone."""
+    rng, table = np.random.default_rng(0), {}
+    for line in questions.read_text().splitlines():
+        if line.startswith(":"):
+            relation = rng.normal(size=16)
+            continue
+        a, b, c, d = line.split()
+        for word, related in ((a, b), (c, d)):
+            start = table.setdefault(word, rng.normal(size=16))
+            table.setdefault(related, start + relation + rng.normal(0, 0.5, 16))
+    for name in ("wordsim353.tsv", "simlex999.txt"):
+        for word in Path(datapath(name)).read_text().split():
+            table.setdefault(word, rng.normal(size=16))
+    for word in list(table):
+        for other in (word.upper(), word.swapcase(), word.title()):
+            table.setdefault(other, table[word] + rng.normal(0, 0.1, 16))
+    words = rng.permutation(list(table))[: len(table) * 3 // 4].tolist()
+    peer = KeyedVectors(16)
+    peer.add_vectors(words, np.array([table[word] for word in words]))
+    return Vectors(words, peer.vectors), peer
+
+
+RULES = [{}, {"restrict_vocab": 2500}, {"case_insensitive": False}]
+
+
+@pytest.mark.parametrize("rules", RULES)
+@pytest.mark.parametrize("name", ["wordsim353.tsv", "simlex999.txt"])
+def test_correlations_are_gensims(both, name, rules):
+    score = both[0].evaluate(datapath(name), **rules)
+    pearson, spearman, unknown = both[1].evaluate_word_pairs(datapath(name), **rules)
+    assert 0 < unknown < 100
+    assert (score.pearson, score.value, 100 * score.coverage) == pytest.approx(
+        (pearson[0], spearman[0], 100 - unknown), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("rules", RULES)
+def test_accuracies_are_gensims(both, questions, rules):
+    score = both[0].evaluate(questions, **rules)
+    accuracy, sections = both[1].evaluate_word_analogies(questions, **rules)
+    assert 0.1 < score.value == accuracy < 0.9
+    for section in sections[:-1]:
+        ours, right = score.sections[section["section"]], len(section["correct"])
+        assert ours.covered == right + len(section["incorrect"])
+        assert not ours.covered or ours.value == right / ours.covered
+
+
+@pytest.fixture
+def score(vectors, tmp_path):
+    def score(text, encoding="utf-8"):
+        (tmp_path / "set").write_text(text, encoding)
+        return vectors.evaluate(tmp_path / "set")
+
+    return score
+
+
+def table(rows, separator="\t"):
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("separator", ["\t", " ", "   ", ",", ", ", ";"])
+@pytest.mark.parametrize("has_header", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "header"),
+    [(PAIRS, ("Word 1", "Word 2", "Human (mean)")), (ANALOGIES, ("a", "a*", "b", "b*"))],
+)
+def test_any_separator_with_or_without_a_header(score, rows, header, has_header, separator):
+    clean = score(table(rows))
+    assert (clean.covered, clean.total) == (len(rows) - 1, len(rows))
+    assert score(table([header] * has_header + rows, separator)) == clean
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        table(PAIRS, ";").replace(".", ","),
+        "Ratings;;\n;;\n" + table(PAIRS, ";").replace("\n", ";\r\n"),
+        table([[f'"{cell}"' for cell in row] for row in PAIRS], ","),
+        ",first,second,rating\n" + table([(str(i), *row) for i, row in enumerate(PAIRS)], ","),
+        table([(*row[:2], "N", row[2]) for row in PAIRS]),
+    ],
+)
+def test_pairs_as_spreadsheets_save_them(score, text):
+    assert score(text, "utf-16") == score(table(PAIRS))
+
+
+def test_ids_can_be_the_words(score):
+    assert score("1 2 0.5\n3 4 0.1\n5 99 0.2\n").covered == 2
+    assert score("11 12 13 14\n5 6 7 8\n").metric == "accuracy"
+
+
+def test_what_is_left_out_or_guessed_is_told(score):
+    with pytest.warns(UserWarning, match="line 6 is 'king.tman.tmuch'"):
+        assert score(table([*PAIRS, ("king", "man", "much")])) == score(table(PAIRS))
+    with pytest.warns(UserWarning, match="column 3 is taken"):
+        assert score(table([(*row, "7") for row in PAIRS])) == score(table(PAIRS))
+
+
+def test_no_coverage_gives_no_value(score):
+    for text in ("x y 1\nz w 2\n", "p q r s\n"):
+        assert (math.isnan(score(text).value), score(text).coverage) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "king queen\n", "Some prose.\nIt has four words\nand then more than that.\nOK\n"]
+)
+def test_another_file_is_refused(score, text):
+    with pytest.raises(InputError, match="neither word pairs"):
+        score(text)

@@ -1,0 +1,50 @@
+"""Carries a trained model's vectors over to a new corpus, by the words' names."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import release, row_blocks
+from .._errors import InputError
+from .._text.vocabulary import Vocabulary
+from .tables import Tables
+
+
+class WordMatch(NamedTuple):
+    """How many words are in both vocabularies, in the new one alone and in the old one alone."""
+
+    matched: int
+    added: int
+    kept: int
+
+
+class Union(NamedTuple):
+    vocabulary: Vocabulary  # The new words first, so that the shards' ids hold. Counts are summed.
+    rows_of_old: NDArray[np.int64]
+    match: WordMatch
+
+
+def check_same_size(saved: int, wanted: int | None) -> None:
+    if wanted not in (None, saved):
+        raise InputError(
+            f"the model to start from has vector_size={saved}, so it cannot be {wanted!r}"
+        )
+
+
+def unite(old: Vocabulary, new: Vocabulary) -> Union:
+    ids = {word: row for row, word in enumerate(new.words)}
+    rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
+    kept = len(ids) - len(new)
+    counts = np.pad(new.counts, (0, kept))
+    counts[rows] += old.counts
+    match = WordMatch(matched=len(old) - kept, added=len(ids) - len(old), kept=kept)
+    return Union(Vocabulary(list(ids), counts), rows, match)
+
+
+def carry_over(old: Tables, new: Tables, rows_of_old: NDArray[np.int64]) -> None:
+    with new.editing() as arrays:
+        for source, target in zip(old.read()[:2], arrays[:2], strict=True):
+            for rows in row_blocks(source):
+                target[rows_of_old[rows]] = source[rows]
+                release(target)

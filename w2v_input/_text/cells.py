@@ -1,0 +1,32 @@
+"""Cuts a line of a table into cells."""
+
+import csv
+
+SEPARATORS = "\t;,"  # The later ones are also punctuation, so an earlier one wins a tie.
+SPACES = " "  # As a separator: any run of white space.
+
+
+def split_cells(line: str, separator: str) -> list[str] | None:
+    """Without quotes, spaces around them, or empty cells at the end. None if a quote is open."""
+    if '"' not in line:
+        cells = line.split(None if separator == SPACES else separator)
+    else:
+        text = line.replace("\t", " ").strip() if separator == SPACES else line.strip(" \n")
+        try:
+            cells = next(
+                csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True)
+            )
+        except csv.Error:
+            return None
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def as_number(cell: str) -> float | None:
+    """A comma is a decimal one."""
+    try:
+        return float(cell.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None

@@ -1,0 +1,51 @@
+"""Reads lines of names, which may hold spaces: the items of baskets, and the ends of edges."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .._errors import InputError
+from .cells import SEPARATORS, SPACES, split_cells
+from .decoding import whole_lines
+
+_QUOTED = re.compile(r'"[^"\n]*"')
+_SEPARATOR_HINT = re.compile(r"sep=(.)\n")  # A first line for Excel.
+_JSON = re.compile(r'\s*(\[\s*[\["\'{]|\{\s*")')
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_rows(
+    name: str, chunks: Iterator[str], separator: str | None, clean: Callable[[str], str] = str
+) -> Iterator[Row]:
+    """The lines that are not empty after `clean`. By default the first ones show the separator."""
+    head = next(chunks, "")
+    if _JSON.match(head):
+        raise InputError(
+            f"{name!r} looks like JSON; save it with names between commas, or in Python give "
+            "stage the lists"
+        )
+    if hint := _SEPARATOR_HINT.match(head):
+        head, separator = head[hint.end() - 1 :], separator or hint[1]
+    separator = separator or _most_used([clean(line) for line in head.split("\n")])
+    for number, line in enumerate(whole_lines(itertools.chain([head], chunks)), 1):
+        cells = split_cells(unicodedata.normalize("NFC", clean(line)), separator)
+        if cells is None:
+            raise InputError(
+                f"the quotes on line {number:,} of {name!r} do not pair up: {line.strip()!r:.60}"
+            )
+        if cells:
+            yield Row(number, cells)
+
+
+def _most_used(lines: list[str]) -> str:
+    """Spaces come last, however common they are: names have them."""
+    bare = [_QUOTED.sub("_", line).strip() for line in lines]
+    uses = {each: sum(each in line for line in bare) for each in f"{SEPARATORS}|"}
+    best = max(uses, key=uses.__getitem__)
+    return best if uses[best] else SPACES

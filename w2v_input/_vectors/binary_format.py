@@ -1,0 +1,80 @@
+"""The binary format of the original word2vec: `V D`, then each word, a space and D floats."""
+
+import re
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import copy_rows, release, row_blocks
+from .._errors import InputError
+from .options import Loading
+
+HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
+_NOT_BLANK = re.compile(rb"\S")
+
+
+class RowsInFile:
+    """Vectors that are read when they are indexed. The words between them rule out an array."""
+
+    ndim, dtype = 2, np.dtype(np.float32)
+
+    def __init__(self, data: NDArray[np.uint8], offsets: NDArray[np.int64], width: int) -> None:
+        self._data, self._offsets, self.shape = data, offsets, (len(offsets), width)
+        starts = max(0, len(data) - 4 * width + 1)
+        self._from_each_byte: NDArray = np.ndarray((starts, width), "<f4", data, strides=(1, 4))
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, rows: Any) -> NDArray[np.float32]:
+        if isinstance(rows, tuple):
+            raise InputError("mapped vectors give whole rows; index those, or use np.asarray first")
+        found = np.array(self._from_each_byte[self._offsets[rows]], np.float32)
+        release(self._data)
+        return found
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        copy_rows(self, whole := np.empty(self.shape, dtype or self.dtype))
+        return whole
+
+    def only(self, rows: Sequence[int]) -> "RowsInFile":
+        return RowsInFile(self._data, self._offsets[rows], self.shape[1])
+
+
+def write_binary(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> None:
+    for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
+        file.write(b"%s %s\n" % (word.encode(), vector.tobytes()))
+
+
+def read_binary(name: str, file: IO[bytes], loading: Loading) -> tuple[list[str], RowsInFile]:
+    """`file` must be one that can be mapped."""
+    data: NDArray = np.memmap(file, np.uint8, "r")
+    text: Any = data.base
+    header: Any = HEADER.match(text)
+    promised, width = int(header[1]), int(header[2])
+    count = min(promised, loading.limit or promised)
+    misfit = InputError(
+        f"{name!r} is cut short or damaged: its first line promises {promised:,} words of "
+        f"{width:,} dimensions, and the rest is not that in word2vec's binary or text format"
+    )
+    if not width or (1 + 4 * width) * count > len(data):
+        raise misfit
+    words, offsets, position = [], np.empty(count, np.int64), header.end()
+    for rows in row_blocks(np.broadcast_to(0, (count, width))):
+        for row in range(rows.start, rows.stop):
+            if (space := text.find(b" ", position)) < 0:
+                raise misfit
+            words.append(text[position:space].lstrip(b"\n"))
+            offsets[row], position = space + 1, space + 1 + 4 * width
+        release(data)
+    if position > len(data) or (count == promised and _NOT_BLANK.search(text, position)):
+        raise misfit
+    # Only now: the words of a damaged file would be taken for a wrong encoding.
+    for row, word in enumerate(words):
+        try:
+            words[row] = word.decode(loading.encoding, loading.unicode_errors)
+        except UnicodeError as error:
+            raise loading.undecodable(f"word {row + 1:,} of {name!r}") from error
+    return words, RowsInFile(data, offsets, width)

@@ -1,0 +1,23 @@
+"""Lengths and directions of vectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError
+
+
+def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Never 0, so that a zero vector has a cosine of 0 with everything."""
+    return np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), np.float32(1e-30))
+
+
+def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    return vectors / lengths(vectors)[..., np.newaxis]
+
+
+def checked_finite(words: Sequence[str], vectors: NDArray) -> NDArray:
+    if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
+        raise InputError(f"the vector of {words[int(is_finite.argmin())]!r} is not finite")
+    return vectors

@@ -1,0 +1,25 @@
+"""The options of `Vectors.load`."""
+
+from dataclasses import dataclass
+
+from .._errors import InputError, check_choice, check_integer
+from .._text.decoding import check_encoding
+
+
+@dataclass(frozen=True)
+class Loading:
+    limit: int | None
+    encoding: str
+    unicode_errors: str
+
+    def __post_init__(self) -> None:
+        if self.limit is not None:
+            check_integer("limit", self.limit)
+        check_encoding(self.encoding)
+        check_choice("unicode_errors", self.unicode_errors, ("strict", "replace", "ignore"))
+
+    def undecodable(self, place: str) -> InputError:
+        return InputError(
+            f"{place} is not valid {self.encoding}; name the encoding, as in --encoding cp1252, "
+            "or if words are cut in mid-character, give --unicode-errors replace"
+        )

@@ -1,0 +1,91 @@
+"""Draws groups of words on a plane."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.text import Annotation
+from matplotlib.transforms import Bbox
+from numpy.typing import NDArray
+
+_SCALING_ROUNDS = 300
+_WORDS_IN_SMALLEST_FIGURE = 50
+_MARKER_POINTS, _GAP_POINTS = 4, (5, 12, 22)
+_SIDES = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A word may hold a $.
+
+
+def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArray) -> Figure:
+    """`groups` has each chosen word's neighbours, and `units` a row for each of all `words`."""
+    places = dict(zip(words, flatten(units), strict=True))
+    colours = dict(zip(groups, itertools.cycle(colormaps["tab10"](range(10))), strict=False))
+    growth = max(1.0, len(words) / _WORDS_IN_SMALLEST_FIGURE) ** 0.5
+    figure = Figure(figsize=(9 * growth, 7 * growth), dpi=120)
+    FigureCanvasAgg(figure)  # To measure labels with.
+    axes = figure.add_axes((0.01, 0.01, 0.98, 0.93))
+    axes.set_axis_off()
+    axes.set_title("Words and their nearest neighbours", color="0.3")
+    for word, neighbours in groups.items():
+        for other in neighbours:
+            colours.setdefault(other, colours[word])
+            line = np.transpose([places[word], places[other]])
+            axes.plot(*line, color=colours[word], alpha=0.25, linewidth=1, zorder=1)
+    sizes = [70 if word in groups else 22 for word in words]
+    xs, ys = np.transpose([*places.values()])
+    axes.scatter(xs, ys, s=sizes, c=[colours[word] for word in words])
+    axes.margins(0.12)
+    axes.set_aspect("equal", adjustable="datalim")
+    figure.draw_without_rendering()
+
+    radius = _MARKER_POINTS * figure.dpi / 72
+    centres = axes.transData.transform([*places.values()])
+    taken = [Bbox([centre - radius, centre + radius]) for centre in centres]
+    for word in words:
+        style: dict[str, Any] = {"size": 12, "weight": "bold"} if word in groups else {"size": 10}
+        label = axes.annotate(
+            word, tuple(places[word]), (0, 0), textcoords="offset points", **style, **_AS_TEXT
+        )
+        taken.append(_move_clear(label, taken, axes))
+    return figure
+
+
+def flatten(units: NDArray) -> NDArray:
+    """Points on a plane whose distances follow 1 - cosine, by metric scaling (SMACOF).
+
+    It starts from the principal components, which alone would put close words on one spot.
+    """
+    wanted = np.maximum(0, 1 - units.astype(np.float64) @ units.T)
+    left, spread, _ = np.linalg.svd(units - units.mean(axis=0), full_matrices=False)
+    points = np.zeros((len(units), 2))
+    points[:, : len(spread)] = (left * spread)[:, :2]
+    for _ in range(_SCALING_ROUNDS):
+        gaps = points[:, np.newaxis] - points
+        stretch = wanted / np.maximum(np.linalg.norm(gaps, axis=2), 1e-9)
+        points = np.einsum("ij,ijk->ik", stretch, gaps) / len(points)
+    return points
+
+
+def _move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
+    """To the nearest side of its point where it covers nothing, or else the least."""
+
+    def move(gap: int, side: tuple[int, int]) -> Bbox:
+        label.set_position((gap * side[0], gap * side[1]))
+        label.set_horizontalalignment(("center", "left", "right")[side[0]])
+        label.set_verticalalignment(("center", "bottom", "top")[side[1]])
+        return label.get_window_extent()
+
+    def harm(box: Bbox) -> int:
+        is_cut = not all(axes.bbox.contains(*corner) for corner in box.get_points())
+        return box.count_overlaps(taken) + 2 * is_cut
+
+    harms = {}
+    for choice in itertools.product(_GAP_POINTS, _SIDES):
+        harms[choice] = harm(move(*choice))
+        if not harms[choice]:
+            break
+    return move(*min(harms, key=harms.__getitem__))

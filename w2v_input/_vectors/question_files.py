@@ -1,0 +1,128 @@
+"""Reads files of rated word pairs and of analogies, however they are separated."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .._errors import InputError, warn
+from .._text.cells import SEPARATORS, SPACES, as_number, split_cells
+from .._text.decoding import decode_file, whole_lines
+
+_SECTION = re.compile(r'"?:[ \t,;]+"?(.*?)[\s,;"]*')
+_COLUMN_NAME = re.compile(
+    r"[a-d][*']?|(w|word|term|col|v)[ _]?\w?|\d|expected|answer|target|solution", re.IGNORECASE
+)
+
+
+class Pair(NamedTuple):
+    words: Sequence[str]
+    rating: float
+
+
+class Analogy(NamedTuple):
+    words: Sequence[str]  # The first is to the second as the third is to the fourth.
+    section: str
+
+
+Questions = list[Pair] | list[Analogy]
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    section: str
+
+
+class _Attempt(NamedTuple):
+    """What a file would hold, if it had one separator or another."""
+
+    items: Questions
+    lines: list[int]  # Of the items.
+    left_out: list[int]
+    doubt: str = ""
+
+
+def read_questions(path: str | os.PathLike[str], encoding: str) -> Questions:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a test set must be a file's path, got {path!r:.60}")
+    name = str(Path(path).expanduser())
+    texts = ["".join(chunks) for _, chunks in decode_file(name, encoding)]
+    if len(texts) != 1:
+        raise InputError(f"{name!r} must hold one file, and has {len(texts)}; unpack it")
+    lines = list(whole_lines(texts))
+    attempts = [_attempt(lines, separator) for separator in SEPARATORS + SPACES]
+    # One more may be the header, which a wrong separator takes for a question.
+    enough = max(1, max(len(each.items) for each in attempts) - 1)
+    best = next((each for each in attempts if len(each.items) >= enough), attempts[0])
+    # Those above the first item are titles and the header.
+    invalid = [line for line in best.left_out if best.lines and line > best.lines[0]]
+    if len(best.items) <= len(invalid) or not best.items:
+        raise InputError(
+            f"{name!r} holds neither word pairs, as in 'tiger cat 7.35', nor analogies, as in "
+            f"'man king woman queen'; it begins {texts[0].lstrip()!r:.60}"
+        )
+    if invalid:
+        warn(
+            f"left out {len(invalid):,} of the lines of {name!r}, which are not like the others; "
+            f"line {invalid[0]:,} is {lines[invalid[0] - 1].strip()!r:.60}"
+        )
+    if best.doubt:
+        warn(f"{name!r} {best.doubt}")
+    return best.items
+
+
+def _attempt(lines: Sequence[str], separator: str) -> _Attempt:
+    rows, section = [], ""
+    for number, line in enumerate(lines, 1):
+        if (cells := split_cells(line, separator)) is None:  # A quotation mark can be a word.
+            cells = [cell.strip() for cell in line.strip().split(separator)]
+        is_rated = len(cells) == 3 and as_number(cells[2]) is not None
+        if (heading := _SECTION.fullmatch(line)) and not is_rated:
+            section = heading[1]
+        elif cells and not cells[0].startswith("#"):
+            rows.append(_Row(number, cells, section))
+    [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1) or [(0, 0)]
+    columns = list(zip(*(row.cells for row in rows if len(row.cells) == width), strict=True))
+    numeric = [i for i, column in enumerate(columns) if _is_mostly_numbers(column)]
+    are_ids = len(numeric) == width and all(columns[i][-1].isdecimal() for i in numeric)
+    if width == 4 and (section or not numeric or are_ids):
+        return _analogies(rows)
+    first = int(width > 3 and 0 in numeric and 1 not in numeric)  # After a column of row numbers.
+    if not (rated := [i for i in numeric if i >= first + 2]):
+        return _Attempt([], [], [])
+    doubt = f"has several columns of numbers; column {rated[0] + 1} is taken for the ratings"
+    return _pairs(rows, width, first, rated[0])._replace(doubt=doubt * (len(rated) > 1))
+
+
+def _pairs(rows: Sequence[_Row], width: int, first: int, rated: int) -> _Attempt:
+    pairs: list[Pair] = []
+    lines, left_out = [], []
+    for line, cells, _ in rows:
+        fits = len(cells) == width or (width > 3 and len(cells) > rated)
+        rating = as_number(cells[rated]) if fits else None
+        is_header = not pairs and [*filter(None, cells)] == ["0", "1", "2"]  # As pandas writes it.
+        if rating is None or not math.isfinite(rating) or is_header:
+            left_out.append(line)
+        else:
+            pairs.append(Pair(cells[first : first + 2], rating))
+            lines.append(line)
+    return _Attempt(pairs, lines, left_out)
+
+
+def _analogies(rows: Sequence[_Row]) -> _Attempt:
+    whole = [row for row in rows if len(row.cells) == 4 and all(row.cells)]
+    if whole and whole[-1].section and not whole[0].section and whole[1].section:
+        del whole[0]  # A header, above the first section.
+    elif whole and not whole[0].section and all(map(_COLUMN_NAME.fullmatch, whole[0].cells)):
+        del whole[0]
+    lines = [row.line for row in whole]
+    left_out = sorted({row.line for row in rows} - {*lines})
+    return _Attempt([Analogy(row.cells, row.section) for row in whole], lines, left_out)
+
+
+def _is_mostly_numbers(column: Sequence[str]) -> bool:
+    return 2 * sum(as_number(cell) is not None for cell in column) >= len(column)

@@ -1,0 +1,93 @@
+"""Opens a vector file of any format, which is told by content."""
+
+import io
+import itertools
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from .._errors import InputError, warn
+from .._storage.members import VOCABULARY_MEMBER, read_member
+from .._storage.names import MODEL, VECTORS
+from .._text.decoding import marked_encoding
+from .._text.unpacking import is_packed, naming_errors, unpack
+from .binary_format import HEADER, RowsInFile, read_binary
+from .options import Loading
+from .text_format import read_text
+from .writing import spelled_for_files
+
+Found = tuple[list[str], NDArray | RowsInFile]
+
+_ENDS_IN_NUMBER = re.compile(rb"[ \t][-+.,]?\d[-+.,\deE]*[ \t\r]*$")
+_LINES_TO_JUDGE = 20
+_OTHER_KINDS = {
+    rb"\xba\x16\x4f\x2f": "a fastText model; give its .vec file",
+    rb"\x80[\x02-\x05]": "a pickle, as from gensim's save; write it with save_word2vec_format",
+    rb"\x93NUMPY": "a NumPy array, with no words; make Vectors(words, array) of it",
+}
+
+
+def read_vectors(path: Path, loading: Loading) -> Found:
+    if not path.is_dir():
+        return _without_repeats(str(path), *_read_file(path, loading))
+    words, table = _read_file(path / VECTORS, loading)
+    saved = read_member(str(path / MODEL), VOCABULARY_MEMBER) or {"words": []}
+    as_given = {
+        spelled: word for word in saved["words"] if (spelled := spelled_for_files(word)) != word
+    }
+    return [as_given.get(word, word) for word in words], table
+
+
+def _read_file(path: Path, loading: Loading) -> Found:
+    if read_member(str(path), "config.json") if path.is_file() else None:
+        raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
+    with naming_errors(str(path)), path.open("rb") as file:
+        if path.is_file() and not is_packed(head := file.peek()) and _is_binary(head):
+            return read_binary(str(path), file, loading)
+        if file.seekable():
+            names = [name for name, _ in itertools.islice(unpack(str(path), file), 5)]
+            if len(names) != 1:
+                raise InputError(f"{str(path)!r} must hold one file, got {names}; unpack it")
+            file.seek(0)
+        streams = unpack(str(path), file)
+        return _read_stream(*next(streams), loading)
+
+
+def _read_stream(name: str, stream: io.BufferedReader, loading: Loading) -> Found:
+    head = stream.peek()
+    if _is_binary(head):
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.flush()
+            return read_binary(name, copy, loading)
+    for mark, kind in _OTHER_KINDS.items():
+        if re.match(mark, head):
+            raise InputError(f"{name!r} is not a vector file, but {kind}")
+    is_wide = marked_encoding(head) or "16" in loading.encoding or "32" in loading.encoding
+    if b"\0" in head and not (is_wide or HEADER.match(head)):
+        raise InputError(f"{name!r} is not a vector file: it is binary, but not word2vec's")
+    return read_text(name, stream, loading)
+
+
+def _is_binary(head: bytes) -> bool:
+    """A line of raw floats ends in a written number once in thousands, so most lines never do."""
+    if not (header := HEADER.match(head)):
+        return False
+    lines = [line for line in head[header.end() :].split(b"\n") if line.strip()][:_LINES_TO_JUDGE]
+    # The head may end anywhere in a line, and a long line may be all that it holds.
+    written = sum(bool(_ENDS_IN_NUMBER.search(line.rstrip(b" -+"))) for line in lines)
+    return 2 * written <= len(lines)
+
+
+def _without_repeats(name: str, words: list[str], table: NDArray | RowsInFile) -> Found:
+    """The first of each word counts, as in gensim."""
+    if len({*words}) == len(words):
+        return words, table
+    first: dict[str, int] = {}
+    repeated = [word for row, word in enumerate(words) if first.setdefault(word, row) != row]
+    warn(f"{name!r} repeats {len(repeated):,} words, such as {repeated[0]!r}; the first is kept")
+    rows = list(first.values())
+    return list(first), table.only(rows) if isinstance(table, RowsInFile) else table[rows]

@@ -1,0 +1,139 @@
+"""word2vec's text format: `V D`, then a line for each word. GloVe's is the same without `V D`."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError, warn
+from .._text.decoding import first_surrogate, marked_encoding
+from .options import Loading
+
+_HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
+_BLANKS = " \t\r\n"  # Other white space can be a word.
+_FIELD = re.compile(r"[^ \t]+")
+_BLOCK_VALUES = 1 << 18
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    is_ended: bool
+
+
+def spelled_rows(vectors: NDArray, separator: str) -> Iterator[str]:
+    """Nine digits give every float32 back exactly."""
+    template = separator.join(["%.9g"] * vectors.shape[1])
+    return (template % tuple(row) for row in vectors.tolist())
+
+
+def write_text(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> None:
+    for word, row in zip(words, spelled_rows(vectors, " "), strict=True):
+        file.write(f"{word} {row}\n".encode())
+
+
+def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[list[str], NDArray]:
+    lines = _lines(name, stream, loading)
+    if (first := next(lines, None)) is None:
+        raise InputError(f"{name!r} is empty")
+    if header := _HEADER.fullmatch(first.text):
+        promised, width = int(header[1]), int(header[2])
+    else:
+        promised, width = None, _glove_width(name, first.text)
+        lines = itertools.chain([first], lines)
+
+    lines = itertools.islice(lines, loading.limit)
+    words: list[str] = []
+    table = bytearray()  # It grows in place, where joining blocks would take twice the memory.
+    last = first
+    while block := list(itertools.islice(lines, 1 + _BLOCK_VALUES // (1 + width))):
+        names, numbers = zip(*(_split(name, line, width) for line in block), strict=True)
+        words += names
+        last = block[-1]
+        table += _parsed(name, block, numbers).data
+    if promised is not None and len(words) != min(promised, loading.limit or promised):
+        raise InputError(
+            f"{name!r} is {'cut short' if len(words) < promised else 'damaged'}: its first line "
+            f"promises {promised:,} words, and it has {len(words):,}"
+        )
+    if not last.is_ended:
+        warn(f"{name!r} has no line end after its last number, so it may be cut short")
+    return words, np.frombuffer(table, np.float32).reshape(len(words), width)
+
+
+def _lines(name: str, stream: io.BufferedReader, loading: Loading) -> Iterator[_Line]:
+    encoding = marked_encoding(stream.peek(4)) or loading.encoding
+    errors = "surrogateescape" if loading.unicode_errors == "strict" else loading.unicode_errors
+    try:
+        for number, line in enumerate(io.TextIOWrapper(stream, encoding, errors, newline="\n"), 1):
+            text = line.removeprefix("\ufeff" * (number == 1)).rstrip(_BLANKS)
+            is_ended = line.endswith("\n")
+            if not text.isascii() and first_surrogate(text) is not None:
+                if not is_ended:
+                    raise UnicodeError
+                raise loading.undecodable(f"line {number:,} of {name!r}")
+            if text:
+                yield _Line(number, text, is_ended)
+    except UnicodeError as error:
+        raise InputError(f"{name!r} is cut short, or is not valid {encoding}") from error
+
+
+def _glove_width(name: str, line: str) -> int:
+    values = _FIELD.findall(line)[1:]
+    if not values or not all(map(_is_number, values)):
+        raise InputError(
+            f"{name!r} is not a vector file: it begins {line!r:.60}, where word2vec's formats "
+            "have two sizes, and GloVe's has a word and its numbers"
+        )
+    return len(values)
+
+
+def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
+    """The word, and the text of `width` numbers."""
+    word, _, numbers = line.text.partition(" ")
+    if numbers.count(" ") == width - 1 and "\t" not in numbers and "  " not in line.text:
+        return word, numbers
+    fields = list(_FIELD.finditer(line.text))
+    # Some of GloVe's own words have spaces. One that ends in a number is a row that is too long.
+    extra = len(fields) - 1 - width
+    if not width or extra < 0 or (extra and _is_number(fields[extra][0])):
+        raise InputError(
+            f"{name!r} is cut short or damaged: line {line.number:,} has {len(fields) - 1:,} "
+            f"values after its word, instead of {width:,}"
+        )
+    return line.text[: fields[extra].end()], " ".join(each[0] for each in fields[extra + 1 :])
+
+
+def _parsed(name: str, block: Sequence[_Line], numbers: Sequence[str]) -> NDArray[np.float32]:
+    if (rows := _finite(numbers)) is not None:
+        return rows
+    line, value = next(
+        (line, value)
+        for line, row in zip(block, numbers, strict=True)
+        if _finite([row]) is None
+        for value in row.split(" ")
+        if _finite([value]) is None
+    )
+    raise InputError(
+        f"{name!r} is cut short or damaged: line {line.number:,} has {value!r:.30} for a number"
+    )
+
+
+def _finite(rows: Iterable[str]) -> NDArray[np.float32] | None:
+    try:
+        values = np.loadtxt(rows, np.float32, comments=None, delimiter=" ", ndmin=2)
+    except ValueError:
+        return None
+    return values if np.isfinite(values).all() else None
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
