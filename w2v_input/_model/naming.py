@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import release, row_blocks
 from .._storage.names import VOCABULARY
 from .._text.vocabulary import Vocabulary
 from .._vectors.centring import centred
@@ -15,11 +16,21 @@ from .saving import ModelWithTables
 
 class ModelWithWords(ModelWithTables):
     _contexts_are_words: bool
+    _averaged: bool
 
     @property
     def vectors(self) -> Vectors:
-        """A copy of the word vectors as they are now, centred. `get_weights` has the raw table."""
-        return self._by_count(self._tables.read().words, spare_rare=True)
+        """A copy of the word vectors as they are now, centred. `get_weights` has the raw table.
+
+        For baskets it is the mean of both tables, in which items that go together are near.
+        """
+        vectors = self._by_count(self._tables.read().words, spare_rare=True)
+        if self._averaged:
+            words, contexts = vectors.vectors, self.context_vectors.vectors
+            for rows in row_blocks(words):
+                words[rows] = (words[rows] + contexts[rows]) / 2
+                release(contexts)
+        return vectors
 
     @property
     def context_vectors(self) -> Vectors:

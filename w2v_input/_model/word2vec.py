@@ -8,7 +8,6 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import current_strategy, outside_strategies, place_in
@@ -23,7 +22,7 @@ from .._shards.manifest import read_manifest
 from .._storage.members import VOCABULARY_MEMBER, read_member
 from .._storage.paths import folder_name, is_local, local_folder
 from .._text.corpus import PathLike
-from .._text.vocabulary import Vocabulary, checked_words
+from .._text.vocabulary import checked_words
 from .._threads import thread_count
 from .archive import PACKAGE, check_saved_model, model_file
 from .blocks import as_block, split_pairs
@@ -98,7 +97,7 @@ class Word2Vec(ModelWithWords):
         check_table_room(sizes, self.vector_size, folder)
         self.negative_weight = check_positive("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
-        self._symmetric = False
+        self._symmetric = self._averaged = False
         self.word_match: WordMatch | None = None
         self._contexts_are_words = context_size is None
         self._set_vocabulary(checked_words(words, self.vocab_size), counts=None)
@@ -133,28 +132,21 @@ class Word2Vec(ModelWithWords):
                 raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
             return cls(len(vocabulary), size, **stored | options)
 
-        settings = manifest.settings
+        settings, defaults, old = manifest.settings, _FOR_TEXT, None
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
-        if start_from is None:
-            return cls._for_text(vocabulary, ratio, size, options)
-        old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
-        union = unite(old._counted_words(), vocabulary)
-        ratio = np.pad(ratio, (0, union.match.kept), constant_values=1)
-        inherited = {"negative_weight": old.negative_weight} if old._symmetric else {}
-        model = cls._for_text(union.vocabulary, ratio, old.vector_size, inherited | options)
-        carry_over(old._tables, model._tables, union.rows_of_old)
-        model.word_match = union.match
-        return model
-
-    @classmethod
-    def _for_text(
-        cls, vocabulary: Vocabulary, ratio: NDArray, vector_size: int, options: dict[str, Any]
-    ) -> "Word2Vec":
-        options = {**_FOR_TEXT, "words": vocabulary.words, **options}
-        model = cls(len(vocabulary), vector_size, **options)
-        model._symmetric = True
+        if start_from is not None:
+            old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
+            vocabulary, rows_of_old, match = unite(old._counted_words(), vocabulary)
+            size, ratio = old.vector_size, np.pad(ratio, (0, match.kept), constant_values=1)
+            defaults = {"negative_weight": old.negative_weight} if old._symmetric else _FOR_TEXT
+        options = {**defaults, "words": vocabulary.words, **options}
+        model = cls(len(vocabulary), size, **options)
+        model._symmetric, model._averaged = True, settings.get("format") == "baskets"
         model._set_vocabulary(model._words(), vocabulary.counts.tolist())
         model._tables.noise_ratio.assign(ratio.astype("float32"))
+        if old is not None:
+            carry_over(old._tables, model._tables, rows_of_old)
+            model.word_match = match
         return model
 
     @classmethod
@@ -363,6 +355,7 @@ class Word2Vec(ModelWithWords):
             "vector_size": self.vector_size,
             "context_size": None if self._contexts_are_words else self.context_size,
             "symmetric": self._symmetric,
+            "averaged": self._averaged,
             "negative_weight": self.negative_weight,
             "seed": self._seed,
         }
@@ -371,9 +364,9 @@ class Word2Vec(ModelWithWords):
     def from_config(cls, config: dict[str, Any]) -> "Word2Vec":
         options = dict(config)
         check_version("the model", options.pop("format_version"), _FORMAT_VERSION)
-        symmetric = options.pop("symmetric")
+        kind = options.pop("symmetric"), options.pop("averaged", False)
         model = cls(**options)
-        model._symmetric = symmetric
+        model._symmetric, model._averaged = kind
         return model
 
     def get_compile_config(self) -> dict[str, Any]:

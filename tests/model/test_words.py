@@ -1,4 +1,4 @@
-"""`start_from`, and the callback that scores a model."""
+"""A model's words: `start_from`, the vectors of items, and the callback that scores them."""
 
 import keras
 import numpy as np
@@ -69,6 +69,14 @@ def test_what_does_not_fit_is_refused(old, later, staged):
         Word2Vec.for_shards(later, start_from=Word2Vec(3, context_size=4))
     with pytest.raises(InputError, match="another vocabulary"):
         fit(Word2Vec.for_shards(later, start_from=old), staged)
+
+
+def test_items_get_the_mean_of_both_tables(sentences, tmp_path):
+    baskets = stage(sentences, tmp_path / "baskets", format="baskets", rows=8)
+    Word2Vec.for_shards(baskets, 20).save(tmp_path / "model.keras")
+    model = Word2Vec.load(tmp_path)
+    mean = np.mean(model.get_weights()[:2], axis=0)
+    np.testing.assert_allclose(model.vectors.vectors, mean - mean.mean(axis=0), atol=2e-3)
 
 
 @pytest.fixture
