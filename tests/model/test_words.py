@@ -52,6 +52,16 @@ def test_words_are_matched_by_name_added_and_kept(old, later, topic_purity, tmp_
     assert fit(again, later, step="tensorflow").history["loss"][-1] < 0.5
 
 
+@pytest.mark.parametrize("step", ["numba", "tensorflow"])
+def test_a_few_sentences_do_not_undo_many(old, step, tmp_path):
+    odd = stage([["fruit0", "metal0", "kiwi", "colour0", "lime"]] * 5, tmp_path, rows=32)
+    model = Word2Vec.for_shards(odd, start_from=old)
+    before = rows(model, ["fruit0", "kiwi"])
+    fit(model, odd, step)
+    known, new = np.linalg.norm(np.subtract(rows(model, ["fruit0", "kiwi"]), before), axis=(0, 2))
+    assert 0 < known < new / 4
+
+
 def test_tables_on_disk_give_the_same(old, later, tmp_path):
     old.save(file := tmp_path / "model.keras")
     models = [Word2Vec.for_shards(later, start_from=file, table_dir=d) for d in (None, tmp_path)]

@@ -22,6 +22,7 @@ class WordMatch(NamedTuple):
 class Union(NamedTuple):
     vocabulary: Vocabulary  # The new words first, so that the shards' ids hold. Counts are summed.
     rows_of_old: NDArray[np.int64]
+    history: NDArray[np.float64]
     match: WordMatch
 
 
@@ -36,15 +37,16 @@ def unite(old: Vocabulary, new: Vocabulary) -> Union:
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     kept = len(ids) - len(new)
-    counts = np.pad(new.counts, (0, kept))
-    counts[rows] += old.counts
+    now, before = np.pad(new.counts, (0, kept)), np.zeros(len(ids), np.int64)
+    before[rows] = old.counts
     match = WordMatch(matched=len(old) - kept, added=len(ids) - len(old), kept=kept)
-    return Union(Vocabulary(list(ids), counts), rows, match)
+    return Union(Vocabulary(list(ids), before + now), rows, before / np.maximum(now, 1), match)
 
 
-def carry_over(old: Tables, new: Tables, rows_of_old: NDArray[np.int64]) -> None:
+def carry_over(old: Tables, new: Tables, union: Union) -> None:
     with new.editing() as arrays:
+        arrays.history[:] = union.history
         for source, target in zip(old.read()[:2], arrays[:2], strict=True):
             for rows in row_blocks(source):
-                target[rows_of_old[rows]] = source[rows]
+                target[union.rows_of_old[rows]] = source[rows]
                 release(target)

@@ -42,7 +42,9 @@ class OpsStep:
     def _train_on(
         self, variables: Variables, block: Block, rate: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        words, contexts, ratio, counts = variables
+        words, contexts, ratio, history = variables
+        if self._update.symmetric:
+            rate /= 1 + tf.cast(history, tf.float32)
         sums = self._summed(self._by_target, block, words, contexts)
         self._change(words, self._move, sums, rate)
         if self._update.symmetric:
@@ -50,8 +52,8 @@ class OpsStep:
             self._change(contexts, self._move, swapped, rate)
         else:
             turned = self._summed(self._by_context, block, contexts, words)
-            self._change(counts, _count, turned.label)
-            scale = (tf.reduce_sum(counts) / words.shape[0] + 1) / (counts + 1)
+            self._change(history, _count, turned.label)
+            scale = (tf.reduce_sum(history) / words.shape[0] + 1) / (history + 1)
             rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
             self._change(contexts, self._move, turned, rates)
         return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
@@ -105,8 +107,8 @@ class OpsStep:
         table.assign(kept[:, tf.newaxis] * table + damped[:, tf.newaxis] * sums.pull)
 
 
-def _count(counts: tf.Variable, positives: tf.Tensor) -> None:
-    counts.assign_add(tf.cast(positives, tf.float64))
+def _count(history: tf.Variable, positives: tf.Tensor) -> None:
+    history.assign_add(tf.cast(positives, tf.float64))
 
 
 def _zeros(vectors: tf.Tensor) -> Sums:

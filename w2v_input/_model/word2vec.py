@@ -136,8 +136,9 @@ class Word2Vec(ModelWithWords):
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
         if start_from is not None:
             old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
-            vocabulary, rows_of_old, match = unite(old._counted_words(), vocabulary)
-            size, ratio = old.vector_size, np.pad(ratio, (0, match.kept), constant_values=1)
+            union = unite(old._counted_words(), vocabulary)
+            vocabulary, size = union.vocabulary, old.vector_size
+            ratio = np.pad(ratio, (0, union.match.kept), constant_values=1)
             defaults = {"negative_weight": old.negative_weight} if old._symmetric else _FOR_TEXT
         options = {**defaults, "words": vocabulary.words, **options}
         model = cls(len(vocabulary), size, **options)
@@ -145,8 +146,8 @@ class Word2Vec(ModelWithWords):
         model._set_vocabulary(model._words(), vocabulary.counts.tolist())
         model._tables.noise_ratio.assign(ratio.astype("float32"))
         if old is not None:
-            carry_over(old._tables, model._tables, rows_of_old)
-            model.word_match = match
+            carry_over(old._tables, model._tables, union)
+            model.word_match = union.match
         return model
 
     @classmethod
