@@ -37,7 +37,7 @@ BASKETS = [["Tea", "café noir", "whole milk"], ["Tea", "rolls/buns"]]
     "corpus",
     [
         "whole milk,Tea,café noir\nrolls/buns,Tea\n",
-        "\ufeffTea , whole milk, cafe\u0301 noir,Tea\r\n\r\nsoap\r\nTea,,rolls/buns",
+        "\ufeffTea , whole\xa0milk, cafe\u0301 noir,Tea\r\n\r\nsoap\r\nTea,,rolls/buns",
         'sep=;\nMy shop;;\nItem 1;Item 2;Item 3\n"whole milk";Tea;café noir\nTea;rolls/buns;\n',
         "0\t1\t2\nwhole milk\tTea\tcafé noir\nrolls/buns\tTea\t\n",
         '"whole milk" Tea "café noir"\nrolls/buns Tea\n',
@@ -79,6 +79,11 @@ def test_a_column_that_is_not_used_is_told(read):
     with pytest.warns(UserWarning, match="'year'"):
         found = read("from,to,year\nNew York,#b,1999\n#b,c,5\n", "edges")
     assert found == read([("New York", "#b"), ("#b", "c")], "edges")
+
+
+def test_a_comma_that_may_mark_thousands_is_told(read):
+    with pytest.warns(UserWarning, match="'1,200' on line 2 .* is read as 1.2"):
+        read("a\tb\t900\nb\tc\t1,200\n", "edges")
 
 
 def test_walks_take_edges_by_their_weight(read):

@@ -49,13 +49,14 @@ def test_a_plot_keeps_groups_together_and_labels_apart():
     vectors = Vectors([f"{group}-word{i}" for group in "abcd" for i in range(10)], np.vstack(table))
     chosen = ["a-word0", "b-word0", "c-word0"]
     [axes] = vectors.plot(chosen, topn=5).axes
-    places = {label.get_text(): np.array(label.xy) for label in axes.texts}
+    labels = [each for each in axes.texts if each.get_text()]
+    places = {label.get_text(): np.array(label.xy) for label in labels}
     neighbours = {other for word in chosen for other, _ in vectors.most_similar(word, topn=5)}
     assert places.keys() == {*chosen, *neighbours}
     np.testing.assert_array_equal(axes.collections[0].get_offsets(), list(places.values()))
     for word, place in places.items():
         assert min(chosen, key=lambda each: np.linalg.norm(places[each] - place))[0] == word[0]
-    boxes = [label.get_window_extent() for label in axes.texts]
+    boxes = [label.get_window_extent() for label in labels]
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
 
 

@@ -120,6 +120,9 @@ def test_ids_can_be_the_words(score):
 def test_what_is_left_out_or_guessed_is_told(score):
     with pytest.warns(UserWarning, match="line 6 is 'king.tman.tmuch'"):
         assert score(table([*PAIRS, ("king", "man", "much")])) == score(table(PAIRS))
+    for row in [("king", "man", "n/a"), ("Total", "", "20")]:
+        with pytest.warns(UserWarning, match="line 1 is"):
+            assert score(table([row, *PAIRS])) == score(table(PAIRS))
     with pytest.warns(UserWarning, match="column 3 is taken"):
         assert score(table([(*row, "7") for row in PAIRS])) == score(table(PAIRS))
 

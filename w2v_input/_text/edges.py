@@ -17,6 +17,7 @@ _ROWS_TO_JUDGE = 200
 _COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
 _ATTRIBUTES = re.compile(r"(?<=\S)[ \t,;](?:\{\}|\{'.*\})\s*$")  # From networkx's write_edgelist.
 _WEIGHT_ATTRIBUTE = re.compile(r"(.)\{(?:.*, )?'weight': (?:np\.\w+\()?([^,})]+)")
+_PERHAPS_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _COLUMN_NAMES = [
     re.compile(rf"#?(?:{names})[ _]?(?:node)?[ _]?(?:id|name)?", re.IGNORECASE)
     for names in (
@@ -39,6 +40,7 @@ def edges_in(name: str, chunks: Iterator[str], separator: str | None) -> Iterato
     head = list(itertools.islice(rows, _ROWS_TO_JUDGE))
     start, columns = _find_columns(name, head)
     source, target, weight, width = columns
+    is_warned = False
     for line, cells in itertools.chain(head[start:], rows):
         if not (max(source, target) < len(cells) <= width and cells[source] and cells[target]):
             raise InputError(
@@ -49,6 +51,9 @@ def edges_in(name: str, chunks: Iterator[str], separator: str | None) -> Iterato
         value = as_number(given) if given else 1.0
         if value is None or not 0 <= value < math.inf:
             raise _bad_weight(f"line {line:,} of {name!r}", given)
+        if "," in given and not is_warned and _PERHAPS_THOUSANDS.fullmatch(given):
+            warn(f"the weight {given!r} on line {line:,} of {name!r} is read as {value}")
+            is_warned = True
         yield cells[source], cells[target], value
 
 

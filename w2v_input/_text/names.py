@@ -34,7 +34,8 @@ def read_rows(
         head, separator = head[hint.end() - 1 :], separator or hint[1]
     separator = separator or _most_used([clean(line) for line in head.split("\n")])
     for number, line in enumerate(whole_lines(itertools.chain([head], chunks)), 1):
-        cells = split_cells(unicodedata.normalize("NFC", clean(line)), separator)
+        text = unicodedata.normalize("NFC", clean(line)).replace("\xa0", " ")
+        cells = split_cells(text, separator)
         if cells is None:
             raise InputError(
                 f"the quotes on line {number:,} of {name!r} do not pair up: {line.strip()!r:.60}"

@@ -17,6 +17,7 @@ _SCALING_ROUNDS = 300
 _WORDS_IN_SMALLEST_FIGURE = 50
 _MARKER_POINTS, _GAP_POINTS = 4, (5, 12, 22)
 _SIDES = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
+_FROM_POINT: dict[str, Any] = {"textcoords": "offset points"}
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A word may hold a $.
 
 
@@ -48,7 +49,7 @@ def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArr
     for word in words:
         style: dict[str, Any] = {"size": 12, "weight": "bold"} if word in groups else {"size": 10}
         label = axes.annotate(
-            word, tuple(places[word]), (0, 0), textcoords="offset points", **style, **_AS_TEXT
+            word, tuple(places[word]), (0, 0), **_FROM_POINT, **style, **_AS_TEXT
         )
         taken.append(_move_clear(label, taken, axes))
     return figure
@@ -88,4 +89,8 @@ def _move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
         harms[choice] = harm(move(*choice))
         if not harms[choice]:
             break
-    return move(*min(harms, key=harms.__getitem__))
+    gap, (x, y) = min(harms, key=harms.__getitem__)
+    if gap > _GAP_POINTS[0]:
+        pointer = {"arrowstyle": "-", "color": "0.3", "linewidth": 0.6, "shrinkA": 0}
+        axes.annotate("", label.xy, (gap * x, gap * y), **_FROM_POINT, arrowprops=pointer)
+    return move(gap, (x, y))

@@ -1,5 +1,6 @@
 """Reads files of rated word pairs and of analogies, however they are separated."""
 
+import itertools
 import math
 import os
 import re
@@ -13,6 +14,7 @@ from .._text.cells import SEPARATORS, SPACES, as_number, split_cells
 from .._text.decoding import decode_file, whole_lines
 
 _SECTION = re.compile(r'"?:[ \t,;]+"?(.*?)[\s,;"]*')
+_NO_RATING = re.compile(r"[-+]?(nan|inf\w*)|n/?a|null|none|#.*|\W*", re.IGNORECASE)
 _COLUMN_NAME = re.compile(
     r"[a-d][*']?|(w|word|term|col|v)[ _]?\w?|\d|expected|answer|target|solution", re.IGNORECASE
 )
@@ -41,8 +43,7 @@ class _Attempt(NamedTuple):
     """What a file would hold, if it had one separator or another."""
 
     items: Questions
-    lines: list[int]  # Of the items.
-    left_out: list[int]
+    left_out: list[int]  # Lines, other than titles and the header.
     doubt: str = ""
 
 
@@ -58,8 +59,7 @@ def read_questions(path: str | os.PathLike[str], encoding: str) -> Questions:
     # One more may be the header, which a wrong separator takes for a question.
     enough = max(1, max(len(each.items) for each in attempts) - 1)
     best = next((each for each in attempts if len(each.items) >= enough), attempts[0])
-    # Those above the first item are titles and the header.
-    invalid = [line for line in best.left_out if best.lines and line > best.lines[0]]
+    invalid = best.left_out
     if len(best.items) <= len(invalid) or not best.items:
         raise InputError(
             f"{name!r} holds neither word pairs, as in 'tiger cat 7.35', nor analogies, as in "
@@ -93,35 +93,40 @@ def _attempt(lines: Sequence[str], separator: str) -> _Attempt:
         return _analogies(rows)
     first = int(width > 3 and 0 in numeric and 1 not in numeric)  # After a column of row numbers.
     if not (rated := [i for i in numeric if i >= first + 2]):
-        return _Attempt([], [], [])
+        return _Attempt([], [])
     doubt = f"has several columns of numbers; column {rated[0] + 1} is taken for the ratings"
     return _pairs(rows, width, first, rated[0])._replace(doubt=doubt * (len(rated) > 1))
 
 
 def _pairs(rows: Sequence[_Row], width: int, first: int, rated: int) -> _Attempt:
-    pairs: list[Pair] = []
-    lines, left_out = [], []
-    for line, cells, _ in rows:
-        fits = len(cells) == width or (width > 3 and len(cells) > rated)
-        rating = as_number(cells[rated]) if fits else None
-        is_header = not pairs and [*filter(None, cells)] == ["0", "1", "2"]  # As pandas writes it.
-        if rating is None or not math.isfinite(rating) or is_header:
-            left_out.append(line)
+    def fits(cells: list[str]) -> bool:
+        return len(cells) == width or (width > 3 and len(cells) > rated)
+
+    body = list(itertools.dropwhile(lambda row: not fits(row.cells), rows))  # Below any titles.
+    top = body[0].cells
+    is_named = as_number(top[rated]) is None and not _NO_RATING.fullmatch(top[rated])
+    has_header = is_named or [*filter(None, top)] == ["0", "1", "2"]  # As pandas writes it.
+    pairs, left_out = [], []
+    for line, cells, _ in body[has_header:]:
+        words, rating = cells[first : first + 2], as_number(cells[rated]) if fits(cells) else None
+        if rating is not None and math.isfinite(rating) and all(words):
+            pairs.append(Pair(words, rating))
         else:
-            pairs.append(Pair(cells[first : first + 2], rating))
-            lines.append(line)
-    return _Attempt(pairs, lines, left_out)
+            left_out.append(line)
+    return _Attempt(pairs, left_out)
 
 
 def _analogies(rows: Sequence[_Row]) -> _Attempt:
-    whole = [row for row in rows if len(row.cells) == 4 and all(row.cells)]
-    if whole and whole[-1].section and not whole[0].section and whole[1].section:
-        del whole[0]  # A header, above the first section.
-    elif whole and not whole[0].section and all(map(_COLUMN_NAME.fullmatch, whole[0].cells)):
-        del whole[0]
-    lines = [row.line for row in whole]
-    left_out = sorted({row.line for row in rows} - {*lines})
-    return _Attempt([Analogy(row.cells, row.section) for row in whole], lines, left_out)
+    def fits(row: _Row) -> bool:
+        return len(row.cells) == 4 and all(row.cells)
+
+    body = list(itertools.dropwhile(lambda row: not (fits(row) or row.section), rows))
+    if body and not body[0].section:
+        is_above_sections = len(body) > 1 and body[1].section
+        if is_above_sections or all(map(_COLUMN_NAME.fullmatch, body[0].cells)):
+            del body[0]
+    analogies = [Analogy(row.cells, row.section) for row in body if fits(row)]
+    return _Attempt(analogies, [row.line for row in body if not fits(row)])
 
 
 def _is_mostly_numbers(column: Sequence[str]) -> bool:
