@@ -25,6 +25,9 @@ class UnknownKeyError(InputError, KeyError):
     def __str__(self) -> str:
         return f"{self.args[0]}{self._hint()}"
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (str(self),)  # The hint may hold a whole vocabulary.
+
 
 class DivergedError(InputError):
     """Resuming would not help."""

@@ -28,7 +28,7 @@ def test_evaluate_prints_gensims_figures(run):
 def test_export_and_plot_write_their_files(run):
     assert run(f"export {SAMPLE} -o logs --limit 5")[0] == 0
     assert np.loadtxt("logs/vectors.tsv").shape == (5, 10)
-    assert run(f"export {SAMPLE} -o v.txt --format text")[0] == 0
+    assert run(f"export {SAMPLE} -o v.txt")[0] == 0
     np.testing.assert_array_equal(Vectors.load("v.txt").vectors, Vectors.load(SAMPLE).vectors)
     assert run("plot v.txt Police water -o words.svg --topn 2")[0] == 0
     assert "<!-- police -->" in Path("words.svg").read_text()
@@ -63,15 +63,15 @@ def test_train_goes_on_from_a_model_and_resumes_only_with_it(run):
     [
         (f"evaluate {SAMPLE} corpus.txt", "neither word pairs"),
         (f"evaluate {SAMPLE} missing.tsv", "cannot read 'missing.tsv'"),
-        (f"evaluate {SAMPLE} {datapath('wordsim353.tsv')} --limit 1", "of no question"),
-        (f"export {SAMPLE} -o corpus.txt --format text", "--overwrite"),
-        (f"export {SAMPLE} -o corpus.txt", "corpus.txt"),
+        (f"evaluate {SAMPLE} {datapath('wordsim353.tsv')} --limit 1", "too few questions"),
+        (f"export {SAMPLE} -o corpus.txt", "--overwrite"),
+        (f"export {SAMPLE} -o corpus.txt --format projector", "need a folder"),
         (f"export {SAMPLE} -o out --format glove", "format must be one of"),
         (f"plot {SAMPLE} polise -o out.png", "close spellings: police"),
         (f"plot {SAMPLE} police -o out", "suffix must be one of"),
         (f"plot {SAMPLE} police -o out.png --topn 999", "the projector shows more"),
         ("train corpus.txt -o out --start-from staged", "model.keras' is missing"),
-        (f"train corpus.txt -o out --start-from {SAMPLE}", "not the .keras file"),
+        (f"train corpus.txt -o out --start-from {SAMPLE}", "lacks the context table"),
         ("train corpus.txt -o out --format edges", "line 1 of 'corpus.txt' is not an edge"),
         ("stage corpus.txt -o out --directed", "has no use"),
     ],

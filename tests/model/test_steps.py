@@ -37,6 +37,7 @@ def reference_half(moving, frozen, pairs, rates, group, ratio=None, shrink=0):
 def reference_step(words, contexts, ratio, counts, pairs, group, symmetric):
     rates = np.full(SIZE, RATE)
     if symmetric:
+        rates /= 1 + counts
         words, loss = reference_half(words, contexts, pairs, rates, group)
         contexts, _ = reference_half(contexts, words, pairs, rates, group, ratio)
         return words, contexts, loss
@@ -56,7 +57,8 @@ def random_model(step, symmetric, vector_size=20, deviation=0.5, **options):
     model = Word2Vec.from_config(model.get_config() | {"symmetric": symmetric})
     model.compile(step=step, learning_rate=RATE, **options)
     tables = rng.normal(0, deviation, (2, SIZE, vector_size))
-    weights = [*tables, rng.uniform(0.5, 2, SIZE), 2.0 ** np.arange(SIZE)]
+    history = np.arange(SIZE) % 3 if symmetric else 2.0 ** np.arange(SIZE)
+    weights = [*tables, rng.uniform(0.5, 2, SIZE), history]
     model.set_weights(weights)
     return model, weights
 

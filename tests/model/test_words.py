@@ -81,12 +81,14 @@ def test_what_does_not_fit_is_refused(old, later, staged):
         fit(Word2Vec.for_shards(later, start_from=old), staged)
 
 
-def test_items_get_the_mean_of_both_tables(sentences, tmp_path):
+def test_items_get_the_mean_of_both_tables(sentences, staged, tmp_path):
     baskets = stage(sentences, tmp_path / "baskets", format="baskets", rows=8)
     Word2Vec.for_shards(baskets, 20).save(tmp_path / "model.keras")
     model = Word2Vec.load(tmp_path)
     mean = np.mean(model.get_weights()[:2], axis=0)
     np.testing.assert_allclose(model.vectors.vectors, mean - mean.mean(axis=0), atol=2e-3)
+    on_text = Word2Vec.for_shards(staged, start_from=model).vectors
+    np.testing.assert_allclose(on_text[model.vectors], model.vectors.vectors, atol=2e-3)
 
 
 @pytest.fixture

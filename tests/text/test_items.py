@@ -9,8 +9,8 @@ import pytest
 
 from w2v_input import InputError
 from w2v_input._shards.options import sort_options
-from w2v_input._text import walks
 from w2v_input._text.corpus import read_corpus
+from w2v_input._text.items import walks
 
 
 @pytest.fixture
@@ -40,6 +40,8 @@ BASKETS = [["Tea", "café noir", "whole milk"], ["Tea", "rolls/buns"]]
         "\ufeffTea , whole\xa0milk, cafe\u0301 noir,Tea\r\n\r\nsoap\r\nTea,,rolls/buns",
         'sep=;\nMy shop;;\nItem 1;Item 2;Item 3\n"whole milk";Tea;café noir\nTea;rolls/buns;\n',
         "0\t1\t2\nwhole milk\tTea\tcafé noir\nrolls/buns\tTea\t\n",
+        ",0,1,2\n0,whole milk,Tea,café noir\n1,rolls/buns,Tea,\n",
+        "Item(s),Item 1,Item 2,Item 3\n3,whole milk,Tea,café noir\n2,rolls/buns,Tea,\n",
         '"whole milk" Tea "café noir"\nrolls/buns Tea\n',
         [{"whole milk", "Tea", "café noir"}, ("rolls/buns", "Tea", "Tea"), ["soap"], []],
     ],
@@ -53,6 +55,7 @@ def test_names_may_hold_other_separators_or_be_numbered(read):
     assert read('"a, b",12" pizza\n', "baskets") == [['12" pizza', "a, b"]]
     assert read("a,b c,d\n", "baskets", separator=" ") == [["a,b", "c,d"]]
     assert read("item1,item2\nitem2,item7\n", "baskets")[0] == ["item1", "item2"]
+    assert read("1 2 3\n7 8\n", "baskets")[0] == ["1", "2", "3"]
     assert read([[7, 12], np.array([3, 1])], "baskets") == [["12", "7"], ["1", "3"]]
 
 
@@ -79,6 +82,14 @@ def test_a_column_that_is_not_used_is_told(read):
     with pytest.warns(UserWarning, match="'year'"):
         found = read("from,to,year\nNew York,#b,1999\n#b,c,5\n", "edges")
     assert found == read([("New York", "#b"), ("#b", "c")], "edges")
+
+
+def test_a_header_is_told_from_an_edge_with_such_names(read):
+    for text, nodes in {
+        "person1,person2\nAda,Bo\n": {"Ada", "Bo"},
+        "node1,node2\nnode2,node3\n": {"node1", "node2", "node3"},
+    }.items():
+        assert {*itertools.chain(*read(text, "edges"))} == nodes
 
 
 def test_a_comma_that_may_mark_thousands_is_told(read):
@@ -116,6 +127,11 @@ def test_a_large_graph_gets_fewer_walks_in_batches_that_change_nothing(read, mon
         ("tea\nsoap\n", "baskets", {}, "no basket holds two items"),
         ('a,b\n"c,d\n', "baskets", {}, "quotes on line 2"),
         ("order_id,product\n1,tea\n1,soap\n", "baskets", {}, "one whole basket"),
+        ("Transaction,Item\n1,tea\n1,soap\n", "baskets", {}, "one whole basket"),
+        ("tea,soap\nTrue,False\nTrue,True\n", "baskets", {}, "a column for each item"),
+        ("a b\nb c\nc d\nd wine_0,75l\n", "baskets", {}, "say which with --separator"),
+        ("[1, 2]\n[2, 3]\n", "baskets", {}, "printed lists"),
+        ("year,a,b,value\n2020,US,CN,3\n2021,DE,US,4\n", "edges", {}, "call the two"),
         ('["a", "b"]\n', "baskets", {}, "looks like JSON"),
         ("a,b\n", "baskets", {"window": 3}, "window=3 has no use"),
         ("a,b\n", "baskets", {"separator": "::"}, "one character"),
@@ -127,7 +143,7 @@ def test_a_large_graph_gets_fewer_walks_in_batches_that_change_nothing(read, mon
         ("a b cites\n", "edges", {}, "weight must be a number"),
         ("a b\n", "edges", {"walk_length": 1}, "walk_length must be"),
         ([("a", "b", float("nan"))], "edges", {}, "edge 1 has nan"),
-        ([("a", 1.5)], "edges", {}, "nodes must be strings or integers"),
+        ([("a", 1.5)], "edges", {}, "nodes must be names or integers"),
         ([("a", "b"), ("c",)], "edges", {}, r"edge 2 must be \(source, target\)"),
     ],
 )

@@ -97,12 +97,17 @@ def test_any_words_and_numbers_come_back_in_both_readers(tmp_path_factory, forma
         assert_same(loaded, Vectors(map(spelled, words), table))
 
 
-def test_a_changed_spelling_is_told_and_a_clash_is_refused(path):
-    with pytest.raises(InputError, match="cannot tell 'a b' from 'a_b'"):
-        Vectors(["a b", "a_b"], [[1], [2]]).save(path)
-    assert not any(path.parent.iterdir())
-    with pytest.warns(UserWarning, match="whole_milk"):
-        Vectors(["whole milk"], [[1]]).save(path)
+def test_a_changed_spelling_is_told_and_stays_distinct(path):
+    with pytest.warns(UserWarning, match="in 2 of its words"):
+        Vectors(["a b", "a_b", "a\tb"], np.eye(3)).save(path)
+    assert by_gensim(path, "binary").index_to_key == ["a_b__", "a_b", "a_b_"]
+
+
+@pytest.mark.parametrize("name", ["v.txt", "v.vec.xz", "v.txt.bz2", "v.bin.gz"])
+def test_a_file_is_what_its_name_promises(vectors, tmp_path, name):
+    vectors.save(tmp_path / name)
+    assert_same(vectors, by_gensim(tmp_path / name, "binary" if "bin" in name else "text"))
+    assert_same(Vectors.load(tmp_path / name), vectors)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +160,8 @@ def test_gloves_words_with_spaces_and_repeats(path):
         ("", "is empty"),
         ("a 1 2\nb 3\n", "line 2 has 1 values after its word, instead of 2"),
         ("a 1 2\nb 3 4 5\n", "line 2 has 3 values"),
+        ("a 1 2\nb 3 4 c 5 6\n", "line 2 has 5 values"),
+        ("0.5\t1.5\n2.5\t3.5\n", "not a vector file"),
         ("a 1 2\nb 3 x\n", "line 2 has 'x' for a number"),
         ("a 1 2\nb nan 4\n", "line 2 has 'nan'"),
         ("1 2\na 1 2\nb 3 4\n", "promises 1 words, and it has 2"),

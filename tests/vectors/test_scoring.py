@@ -105,7 +105,6 @@ def test_any_separator_with_or_without_a_header(score, rows, header, has_header,
         "Ratings;;\n;;\n" + table(PAIRS, ";").replace("\n", ";\r\n"),
         table([[f'"{cell}"' for cell in row] for row in PAIRS], ","),
         ",first,second,rating\n" + table([(str(i), *row) for i, row in enumerate(PAIRS)], ","),
-        table([(*row[:2], "N", row[2]) for row in PAIRS]),
     ],
 )
 def test_pairs_as_spreadsheets_save_them(score, text):
@@ -114,6 +113,7 @@ def test_pairs_as_spreadsheets_save_them(score, text):
 
 def test_ids_can_be_the_words(score):
     assert score("1 2 0.5\n3 4 0.1\n5 99 0.2\n").covered == 2
+    assert score("0 11 12 1\n1 5 6 2\n2 7 8 3\n").metric == "spearman"
     assert score("11 12 13 14\n5 6 7 8\n").metric == "accuracy"
 
 
@@ -123,8 +123,8 @@ def test_what_is_left_out_or_guessed_is_told(score):
     for row in [("king", "man", "n/a"), ("Total", "", "20")]:
         with pytest.warns(UserWarning, match="line 1 is"):
             assert score(table([row, *PAIRS])) == score(table(PAIRS))
-    with pytest.warns(UserWarning, match="column 3 is taken"):
-        assert score(table([(*row, "7") for row in PAIRS])) == score(table(PAIRS))
+    with pytest.warns(UserWarning, match="1 and 2 are taken for the words, and 4 for"):
+        assert score(table([(*row[:2], "N", row[2], "7") for row in PAIRS])) == score(table(PAIRS))
 
 
 def test_no_coverage_gives_no_value(score):

@@ -96,6 +96,10 @@ def _part(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _character(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text
+
+
 def _add_common(parser: argparse.ArgumentParser, corpus_help: str) -> None:
     add = parser.add_argument
     add("corpus", nargs="+", metavar="CORPUS", help=corpus_help)
@@ -129,7 +133,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     _add_vectors(parser)
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="PATH", help="the projector's folder, or a file")
-    add("--format", metavar="NAME", help="projector, text or binary (default: projector)")
+    add("--format", metavar="NAME", help="projector, text or binary (default: by the suffix)")
     add("--overwrite", action="store_true", help="replace an earlier export, on success")
 
 
@@ -197,7 +201,12 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "takes the last two)",
     )
     add = parser.add_argument_group("baskets and edges").add_argument
-    add("--separator", metavar="CHARACTER", help="between names (default: by the first lines)")
+    add(
+        "--separator",
+        type=_character,
+        metavar="CHARACTER",
+        help="between names, or tab (default: by the first lines)",
+    )
     add("--directed", action="store_true", help="follow edges from source to target only")
     add(
         "--walks",

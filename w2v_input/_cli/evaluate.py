@@ -35,8 +35,8 @@ def run(
     for row in rows:
         print(*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:], widths[2:]), sep="  ")
     for file, score in scores.items():
-        if not score.covered:
-            raise InputError(f"the vectors know all the words of no question in {file!r}")
+        if math.isnan(score.value):
+            raise InputError(f"too few questions of {file!r} are covered to give a score")
 
 
 def _row(name: str, score: Score) -> tuple[str, str, str, str, str, str, str]:

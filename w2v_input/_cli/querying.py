@@ -5,8 +5,8 @@ from typing import Any
 
 from .._text.spelling import normalize
 from .._vectors.options import Loading
+from .._vectors.spelling import underscored
 from .._vectors.vectors import Vectors
-from .._vectors.writing import spelled_for_files
 
 
 def open_vectors(path: str, options: dict[str, Any]) -> Vectors:
@@ -17,5 +17,5 @@ def open_vectors(path: str, options: dict[str, Any]) -> Vectors:
 
 def known_spelling(word: str, vectors: Vectors) -> str:
     """As it was typed, or else as tokenizing or saving would have changed it."""
-    spellings = word, spelled_for_files(word), normalize(word), spelled_for_files(normalize(word))
+    spellings = word, underscored(word), normalize(word), underscored(normalize(word))
     return next(filter(vectors.__contains__, spellings), word)

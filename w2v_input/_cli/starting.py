@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from .._errors import InputError
 from .._model.archive import check_saved_model, model_file
 from .._model.continuing import WordMatch, check_same_size
 from .._shards.contents import describe_file
@@ -18,7 +19,12 @@ class Start(NamedTuple):
 
     @classmethod
     def checked(cls, path: str, vector_size: int | None) -> "Start":
-        check_saved_model(file := model_file(path))
+        if os.path.isfile(file := model_file(path)) and not file.endswith(".keras"):
+            raise InputError(
+                f"--start-from needs a .keras file or the folder that train wrote, got {file!r}; "
+                "a vector file lacks the context table"
+            )
+        check_saved_model(file)
         config = read_member(file, "config.json")["config"]
         check_same_size(config["vector_size"], vector_size)
         checksum = describe_file(*os.path.split(os.path.abspath(file))).sha256

@@ -25,7 +25,7 @@ from .._storage.folders import writing_into
 from .._storage.names import MODEL, STAGED, UNFINISHED, VECTORS, is_staged
 from .._storage.paths import entries, local_folder, remove
 from .._threads import thread_count
-from .._vectors.writing import check_writable
+from .._vectors.spelling import check_writable
 from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 from .resuming import Run

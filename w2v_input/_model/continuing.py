@@ -19,7 +19,7 @@ class WordMatch(NamedTuple):
     kept: int
 
 
-class Union(NamedTuple):
+class Merged(NamedTuple):
     vocabulary: Vocabulary  # The new words first, so that the shards' ids hold. Counts are summed.
     rows_of_old: NDArray[np.int64]
     history: NDArray[np.float64]
@@ -33,20 +33,20 @@ def check_same_size(saved: int, wanted: int | None) -> None:
         )
 
 
-def unite(old: Vocabulary, new: Vocabulary) -> Union:
+def merge(old: Vocabulary, new: Vocabulary) -> Merged:
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     kept = len(ids) - len(new)
     now, before = np.pad(new.counts, (0, kept)), np.zeros(len(ids), np.int64)
     before[rows] = old.counts
     match = WordMatch(matched=len(old) - kept, added=len(ids) - len(old), kept=kept)
-    return Union(Vocabulary(list(ids), before + now), rows, before / np.maximum(now, 1), match)
+    return Merged(Vocabulary(list(ids), before + now), rows, before / np.maximum(now, 1), match)
 
 
-def carry_over(old: Tables, new: Tables, union: Union) -> None:
+def carry_over(old: Tables, new: Tables, merged: Merged) -> None:
     with new.editing() as arrays:
-        arrays.history[:] = union.history
+        arrays.history[:] = merged.history
         for source, target in zip(old.read()[:2], arrays[:2], strict=True):
             for rows in row_blocks(source):
-                target[union.rows_of_old[rows]] = source[rows]
+                target[merged.rows_of_old[rows]] = source[rows]
                 release(target)

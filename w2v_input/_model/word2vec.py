@@ -26,7 +26,7 @@ from .._text.vocabulary import checked_words
 from .._threads import thread_count
 from .archive import PACKAGE, check_saved_model, model_file
 from .blocks import as_block, split_pairs
-from .continuing import WordMatch, carry_over, check_same_size, unite
+from .continuing import WordMatch, carry_over, check_same_size, merge
 from .divergence import DivergenceGuard
 from .fitting import StopTogether, own_share, resumable_recipe, split_callbacks
 from .naming import ModelWithWords
@@ -132,13 +132,15 @@ class Word2Vec(ModelWithWords):
                 raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
             return cls(len(vocabulary), size, **stored | options)
 
+        if options.get("context_size") is not None:
+            raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
         settings, defaults, old = manifest.settings, _FOR_TEXT, None
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
         if start_from is not None:
             old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
-            union = unite(old._counted_words(), vocabulary)
-            vocabulary, size = union.vocabulary, old.vector_size
-            ratio = np.pad(ratio, (0, union.match.kept), constant_values=1)
+            merged = merge(old._counted_words(), vocabulary)
+            vocabulary, size = merged.vocabulary, old.vector_size
+            ratio = np.pad(ratio, (0, merged.match.kept), constant_values=1)
             defaults = {"negative_weight": old.negative_weight} if old._symmetric else _FOR_TEXT
         options = {**defaults, "words": vocabulary.words, **options}
         model = cls(len(vocabulary), size, **options)
@@ -146,8 +148,9 @@ class Word2Vec(ModelWithWords):
         model._set_vocabulary(model._words(), vocabulary.counts.tolist())
         model._tables.noise_ratio.assign(ratio.astype("float32"))
         if old is not None:
-            carry_over(old._tables, model._tables, union)
-            model.word_match = union.match
+            model._averaged = old._averaged  # Or even the kept words' vectors would change.
+            carry_over(old._tables, model._tables, merged)
+            model.word_match = merged.match
         return model
 
     @classmethod

@@ -5,8 +5,8 @@ from typing import Any
 
 from .._errors import InputError
 from .._matrices.settings import Sampling
+from .._text.items.walks import Walking
 from .._text.texts import Reading
-from .._text.walks import Walking
 
 _OF_TEXT, _OF_WALKS = ("tokenizer", "field"), ("directed", "walks", "walk_length")
 _USELESS = {"baskets": ("window", *_OF_TEXT, *_OF_WALKS), "edges": _OF_TEXT}

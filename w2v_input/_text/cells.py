@@ -12,9 +12,10 @@ def split_cells(line: str, separator: str) -> list[str] | None:
         cells = line.split(None if separator == SPACES else separator)
     else:
         text = line.replace("\t", " ").strip() if separator == SPACES else line.strip(" \n")
+        may_be_open = line.count('"') % 2 == 1
         try:
             cells = next(
-                csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True)
+                csv.reader([text], delimiter=separator, skipinitialspace=True, strict=may_be_open)
             )
         except csv.Error:
             return None

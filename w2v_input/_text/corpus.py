@@ -12,12 +12,12 @@ import numpy as np
 
 from .._errors import InputError
 from .._progress import progress_bar
-from .baskets import as_sentences
-from .edges import checked_edges
 from .files import find_files
+from .items.baskets import as_sentences
+from .items.edges import checked_edges
+from .items.walks import random_walks
 from .texts import Reading, Texts
 from .tokens import Tokens, batched
-from .walks import random_walks
 
 PathLike = str | os.PathLike[str]
 Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[Any]]

@@ -11,16 +11,16 @@ from typing import Any
 
 from .._errors import InputError, check_choice
 from .._progress import progress_bar
-from .baskets import as_sentences, baskets_in
 from .decoding import check_encoding, decode
-from .edges import edges_in
 from .fields import FORMATS, select_text
 from .files import STANDARD_INPUT
-from .names import read_rows
+from .items.baskets import as_sentences, baskets_in
+from .items.edges import edges_in
+from .items.rows import read_rows
+from .items.walks import Walking, random_walks
 from .tokenizers import TOKENIZERS, tokenize
 from .tokens import Tokens, batched
 from .unpacking import naming_errors, unpack
-from .walks import Walking, random_walks
 
 
 @dataclass(frozen=True)

@@ -48,9 +48,7 @@ def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArr
     taken = [Bbox([centre - radius, centre + radius]) for centre in centres]
     for word in words:
         style: dict[str, Any] = {"size": 12, "weight": "bold"} if word in groups else {"size": 10}
-        label = axes.annotate(
-            word, tuple(places[word]), (0, 0), **_FROM_POINT, **style, **_AS_TEXT
-        )
+        label = axes.annotate(word, tuple(places[word]), (0, 0), **_FROM_POINT, **style, **_AS_TEXT)
         taken.append(_move_clear(label, taken, axes))
     return figure
 

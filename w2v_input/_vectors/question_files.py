@@ -13,7 +13,7 @@ from .._errors import InputError, warn
 from .._text.cells import SEPARATORS, SPACES, as_number, split_cells
 from .._text.decoding import decode_file, whole_lines
 
-_SECTION = re.compile(r'"?:[ \t,;]+"?(.*?)[\s,;"]*')
+_SECTION = re.compile(r'"?:(?:[ \t,;]+"?|(?=\w\w))(.*?)[\s,;"]*')
 _NO_RATING = re.compile(r"[-+]?(nan|inf\w*)|n/?a|null|none|#.*|\W*", re.IGNORECASE)
 _COLUMN_NAME = re.compile(
     r"[a-d][*']?|(w|word|term|col|v)[ _]?\w?|\d|expected|answer|target|solution", re.IGNORECASE
@@ -89,13 +89,17 @@ def _attempt(lines: Sequence[str], separator: str) -> _Attempt:
     columns = list(zip(*(row.cells for row in rows if len(row.cells) == width), strict=True))
     numeric = [i for i, column in enumerate(columns) if _is_mostly_numbers(column)]
     are_ids = len(numeric) == width and all(columns[i][-1].isdecimal() for i in numeric)
-    if width == 4 and (section or not numeric or are_ids):
+    is_indexed = width > 3 and _counts_up(columns[0])
+    if width == 4 and (section or not numeric or (are_ids and not is_indexed)):
         return _analogies(rows)
-    first = int(width > 3 and 0 in numeric and 1 not in numeric)  # After a column of row numbers.
+    first = int(is_indexed or (width > 3 and 0 in numeric and 1 not in numeric))
     if not (rated := [i for i in numeric if i >= first + 2]):
         return _Attempt([], [])
-    doubt = f"has several columns of numbers; column {rated[0] + 1} is taken for the ratings"
-    return _pairs(rows, width, first, rated[0])._replace(doubt=doubt * (len(rated) > 1))
+    doubt = (
+        f"has {width} columns; {first + 1} and {first + 2} are taken for the words, and "
+        f"{rated[0] + 1} for the rating"
+    )
+    return _pairs(rows, width, first, rated[0])._replace(doubt=doubt * (width > first + 3))
 
 
 def _pairs(rows: Sequence[_Row], width: int, first: int, rated: int) -> _Attempt:
@@ -127,6 +131,13 @@ def _analogies(rows: Sequence[_Row]) -> _Attempt:
             del body[0]
     analogies = [Analogy(row.cells, row.section) for row in body if fits(row)]
     return _Attempt(analogies, [row.line for row in body if not fits(row)])
+
+
+def _counts_up(column: Sequence[str]) -> bool:
+    """As row numbers do, from 0 or 1, perhaps under a header."""
+    numbers = list(column[not column[0].isdecimal() :])
+    runs = ([str(i) for i in range(start, start + len(numbers))] for start in (0, 1))
+    return len(numbers) > 2 and numbers in runs
 
 
 def _is_mostly_numbers(column: Sequence[str]) -> bool:

@@ -16,8 +16,8 @@ from .._text.decoding import marked_encoding
 from .._text.unpacking import is_packed, naming_errors, unpack
 from .binary_format import HEADER, RowsInFile, read_binary
 from .options import Loading
+from .spelling import respellings
 from .text_format import read_text
-from .writing import spelled_for_files
 
 Found = tuple[list[str], NDArray | RowsInFile]
 
@@ -35,9 +35,7 @@ def read_vectors(path: Path, loading: Loading) -> Found:
         return _without_repeats(str(path), *_read_file(path, loading))
     words, table = _read_file(path / VECTORS, loading)
     saved = read_member(str(path / MODEL), VOCABULARY_MEMBER) or {"words": []}
-    as_given = {
-        spelled: word for word in saved["words"] if (spelled := spelled_for_files(word)) != word
-    }
+    as_given = {spelled: word for word, spelled in respellings(saved["words"]).items()}
     return [as_given.get(word, word) for word in words], table
 
 

@@ -83,8 +83,9 @@ def _lines(name: str, stream: io.BufferedReader, loading: Loading) -> Iterator[_
 
 
 def _glove_width(name: str, line: str) -> int:
-    values = _FIELD.findall(line)[1:]
-    if not values or not all(map(_is_number, values)):
+    word, *values = _FIELD.findall(line)
+    has_no_word = "." in word and _is_number(word)
+    if has_no_word or not values or not all(map(_is_number, values)):
         raise InputError(
             f"{name!r} is not a vector file: it begins {line!r:.60}, where word2vec's formats "
             "have two sizes, and GloVe's has a word and its numbers"
@@ -98,9 +99,9 @@ def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
     if numbers.count(" ") == width - 1 and "\t" not in numbers and "  " not in line.text:
         return word, numbers
     fields = list(_FIELD.finditer(line.text))
-    # Some of GloVe's own words have spaces. One that ends in a number is a row that is too long.
+    # Some of GloVe's own words have spaces. But numbers in one show a row that is too long.
     extra = len(fields) - 1 - width
-    if not width or extra < 0 or (extra and _is_number(fields[extra][0])):
+    if not width or extra < 0 or any(_is_number(each[0]) for each in fields[1 : extra + 1]):
         raise InputError(
             f"{name!r} is cut short or damaged: line {line.number:,} has {len(fields) - 1:,} "
             f"values after its word, instead of {width:,}"

@@ -43,7 +43,7 @@ class Vectors:
     """
 
     def __init__(self, words: Iterable[str], vectors: ArrayLike) -> None:
-        self.index_to_key = list(words)
+        self.index_to_key = list(map(str, words))
         self.vectors: Any = (
             vectors if isinstance(vectors, RowsInFile) else np.asarray(vectors, np.float32)
         )
@@ -80,10 +80,12 @@ class Vectors:
         words, rows = read_vectors(Path(path).expanduser(), loading)
         return cls(words, rows if mmap else np.asarray(rows))
 
-    def save(self, path: _Path, *, format: str = "binary", overwrite: bool = False) -> None:
+    def save(self, path: _Path, *, format: str | None = None, overwrite: bool = False) -> None:
         """Writes word2vec's "binary" or "text" format, or a folder for TensorBoard's "projector".
 
-        word2vec's formats cannot hold a space or a tab in a word. They get a `_`, with a warning.
+        By default a name in .txt or .vec gets text, and any other binary. One in .gz, .bz2 or .xz
+        is compressed. word2vec's formats cannot hold a space or a tab in a word.
+        They get a `_`, with a warning.
         """
         write_vectors(Path(path).expanduser(), self.index_to_key, self.vectors, format, overwrite)
 
@@ -107,7 +109,7 @@ class Vectors:
     def __getitem__(self, key: str | Iterable[str]) -> NDArray[np.float32]:
         """A word's vector, or a row for each of several words."""
         if isinstance(key, str) or not isinstance(key, Iterable):
-            return self.vectors[self._index(key)]
+            return self.vectors[self._index(key)].copy()
         return self.vectors[[self._index(word) for word in key]]
 
     def __repr__(self) -> str:
@@ -118,7 +120,7 @@ class Vectors:
         return float(unit(self[first]) @ unit(self[second]))
 
     def most_similar(
-        self, positive: _Query = (), negative: _Query = (), topn: int = 10
+        self, positive: _Query | None = None, negative: _Query | None = None, topn: int = 10
     ) -> list[tuple[str, float]]:
         """The words nearest to the positive ones minus the negative ones, with their cosines.
 
@@ -212,7 +214,9 @@ class Vectors:
         return self.key_to_index[word]
 
 
-def _as_list(query: _Query) -> list[Any]:
+def _as_list(query: _Query | None) -> list[Any]:
+    if query is None:
+        return []
     is_vector = isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind in "iuf"
     if is_vector or isinstance(query, str) or not isinstance(query, Iterable):
         return [query]
@@ -221,6 +225,6 @@ def _as_list(query: _Query) -> list[Any]:
 
 def _close_spellings(word: str, words: list[str]) -> str:
     # In lower case, and backwards so that the most frequent spelling stands for the others.
-    spellings = {str(each).lower(): each for each in reversed(words)}
+    spellings = {each.lower(): each for each in reversed(words)}
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
     return f"; close spellings: {', '.join(spellings[each] for each in close)}" if close else ""

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from .._errors import InputError, warn
-from .cells import as_number
-from .names import Row, read_rows
+from ..._errors import InputError, warn
+from ..cells import as_number
+from .rows import Row, are_numbered, read_rows
 
 Edge = tuple[str, str, float]
 
-_ROWS_TO_JUDGE = 200
+_ROWS_TO_JUDGE, _MAX_TITLES = 200, 5
 _COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
 _ATTRIBUTES = re.compile(r"(?<=\S)[ \t,;](?:\{\}|\{'.*\})\s*$")  # From networkx's write_edgelist.
 _WEIGHT_ATTRIBUTE = re.compile(r"(.)\{(?:.*, )?'weight': (?:np\.\w+\()?([^,})]+)")
@@ -66,10 +66,8 @@ def checked_edges(edges: Iterable[Any]) -> Iterator[Edge]:
                 f"got {edge!r:.60}"
             )
         for node in parts[:2]:
-            if not isinstance(node, str | Integral):
-                raise InputError(
-                    f"nodes must be strings or integers; edge {number} has {node!r:.60}"
-                )
+            if not isinstance(node, str | Integral) or node == "":
+                raise InputError(f"nodes must be names or integers; edge {number} has {node!r:.60}")
         weight = parts[2] if len(parts) == 3 else None
         weight = weight.get("weight") if isinstance(weight, Mapping) else weight
         if not (weight is None or (isinstance(weight, Real) and 0 <= float(weight) < math.inf)):
@@ -92,32 +90,40 @@ def _without_remarks(line: str) -> str:
 
 def _find_columns(name: str, head: Sequence[Row]) -> tuple[int, _Columns]:
     """Also where the edges start, below any titles and header."""
-    start = next((i for i, row in enumerate(head) if len(row.cells) > 1), 0)
+    start = next((i for i, row in enumerate(head[: _MAX_TITLES + 1]) if len(row.cells) > 1), 0)
     first, *below = [row.cells for row in head[start:]] or [[]]
     source, target, weight = (
         next((i for i, cell in enumerate(first) if pattern.fullmatch(cell)), None)
         for pattern in _COLUMN_NAMES
     )
-    is_named = source is not None and target is not None
-    if not (is_named or _stands_over_numbers(first, below)):
+    if not _is_header(first, below, is_named=source is not None and target is not None):
         return start, _Columns()
     if source is None or target is None:
         source = int(not first[0])  # pandas writes its index under no name.
         target = source + 1
+        if (len(first), weight) not in ((target + 1, None), (target + 2, target + 1)):
+            raise InputError(
+                f"{name!r} has the columns {first!r:.120}; call the two that hold the nodes "
+                "source and target, and one that weighs the edges weight"
+            )
     unused = [c for i, c in enumerate(first) if c and i not in (source, target, weight)]
     if unused and weight is None:
         warn(f"all edges of {name!r} count alike; to weigh them by {unused[0]!r}, call it weight")
     return start + 1, _Columns(source, target, weight, len(first))
 
 
-def _stands_over_numbers(first: list[str], below: list[list[str]]) -> bool:
-    """Names that never come again, with a column of numbers under one of them."""
-    return (
-        len(below) > 1
-        and all(as_number(cell) is None for cell in first)
-        and {*first}.isdisjoint(itertools.chain(*(cells[:2] for cells in below)))
-        and any(
-            all(as_number(cell) is not None for cell in column)
-            for column in zip(*below, strict=False)
-        )
+def _is_header(first: list[str], below: list[list[str]], is_named: bool) -> bool:
+    """Names that never come again, and are well known, numbered, or stand over numbers."""
+    if any(as_number(cell) is not None for cell in first):
+        return False
+    if not {*filter(None, first)}.isdisjoint(itertools.chain(*(cells[:2] for cells in below))):
+        return False
+    if is_named:
+        return True
+    # "person1, person2" heads a list of names, but is an edge among "person3" and "person4".
+    stem = first[0][:-1] if are_numbered(first[:2]) else None
+    if stem and below and not below[0][0].startswith(stem):
+        return True
+    return len(below) > 1 and any(
+        all(as_number(cell) is not None for cell in column) for column in zip(*below, strict=False)
     )

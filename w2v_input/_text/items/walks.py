@@ -9,13 +9,13 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import MAX_IDS, InputError, check_integer
-from .._limits import check_memory, memory_held
-from .._random import stream, uniform
-from .._seeds import DEFAULT_SEED, derive_seed
+from ..._errors import MAX_IDS, InputError, check_integer
+from ..._limits import check_memory, memory_held
+from ..._random import stream, uniform
+from ..._seeds import DEFAULT_SEED, derive_seed
+from ..numbering import Numbering
+from ..tokens import SENTENCE_END, Tokens
 from .edges import Edge
-from .numbering import Numbering
-from .tokens import SENTENCE_END, Tokens
 
 _USUAL_WALKS = 10
 _ENOUGH_TOKENS = 40_000_000

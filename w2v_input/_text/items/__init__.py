@@ -1,0 +1,1 @@
+"""Corpora of names in place of prose: baskets, and graphs."""

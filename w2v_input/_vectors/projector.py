@@ -1,0 +1,55 @@
+"""The files of TensorBoard's projector."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from .._arrays import row_blocks
+from .._errors import InputError
+from .._storage.files import check_replaceable, replacing
+from .cosines import checked_finite
+from .spelling import SEPARATORS
+from .text_format import spelled_rows
+
+_SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
+_PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
+_TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
+
+
+def write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite: bool) -> None:
+    """Other files may be in the folder: it can be the log folder of a run."""
+    if not words:
+        raise InputError("the projector needs at least one word")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"the projector's files need a folder, and {str(folder)!r} is a file")
+    paths = [folder / name for name in (_CONFIG, _LABELS, _TENSOR)]
+    for path in paths:
+        check_replaceable(path, overwrite)
+    os.makedirs(folder, exist_ok=True)
+    with ExitStack() as stack:  # All are written before any is replaced, and the config comes last.
+        drafts = [stack.enter_context(replacing(path)) for path in paths]
+        config, labels, tensor = (
+            stack.enter_context(draft.open("w", encoding="utf-8", errors="replace", newline="\n"))
+            for draft in drafts
+        )
+        config.write(
+            f'embeddings {{\n  tensor_name: "vectors"\n  tensor_path: "{_TENSOR}"\n'
+            f'  metadata_path: "{_LABELS}"\n}}\n'
+        )
+        # With a second column no line is blank. The projector skips those, and shifts the rest.
+        labels.write("word\trank\n")
+        for rank, word in enumerate(words, 1):
+            labels.write(f"{_label(word)}\t{rank}\n")
+        for rows in row_blocks(vectors):
+            block = checked_finite(words[rows], vectors[rows])
+            tensor.writelines(f"{row}\n" for row in spelled_rows(block, "\t"))
+
+
+def _label(word: str) -> str:
+    """The projector would show 007 as 7, unless an invisible word joiner keeps it text."""
+    label = SEPARATORS.sub(" ", word)
+    is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
+    return f"{label}\u2060" if is_changed else label
