@@ -100,7 +100,7 @@ def write_result(
     if cluster.gather(is_finished)[0]:
         return f"nothing to do: the run in {folder} is finished"
     if not cluster.is_alone and "rows_per_step" not in names:
-        report("each step trades both tables, so workers gain most with --rows-per-step 48")
+        report("each step trades both tables, so workers gain only with --rows-per-step 48 or so")
 
     scratch = str(this_run.unfinished) if cluster.is_chief else _scratch(folder, cluster.place.rank)
     table_dir = scratch if tables_on_disk else None

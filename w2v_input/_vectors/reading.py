@@ -64,7 +64,7 @@ def _read_stream(name: str, stream: io.BufferedReader, loading: Loading) -> Foun
     for mark, kind in _OTHER_KINDS.items():
         if re.match(mark, head):
             raise InputError(f"{name!r} is not a vector file, but {kind}")
-    is_wide = marked_encoding(head) or "16" in loading.encoding or "32" in loading.encoding
+    is_wide = marked_encoding(head) or b"\0" in "a".encode(loading.encoding)
     if b"\0" in head and not (is_wide or HEADER.match(head)):
         raise InputError(f"{name!r} is not a vector file: it is binary, but not word2vec's")
     return read_text(name, stream, loading)
