@@ -26,8 +26,8 @@ def plain_environment(monkeypatch, tmp_path):
     ["train --help", "similar . a", "evaluate . pairs", "export . -o x", "plot . a -o x.png"],
 )
 def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
-    Vectors(["a", "b"], [[1], [2]]).save("vectors.bin")
-    Path("pairs").write_text("a b 1\n")
+    Vectors(["a", "b"], [[1], [-2]]).save("vectors.bin")
+    Path("pairs").write_text("a a 2\na b 1\n")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imports = subprocess.run([*COMMAND, *line.split()], capture_output=True, check=True).stderr
     modules = {line.split()[-1] for line in imports.splitlines()}

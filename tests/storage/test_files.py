@@ -55,8 +55,9 @@ import os, w2v_input
 class Fatal(str):
     def encode(self):
         os.kill(os.getpid(), 9)
-words = [*map(str, range(9999)), Fatal("last")]
-w2v_input.Vectors(words, [[1]] * len(words)).save({str(path)!r}, overwrite=True)
+vectors = w2v_input.Vectors(range(10_000), [[1]] * 10_000)
+vectors.index_to_key[-1] = Fatal("last")
+vectors.save({str(path)!r}, overwrite=True)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert (path.read_bytes(), len(os.listdir(tmp_path))) == (old, 2)

@@ -84,8 +84,8 @@ class Vectors:
         """Writes word2vec's "binary" or "text" format, or a folder for TensorBoard's "projector".
 
         By default a name in .txt or .vec gets text, and any other binary. One in .gz, .bz2 or .xz
-        is compressed. word2vec's formats cannot hold a space or a tab in a word.
-        They get a `_`, with a warning.
+        is compressed. word2vec's formats cannot hold a space or a tab in a word. They get a `_`,
+        with a warning.
         """
         write_vectors(Path(path).expanduser(), self.index_to_key, self.vectors, format, overwrite)
 
