@@ -126,11 +126,11 @@ class Word2Vec(ModelWithWords):
         manifest = read_manifest(folder)
         vocabulary, _ = read_vocabulary(folder, manifest)
         size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
-        stored: dict[str, Any] = {"words": vocabulary.words, "context_size": manifest.context_size}
         if not manifest.is_text:
             if start_from is not None:
                 raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
-            return cls(len(vocabulary), size, **stored | options)
+            options = {"words": vocabulary.words, "context_size": manifest.context_size, **options}
+            return cls(len(vocabulary), size, **options)
 
         if options.get("context_size") is not None:
             raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")

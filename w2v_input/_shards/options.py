@@ -3,8 +3,9 @@
 from dataclasses import fields
 from typing import Any
 
-from .._errors import InputError
+from .._errors import InputError, check_choice
 from .._matrices.settings import Sampling
+from .._text.fields import FORMATS
 from .._text.items.walks import Walking
 from .._text.texts import Reading
 
@@ -21,7 +22,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 def sort_options(**options: Any) -> tuple[Reading, Sampling]:
     """None stands for an option that is not given."""
     given = {name: value for name, value in options.items() if value is not None}
-    format = Reading(format=given.get("format", Reading.format)).format
+    format = check_choice("format", given.get("format", Reading.format), FORMATS)
     for name in _USELESS.get(format, _USELESS_FOR_TEXT):
         if given.get(name, False) is not False:
             advice = "" if format in _USELESS else "; give the format 'baskets' or 'edges'"

@@ -1,9 +1,8 @@
 """Reads files as text, however they were saved."""
 
 import hashlib
-import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,7 +15,6 @@ from .fields import FORMATS, select_text
 from .files import STANDARD_INPUT
 from .items.baskets import as_sentences, baskets_in
 from .items.edges import edges_in
-from .items.rows import read_rows
 from .items.walks import Walking, random_walks
 from .tokenizers import TOKENIZERS, tokenize
 from .tokens import Tokens, batched
@@ -70,17 +68,15 @@ class Texts:
         return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
 
     def __iter__(self) -> Iterator[Tokens]:
-        separator = self.reading.separator
         if self.reading.walking:
-            edges = (edges_in(name, chunks, separator) for name, _, chunks in self._read())
-            return random_walks(itertools.chain.from_iterable(edges), self.reading.walking)
+            return random_walks(self._parsed(edges_in), self.reading.walking)
         if self.reading.format == "baskets":
-            baskets = (
-                baskets_in(name, read_rows(name, chunks, separator))
-                for name, _, chunks in self._read()
-            )
-            return batched(as_sentences(itertools.chain.from_iterable(baskets)))
+            return batched(as_sentences(self._parsed(baskets_in)))
         return self._words()
+
+    def _parsed(self, parse: Callable[..., Iterator[Any]]) -> Iterator[Any]:
+        for name, _, chunks in self._read():
+            yield from parse(name, chunks, self.reading.separator)
 
     def _words(self) -> Iterator[Tokens]:
         has_words = False

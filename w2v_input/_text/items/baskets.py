@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ..._errors import InputError
-from .rows import Row, are_numbered
+from .rows import ROWS_TO_JUDGE, are_numbered, read_rows
 
-_ROWS_TO_JUDGE = 200
 _COLUMN_NAME = re.compile(
     r"(basket|cart|customer|invoice|member|order|playlist|session|transaction|user)"
     r"[ _]?(?P<id>id|no|number)?|t?id|(item|product)s?",
@@ -30,14 +29,15 @@ def as_sentences(baskets: Iterable[Iterable[str]]) -> Iterator[list[str]]:
         )
 
 
-def baskets_in(name: str, rows: Iterator[Row]) -> Iterator[list[str]]:
-    head = [row.cells for row in itertools.islice(rows, _ROWS_TO_JUDGE)]
+def baskets_in(name: str, chunks: Iterator[str], separator: str | None) -> Iterator[list[str]]:
+    rows = (row.cells for row in read_rows(name, chunks, separator))
+    head = list(itertools.islice(rows, ROWS_TO_JUDGE))
     # Lines of one cell may be titles.
     first, *below = [cells for cells in head if len(cells) > 1] or [[]]
     labels = _header_labels(name, first, below) if below else None
     if labels is not None:
         del head[: head.index(first) + 1]
-    for cells in itertools.chain(head, (row.cells for row in rows)):
+    for cells in itertools.chain(head, rows):
         yield cells[labels:]
 
 

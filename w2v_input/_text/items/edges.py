@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from ..._errors import InputError, warn
 from ..cells import as_number
-from .rows import Row, are_numbered, read_rows
+from .rows import ROWS_TO_JUDGE, Row, are_numbered, read_rows
 
 Edge = tuple[str, str, float]
 
-_ROWS_TO_JUDGE, _MAX_TITLES = 200, 5
+_MAX_TITLES = 5
 _COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
 _ATTRIBUTES = re.compile(r"(?<=\S)[ \t,;](?:\{\}|\{'.*\})\s*$")  # From networkx's write_edgelist.
 _WEIGHT_ATTRIBUTE = re.compile(r"(.)\{(?:.*, )?'weight': (?:np\.\w+\()?([^,})]+)")
@@ -37,7 +37,7 @@ class _Columns(NamedTuple):
 
 def edges_in(name: str, chunks: Iterator[str], separator: str | None) -> Iterator[Edge]:
     rows = read_rows(name, chunks, separator, _without_remarks)
-    head = list(itertools.islice(rows, _ROWS_TO_JUDGE))
+    head = list(itertools.islice(rows, ROWS_TO_JUDGE))
     start, columns = _find_columns(name, head)
     source, target, weight, width = columns
     is_warned = False

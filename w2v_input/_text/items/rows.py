@@ -10,6 +10,8 @@ from ..._errors import InputError
 from ..cells import SEPARATORS, SPACES, split_cells
 from ..decoding import whole_lines
 
+ROWS_TO_JUDGE = 200  # Whether the first is a header.
+
 _QUOTED = re.compile(r'"[^"\n]*"')
 _SEPARATOR_HINT = re.compile(r"sep=(.)\n")  # A first line for Excel.
 _BRACKETED = re.compile(r'\s*(\[\s*(\n|[\["\'{])|(\[.*\]|\{.*\}),? *(\n|\Z))')
