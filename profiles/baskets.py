@@ -23,7 +23,7 @@ def by_us(baskets: Baskets, seed: int) -> list[KeyedVectors]:
     with tempfile.TemporaryDirectory() as folder:
         model = Word2Vec.for_shards(stage(baskets, folder, format="baskets", seed=seed), seed=seed)
         model.compile()
-        model.fit(from_shards(folder, rows_per_step=6, seed=seed), epochs=3, verbose=0)
+        model.fit(from_shards(folder, rows_per_step=6, seed=seed), epochs=2, verbose=0)
     vectors = model.vectors
     return [Vectors(vectors, model.get_weights()[0]).to_gensim(), vectors.to_gensim()]
 

@@ -31,7 +31,7 @@ def main() -> int:
             model = w2v_input.Word2Vec.for_shards(staged)
             model.compile(step=step, jit_compile=step == "tensorflow")
             dataset, start = w2v_input.from_shards(staged, rows_per_step=6), time.perf_counter()
-            model.fit(dataset, epochs=3, verbose=0)
+            model.fit(dataset, epochs=2, verbose=0)
             seconds = time.perf_counter() - start
             model.vectors.save(file := Path(folder, step))
             scores = score(KeyedVectors.load_word2vec_format(file, binary=True), given.pairs, [])

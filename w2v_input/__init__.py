@@ -3,7 +3,7 @@
     staged = w2v_input.stage("corpus.txt", "staged")
     model = w2v_input.Word2Vec.for_shards(staged, vector_size=100)
     model.compile()
-    model.fit(w2v_input.from_shards(staged, rows_per_step=6), epochs=3)
+    model.fit(w2v_input.from_shards(staged, rows_per_step=6), epochs=2)
     model.vectors.most_similar("king")
 
 Names load on first use, so TensorFlow is imported only by those that need it.

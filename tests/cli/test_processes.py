@@ -77,5 +77,5 @@ def test_a_terminal_gets_progress_bars(corpus_file):
                 shown += chunk
     os.close(reader)
     assert process.returncode == 0
-    for label in (b"reading", b"positives", b"negatives", b"epoch 3/3"):
+    for label in (b"reading", b"positives", b"negatives", b"epoch 2/2"):
         assert label + b":   0%|" in shown

@@ -57,8 +57,8 @@ def random_model(step, symmetric, vector_size=20, deviation=0.5, **options):
     model = Word2Vec.from_config(model.get_config() | {"symmetric": symmetric})
     model.compile(step=step, learning_rate=RATE, **options)
     tables = rng.normal(0, deviation, (2, SIZE, vector_size))
-    history = np.arange(SIZE) % 3 if symmetric else 2.0 ** np.arange(SIZE)
-    weights = [*tables, rng.uniform(0.5, 2, SIZE), history]
+    inertia = np.arange(SIZE) % 3 if symmetric else 2.0 ** np.arange(SIZE)
+    weights = [*tables, rng.uniform(0.5, 2, SIZE), inertia]
     model.set_weights(weights)
     return model, weights
 

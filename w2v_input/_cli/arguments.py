@@ -39,8 +39,8 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     _add_common(train, f"{_TEXT}; or one staged folder")
     add = train.add_argument_group("training").add_argument
     add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 100)")
-    add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 3)")
-    add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.035)")
+    add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 2)")
+    add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.06)")
     add("--rows-per-step", **_WHOLE, help="more make fewer, larger steps (default: 6)")
     add("--start-from", metavar="MODEL", help="go on from this model, or the folder that has it")
     add("--tables-on-disk", action="store_true", help="keep the vectors in mapped files, in DIR")
@@ -183,7 +183,7 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="leave out words seen less often (default: 5; for items and nodes, 1)",
     )
     add("--max-final-vocab", **_WHOLE, help="keep at most this many words, the most frequent")
-    add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.001)")
+    add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.0001)")
     add("--ns-exponent", **_REAL, help="negatives follow counts to this power (default: 0.75)")
     add("--rows", **_WHOLE, help="rows of the positive matrix (by default it follows the corpus)")
     add("--one-column-per-word", action="store_true", help="write the plain S x V matrix")

@@ -42,7 +42,7 @@ class _Training:
     """The options that decide the vectors, apart from those of staging."""
 
     vector_size: int = DEFAULT_VECTOR_SIZE
-    epochs: int = 3
+    epochs: int = 2
     learning_rate: float | None = None
     rows_per_step: int = TEXT_ROWS_PER_STEP
     seed: int = DEFAULT_SEED

@@ -31,7 +31,7 @@ _WORK_PER_SAVE = 50  # In units of the time that a save takes.
 class Checkpoint(keras.callbacks.Callback):
     """Saves a `Word2Vec`'s run as it goes. The same `fit`, called again, goes on from there.
 
-        model.fit(from_shards("staged", rows_per_step=6), epochs=3, callbacks=[Checkpoint("run")])
+        model.fit(from_shards("staged", rows_per_step=6), epochs=2, callbacks=[Checkpoint("run")])
 
     The vectors come out as if nothing had happened. After a finished run, `fit` only restores them.
 

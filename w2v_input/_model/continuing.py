@@ -22,7 +22,7 @@ class WordMatch(NamedTuple):
 class Merged(NamedTuple):
     vocabulary: Vocabulary  # The new words first, so that the shards' ids hold. Counts are summed.
     rows_of_old: NDArray[np.int64]
-    history: NDArray[np.float64]
+    seen_before: NDArray[np.float64]  # Each word's count in the old corpora over that in the new.
     match: WordMatch
 
 
@@ -45,7 +45,7 @@ def merge(old: Vocabulary, new: Vocabulary) -> Merged:
 
 def carry_over(old: Tables, new: Tables, merged: Merged) -> None:
     with new.editing() as arrays:
-        arrays.history[:] = merged.history
+        arrays.inertia[:] = (1 + arrays.inertia) * (1 + merged.seen_before) - 1
         for source, target in zip(old.read()[:2], arrays[:2], strict=True):
             for rows in row_blocks(source):
                 target[merged.rows_of_old[rows]] = source[rows]

@@ -20,7 +20,7 @@ from .simd import BATCH, load, maximum, prefetch, store, total
 _AHEAD = 32  # How many pairs early a context's row is requested from memory.
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, error_model="numpy")
 def descend(
     moving: NDArray,  # (V,) Rows. Only those of `targets` are read and written.
     frozen: NDArray,  # (V,) Rows.

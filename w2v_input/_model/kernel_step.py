@@ -31,23 +31,23 @@ class KernelStep:
 
     def train(self, block: Block, rate: SupportsFloat, team: Alone) -> Sums:
         """Returns the summed loss and weight of the pairs, as the words' half met them."""
-        words, contexts, ratio, history = self._tables.lend()
+        words, contexts, ratio, inertia = self._tables.lend()
         width = self._tables.vector_size
         pairs = _checked_pairs(block, len(words), len(contexts))
         rates = np.full(len(words), float(rate), np.float32)
         if self._update.symmetric:
-            rates /= 1 + history
+            rates /= 1 + inertia
             sums = team.trade_words(words[:, :width], self._half(words, contexts, pairs, rates))
             self._half(contexts, words, pairs, rates, ratio)
             team.trade_words(contexts[:, :width])
             return sums
 
         targets, cells, labels = team.all_pairs(pairs)
-        turning = self._pool.submit(grouped, cells, targets, labels, len(history))
+        turning = self._pool.submit(grouped, cells, targets, labels, len(inertia))
         sums = team.trade_words(words[:, :width], self._half(words, contexts, pairs, rates))
         by_context, positives = turning.result()
-        history += positives
-        scale = np.minimum(MAX_CONTEXT_SCALE, (history.sum() / len(words) + 1) / (history + 1))
+        inertia += positives
+        scale = np.minimum(MAX_CONTEXT_SCALE, (inertia.sum() / len(words) + 1) / (inertia + 1))
         own = team.own_contexts(by_context, len(contexts))
         self._half(contexts, words, own, (float(rate) * scale).astype(np.float32))
         team.trade_contexts(contexts[:, :width])

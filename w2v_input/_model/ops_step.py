@@ -42,9 +42,9 @@ class OpsStep:
     def _train_on(
         self, variables: Variables, block: Block, rate: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        words, contexts, ratio, history = variables
+        words, contexts, ratio, inertia = variables
         if self._update.symmetric:
-            rate /= 1 + tf.cast(history, tf.float32)
+            rate /= 1 + tf.cast(inertia, tf.float32)
         sums = self._summed(self._by_target, block, words, contexts)
         self._change(words, self._move, sums, rate)
         if self._update.symmetric:
@@ -52,8 +52,8 @@ class OpsStep:
             self._change(contexts, self._move, swapped, rate)
         else:
             turned = self._summed(self._by_context, block, contexts, words)
-            self._change(history, _count, turned.label)
-            scale = (tf.reduce_sum(history) / words.shape[0] + 1) / (history + 1)
+            self._change(inertia, _count, turned.label)
+            scale = (tf.reduce_sum(inertia) / words.shape[0] + 1) / (inertia + 1)
             rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
             self._change(contexts, self._move, turned, rates)
         return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
@@ -107,8 +107,8 @@ class OpsStep:
         table.assign(kept[:, tf.newaxis] * table + damped[:, tf.newaxis] * sums.pull)
 
 
-def _count(history: tf.Variable, positives: tf.Tensor) -> None:
-    history.assign_add(tf.cast(positives, tf.float64))
+def _count(inertia: tf.Variable, positives: tf.Tensor) -> None:
+    inertia.assign_add(tf.cast(positives, tf.float64))
 
 
 def _zeros(vectors: tf.Tensor) -> Sums:

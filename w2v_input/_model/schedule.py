@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from .._errors import InputError
 
-USUAL_RATE = 0.035
+USUAL_RATE = 0.06
 _FINAL_SHARE = 0.01
 # With no rate given, a run of n pairs for each word starts at 5.5 / sqrt(n).
 _RATE_AT_ONE_PAIR, _MAX_RATE = 5.5, 0.2

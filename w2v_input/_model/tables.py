@@ -48,16 +48,16 @@ class Arrays(NamedTuple):
     words: NDArray[np.float32]  # (V, D)
     contexts: NDArray[np.float32]  # (context_size, D)
     noise_ratio: NDArray[np.float32]  # (V,) For symmetric pairs.
-    # (context_size,) What slows an id down. For symmetric pairs, its count in earlier corpora over
-    # that in this one. For other pairs, the positives that it has had.
-    history: NDArray[np.float64]
+    # (context_size,) An id's rate is divided by 1 plus this. For symmetric pairs it is set at the
+    # start. For other pairs it counts the positives that a context has had.
+    inertia: NDArray[np.float64]
 
 
 class Variables(NamedTuple):
     words: tf.Variable
     contexts: tf.Variable
     noise_ratio: tf.Variable
-    history: tf.Variable
+    inertia: tf.Variable
 
 
 class Tables(keras.layers.Layer):
@@ -90,8 +90,8 @@ class Tables(keras.layers.Layer):
         self.noise_ratio = self.add_weight(
             name="noise_ratio", shape=sizes[:1], initializer="ones", trainable=False
         )
-        self.history = self.add_weight(
-            name="history",
+        self.inertia = self.add_weight(
+            name="inertia",
             shape=sizes[1:],
             initializer="zeros",
             dtype="float64",
@@ -100,7 +100,7 @@ class Tables(keras.layers.Layer):
         self.built = True
 
     def own_variables(self) -> Variables:
-        mine = self.words, self.contexts, self.noise_ratio, self.history
+        mine = self.words, self.contexts, self.noise_ratio, self.inertia
         return Variables(*(variable.value for variable in mine))
 
     def lend(self) -> Arrays:

@@ -35,7 +35,7 @@ from .schedule import USUAL_RATE, Schedule
 from .steps import choose_step
 from .tables import Tables, check_table_room, check_vector_size
 from .team import Alone
-from .update import Update
+from .update import Update, inertia_of
 
 DEFAULT_VECTOR_SIZE = 100
 _FOR_TEXT: dict[str, Any] = {"negative_weight": 5}
@@ -48,7 +48,7 @@ class Word2Vec(ModelWithWords):
 
         model = Word2Vec.for_shards("staged", vector_size=100)
         model.compile()
-        model.fit(from_shards("staged", rows_per_step=6), epochs=3)
+        model.fit(from_shards("staged", rows_per_step=6), epochs=2)
         model.vectors.most_similar("king")
 
     A step moves the targets' word vectors against a frozen context table, and then the context
@@ -124,7 +124,7 @@ class Word2Vec(ModelWithWords):
         """
         folder = folder_name(path)
         manifest = read_manifest(folder)
-        vocabulary, _ = read_vocabulary(folder, manifest)
+        vocabulary, layout = read_vocabulary(folder, manifest)
         size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
         if not manifest.is_text:
             if start_from is not None:
@@ -140,13 +140,14 @@ class Word2Vec(ModelWithWords):
             old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
             merged = merge(old._counted_words(), vocabulary)
             vocabulary, size = merged.vocabulary, old.vector_size
-            ratio = np.pad(ratio, (0, merged.match.kept), constant_values=1)
             defaults = {"negative_weight": old.negative_weight} if old._symmetric else _FOR_TEXT
         options = {**defaults, "words": vocabulary.words, **options}
         model = cls(len(vocabulary), size, **options)
         model._symmetric, model._averaged = True, settings.get("format") == "baskets"
         model._set_vocabulary(model._words(), vocabulary.counts.tolist())
-        model._tables.noise_ratio.assign(ratio.astype("float32"))
+        kept = 0, len(vocabulary) - len(ratio)
+        model._tables.noise_ratio.assign(np.pad(ratio, kept, constant_values=1).astype("float32"))
+        model._tables.inertia.assign(np.pad(inertia_of(layout.columns), kept))
         if old is not None:
             model._averaged = old._averaged  # Or even the kept words' vectors would change.
             carry_over(old._tables, model._tables, merged)
@@ -198,7 +199,7 @@ class Word2Vec(ModelWithWords):
 
         Args:
             learning_rate: Where each `fit` starts. It falls linearly to 1% of that. By default
-                0.035 for staged text; for other pairs it follows from the length of the run.
+                0.06 for staged text; for other pairs it follows from the length of the run.
             step: "numba" is the fused CPU kernel, and "tensorflow" runs on any device. "auto"
                 takes the kernel unless there is a GPU.
             threads: The kernel's threads, one for each core by default. They do not change

@@ -30,7 +30,7 @@ def from_shards(
 ) -> tf.data.Dataset:
     """Serves a staged folder as `((targets, contexts), labels)`, all int32.
 
-        model.fit(from_shards("staged", rows_per_step=6), epochs=3)
+        model.fit(from_shards("staged", rows_per_step=6), epochs=2)
 
     With C columns, the shapes are all (C,) for a row, and (1, C), (R, C) and (R, 1) for a
     block of R rows. Each iteration is one epoch, in a new order. Every file's checksum is

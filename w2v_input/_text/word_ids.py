@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._errors import InputError
 from .._limits import check_memory, memory_held
+from .._threads import map_ahead
 from .numbering import Numbering
 from .tokens import SENTENCE_END, Tokens
 from .vocabulary import Vocabulary, most_frequent
@@ -16,6 +17,7 @@ from .vocabulary import Vocabulary, most_frequent
 MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
 _BLOCK = 1 << 20
+_BATCHES_AHEAD = 8
 _BYTES_TO_COME = 100  # For each distinct token: a larger hash table, or the counting.
 
 
@@ -57,8 +59,10 @@ def _blocks(file: IO[bytes]) -> Iterator[NDArray[np.int32]]:
 def _spill(batches: Iterable[Tokens], scratch: IO[bytes]) -> Numbering:
     """Writes each token's number."""
     seen, checked = Numbering(), 0
-    for tokens in itertools.chain([Tokens.of_list([None])], batches):
-        scratch.write(seen.numbers_of(tokens).data)
+    batches = itertools.chain([Tokens.of_list([None])], batches)
+    # One thread numbers the batches, in order, while this one reads and cuts the next.
+    for numbers in map_ahead(seen.numbers_of, batches, _BATCHES_AHEAD, threads=1):
+        scratch.write(numbers.data)
         if len(seen) > checked:
             _check_distinct(checked := len(seen))
     return seen
