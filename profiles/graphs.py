@@ -15,7 +15,7 @@ from sklearn.model_selection import StratifiedShuffleSplit, cross_val_score
 from tables import print_header, print_row, print_setting, verdict
 
 MARGIN, LABELLED_SHARES, SPLITS = 0.01, (0.1, 0.5), 20
-OURS, PEER = ("w2v_input", 3), ("gensim", 5)  # Each with its default epochs.
+OURS, PEER = ("w2v_input", 2), ("gensim", 5)  # Each with its default epochs.
 TRAINERS = (PEER, ("gensim", 1), OURS, ("w2v_input", 1))
 
 

@@ -59,7 +59,7 @@ def memory_by_epoch(corpus: Path, work: Path) -> list[int]:
 
 def checkpoint_share(corpus: Path, work: Path) -> float:
     checkpoint = TimedCheckpoint(work / "run")
-    seconds = fit(w2v_input.stage(corpus, work / "staged"), 3, checkpoint)
+    seconds = fit(w2v_input.stage(corpus, work / "staged"), 2, checkpoint)
     return checkpoint.seconds / seconds
 
 

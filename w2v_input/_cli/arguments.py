@@ -42,6 +42,11 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 2)")
     add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.06)")
     add("--rows-per-step", **_WHOLE, help="more make fewer, larger steps (default: 6)")
+    add(
+        "--average-tables",
+        action=argparse.BooleanOptionalAction,
+        help="write the mean of the word and context tables (default: only for baskets)",
+    )
     add("--start-from", metavar="MODEL", help="go on from this model, or the folder that has it")
     add("--tables-on-disk", action="store_true", help="keep the vectors in mapped files, in DIR")
     add("--resume", action="store_true", help="continue the run in DIR, if there is one")

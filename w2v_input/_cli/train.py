@@ -45,6 +45,7 @@ class _Training:
     epochs: int = 2
     learning_rate: float | None = None
     rows_per_step: int = TEXT_ROWS_PER_STEP
+    average_tables: bool | None = None
     seed: int = DEFAULT_SEED
     start_from: str | None = None  # That model's checksum.
 
@@ -124,6 +125,7 @@ def write_result(
                 os.makedirs(scratch, exist_ok=True)
                 stack.callback(remove, scratch)
             staged = data.staged(os.path.join(scratch, STAGED), is_resumed, threads, on_read)
+            chosen = {"average_tables": training.average_tables} if "average_tables" in names else {}
             with scope:
                 model = Word2Vec.for_shards(
                     staged,
@@ -131,6 +133,7 @@ def write_result(
                     start_from=start.file if start else None,
                     seed=training.seed,
                     table_dir=table_dir,
+                    **chosen,
                 )
             if start and model.word_match:
                 start.report(model.word_match)

@@ -22,7 +22,8 @@ class ModelWithWords(ModelWithTables):
     def vectors(self) -> Vectors:
         """A copy of the word vectors as they are now, centred. `get_weights` has the raw table.
 
-        For baskets it is the mean of both tables, in which items that go together are near.
+        With `average_tables` it is the mean of both tables, in which words that go together are
+        near.
         """
         vectors = self._by_count(self._tables.read().words, spare_rare=True)
         if self._averaged:

@@ -61,6 +61,8 @@ class Word2Vec(ModelWithWords):
         context_size: The number of context ids, if they are not the same words.
         words: A name for each target id. By default "0", "1" and so on.
         negative_weight: What a negative pair counts for, against 1 for a positive one.
+        average_tables: Let `vectors` be the mean of both tables. That helps similarity after a
+            long run, and costs analogies. It does not change the training.
         seed: Decides the starting vectors.
         table_dir: Keep the two tables in mapped files in this folder, for as long as the model
             lives. The result is the same.
@@ -74,6 +76,7 @@ class Word2Vec(ModelWithWords):
         context_size: int | None = None,
         words: Iterable[str] | None = None,
         negative_weight: float = 1.0,
+        average_tables: bool = False,
         seed: int = DEFAULT_SEED,
         table_dir: PathLike | None = None,
         **kwargs: Any,
@@ -93,11 +96,13 @@ class Word2Vec(ModelWithWords):
         folder = None if table_dir is None else local_folder(table_dir, "table_dir")
         if folder is not None:
             os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
+        if average_tables and context_size is not None:
+            raise InputError("average_tables needs contexts that are words, so no context_size")
         sizes = self.vocab_size, self.context_size
         check_table_room(sizes, self.vector_size, folder)
         self.negative_weight = check_positive("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
-        self._symmetric = self._averaged = False
+        self._symmetric, self._averaged = False, bool(average_tables)
         self.word_match: WordMatch | None = None
         self._contexts_are_words = context_size is None
         self._set_vocabulary(checked_words(words, self.vocab_size), counts=None)
@@ -117,7 +122,8 @@ class Word2Vec(ModelWithWords):
         """A new model with a staged folder's words. Options are the constructor's.
 
         Windows over text give symmetric pairs, so for what `stage` wrote the model takes an
-        update that makes use of that, and a `negative_weight` of 5.
+        update that makes use of that, and a `negative_weight` of 5. For baskets it averages the
+        tables.
 
         With `start_from`, a model or its file, that one's words begin with the vectors they have
         there, and those that the folder lacks are kept as well. `word_match` has the numbers.
@@ -134,22 +140,24 @@ class Word2Vec(ModelWithWords):
 
         if options.get("context_size") is not None:
             raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
-        settings, defaults, old = manifest.settings, _FOR_TEXT, None
+        settings, old = manifest.settings, None
+        defaults = _FOR_TEXT | {"average_tables": settings.get("format") == "baskets"}
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
         if start_from is not None:
             old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
             merged = merge(old._counted_words(), vocabulary)
             vocabulary, size = merged.vocabulary, old.vector_size
-            defaults = {"negative_weight": old.negative_weight} if old._symmetric else _FOR_TEXT
+            defaults["average_tables"] = old._averaged  # Or the kept words' vectors would change.
+            if old._symmetric:
+                defaults["negative_weight"] = old.negative_weight
         options = {**defaults, "words": vocabulary.words, **options}
         model = cls(len(vocabulary), size, **options)
-        model._symmetric, model._averaged = True, settings.get("format") == "baskets"
+        model._symmetric = True
         model._set_vocabulary(model._words(), vocabulary.counts.tolist())
         kept = 0, len(vocabulary) - len(ratio)
         model._tables.noise_ratio.assign(np.pad(ratio, kept, constant_values=1).astype("float32"))
         model._tables.inertia.assign(np.pad(inertia_of(layout.columns), kept))
         if old is not None:
-            model._averaged = old._averaged  # Or even the kept words' vectors would change.
             carry_over(old._tables, model._tables, merged)
             model.word_match = merged.match
         return model
@@ -307,9 +315,9 @@ class Word2Vec(ModelWithWords):
             return super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
 
     def _run_settings(self, epochs: int) -> dict[str, Any]:
-        """All that decides the vectors, apart from the data."""
+        """All that decides the tables, apart from the data."""
         config = self.get_config()
-        del config["name"], config["format_version"]
+        del config["name"], config["format_version"], config["average_tables"]
         return config | {"learning_rate": self._saved_options["learning_rate"], "epochs": epochs}
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -360,7 +368,7 @@ class Word2Vec(ModelWithWords):
             "vector_size": self.vector_size,
             "context_size": None if self._contexts_are_words else self.context_size,
             "symmetric": self._symmetric,
-            "averaged": self._averaged,
+            "average_tables": self._averaged,
             "negative_weight": self.negative_weight,
             "seed": self._seed,
         }
@@ -369,9 +377,9 @@ class Word2Vec(ModelWithWords):
     def from_config(cls, config: dict[str, Any]) -> "Word2Vec":
         options = dict(config)
         check_version("the model", options.pop("format_version"), _FORMAT_VERSION)
-        kind = options.pop("symmetric"), options.pop("averaged", False)
+        symmetric = options.pop("symmetric")
         model = cls(**options)
-        model._symmetric, model._averaged = kind
+        model._symmetric = symmetric
         return model
 
     def get_compile_config(self) -> dict[str, Any]:

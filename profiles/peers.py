@@ -1,0 +1,46 @@
+"""Each peer of against_peers.py, as a process of its own: NAME CORPUS FOLDER THREADS SEED.
+
+It leaves its vectors in FOLDER, with its context table and its words' counts.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+SKIP_GRAM, FASTTEXT = "gensim skip-gram", "fastText skip-gram"
+VECTORS, EXTRAS = "vectors.bin", "extras.npz"
+
+
+def by_gensim(corpus: str, folder: Path, threads: int, seed: int, **options: float) -> None:
+    from gensim.models import Word2Vec
+
+    model = Word2Vec(corpus_file=corpus, workers=threads, seed=seed, **options)
+    model.wv.save_word2vec_format(str(folder / VECTORS), binary=True)
+    np.savez(folder / EXTRAS, contexts=model.syn1neg, counts=model.wv.expandos["count"])
+
+
+def by_fasttext(corpus: str, folder: Path, threads: int, seed: int) -> None:
+    """Without subwords. Its Python interface takes no seed for this."""
+    import fasttext
+
+    model = fasttext.train_unsupervised(corpus, "skipgram", maxn=0, thread=threads, verbose=0)
+    (words, counts), table = model.get_words(include_freq=True), model.get_input_matrix()
+    with (folder / VECTORS).open("wb") as file:
+        file.write(f"{len(words)} {table.shape[1]}\n".encode())
+        for word, vector in zip(words, table, strict=True):
+            file.write(f"{word} ".encode() + vector.tobytes())
+    np.savez(folder / EXTRAS, contexts=model.get_output_matrix(), counts=counts)
+
+
+PEERS = {
+    SKIP_GRAM: partial(by_gensim, sg=1),
+    f"{SKIP_GRAM}, sample=1e-4": partial(by_gensim, sg=1, sample=1e-4),
+    "gensim CBOW": partial(by_gensim, sg=0),
+    FASTTEXT: by_fasttext,
+}
+
+if __name__ == "__main__":
+    name, corpus, folder, threads, seed = sys.argv[1:]
+    PEERS[name](corpus, Path(folder), int(threads), int(seed))

@@ -1,0 +1,51 @@
+"""Draws quality against time: a panel for each score, a point for each run."""
+
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
+
+_OURS, _PEERS = "#1f78b4", "#d95f02"
+_SCORES = {"similarity": "Similarity (Spearman)", "analogy": "Analogy (accuracy)"}
+
+
+class Point(NamedTuple):
+    label: str
+    seconds: float
+    similarity: float
+    analogy: float
+
+
+def draw(
+    defaults: list[Point], settings: list[Point], peers: list[Point], title: str, path: Path
+) -> None:
+    figure = Figure(figsize=(11, 4.6), dpi=100, layout="constrained")
+    figure.suptitle(title)
+    for axes, (score, name) in zip(figure.subplots(1, 2), _SCORES.items(), strict=True):
+        _mark(axes, defaults, score, "w2v_input with its defaults, a point a seed", color=_OURS)
+        _mark(axes, settings, score, "with other settings", edgecolor=_OURS, color="white")
+        _mark(axes, peers, score, "peers", color=_PEERS, marker="s")
+        axes.set(xscale="log", xlabel="seconds", ylabel=name)
+        axes.xaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)),
+            major_formatter=ScalarFormatter(),
+            minor_formatter=NullFormatter(),
+        )
+        axes.margins(0.14)
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(path)
+
+
+def _mark(axes: Axes, points: list[Point], score: str, legend: str, **style: str) -> None:
+    seconds, values = [p.seconds for p in points], [getattr(p, score) for p in points]
+    axes.scatter(seconds, values, label=legend, zorder=3, **style)
+    for label in {point.label for point in points}:
+        alike = [point for point in points if point.label == label]
+        top = median(p.seconds for p in alike), max(getattr(p, score) for p in alike)
+        text = label.replace(", ", ",\n")
+        axes.annotate(text, top, (0, 6), textcoords="offset points", ha="center", fontsize=9)
