@@ -12,12 +12,14 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy import float32, uint64
+from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
-from .simd import BATCH, load, maximum, prefetch, store, total
+from .simd import BATCH, load, maximum, prefetch_back, prefetch_front, store, total
 
-_AHEAD = 32  # How many pairs early a context's row is requested from memory.
+# How many pairs early a context's row is requested from memory. Each of a group's two loops asks
+# for half of it, so that memory is kept busy during both.
+_AHEAD = 32
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -36,8 +38,10 @@ def descend(
 ) -> tuple[float, float]:
     """Moves the words of columns `start` to `stop`. Returns their summed loss and weight."""
     rows = contexts.shape[0]
-    ids, truths, noise = _by_column(contexts[:, start:stop], labels[:, start:stop], context_weight)
-    scores, moves = np.zeros(BATCH, float32), np.zeros(BATCH, float32)
+    ids = _by_column(contexts, start, stop, uint32)
+    labelled = 1 if labels.strides[1] == 0 else stop - start  # One column may stand for all.
+    truths, period = _by_column(labels, start, start + labelled, float32), rows * labelled
+    scores, noise, moves = np.zeros((3, BATCH), float32)
     lane = load(np.arange(BATCH).astype(float32), 0)
     loss = weight = lane * 0
 
@@ -51,17 +55,19 @@ def descend(
         for group in range(first, last, BATCH):
             size = min(BATCH, last - group)
             for i in range(size):
-                prefetch(frozen, ids[uint64(group + i + _AHEAD)])
-                scores[i] = total(vector * load(frozen, ids[uint64(group + i)]))
-            truth = load(truths, group)
-            weights = (truth + target_weight[word] * load(noise, group)) * (size > lane)
+                prefetch_front(frozen, ids[uint64(group + i + _AHEAD)])
+                context = ids[uint64(group + i)]
+                scores[i], noise[i] = total(vector * load(frozen, context)), context_weight[context]
+            truth = load(truths, group if group < period else uint32(group) % uint32(period))
+            weights = (truth + (1 - truth) * target_weight[word] * load(noise, 0)) * (size > lane)
             probability, pair_loss = _logistic(load(scores, 0), truth)
             errors = weights * (truth - probability)
-            damped = rate / (1 + rate * total(maximum(errors, 0 - errors)))
+            damped = rate / (float32(1) + rate * total(maximum(errors, 0 - errors)))
             store(moves, 0, errors * damped)
             if shrink:
                 vector *= 1 / (1 + damped * shrink * total(weights))
             for i in range(size):
+                prefetch_back(frozen, ids[uint64(group + i + _AHEAD)])
                 vector += moves[i] * load(frozen, ids[uint64(group + i)])
             loss += weights * pair_loss
             weight += weights
@@ -70,18 +76,17 @@ def descend(
 
 
 @numba.njit
-def _by_column(contexts: NDArray, labels: NDArray, context_weight: NDArray) -> Any:
-    """Each cell's id, label and weight as noise, with padding for reads past the last one."""
-    rows, columns = contexts.shape
-    size = contexts.size + max(BATCH, _AHEAD)
-    ids, truths, noise = np.zeros(size, np.uint32), np.zeros(size, float32), np.zeros(size, float32)
-    for column in range(columns):
-        for row in range(rows):
-            cell = uint64(column * rows + row)
-            context, truth = np.uint32(contexts[row, column]), labels[row, column]
-            ids[cell], truths[cell] = context, truth
-            noise[cell] = (float32(1) - truth) * context_weight[context]
-    return ids, truths, noise
+def _by_column(matrix: NDArray, start: int, stop: int, dtype: Any) -> NDArray:
+    """These columns, end to end. They begin again after the last, for reads that go past it."""
+    rows = len(matrix)
+    size = rows * (stop - start)
+    cells = np.empty(size + max(BATCH, _AHEAD), dtype)
+    for row in range(rows):
+        for column, cell in enumerate(matrix[row, start:stop]):
+            cells[uint64(column * rows + row)] = cell
+    for i in range(size, len(cells)):
+        cells[i] = cells[i - size]
+    return cells
 
 
 @numba.njit(inline="always")

@@ -83,15 +83,22 @@ def store(_: Any, array: Any, index: Any, values: Any) -> _Intrinsic:
     return types.void(array, types.intp, values), emit
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> _Intrinsic:
-    """Starts to bring into cache what `load` would read, and does not wait for it."""
+def _prefetcher(half: int) -> Any:
+    @intrinsic
+    def prefetch(_: Any, array: Any, index: Any) -> _Intrinsic:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            pointers = _line_pointers(context, builder, array, *args)
+            middle = (len(pointers) + 1) // 2
+            for pointer in (pointers[:middle], pointers[middle:])[half]:
+                emit_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for pointer in _line_pointers(context, builder, array, *args):
-            emit_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
+        return types.void(array, types.intp), emit
 
-    return types.void(array, types.intp), emit
+    return prefetch
+
+
+# Each starts to bring into cache half of what `load` would read, and does not wait for it.
+prefetch_front, prefetch_back = _prefetcher(0), _prefetcher(1)
 
 
 @intrinsic
