@@ -27,7 +27,7 @@ THOROUGH = "thorough"
 SETTINGS = {
     "1 epoch": "--epochs 1",
     "3 epochs": "--epochs 3",
-    THOROUGH: "--rows 768 --sample 5e-5 --average-tables",
+    THOROUGH: "--rows 768 --sample 5e-5 --learning-rate 0.035 --average-tables",
 }
 
 

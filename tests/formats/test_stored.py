@@ -37,7 +37,7 @@ def test_the_model_and_its_vectors(stored):
 
 def test_a_finished_run(stored, capsys):
     again = ["train", f"{stored}/staged", "-o", f"{stored}/trained", "--vector-size", "3"]
-    assert main([*again, "--resume"]) == 0
+    assert main([*again, "--epochs", "3", "--resume"]) == 0
     assert "nothing to do" in capsys.readouterr().out
 
 

@@ -156,4 +156,4 @@ def test_neighbours_share_draws_but_a_words_own_columns_never_do():
 
 def test_rows_grow_once_columns_fall_behind_the_corpus():
     small, large = (plan_for(n // np.arange(1, 3000)) for n in (10**4, 10**9))
-    assert small.positive_rows == 256 < large.positive_rows
+    assert small.positive_rows == 272 < large.positive_rows

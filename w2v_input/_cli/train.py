@@ -125,7 +125,6 @@ def write_result(
                 os.makedirs(scratch, exist_ok=True)
                 stack.callback(remove, scratch)
             staged = data.staged(os.path.join(scratch, STAGED), is_resumed, threads, on_read)
-            chosen = {"average_tables": training.average_tables} if "average_tables" in names else {}
             with scope:
                 model = Word2Vec.for_shards(
                     staged,
@@ -133,7 +132,7 @@ def write_result(
                     start_from=start.file if start else None,
                     seed=training.seed,
                     table_dir=table_dir,
-                    **chosen,
+                    average_tables=training.average_tables,
                 )
             if start and model.word_match:
                 start.report(model.word_match)

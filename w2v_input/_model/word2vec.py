@@ -117,6 +117,7 @@ class Word2Vec(ModelWithWords):
         vector_size: int | None = None,
         *,
         start_from: "PathLike | Word2Vec | None" = None,
+        average_tables: bool | None = None,
         **options: Any,
     ) -> "Word2Vec":
         """A new model with a staged folder's words. Options are the constructor's.
@@ -128,6 +129,8 @@ class Word2Vec(ModelWithWords):
         With `start_from`, a model or its file, that one's words begin with the vectors they have
         there, and those that the folder lacks are kept as well. `word_match` has the numbers.
         """
+        if average_tables is not None:
+            options["average_tables"] = average_tables
         folder = folder_name(path)
         manifest = read_manifest(folder)
         vocabulary, layout = read_vocabulary(folder, manifest)
