@@ -1,9 +1,16 @@
+import ast
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import w2v_input
+
+STAGES = [
+    *("_storage", "_text", "_sources", "_vectors", "_matrices", "_shards", "_cluster"),
+    *("_pipeline", "_model", "_profiling", "_cli"),
+]
 
 
 def test_every_public_name_loads():
@@ -18,3 +25,17 @@ def test_every_public_name_loads():
 def test_tensorflow_enters_only_at_the_shards(module):
     code = f"import sys, w2v_input.{module}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_each_folder_imports_only_from_those_before_it():
+    root, backwards = Path(w2v_input.__file__).parent, []
+    assert {path.parent.name for path in root.glob("*/__init__.py")} == set(STAGES)
+    rank = {name: index for index, name in enumerate(STAGES)}  # Single modules come first.
+    for path in root.rglob("*.py"):
+        parts = path.relative_to(root).parts
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module and node.level == len(parts):
+                target = node.module.partition(".")[0]
+                if rank.get(target, -1) > rank.get(parts[0], -1) and not parts[0].startswith("__"):
+                    backwards.append(f"{'/'.join(parts)} imports {target}")
+    assert not backwards

@@ -16,6 +16,10 @@ def narrowest_dtype(id_count: int) -> np.dtype:
     return np.dtype("<u1" if id_count <= 1 << 8 else "<u2" if id_count <= 1 << 16 else "<i4")
 
 
+def edges_of(widths: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.cumsum(widths)])
+
+
 def mapped_file(array: object) -> np.memmap | None:
     """The whole of the mapped file that an array is a view of."""
     while isinstance(array, np.ndarray):

@@ -40,6 +40,15 @@ def test_text_shards_and_python_give_the_same_vectors(run, contents):
         np.testing.assert_array_equal(vectors.vectors, model.vectors.vectors)
 
 
+def test_averaging_reaches_both_files(run):
+    run(f"train staged -o plain {QUICK}")
+    run(f"train staged -o mean --average-tables {QUICK}")
+    plain = Word2Vec.load("plain")
+    expected = (plain.vectors.vectors + plain.context_vectors.vectors) / 2
+    for vectors in (Vectors.load("mean/vectors.bin"), Word2Vec.load("mean").vectors):
+        np.testing.assert_array_equal(vectors.vectors, expected)
+
+
 def test_overwriting_spares_the_shards_that_it_reads(run, contents):
     run(f"train corpus.txt -o out --rows 32 --keep-shards {QUICK}")
     before = contents("out")

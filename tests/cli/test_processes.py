@@ -35,6 +35,18 @@ def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
     assert not modules & {b"tensorflow", b"keras", b"numba"}
 
 
+def test_optional_packages_are_skipped_but_stay_importable():
+    code = """
+import sys
+from w2v_input._cli.quiet import import_tensorflow_quietly
+import_tensorflow_quietly()
+print([name in sys.modules for name in ("keras", "scipy", "matplotlib")])
+import matplotlib, scipy.sparse
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "[True, False, False]\n"
+
+
 @pytest.mark.parametrize(
     ("number", "ending"),
     [(signal.SIGINT, (130, "w2v-input: interrupted\n")), (signal.SIGTERM, (143, ""))],

@@ -35,6 +35,14 @@ def test_the_model_and_its_vectors(stored):
     assert model.fit(from_shards(stored / "staged"), verbose=0).history["loss"][0] < 1
 
 
+def test_a_model_of_baskets_that_went_on(stored):
+    model, vectors = Word2Vec.load(stored / "continued"), Vectors.load(stored / "continued")
+    assert model.vectors.index_to_key == vectors.index_to_key
+    assert set(vectors) == {"black tea", "honey", "milk", "oats"}
+    written = Vectors.load(stored / "continued/vectors.bin")
+    np.testing.assert_allclose(model.vectors.vectors, written.vectors, atol=1e-7)
+
+
 def test_a_finished_run(stored, capsys):
     again = ["train", f"{stored}/staged", "-o", f"{stored}/trained", "--vector-size", "3"]
     assert main([*again, "--epochs", "3", "--resume"]) == 0

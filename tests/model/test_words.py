@@ -91,6 +91,22 @@ def test_items_get_the_mean_of_both_tables(sentences, staged, tmp_path):
     np.testing.assert_allclose(on_text[model.vectors], model.vectors.vectors, atol=2e-3)
 
 
+def test_averaging_is_a_choice(sentences, staged, tmp_path):
+    baskets = stage(sentences, tmp_path, format="baskets", rows=8)
+    for folder, chosen in ((staged, True), (baskets, False)):
+        model = Word2Vec.for_shards(folder, 20, average_tables=chosen)
+        table = np.mean(model.get_weights()[: 1 + chosen], axis=0)
+        np.testing.assert_allclose(model.vectors.vectors, table - table.mean(axis=0), atol=5e-3)
+    with pytest.raises(InputError, match="average_tables needs contexts that are words"):
+        Word2Vec(3, context_size=4, average_tables=True)
+
+
+def test_a_word_with_more_columns_has_a_lower_rate(staged):
+    (targets, _), _ = next(iter(from_shards(staged)))
+    inertia = Word2Vec.for_shards(staged, 20).get_weights()[3]
+    np.testing.assert_allclose((1 + inertia) ** 4, np.bincount(targets))
+
+
 @pytest.fixture
 def files(tmp_path):
     pairs = [

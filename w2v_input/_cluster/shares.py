@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import edges_of
 from .._errors import InputError
-from .._matrices.layout import edges_of
 
 
 class Shares(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import scan
 from .._errors import MAX_IDS, InputError, check_id, check_integer
-from .._text.corpus import PathLike
+from .._storage.files import PathLike
 
 MatrixLike = ArrayLike | PathLike
 

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import edges_of
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -39,7 +41,3 @@ class Layout:
         words = self.targets()
         within_word = np.arange(len(words)) - self.word_edges[words]
         return (self.run_edges[words // self.run] + within_word).astype(np.int32)
-
-
-def edges_of(widths: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.concatenate([[0], np.cumsum(widths)])

@@ -17,12 +17,11 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import release
+from .._arrays import edges_of, release
 from .._errors import InputError
 from .._random import shuffle, uniform
 from .._seeds import derive_seed
 from .._storage.files import Spill
-from .layout import edges_of
 from .plan import Plan
 from .windows import (
     DRAWS_FROM_WHOLE,

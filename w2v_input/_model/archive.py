@@ -5,12 +5,11 @@ import zipfile
 from contextlib import AbstractContextManager, nullcontext
 
 from .._errors import InputError
-from .._storage.files import replacing
+from .._storage.files import PathLike, replacing
 from .._storage.folders import finish_replacing
 from .._storage.members import DAMAGE, read_member
 from .._storage.names import MODEL
 from .._storage.paths import is_local
-from .._text.corpus import PathLike
 
 PACKAGE = "w2v_input"
 

@@ -15,13 +15,12 @@ import tensorflow as tf
 from .._arrays import is_finite
 from .._cluster.cluster import Cluster
 from .._errors import InputError, check_number, check_same_run, check_version
-from .._storage.files import replacing
+from .._storage.files import PathLike, replacing
 from .._storage.locks import try_lock
 from .._storage.members import DAMAGE
 from .._storage.names import CHECKPOINT
 from .._storage.npz import RowsInOrder, write_npz
 from .._storage.paths import local_folder
-from .._text.corpus import PathLike
 
 _VERSION = 1
 _MIN_SECONDS_APART = 5

@@ -10,10 +10,9 @@ import h5py
 
 from .._arrays import copy_rows
 from .._errors import InputError
-from .._storage.files import replacing
+from .._storage.files import PathLike, replacing
 from .._storage.members import DAMAGE
 from .._storage.paths import is_local
-from .._text.corpus import PathLike
 from .tables import Tables
 
 MODEL_SUFFIX, WEIGHTS_SUFFIX = ".keras", ".weights.h5"

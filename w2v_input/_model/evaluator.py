@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 
 from .._errors import InputError, check_integer
+from .._storage.files import PathLike
 from .._storage.paths import folder_name
-from .._text.corpus import PathLike
 from .._vectors.question_files import read_questions
 from .._vectors.scoring import USUAL_RESTRICTION, Scorer
 

@@ -19,9 +19,9 @@ from .._pipeline.reading import naming_shards
 from .._seeds import DEFAULT_SEED
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
+from .._storage.files import PathLike
 from .._storage.members import VOCABULARY_MEMBER, read_member
 from .._storage.paths import folder_name, is_local, local_folder
-from .._text.corpus import PathLike
 from .._text.vocabulary import checked_words
 from .._threads import thread_count
 from .archive import PACKAGE, check_saved_model, model_file

@@ -16,9 +16,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._allocator import keep_freed_buffers
 from .._errors import check_choice, check_integer
 from .._seeds import derive_seed
-from .allocator import keep_freed_buffers
 
 Dataset: TypeAlias = tf.data.Dataset
 

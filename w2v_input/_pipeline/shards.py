@@ -7,8 +7,8 @@ from .._matrices.layout import Layout
 from .._seeds import DEFAULT_SEED
 from .._shards.contents import check_files, read_vocabulary
 from .._shards.manifest import Matrix, read_manifest
+from .._storage.files import PathLike
 from .._storage.paths import folder_name
-from .._text.corpus import PathLike
 from .epochs import Recipe
 from .identity import Ids, digest
 from .memory import rows_in_memory, source_in_memory

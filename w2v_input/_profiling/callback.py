@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from .._errors import InputError, check_integer
-from .._text.corpus import PathLike
+from .._storage.files import PathLike
 
 
 class StepProfiler(keras.callbacks.Callback):

@@ -9,10 +9,10 @@ from .._arrays import narrowest_dtype
 from .._limits import check_disk
 from .._matrices.given import MatrixLike, checked_matrices
 from .._matrices.layout import Layout
+from .._storage.files import PathLike
 from .._storage.folders import writing_into
 from .._storage.names import MANIFEST
 from .._storage.paths import folder_name, is_local
-from .._text.corpus import PathLike
 from .._text.vocabulary import Vocabulary, checked_words
 from .contents import is_staged_file, write_vocabulary
 from .manifest import Manifest, Matrix, write_manifest

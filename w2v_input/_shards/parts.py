@@ -6,10 +6,10 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from .._errors import InputError, check_integer, describe_changes
+from .._storage.files import PathLike
 from .._storage.folders import finish_replacing, writing_into
 from .._storage.names import MANIFEST, PART
 from .._storage.paths import folder_name, gfile, is_local, reading
-from .._text.corpus import PathLike
 from .contents import check_files, is_staged_file
 from .manifest import (
     VERSION,

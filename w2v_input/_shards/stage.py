@@ -6,8 +6,9 @@ from .._limits import memory_limited
 from .._matrices.settings import Sampling
 from .._seeds import DEFAULT_SEED
 from .._sources.store.store import SequenceStore
+from .._storage.files import PathLike
 from .._storage.paths import folder_name
-from .._text.corpus import Corpus, PathLike, read_corpus
+from .._text.corpus import Corpus, read_corpus
 from .._text.texts import Reading
 from .._threads import thread_count
 from .options import sort_options

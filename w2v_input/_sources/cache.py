@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import InputError
-from .._storage.files import replacing
+from .._storage.files import PathLike, replacing
 from .._storage.locks import try_lock
 from .._text.unpacking import naming_errors
 
@@ -26,7 +26,7 @@ class File(NamedTuple):
     modified: int
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "File":
+    def at(cls, path: PathLike) -> "File":
         name = os.path.abspath(os.path.expanduser(path))
         with naming_errors(name):
             status = os.stat(name)
@@ -43,7 +43,7 @@ def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
-def entry_folder(cache_dir: str | os.PathLike[str] | None, *key: object) -> Path:
+def entry_folder(cache_dir: PathLike | None, *key: object) -> Path:
     if cache_dir is None:
         cache_dir = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "w2v_input")
     return Path(cache_dir).expanduser().absolute() / digest([_VERSION, *key])

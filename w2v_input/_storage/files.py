@@ -17,6 +17,8 @@ from numpy.typing import DTypeLike, NDArray
 from .._errors import InputError
 from .locks import try_lock
 
+PathLike = str | os.PathLike[str]
+
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
     if os.path.lexists(path) and not overwrite:
@@ -24,7 +26,7 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a path of the same name in a hidden folder. On success, that file replaces `path`."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._progress import progress_bar
+from .._storage.files import PathLike
 from .files import find_files
 from .items.baskets import as_sentences
 from .items.edges import checked_edges
@@ -19,7 +20,6 @@ from .items.walks import random_walks
 from .texts import Reading, Texts
 from .tokens import Tokens, batched
 
-PathLike = str | os.PathLike[str]
 Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[Any]]
 
 _KINDS = 'a path ("-" for standard input), a list of paths or an iterable of token lists'

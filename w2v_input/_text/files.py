@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from .._errors import InputError
+from .._storage.files import PathLike
 from .._storage.names import is_output, own_entries
 
 STANDARD_INPUT = Path("-")
@@ -17,7 +18,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _NOT_TEXT
 
 
-def find_files(sources: Iterable[str | os.PathLike[str]], output: Path | None = None) -> list[Path]:
+def find_files(sources: Iterable[PathLike], output: Path | None = None) -> list[Path]:
     """Expands files, folders and globs, in a fixed order.
 
     Folders are read to any depth. Left out are hidden entries, the folder `output`, and whatever

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import InputError, warn
+from .._storage.files import PathLike
 from .._text.cells import SEPARATORS, SPACES, as_number, split_cells
 from .._text.decoding import decode_file, whole_lines
 
@@ -47,7 +48,7 @@ class _Attempt(NamedTuple):
     doubt: str = ""
 
 
-def read_questions(path: str | os.PathLike[str], encoding: str) -> Questions:
+def read_questions(path: PathLike, encoding: str) -> Questions:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a test set must be a file's path, got {path!r:.60}")
     name = str(Path(path).expanduser())

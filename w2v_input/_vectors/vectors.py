@@ -2,7 +2,6 @@
 
 import difflib
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import row_blocks
 from .._errors import InputError, UnknownKeyError, check_integer, importing_extra
+from .._storage.files import PathLike
 from .binary_format import RowsInFile
 from .cosines import checked_finite, lengths, unit
 from .options import Loading
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_PLOTTED = 500
-_Path = str | os.PathLike[str]
 _Query = str | NDArray | Iterable[str | NDArray]
 
 
@@ -59,7 +58,7 @@ class Vectors:
     @classmethod
     def load(
         cls,
-        path: _Path,
+        path: PathLike,
         *,
         mmap: bool = False,
         limit: int | None = None,
@@ -80,7 +79,7 @@ class Vectors:
         words, rows = read_vectors(Path(path).expanduser(), loading)
         return cls(words, rows if mmap else np.asarray(rows))
 
-    def save(self, path: _Path, *, format: str | None = None, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
         """Writes word2vec's "binary" or "text" format, or a folder for TensorBoard's "projector".
 
         By default a name in .txt or .vec gets text, and any other binary. One in .gz, .bz2 or .xz
@@ -141,7 +140,7 @@ class Vectors:
 
     def evaluate(
         self,
-        path: _Path,
+        path: PathLike,
         *,
         restrict_vocab: int | None = USUAL_RESTRICTION,
         case_insensitive: bool = True,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..._errors import InputError, check_choice, check_integer
 from ..._seeds import DEFAULT_SEED
-from ..._text.corpus import PathLike
+from ..._storage.files import PathLike
 from ..._text.decoding import check_encoding
 from ..._text.files import find_files
 from ..batches import Batches

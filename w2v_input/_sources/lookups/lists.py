@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._errors import InputError
-from ..._storage.files import replacing
-from ..._text.corpus import PathLike
+from ..._storage.files import PathLike, replacing
 from ..._text.id_lines import IdLines, read_id_lines
 from ..cache import File, digest, entry_folder, holding, read_notes, write_notes
 from ..npy import NpyWriter

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..._errors import InputError, check_integer
 from ..._seeds import DEFAULT_SEED
-from ..._text.corpus import PathLike
+from ..._storage.files import PathLike
 from ..._text.decoding import check_encoding
 from ..batches import Batches
 from ..cache import File

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._errors import InputError
-from ..._text.corpus import PathLike
+from ..._storage.files import PathLike
 from ..cache import File
 from ..npy import map_npy
 from .id_index import UNKNOWN, IdIndex

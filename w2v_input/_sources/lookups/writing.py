@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._errors import InputError, check_choice
-from ..._storage.files import replacing
+from ..._storage.files import PathLike, replacing
 from ..._storage.locks import try_lock
-from ..._text.corpus import PathLike
 from ..._text.decoding import check_encoding
 from ..._text.id_lines import IdLines, read_id_lines
 from ..npy import NpyWriter, map_npy

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._errors import InputError, check_integer
-from ..._text.corpus import PathLike
+from ..._storage.files import PathLike
 from . import schema, spool
 from .connections import WRITE, Connection, Readers, Result
 from .contents import Contents, Parts, ReclaimedError
