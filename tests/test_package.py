@@ -39,3 +39,14 @@ def test_each_folder_imports_only_from_those_before_it():
                 if rank.get(target, -1) > rank.get(parts[0], -1) and not parts[0].startswith("__"):
                     backwards.append(f"{'/'.join(parts)} imports {target}")
     assert not backwards
+
+
+def test_compiled_code_runs_with_nowhere_to_cache_it():
+    # With no place to look, Numba fails as it does when all of them are read-only.
+    code = """
+from numba.core.caching import CacheImpl
+CacheImpl._locator_classes.clear()
+from w2v_input._random import permutation
+print(sorted(permutation(3, seed=1).tolist()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0, 1, 2]\n"

@@ -4,6 +4,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ._compiling import compiled
+
 _FEISTEL_ROUNDS = 6
 _MIN_HALF_BITS = 4  # A network over fewer bits favours some orders.
 
@@ -20,7 +22,7 @@ def permuted(positions: NDArray[np.int64], count: int, seed: int) -> NDArray[np.
     return _walk_feistel(positions, count, half_bits, seed)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def chances(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each key, which depends on no other key."""
     drawn = np.empty(len(keys))
@@ -29,7 +31,7 @@ def chances(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
     return drawn
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _walk_feistel(positions: NDArray, count: int, bits: int, seed: int) -> NDArray:
     """The network permutes a range of 4**n, so it is applied until the result is in ours."""
     half_bits = np.uint64(bits)
@@ -49,7 +51,7 @@ def _walk_feistel(positions: NDArray, count: int, bits: int, seed: int) -> NDArr
     return result
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def shuffle(state: np.uint64, items: NDArray) -> None:
     for i in range(len(items) - 1, 0, -1):
         state, chance = uniform(state)

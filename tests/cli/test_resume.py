@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from w2v_input import Word2Vec
 from w2v_input._cli import train
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --checkpoint-every 0"
@@ -28,7 +29,7 @@ def test_other_data_or_settings_are_refused_with_both_values(run, earlier, conte
     for line, values in [
         (
             f"{TRAIN} --window 3 --epochs 4",
-            "--window was 5 and is now 3; --epochs was 3 and is now 4",
+            "--window was 5 and is now 3; --epochs was 2 and is now 4",
         ),
         (f"{TRAIN} --max-final-vocab 9", "was not set and is now 9"),
         (TRAIN.replace("corpus", "other"), "characters, sha256"),
@@ -49,7 +50,16 @@ def test_the_same_text_and_options_may_be_spelled_otherwise(run, earlier, conten
     if earlier == "finished":
         assert (contents("out"), os.stat("out").st_mtime_ns) == (before, stamp)
     else:
-        assert out.startswith("resuming after step 7 of 24\n")
+        assert out.startswith("resuming after step 7 of 16\n")
+
+
+def test_averaging_may_be_chosen_until_the_vectors_are_written(run, earlier):
+    status, _, err = run(f"{TRAIN} --average-tables --resume")
+    if earlier == "finished":
+        assert "--average-tables was not set and is now True" in err
+    else:
+        assert status == 0
+        assert Word2Vec.load("out").average_tables
 
 
 def test_a_mistyped_command_leaves_the_earlier_run(run, earlier, contents):

@@ -99,6 +99,8 @@ def test_averaging_is_a_choice(sentences, staged, tmp_path):
         np.testing.assert_allclose(model.vectors.vectors, table - table.mean(axis=0), atol=5e-3)
     with pytest.raises(InputError, match="average_tables needs contexts that are words"):
         Word2Vec(3, context_size=4, average_tables=True)
+    with pytest.raises(InputError, match="True or False, got 'no'"):
+        model.average_tables = "no"
 
 
 def test_a_word_with_more_columns_has_a_lower_rate(staged):

@@ -72,7 +72,7 @@ def test_tiles_are_cut_between_words(sentences, tmp_path, monkeypatch, read_matr
 def test_shared_negatives_are_stored_once(tmp_path):
     stage([list(map(str, range(2048)))], tmp_path, min_count=1)
     manifest = load(tmp_path, "manifest.json")
-    assert manifest["positive"]["shape"] == [256, 2048]
+    assert manifest["positive"]["shape"] == [272, 2048]
     assert manifest["negative"]["shape"] == [512, 2048 // 8]
 
 

@@ -40,12 +40,12 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add = train.add_argument_group("training").add_argument
     add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 100)")
     add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 2)")
-    add("--learning-rate", **_REAL, help="the rate at the first step (default for text: 0.06)")
+    add("--learning-rate", **_REAL, help="the rate at the first step (usually 0.06)")
     add("--rows-per-step", **_WHOLE, help="more make fewer, larger steps (default: 6)")
     add(
         "--average-tables",
         action=argparse.BooleanOptionalAction,
-        help="write the mean of the word and context tables (default: only for baskets)",
+        help="write the mean of the word and context tables (default: for baskets, or as in MODEL)",
     )
     add("--start-from", metavar="MODEL", help="go on from this model, or the folder that has it")
     add("--tables-on-disk", action="store_true", help="keep the vectors in mapped files, in DIR")

@@ -5,7 +5,7 @@ of the run's options and data. The finished model takes that record over.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from .output import report
 from .training_data import Shards, Text
 
 _RECORD, _VERSION = "run.json", 1
+_AFTER_TRAINING = ("average_tables",)  # Options that an unfinished run has not used yet.
 
 Record = dict[str, Any]
 
@@ -57,7 +58,7 @@ class Run:
         """Yields whether there is a run to go on with. Keeps only what can be resumed."""
         if self._record_file.exists() and resume:
             self._resumed = self._read_record()
-            self._check_options(self._resumed)
+            self._check_options(self._resumed, free=_AFTER_TRAINING)
         elif self._record_file.exists():
             report("starting afresh; to keep the unfinished run, stop now and add --resume")
         self.unfinished.mkdir(exist_ok=True)
@@ -101,9 +102,10 @@ class Run:
                 f"{str(self._record_file)!r} is damaged; start again, without --resume"
             ) from error
 
-    def _check_options(self, saved: Record) -> None:
+    def _check_options(self, saved: Record, free: Collection[str] = ()) -> None:
         check_version(f"the run in {self._folder!r}", saved.get("version"), _VERSION)
-        names = [name for name in saved["options"] if name in self._options]  # Text has more.
+        shared = self._options.keys() - free  # Text has more options than shards.
+        names = [name for name in saved["options"] if name in shared]
         before, now = (
             {flags([name]): options[name] for name in names}
             for options in (saved["options"], self._options)

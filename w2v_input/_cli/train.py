@@ -132,8 +132,9 @@ def write_result(
                     start_from=start.file if start else None,
                     seed=training.seed,
                     table_dir=table_dir,
-                    average_tables=training.average_tables,
                 )
+            if training.average_tables is not None:
+                model.average_tables = training.average_tables
             if start and model.word_match:
                 start.report(model.word_match)
             check_writable(model._words())

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import edges_of, release
+from .._compiling import compiled
 from .._errors import InputError
 from .._random import shuffle, uniform
 from .._seeds import derive_seed
@@ -114,7 +115,7 @@ class PositiveSampler:
 
 
 # Numba's cache notices changes to this file alone. After editing `windows.py`, touch this one.
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _fill_band(
     band: NDArray,
     first_word: int,

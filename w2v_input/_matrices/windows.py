@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import scan
+from .._compiling import compiled
 from .._random import stream, uniform
 from .._text.tokens import SENTENCE_END
 
@@ -61,13 +62,13 @@ def longest_sentence(ids: NDArray[np.int32]) -> int:
     return longest
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def new_cursors(seed: np.uint64, vocab_size: int) -> Cursors:
     states = np.array([stream(seed, word) for word in range(vocab_size)])
     return Cursors(states, np.zeros(vocab_size, np.int64), np.zeros(vocab_size, np.int64))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stretch:
     """A counting sort of the positions, by word."""
     edges = np.zeros(vocab_size + 1, np.int64)
@@ -82,7 +83,7 @@ def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stret
     return Stretch(start, offsets, edges)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def read_words(
     windows: Windows, stretch: Stretch, cursors: Cursors, first: int, last: int
 ) -> tuple[NDArray, NDArray]:

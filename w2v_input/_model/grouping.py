@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from .._compiling import compiled
 
 
 class Pairs(NamedTuple):
@@ -25,7 +26,7 @@ def grouped(
     return Pairs(moving, frozen[np.newaxis], labels[np.newaxis]), label_sums
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _counting_sort(
     keys: NDArray, ids: NDArray, labels: NDArray, key_count: int
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:

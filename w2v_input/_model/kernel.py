@@ -15,6 +15,7 @@ import numpy as np
 from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
+from .._compiling import compiled
 from .simd import BATCH, load, maximum, prefetch_back, prefetch_front, store, total
 
 # How many pairs early a context's row is requested from memory. Each of a group's two loops asks
@@ -22,7 +23,7 @@ from .simd import BATCH, load, maximum, prefetch_back, prefetch_front, store, to
 _AHEAD = 32
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def descend(
     moving: NDArray,  # (V,) Rows. Only those of `targets` are read and written.
     frozen: NDArray,  # (V,) Rows.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import release, row_blocks
+from .._errors import InputError
 from .._storage.names import VOCABULARY
 from .._text.vocabulary import Vocabulary
 from .._vectors.centring import centred
@@ -16,7 +17,18 @@ from .saving import ModelWithTables
 
 class ModelWithWords(ModelWithTables):
     _contexts_are_words: bool
-    _averaged: bool
+
+    @property
+    def average_tables(self) -> bool:
+        return self._averaged
+
+    @average_tables.setter
+    def average_tables(self, value: bool) -> None:
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"average_tables must be True or False, got {value!r:.60}")
+        if value and not self._contexts_are_words:
+            raise InputError("average_tables needs contexts that are words, so no context_size")
+        self._averaged = bool(value)
 
     @property
     def vectors(self) -> Vectors:
@@ -26,7 +38,7 @@ class ModelWithWords(ModelWithTables):
         near.
         """
         vectors = self._by_count(self._tables.read().words, spare_rare=True)
-        if self._averaged:
+        if self.average_tables:
             words, contexts = vectors.vectors, self.context_vectors.vectors
             for rows in row_blocks(words):
                 words[rows] = (words[rows] + contexts[rows]) / 2

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import mapped_file, release
+from .._compiling import compiled
 from .._limits import memory_held, memory_size
 from .simd import empty_table
 
@@ -72,7 +72,7 @@ def _sweep(table: NDArray, ids: NDArray, out: NDArray, pool: Executor) -> None:
     list(pool.map(copy, itertools.pairwise(cuts.tolist())))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _mark(is_needed: NDArray, contexts: NDArray, tasks: NDArray, most: int) -> int:
     """Marks the contexts of as many tasks as are sure to fit, and returns that number."""
     marked = 0

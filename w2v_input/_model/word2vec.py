@@ -62,7 +62,7 @@ class Word2Vec(ModelWithWords):
         words: A name for each target id. By default "0", "1" and so on.
         negative_weight: What a negative pair counts for, against 1 for a positive one.
         average_tables: Let `vectors` be the mean of both tables. That helps similarity after a
-            long run, and costs analogies. It does not change the training.
+            long run, and costs analogies. Training is the same, so the attribute may be set later.
         seed: Decides the starting vectors.
         table_dir: Keep the two tables in mapped files in this folder, for as long as the model
             lives. The result is the same.
@@ -96,15 +96,14 @@ class Word2Vec(ModelWithWords):
         folder = None if table_dir is None else local_folder(table_dir, "table_dir")
         if folder is not None:
             os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
-        if average_tables and context_size is not None:
-            raise InputError("average_tables needs contexts that are words, so no context_size")
         sizes = self.vocab_size, self.context_size
         check_table_room(sizes, self.vector_size, folder)
         self.negative_weight = check_positive("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
-        self._symmetric, self._averaged = False, bool(average_tables)
+        self._symmetric = False
         self.word_match: WordMatch | None = None
         self._contexts_are_words = context_size is None
+        self.average_tables = average_tables
         self._set_vocabulary(checked_words(words, self.vocab_size), counts=None)
         with outside_strategies():
             self._tables = Tables(sizes, self.vector_size, self._seed, folder)
@@ -117,7 +116,6 @@ class Word2Vec(ModelWithWords):
         vector_size: int | None = None,
         *,
         start_from: "PathLike | Word2Vec | None" = None,
-        average_tables: bool | None = None,
         **options: Any,
     ) -> "Word2Vec":
         """A new model with a staged folder's words. Options are the constructor's.
@@ -129,8 +127,6 @@ class Word2Vec(ModelWithWords):
         With `start_from`, a model or its file, that one's words begin with the vectors they have
         there, and those that the folder lacks are kept as well. `word_match` has the numbers.
         """
-        if average_tables is not None:
-            options["average_tables"] = average_tables
         folder = folder_name(path)
         manifest = read_manifest(folder)
         vocabulary, layout = read_vocabulary(folder, manifest)
@@ -150,7 +146,7 @@ class Word2Vec(ModelWithWords):
             old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
             merged = merge(old._counted_words(), vocabulary)
             vocabulary, size = merged.vocabulary, old.vector_size
-            defaults["average_tables"] = old._averaged  # Or the kept words' vectors would change.
+            defaults["average_tables"] = old.average_tables  # Or even kept words would change.
             if old._symmetric:
                 defaults["negative_weight"] = old.negative_weight
         options = {**defaults, "words": vocabulary.words, **options}
@@ -371,7 +367,7 @@ class Word2Vec(ModelWithWords):
             "vector_size": self.vector_size,
             "context_size": None if self._contexts_are_words else self.context_size,
             "symmetric": self._symmetric,
-            "average_tables": self._averaged,
+            "average_tables": self.average_tables,
             "negative_weight": self.negative_weight,
             "seed": self._seed,
         }

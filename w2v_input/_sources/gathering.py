@@ -1,9 +1,9 @@
 """Copies and averages rows that lie far apart, without waiting for each in turn."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from .._compiling import compiled
 from .._machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon
 from .columns import empty_column
 
@@ -31,7 +31,7 @@ def dtype_of_mean(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float64 if dtype.name == "float64" else np.float32)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def copy_rows(addresses: NDArray[np.intp], out: NDArray[np.uint8]) -> None:
     """Fills `out` with a row from each address."""
     size = len(out) // len(addresses)
@@ -40,12 +40,12 @@ def copy_rows(addresses: NDArray[np.intp], out: NDArray[np.uint8]) -> None:
         copy_bytes(address_of(out) + i * size, address, size)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _copy_rows_of(table: NDArray[np.uint8], rows: NDArray, out: NDArray[np.uint8]) -> None:
     copy_rows(address_of(table) + rows * table.shape[1], out)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _average_rows(table: NDArray, rows: NDArray, means: NDArray) -> None:
     k, size = len(rows) // len(means), table.shape[1] * table.itemsize
     for example in range(len(means)):

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from .._compiling import compiled
 from .._random import stream
 from .tokens import CODEC, SENTENCE_END, Tokens
 
@@ -53,7 +54,7 @@ def _with_room(array: NDArray, size: int) -> NDArray:
     return array if size <= len(array) else np.pad(array, (0, size + size // 2 - len(array)))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _number(
     slots: NDArray,
     letters: NDArray,
@@ -91,7 +92,7 @@ def _are_same(one: NDArray, at: int, other: NDArray, other_at: int, size: int) -
     return same == size
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _refill(slots: NDArray, letters: NDArray, edges: NDArray, count: int) -> None:
     for number, slot in enumerate(_hashes(letters, edges[: count + 1])):
         while slots[slot & (len(slots) - 1)] != _FREE:

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
 from .blocks import Empty
 
@@ -50,7 +51,7 @@ def strings_at(addresses: NDArray[np.intp], lengths: NDArray[np.int64]) -> NDArr
     return np.fromiter(text.split("\n"), np.object_, len(lengths))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _find_lines(data: NDArray) -> NDArray:
     spans, count = np.empty((1024, 2), np.int64), 0
     start, feed, carriage_return = 0, -1, -1
@@ -80,7 +81,7 @@ def _next(data: NDArray, start: int, byte: int) -> int:
     return found - address_of(data) if found else len(data)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _pack(addresses: NDArray, lengths: NDArray) -> NDArray:
     """Copies lines end to end, with a line feed after each."""
     packed, at = np.empty(lengths.sum() + len(lengths), np.uint8), 0

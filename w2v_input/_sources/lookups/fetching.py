@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._random import permuted, shuffle, stream, uniform
 from ..cache import File
 from ..gathering import average, gather
@@ -65,7 +65,7 @@ class Fetcher:
         return {name: value for name, value in vars(self).items() if name != "_mapped"}
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _draw(
     starts: NDArray, rows: NDArray, examples: NDArray, k: int, seed: int
 ) -> tuple[NDArray, NDArray]:

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._random import stream
 from ..._storage.files import scratch_array
 
@@ -29,7 +30,7 @@ class IdIndex:
         return _find(self._slots, ids)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _insert(slots: NDArray, ids: NDArray, first_row: int) -> int:
     """Stops at an id that is there already, and returns how many it has inserted."""
     for i, wanted in enumerate(ids):
@@ -40,7 +41,7 @@ def _insert(slots: NDArray, ids: NDArray, first_row: int) -> int:
     return len(ids)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _find(slots: NDArray, ids: NDArray) -> NDArray:
     rows = np.empty_like(ids)
     for i, wanted in enumerate(ids):

@@ -3,10 +3,10 @@
 import mmap
 from collections.abc import Iterable
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._limits import memory_size
 from ..._machine import address_of, advise
 from ..cache import File
@@ -25,7 +25,7 @@ def stop_reading_around(array: np.memmap) -> None:
     array.base.madvise(mmap.MADV_RANDOM)  # type: ignore[union-attr]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def request(array: NDArray, starts: NDArray, stops: NDArray) -> None:
     """Asks the disk for all these ranges of rows at once. Page faults would ask one at a time."""
     for i in range(len(starts)):

@@ -5,10 +5,10 @@ import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._errors import InputError
 
 MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
@@ -93,7 +93,7 @@ def checked_sequence(sequence: Any) -> NDArray:
     return array
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def interleave(
     planes: NDArray,
     edges: NDArray,

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._errors import MAX_IDS, InputError, check_integer
 from ..._limits import check_memory, memory_held
 from ..._random import stream, uniform
@@ -78,7 +78,7 @@ def _build(edges: Iterable[Edge], names: Numbering, directed: bool) -> _Graph:
     return _Graph(starts, pairs[order, 1], _accumulate(weight[order] / weight.max(), starts))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
     """Node by node: in one running sum, large weights would swallow a later node's small ones."""
     for node in range(len(starts) - 1):
@@ -87,7 +87,7 @@ def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
     return weights
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _walk(graph: _Graph, seed: np.uint64, first: int, last: int, length: int) -> NDArray:
     """The walks of these numbers, end to end. One that comes to a dead end stops there."""
     nodes, size = np.empty((last - first) * (length + 1), np.int32), 0
