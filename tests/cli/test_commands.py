@@ -115,7 +115,7 @@ def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
         ("stage corpus.txt -o staged", "--overwrite"),
         ("stage corpus.txt -o .", "holds something else"),
         ("stage staged -o out", "holds output of w2v_input"),
-        ("train staged -o out --learning-rate 1000", "diverged"),
+        ("train staged -o out --learning-rate 1000 --epochs 5", "diverged"),
         ("train corpus.txt -o out --rows 999999999", "GB of disk"),
         ("train corpus.txt -o out --field a --format text", "no fields"),
         ("verify .", "not a staged folder"),

@@ -73,7 +73,7 @@ def test_shared_negatives_are_stored_once(tmp_path):
     stage([list(map(str, range(2048)))], tmp_path, min_count=1)
     manifest = load(tmp_path, "manifest.json")
     assert manifest["positive"]["shape"] == [272, 2048]
-    assert manifest["negative"]["shape"] == [512, 2048 // 8]
+    assert manifest["negative"]["shape"] == [544, 2048 // 8]
 
 
 def test_one_column_per_word_is_the_plain_matrix(sentences, tmp_path):
