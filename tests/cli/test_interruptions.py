@@ -13,7 +13,7 @@ import pytest
 from w2v_input import InputError, from_shards, stage
 from w2v_input._cli.main import main
 
-TRAIN = ["-o", "out", "--vector-size", "20", "--rows", "200", "--resume"]
+TRAIN = ["-o", "out", "--vector-size", "20", "--rows", "200", "--resume", "--epochs", "3"]
 
 
 @pytest.fixture(autouse=True)
