@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 _OURS, _PEERS = "#1f78b4", "#d95f02"
+_CLOSE = 1.5  # As a ratio of two times.
 _SCORES = {"similarity": "Similarity (Spearman)", "analogy": "Analogy (accuracy)"}
 
 
@@ -47,5 +48,13 @@ def _mark(axes: Axes, points: list[Point], score: str, legend: str, **style: str
     for label in {point.label for point in points}:
         alike = [point for point in points if point.label == label]
         top = median(p.seconds for p in alike), max(getattr(p, score) for p in alike)
+        # Of two labels that would meet, the first goes to the left and the second below.
+        gaps = [p.seconds / top[0] for p in points if p.label != label]
+        if any(1 < gap < _CLOSE for gap in gaps):
+            offset, across, up = (-7, 0), "right", "center"
+        elif any(1 < 1 / gap < _CLOSE for gap in gaps):
+            offset, across, up = (0, -7), "left", "top"
+        else:
+            offset, across, up = (0, 5), "center", "bottom"
         text = label.replace(", ", ",\n")
-        axes.annotate(text, top, (0, 6), textcoords="offset points", ha="center", fontsize=9)
+        axes.annotate(text, top, offset, textcoords="offset points", ha=across, va=up, fontsize=9)
