@@ -101,8 +101,10 @@ def main() -> int:
         staged_bytes = sum(file.stat().st_size for file in (cold.folder / "staged").iterdir())
         # Each of ours next to the peer that it must beat, as the machine's speed drifts.
         seeds = {f"seed {seed}": bench.ours("--seed", seed) for seed in given.seeds}
-        peers = {name: bench.peer(name, given.seeds[0]) for name in PEERS if given.chart}
-        peers = peers or {SKIP_GRAM: bench.peer(SKIP_GRAM, given.seeds[0])}
+        names = PEERS if given.chart else [SKIP_GRAM]
+        peers = {name: bench.peer(name, given.seeds[0]) for name in names}
+        if set(load(cold.folder).index_to_key) != set(load(peers[SKIP_GRAM].folder).index_to_key):
+            sys.exit("the two sides found different words; give a corpus of plain lower-case words")
         more = {name: bench.ours(*SETTINGS[name].split()) for name in SETTINGS if given.chart}
         ours = {f"w2v_input, {name}": run for name, run in (seeds | {"cold": cold} | more).items()}
         print_runs(peers | ours)

@@ -25,12 +25,11 @@ def by_fasttext(corpus: str, folder: Path, threads: int, seed: int) -> None:
     """Without subwords. Its Python interface takes no seed for this."""
     import fasttext
 
+    from w2v_input import Vectors
+
     model = fasttext.train_unsupervised(corpus, "skipgram", maxn=0, thread=threads, verbose=0)
     (words, counts), table = model.get_words(include_freq=True), model.get_input_matrix()
-    with (folder / VECTORS).open("wb") as file:
-        file.write(f"{len(words)} {table.shape[1]}\n".encode())
-        for word, vector in zip(words, table, strict=True):
-            file.write(f"{word} ".encode() + vector.tobytes())
+    Vectors(words, table).save(folder / VECTORS)
     np.savez(folder / EXTRAS, contexts=model.get_output_matrix(), counts=counts)
 
 
