@@ -35,7 +35,7 @@ def by_fasttext(corpus: str, folder: Path, threads: int, seed: int) -> None:
 
 PEERS = {
     SKIP_GRAM: partial(by_gensim, sg=1),
-    f"{SKIP_GRAM}, sample=1e-4": partial(by_gensim, sg=1, sample=1e-4),
+    f"{SKIP_GRAM}, sample=3e-4": partial(by_gensim, sg=1, sample=3e-4),
     "gensim CBOW": partial(by_gensim, sg=0),
     FASTTEXT: by_fasttext,
 }

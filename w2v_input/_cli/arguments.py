@@ -188,7 +188,7 @@ def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="leave out words seen less often (default: 5; for items and nodes, 1)",
     )
     add("--max-final-vocab", **_WHOLE, help="keep at most this many words, the most frequent")
-    add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.0001)")
+    add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.0003)")
     add("--ns-exponent", **_REAL, help="negatives follow counts to this power (default: 0.75)")
     add("--rows", **_WHOLE, help="rows of the positive matrix (by default it follows the corpus)")
     add("--one-column-per-word", action="store_true", help="write the plain S x V matrix")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .layout import Layout
 
-_USUAL_SAMPLE = 1e-4
+_USUAL_SAMPLE = 3e-4
 _USUAL_ROWS = 272
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6

@@ -56,7 +56,7 @@ def stage(
         window: The farthest that a context may be from its word; 5 by default.
         min_count: Words seen less often are left out. By default 5, and 1 for baskets and edges.
         sample: Words that make up more than about this share of the corpus are thinned out;
-            0 keeps all. By default 1e-4, or 1 / V in a vocabulary of under 10,000 words.
+            0 keeps all. By default 3e-4, or 1 / V for a vocabulary of V words if that is more.
         ns_exponent: Negatives are drawn in proportion to the thinned counts to this power.
         max_final_vocab: Keep at most this many words, the most frequent.
         rows: S, the rows of the positive matrix. By default it follows the corpus's size.
