@@ -7,9 +7,15 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
+from matplotlib.transforms import Bbox
 
 _OURS, _PEERS = "#1f78b4", "#d95f02"
-_CLOSE = 1.5  # As a ratio of two times.
+_SIDES = [
+    {"position": (0, 6), "ha": "center", "va": "bottom"},
+    {"position": (7, 0), "ha": "left", "va": "center"},
+    {"position": (-7, 0), "ha": "right", "va": "center"},
+    {"position": (0, -7), "ha": "center", "va": "top"},
+]
 _SCORES = {"similarity": "Similarity (Spearman)", "analogy": "Analogy (accuracy)"}
 
 
@@ -39,22 +45,30 @@ def draw(
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.draw_without_rendering()  # Labels need the final layout, to keep clear of each other.
+    for axes, score in zip(figure.axes, _SCORES, strict=True):
+        _label(axes, [*defaults, *settings, *peers], score)
     figure.savefig(path)
 
 
 def _mark(axes: Axes, points: list[Point], score: str, legend: str, **style: str) -> None:
     seconds, values = [p.seconds for p in points], [getattr(p, score) for p in points]
     axes.scatter(seconds, values, label=legend, zorder=3, **style)
-    for label in {point.label for point in points}:
+
+
+def _label(axes: Axes, points: list[Point], score: str) -> None:
+    """Puts each label on the first side of its points where it covers nothing."""
+    marks = axes.transData.transform([(p.seconds, getattr(p, score)) for p in points])
+    taken = [Bbox([mark, mark]).padded(5) for mark in marks]
+    for label in dict.fromkeys(point.label for point in points):
         alike = [point for point in points if point.label == label]
         top = median(p.seconds for p in alike), max(getattr(p, score) for p in alike)
-        # Of two labels that would meet, the first goes to the left and the second below.
-        gaps = [p.seconds / top[0] for p in points if p.label != label]
-        if any(1 < gap < _CLOSE for gap in gaps):
-            offset, across, up = (-7, 0), "right", "center"
-        elif any(1 < 1 / gap < _CLOSE for gap in gaps):
-            offset, across, up = (0, -7), "left", "top"
-        else:
-            offset, across, up = (0, 5), "center", "bottom"
-        text = label.replace(", ", ",\n")
-        axes.annotate(text, top, offset, textcoords="offset points", ha=across, va=up, fontsize=9)
+        text = axes.annotate(
+            label.replace(", ", ",\n"), top, (0, 0), textcoords="offset points", fontsize=9
+        )
+        for side in _SIDES:
+            text.update(side)
+            box = text.get_window_extent()
+            if not box.count_overlaps(taken) and box.x0 > axes.bbox.x0:
+                break
+        taken.append(box.padded(2))
