@@ -52,15 +52,15 @@ def train(staged: Path, out: Path, workers: int, rows: int) -> Run:
 
 def print_estimates(steps: dict[int, tuple[float, float]], traded: int) -> None:
     """What two workers lose against half of one's step is put down to the exchange."""
-    one, two = steps[min(steps)]
-    exchange = two - one / 2
-    print(f"A step trades {traded / 1e6:.0f} MB in {exchange * 1e3:.0f} ms. Estimated from that:\n")
-    print_header("Rows a step", "Compute, ms", "4 workers", "16", "64", "No real gain past")
-    for rows, (compute, _) in steps.items():
+    print(f"A step trades {traded / 1e6:.0f} MB. Estimated from the table:\n")
+    times = "Compute, ms", "Exchange, ms"
+    print_header("Rows a step", *times, "Speed-up with 4 workers", "16", "64", "Gains fade past")
+    for rows, (compute, with_two) in steps.items():
+        exchange = with_two - compute / 2
         floor = TREE_CHILDREN * exchange
         speedups = (f"{compute / (compute / n + floor):.1f}" for n in (4, 16, 64))
         knee = f"{max(1, round(compute / floor))}"  # Where a step is half exchange.
-        print_row(str(rows), f"{compute * 1e3:.0f}", *speedups, knee)
+        print_row(str(rows), f"{compute * 1e3:.0f}", f"{exchange * 1e3:.0f}", *speedups, knee)
     print()
 
 
