@@ -90,7 +90,7 @@ def main() -> int:
     return verdict(
         {
             f"{name} serves {form} {SPEEDUP} times as fast": rate[name] >= SPEEDUP * rate[BASELINE]
-            for name in ("`loader()`", "`dataset()`")
+            for name in ("`loader()`", "`loader(num_workers=2)`", "`dataset()`")
             for form, rate in {"means": means, "stacks": stacks}.items()
         }
     )

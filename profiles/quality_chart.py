@@ -14,7 +14,7 @@ _SIDES = [
     {"position": (0, 6), "ha": "center", "va": "bottom"},
     {"position": (7, 0), "ha": "left", "va": "center"},
     {"position": (-7, 0), "ha": "right", "va": "center"},
-    {"position": (0, -7), "ha": "center", "va": "top"},
+    {"position": (0, -9), "ha": "center", "va": "top"},
 ]
 _SCORES = {"similarity": "Similarity (Spearman)", "analogy": "Analogy (accuracy)"}
 
@@ -35,13 +35,13 @@ def draw(
         _mark(axes, defaults, score, "w2v_input with its defaults, a point a seed", color=_OURS)
         _mark(axes, settings, score, "with other settings", edgecolor=_OURS, color="white")
         _mark(axes, peers, score, "peers", color=_PEERS, marker="s")
-        axes.set(xscale="log", xlabel="seconds", ylabel=name)
+        axes.set(xscale="log", xlabel="seconds, on a log scale", ylabel=name)
         axes.xaxis.set(
             major_locator=LogLocator(subs=(1, 2, 5)),
             major_formatter=ScalarFormatter(),
             minor_formatter=NullFormatter(),
         )
-        axes.margins(0.14)
+        axes.margins(x=0.24, y=0.14)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
@@ -69,6 +69,6 @@ def _label(axes: Axes, points: list[Point], score: str) -> None:
         for side in _SIDES:
             text.update(side)
             box = text.get_window_extent()
-            if not box.count_overlaps(taken) and box.x0 > axes.bbox.x0:
+            if not box.count_overlaps(taken) and axes.bbox.x0 < box.x0 < box.x1 < axes.bbox.x1:
                 break
-        taken.append(box.padded(2))
+        taken.append(box)
