@@ -7,15 +7,10 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
-from matplotlib.transforms import Bbox
+
+from w2v_input._vectors.plotting import marker_boxes, move_clear
 
 _OURS, _PEERS = "#1f78b4", "#d95f02"
-_SIDES = [
-    {"position": (0, 6), "ha": "center", "va": "bottom"},
-    {"position": (7, 0), "ha": "left", "va": "center"},
-    {"position": (-7, 0), "ha": "right", "va": "center"},
-    {"position": (0, -9), "ha": "center", "va": "top"},
-]
 _SCORES = {"similarity": "Similarity (Spearman)", "analogy": "Analogy (accuracy)"}
 
 
@@ -57,18 +52,11 @@ def _mark(axes: Axes, points: list[Point], score: str, legend: str, **style: str
 
 
 def _label(axes: Axes, points: list[Point], score: str) -> None:
-    """Puts each label on the first side of its points where it covers nothing."""
-    marks = axes.transData.transform([(p.seconds, getattr(p, score)) for p in points])
-    taken = [Bbox([mark, mark]).padded(5) for mark in marks]
+    taken = marker_boxes([(p.seconds, getattr(p, score)) for p in points], axes)
     for label in dict.fromkeys(point.label for point in points):
         alike = [point for point in points if point.label == label]
         top = median(p.seconds for p in alike), max(getattr(p, score) for p in alike)
         text = axes.annotate(
             label.replace(", ", ",\n"), top, (0, 0), textcoords="offset points", fontsize=9
         )
-        for side in _SIDES:
-            text.update(side)
-            box = text.get_window_extent()
-            if not box.count_overlaps(taken) and axes.bbox.x0 < box.x0 < box.x1 < axes.bbox.x1:
-                break
-        taken.append(box)
+        taken.append(move_clear(text, taken, axes))

@@ -11,7 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 _SCALING_ROUNDS = 300
 _WORDS_IN_SMALLEST_FIGURE = 50
@@ -43,13 +43,11 @@ def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArr
     axes.set_aspect("equal", adjustable="datalim")
     figure.draw_without_rendering()
 
-    radius = _MARKER_POINTS * figure.dpi / 72
-    centres = axes.transData.transform([*places.values()])
-    taken = [Bbox([centre - radius, centre + radius]) for centre in centres]
+    taken = marker_boxes([*places.values()], axes)
     for word in words:
         style: dict[str, Any] = {"size": 12, "weight": "bold"} if word in groups else {"size": 10}
         label = axes.annotate(word, tuple(places[word]), (0, 0), **_FROM_POINT, **style, **_AS_TEXT)
-        taken.append(_move_clear(label, taken, axes))
+        taken.append(move_clear(label, taken, axes))
     return figure
 
 
@@ -69,7 +67,13 @@ def flatten(units: NDArray) -> NDArray:
     return points
 
 
-def _move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
+def marker_boxes(points: ArrayLike, axes: Axes) -> list[Bbox]:
+    """In pixels, so the figure's layout must be final."""
+    radius = _MARKER_POINTS * axes.figure.dpi / 72
+    return [Bbox([centre - radius, centre + radius]) for centre in axes.transData.transform(points)]
+
+
+def move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
     """To the nearest side of its point where it covers nothing, or else the least."""
 
     def move(gap: int, side: tuple[int, int]) -> Bbox:
