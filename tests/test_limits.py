@@ -11,10 +11,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from w2v_input import InputError, Word2Vec, _limits, from_shards, stage, write_shards
+from w2v_input import InputError, Word2Vec, from_shards, stage, write_shards
 from w2v_input._cli.main import main
 from w2v_input._matrices.positive import PositiveSampler
-from w2v_input._text import word_ids
+from w2v_input._util import limits
+from w2v_input._vocabulary import word_ids
 
 
 def test_one_line_of_100_megabytes_trains_in_full_and_is_never_held(tmp_path, staged):
@@ -79,7 +80,7 @@ def test_tables_larger_than_memory(tmp_path, monkeypatch, no_sampling, capsys):
         InputError, match=r"2,000,000,000 words by 4,096.*GB of memory.*vector-size"
     ):
         Word2Vec(2_000_000_000, 4096)
-    monkeypatch.setattr(_limits, "_system_size", lambda: 10**11)
+    monkeypatch.setattr(limits, "_system_size", lambda: 10**11)
     (tmp_path / "words").write_text(" ".join(map(str, range(100_000))))
     options = ["--min-count", "1", "--rows", "1", "--vector-size", "4000", "--memory", "9G"]
     assert main(["train", str(tmp_path / "words"), "-o", str(tmp_path / "out"), *options]) == 1
@@ -89,7 +90,7 @@ def test_tables_larger_than_memory(tmp_path, monkeypatch, no_sampling, capsys):
 
 def test_steps_larger_than_memory(tmp_path, no_sampling, capsys):
     (tmp_path / "words").write_text(" ".join(map(str, range(100_000))))
-    memory = f"{_limits.psutil.Process().memory_info().rss / 1e6 + 500}M"
+    memory = f"{limits.psutil.Process().memory_info().rss / 1e6 + 500}M"
     line = ["train", str(tmp_path / "words"), "-o", str(tmp_path / "out"), "--memory", memory]
     options = ["--min-count", "1", "--rows", "200", "--rows-per-step", "600", "--tables-on-disk"]
     assert main([*line, *options]) == 1
@@ -107,7 +108,7 @@ def test_shards_larger_than_the_disk(sentences, tmp_path, monkeypatch, no_sampli
 @pytest.mark.parametrize(
     ("module", "name", "value", "cause"),
     [
-        (_limits, "memory_size", lambda: 10**7, r"distinct tokens need .* and there is 10\.0 MB"),
+        (limits, "memory_size", lambda: 10**7, r"distinct tokens need .* and there is 10\.0 MB"),
         (word_ids, "MAX_DISTINCT_TOKENS", 50_000, "over 50,000 distinct tokens"),
     ],
 )

@@ -46,7 +46,7 @@ def test_compiled_code_runs_with_nowhere_to_cache_it():
     code = """
 from numba.core.caching import CacheImpl
 CacheImpl._locator_classes.clear()
-from w2v_input._random import permutation
+from w2v_input._util.random import permutation
 print(sorted(permutation(3, seed=1).tolist()))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0, 1, 2]\n"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_input._random import chances, permutation, permuted
+from w2v_input._util.random import chances, permutation, permuted
 
 
 @given(st.integers(1, 5000), st.integers(0, 2**63 - 1))

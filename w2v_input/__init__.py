@@ -13,21 +13,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._errors import InputError
     from ._model.checkpoint import Checkpoint
     from ._model.evaluator import Evaluator
     from ._model.word2vec import Word2Vec
     from ._pipeline.matrices import build_pos_neg_dataset, from_matrices
     from ._pipeline.shards import from_shards
     from ._profiling.callback import StepProfiler
-    from ._shards.own_matrices import write_shards
-    from ._shards.parts import seal
-    from ._shards.stage import stage
     from ._sources.batches import Batches
     from ._sources.chunks.files import ChunkedFiles
     from ._sources.lookups.sampled import SampledLookups
     from ._sources.lookups.writing import write_table
     from ._sources.store.store import SequenceStore
+    from ._staging.parts import seal
+    from ._staging.stage import stage
+    from ._staging.write_shards import write_shards
+    from ._util.errors import InputError
     from ._vectors.vectors import Vectors
 
 __version__ = "0.1.0"
@@ -56,7 +56,7 @@ _HOMES = {
     "Checkpoint": "._model.checkpoint",
     "ChunkedFiles": "._sources.chunks.files",
     "Evaluator": "._model.evaluator",
-    "InputError": "._errors",
+    "InputError": "._util.errors",
     "SampledLookups": "._sources.lookups.sampled",
     "SequenceStore": "._sources.store.store",
     "StepProfiler": "._profiling.callback",
@@ -65,9 +65,9 @@ _HOMES = {
     "build_pos_neg_dataset": "._pipeline.matrices",
     "from_matrices": "._pipeline.matrices",
     "from_shards": "._pipeline.shards",
-    "seal": "._shards.parts",
-    "stage": "._shards.stage",
-    "write_shards": "._shards.own_matrices",
+    "seal": "._staging.parts",
+    "stage": "._staging.stage",
+    "write_shards": "._staging.write_shards",
     "write_table": "._sources.lookups.writing",
 }
 

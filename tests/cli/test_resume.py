@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from w2v_input import Word2Vec
-from w2v_input._cli import train
+from w2v_input._training import train
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --checkpoint-every 0"
 

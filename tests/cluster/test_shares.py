@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from w2v_input import InputError, from_matrices, from_shards, write_shards
 from w2v_input._cluster.shares import even_edges
-from w2v_input._pipeline.epochs import recipe_of
+from w2v_input._pipeline.dataset import recipe_of
 from w2v_input._shards import tiles
 
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec, from_shards, stage
 from w2v_input._cluster.shares import share_out
-from w2v_input._pipeline.epochs import recipe_of
+from w2v_input._pipeline.dataset import recipe_of
 from w2v_input._shards import tiles
 
 JOBS = Path(__file__).with_name("jobs.py")

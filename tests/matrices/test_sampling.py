@@ -8,11 +8,11 @@ from gensim.models import Word2Vec as Gensim
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_input import _arrays as arrays
 from w2v_input._matrices import windows
 from w2v_input._matrices.negative import sample_negatives
 from w2v_input._matrices.plan import keep_probability, make_plan
 from w2v_input._matrices.positive import PositiveSampler
+from w2v_input._util import arrays
 
 
 def plan_for(counts, **options):
@@ -120,7 +120,7 @@ def test_cells_do_not_depend_on_bands_or_stretches(walks, stretch, bands, window
 def test_the_longest_sentence_may_span_blocks(lengths):
     ids = np.array([-1, *(word for length in lengths for word in (*[0] * length, -1))], np.int32)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrays, "_BLOCK_CELLS", 5)
+        patch.setattr(arrays, "_SLICE_CELLS", 5)
         assert windows.longest_sentence(ids) == max(lengths)
 
 
@@ -150,8 +150,8 @@ def test_neighbours_share_draws_but_a_words_own_columns_never_do():
     layout = plan_for(100_000 // np.arange(1, 3000)).layout
     targets, draws = layout.targets(), layout.draw_of_column()
     assert len(set(zip(targets, draws, strict=True))) == len(targets)
-    assert set(draws) == set(range(layout.run_edges[-1]))
-    assert layout.run_edges[-1] < len(targets) / 2
+    assert set(draws) == set(range(layout.cohort_edges[-1]))
+    assert layout.cohort_edges[-1] < len(targets) / 2
 
 
 def test_rows_grow_once_columns_fall_behind_the_corpus():

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec
-from w2v_input._model import kernel_step
+from w2v_input._kernel import step as kernel_step
 
 SIZE, RATE, NEGATIVE_WEIGHT = 11, 0.1, 3.0
 # How many of a word's pairs are summed into one move.

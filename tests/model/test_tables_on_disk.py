@@ -10,9 +10,9 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_matrices, from_shards
-from w2v_input import _arrays as arrays
 from w2v_input._cli.main import main
-from w2v_input._model import kernel_step
+from w2v_input._kernel import step as kernel_step
+from w2v_input._util import arrays
 
 
 def assert_same_weights(first, second):
@@ -29,7 +29,7 @@ def trained(staged, callbacks=(), **options):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(arrays, "_BLOCK_CELLS", 150)
+    monkeypatch.setattr(arrays, "_SLICE_CELLS", 150)
     monkeypatch.setattr(kernel_step, "_TASK_PAIRS", 200)
 
 

@@ -24,7 +24,7 @@ def source(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     with (
         patch.multiple(tiles, TILE_BYTES=64, _MIN_TILE_ROWS=3, _TILES_PER_SHARD=2),
-        patch.object(mixing, "_CHUNK_CELLS", 3 * 40),
+        patch.object(mixing, "_CELLS_AT_ONCE", 3 * 40),
     ):
         if "shards" in request.param:
             write_shards(folder, POSITIVE, NEGATIVE)

@@ -10,7 +10,8 @@ import pytest
 from w2v_input import InputError, stage
 from w2v_input._cli.main import main
 from w2v_input._matrices import budget
-from w2v_input._shards import staging, tiles
+from w2v_input._shards import tiles
+from w2v_input._staging import staging
 
 OPTIONS = {"rows": 8, "threads": 1}
 
@@ -107,8 +108,8 @@ def test_a_corpus_larger_than_the_memory_is_never_held(tmp_path):
     """Its ids and their positions take 320 MB, and 150 MB are left."""
     script = """
 import sys, numpy as np, psutil, w2v_input
-from w2v_input._shards import staging
-from w2v_input._text.vocabulary import Vocabulary
+from w2v_input._staging import staging
+from w2v_input._vocabulary.vocabulary import Vocabulary
 
 def encode(_, file, *limits):
     for _ in range(400):

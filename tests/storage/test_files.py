@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, Vectors, Word2Vec, stage
-from w2v_input._storage.files import replacing
+from w2v_input._util.storage.files import replacing
 
 
 @contextmanager

@@ -9,8 +9,8 @@ import pytest
 from w2v_input import InputError, Word2Vec, from_shards, stage, write_shards
 from w2v_input._cli.main import main
 from w2v_input._shards.manifest import read_manifest
-from w2v_input._storage import folders
-from w2v_input._storage.paths import entries, gfile
+from w2v_input._util.storage import folders
+from w2v_input._util.storage.paths import entries, gfile
 
 OLD, NEW = [[0, 1]], [[1, 0], [1, 1]]
 

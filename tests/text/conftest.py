@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from w2v_input._text.texts import Reading, Texts
+from w2v_input._reading.text_files import Reading, TextFiles
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +10,7 @@ def read():
     """A file's sentences, as lists of tokens."""
 
     def read(path, **options):
-        tokens = itertools.chain.from_iterable(Texts([path], Reading(**options), False))
+        tokens = itertools.chain.from_iterable(TextFiles([path], Reading(**options), False))
         lines = itertools.groupby(tokens, lambda token: token is None)
         return [list(line) for is_end, line in lines if not is_end]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from w2v_input import InputError
-from w2v_input._text.files import find_files
+from w2v_input._reading.files import find_files
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError
-from w2v_input._shards.options import sort_options
-from w2v_input._text.corpus import read_corpus
-from w2v_input._text.items import walks
+from w2v_input._reading.corpus import read_corpus
+from w2v_input._reading.items import walks
+from w2v_input._staging.options import sort_options
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_input._text.numbering import Numbering
-from w2v_input._text.tokenizers import tokenize
-from w2v_input._text.tokens import Tokens
+from w2v_input._reading.numbering import Numbering
+from w2v_input._reading.tokenizers import tokenize
+from w2v_input._reading.tokens import Tokens
 
 
 def check_against_a_dict(batches):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2v_input import InputError
-from w2v_input._text.tokenizers import MAX_TOKEN_LENGTH, tokenize
+from w2v_input._reading.tokenizers import MAX_TOKEN_LENGTH, tokenize
 
 
 def lines_of(chunks, tokenizer="words"):

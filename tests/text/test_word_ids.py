@@ -3,8 +3,8 @@ import tempfile
 import numpy as np
 import pytest
 
-from w2v_input._text import word_ids
-from w2v_input._text.tokens import Tokens
+from w2v_input._reading.tokens import Tokens
+from w2v_input._vocabulary import word_ids
 
 
 @pytest.mark.parametrize(

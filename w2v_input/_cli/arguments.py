@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from .. import __version__
+from .._util.version import __version__
 
 PROGRAM = "w2v-input"
 TEXT_ROWS_PER_STEP = 6  # Two positive rows and four negative ones.

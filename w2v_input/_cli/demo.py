@@ -7,12 +7,12 @@ from pathlib import Path
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import Place
-from .._progress import progress_bar
-from .._storage.names import VECTORS
-from .._storage.paths import local_folder
+from .._reading.docstrings import paragraphs
+from .._training import train
+from .._util.progress import progress_bar
+from .._util.storage.names import VECTORS
+from .._util.storage.paths import local_folder
 from .._vectors.vectors import Vectors
-from . import train
-from .docstrings import paragraphs
 
 _MAX_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
 _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._errors import InputError
+from .._util.errors import InputError
 from .._vectors.question_files import read_questions
 from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer
 from .querying import open_vectors

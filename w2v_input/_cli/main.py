@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from .._errors import InputError
+from .._util.errors import InputError
 from .arguments import PROGRAM, parse
 from .output import discard_output, escape_unprintable
 from .quiet import import_tensorflow_quietly

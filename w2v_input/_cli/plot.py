@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import check_choice
-from .._storage.files import check_replaceable, replacing
+from .._util.errors import check_choice
+from .._util.storage.files import check_replaceable, replacing
 from .output import report
 from .querying import known_spelling, open_vectors
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from .._arrays import narrowest_dtype
-from .._errors import MAX_IDS, InputError, check_integer, importing_extra
 from .._model.tables import check_vector_size
-from .._seeds import DEFAULT_SEED, derive_seed
 from .._shards.manifest import read_manifest
-from .._shards.own_matrices import write_shards
-from .._storage.folders import writing_into
-from .._storage.names import CHART, PROFILE
-from .._storage.paths import folder_name, local_folder
+from .._staging.write_shards import write_shards
+from .._util.arrays import narrowest_dtype
+from .._util.errors import MAX_IDS, InputError, check_integer, importing_extra
+from .._util.seeds import DEFAULT_SEED, derive_seed
+from .._util.storage.folders import writing_into
+from .._util.storage.names import CHART, PROFILE
+from .._util.storage.paths import folder_name, local_folder
 from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 
@@ -48,7 +48,7 @@ def run(
     check_vector_size(vector_size)
     check_integer("steps", steps)
 
-    with writing_into(folder, is_ours=_is_result, seal=PROFILE, overwrite=overwrite) as work:
+    with writing_into(folder, is_ours=_is_result, marker=PROFILE, overwrite=overwrite) as work:
         staged = (
             folder_name(shards) if shards is not None else _random_shards(work, **_SIZES | sizes)
         )

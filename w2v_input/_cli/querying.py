@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from .._text.spelling import normalize
+from .._reading.spelling import normalize
 from .._vectors.options import Loading
 from .._vectors.spelling import underscored
 from .._vectors.vectors import Vectors

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._shards.parts import seal
+from .._staging.parts import seal
 from .stage import report_staged
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
-from .._shards.stage import stage
+from .._staging.stage import stage
 from .output import report
 
 

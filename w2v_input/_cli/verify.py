@@ -2,11 +2,11 @@
 
 import sys
 
-from .._errors import InputError
 from .._shards.contents import file_problems, read_vocabulary
 from .._shards.manifest import VERSION, Matrix, read_manifest
-from .._storage.names import SHARD
-from .._storage.paths import entries, folder_name
+from .._util.errors import InputError
+from .._util.storage.names import SHARD
+from .._util.storage.paths import entries, folder_name
 
 
 def run(path: str) -> None:

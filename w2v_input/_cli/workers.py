@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import configured_place
-from .._errors import InputError
+from .._util.errors import InputError
 from .output import report
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import edges_of
-from .._errors import InputError, describe_changes
+from .._util.arrays import edges_of
+from .._util.errors import InputError, describe_changes
 from .exchange import Shared, exchange
 from .strategies import Place
 

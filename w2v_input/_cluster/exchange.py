@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._arrays import release
+from .._util.arrays import release
 from .strategies import Place
 
 _GROUP_KEY = int.from_bytes(b"w2v", "big")  # Far above those that the strategy counts up.

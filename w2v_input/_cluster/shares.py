@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import edges_of
-from .._errors import InputError
+from .._util.arrays import edges_of
+from .._util.errors import InputError
 
 
 class Shares(NamedTuple):

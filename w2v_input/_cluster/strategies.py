@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 _JOBS = ("chief", "worker")  # In the order of their ranks.
 

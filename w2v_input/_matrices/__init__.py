@@ -1,1 +1,1 @@
-"""Word ids in, the positive and the negative matrix out."""
+"""Step 3: samples the positive and the negative matrix from the word ids."""

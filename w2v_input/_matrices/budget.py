@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._limits import check_memory, memory_held, memory_size
+from .._util.limits import check_memory, memory_held, memory_size
 from .positive import Band, PositiveSampler
 from .windows import MAX_STRETCH, STRETCH_BYTES
 

@@ -6,19 +6,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import edges_of
+from .._util.arrays import edges_of
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Each word owns `columns[word]` adjacent columns.
 
-    Words go in runs of `run` neighbours that share their negatives: the i-th column of every
-    word in a run uses the run's i-th draw. So a word's own columns never share a draw.
+    A cohort is `cohort_size` consecutive words that share their negatives: the i-th column of
+    each uses the cohort's i-th draw. So a word's own columns never share a draw.
     """
 
     columns: NDArray[np.int64]
-    run: int
+    cohort_size: int
 
     @cached_property
     def word_edges(self) -> NDArray[np.int64]:
@@ -26,10 +26,10 @@ class Layout:
         return edges_of(self.columns)
 
     @cached_property
-    def run_edges(self) -> NDArray[np.int64]:
-        """The same for runs and their draws in the stored negative matrix."""
+    def cohort_edges(self) -> NDArray[np.int64]:
+        """The same for cohorts and their draws in the stored negative matrix."""
         return edges_of(
-            np.maximum.reduceat(self.columns, np.arange(0, len(self.columns), self.run))
+            np.maximum.reduceat(self.columns, np.arange(0, len(self.columns), self.cohort_size))
         )
 
     def targets(self) -> NDArray[np.int32]:
@@ -40,4 +40,4 @@ class Layout:
         """(C,) Where in a stored negative row each column finds its negative."""
         words = self.targets()
         within_word = np.arange(len(words)) - self.word_edges[words]
-        return (self.run_edges[words // self.run] + within_word).astype(np.int32)
+        return (self.cohort_edges[words // self.cohort_size] + within_word).astype(np.int32)

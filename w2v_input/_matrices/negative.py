@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._seeds import derive_seed
+from .._util.seeds import derive_seed
 from .plan import Plan
 from .positive import Band
 

@@ -12,8 +12,8 @@ _USUAL_SAMPLE = 3e-4
 _USUAL_ROWS = 272
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
-_MAX_RUN = 128
-_MIN_RUNS = 256
+_MAX_COHORT = 128
+_MIN_COHORTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,9 @@ def make_plan(
         rows = 8 * math.ceil(cells / columns.sum() / 8)
 
     # Sharing negatives keeps their vectors in cache. A small table is there anyway.
-    run = min(_MAX_RUN, max(1, len(counts) // _MIN_RUNS))
+    cohort_size = min(_MAX_COHORT, max(1, len(counts) // _MIN_COHORTS))
     return Plan(
-        layout=Layout(columns, run),
+        layout=Layout(columns, cohort_size),
         positive_rows=rows,
         negative_rows=_NEGATIVE_ROWS_PER_POSITIVE * rows,
         sample=sample,

@@ -17,12 +17,12 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import edges_of, release
-from .._compiling import compiled
-from .._errors import InputError
-from .._random import shuffle, uniform
-from .._seeds import derive_seed
-from .._storage.files import Spill
+from .._util.arrays import edges_of, release
+from .._util.compiling import compiled
+from .._util.errors import InputError
+from .._util.random import shuffle, uniform
+from .._util.seeds import derive_seed
+from .._util.storage.files import Spill
 from .plan import Plan
 from .windows import (
     DRAWS_FROM_WHOLE,

@@ -10,10 +10,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import scan
-from .._compiling import compiled
-from .._random import stream, uniform
-from .._text.tokens import SENTENCE_END
+from .._reading.tokens import SENTENCE_END
+from .._util.arrays import scan
+from .._util.compiling import compiled
+from .._util.random import stream, uniform
 
 STRETCH_BYTES = 8  # For each token: its id and its position.
 MAX_STRETCH = 1 << 32

@@ -1,1 +1,1 @@
-"""The Keras model and its two implementations of the frozen-context step."""
+"""Step 6: the Keras model, with its TensorFlow step, its callbacks and its files."""

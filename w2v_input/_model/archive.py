@@ -4,12 +4,12 @@ import os
 import zipfile
 from contextlib import AbstractContextManager, nullcontext
 
-from .._errors import InputError
-from .._storage.files import PathLike, replacing
-from .._storage.folders import finish_replacing
-from .._storage.members import DAMAGE, read_member
-from .._storage.names import MODEL
-from .._storage.paths import is_local
+from .._util.errors import InputError
+from .._util.storage.files import PathLike, replacing
+from .._util.storage.folders import finish_replacing
+from .._util.storage.keras_archive import DAMAGE, read_member
+from .._util.storage.names import MODEL
+from .._util.storage.paths import is_local
 
 PACKAGE = "w2v_input"
 

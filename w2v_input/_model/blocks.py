@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 
 class Block(NamedTuple):

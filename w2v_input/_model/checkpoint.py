@@ -12,15 +12,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._arrays import is_finite
 from .._cluster.cluster import Cluster
-from .._errors import InputError, check_number, check_same_run, check_version
-from .._storage.files import PathLike, replacing
-from .._storage.locks import try_lock
-from .._storage.members import DAMAGE
-from .._storage.names import CHECKPOINT
-from .._storage.npz import RowsInOrder, write_npz
-from .._storage.paths import local_folder
+from .._util.arrays import is_finite
+from .._util.errors import InputError, check_number, check_same_run, check_version
+from .._util.storage.files import PathLike, replacing
+from .._util.storage.keras_archive import DAMAGE
+from .._util.storage.locks import try_lock
+from .._util.storage.names import CHECKPOINT
+from .._util.storage.npz import RowsInOrder, write_npz
+from .._util.storage.paths import local_folder
 
 _VERSION = 1
 _MIN_SECONDS_APART = 5

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import release, row_blocks
-from .._errors import InputError
-from .._text.vocabulary import Vocabulary
+from .._util.arrays import release, row_slices
+from .._util.errors import InputError
+from .._vocabulary.vocabulary import Vocabulary
 from .tables import Tables
 
 
@@ -47,6 +47,6 @@ def carry_over(old: Tables, new: Tables, merged: Merged) -> None:
     with new.editing() as arrays:
         arrays.inertia[:] = (1 + arrays.inertia) * (1 + merged.seen_before) - 1
         for source, target in zip(old.read()[:2], arrays[:2], strict=True):
-            for rows in row_blocks(source):
+            for rows in row_slices(source):
                 target[merged.rows_of_old[rows]] = source[rows]
                 release(target)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import h5py
 
-from .._arrays import copy_rows
-from .._errors import InputError
-from .._storage.files import PathLike, replacing
-from .._storage.members import DAMAGE
-from .._storage.paths import is_local
+from .._util.arrays import copy_rows
+from .._util.errors import InputError
+from .._util.storage.files import PathLike, replacing
+from .._util.storage.keras_archive import DAMAGE
+from .._util.storage.paths import is_local
 from .tables import Tables
 
 MODEL_SUFFIX, WEIGHTS_SUFFIX = ".keras", ".weights.h5"

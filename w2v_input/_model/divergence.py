@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import keras
 
-from .._arrays import is_finite
-from .._errors import DivergedError
+from .._util.arrays import is_finite
+from .._util.errors import DivergedError
 from .tables import Tables
 
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.

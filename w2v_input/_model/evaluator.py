@@ -8,9 +8,9 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from .._errors import InputError, check_integer
-from .._storage.files import PathLike
-from .._storage.paths import folder_name
+from .._util.errors import InputError, check_integer
+from .._util.storage.files import PathLike
+from .._util.storage.paths import folder_name
 from .._vectors.question_files import read_questions
 from .._vectors.scoring import USUAL_RESTRICTION, Scorer
 

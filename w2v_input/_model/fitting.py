@@ -5,13 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .. import __version__
 from .._cluster.cluster import Cluster
 from .._cluster.shares import share_out
-from .._errors import InputError
-from .._pipeline.epochs import Recipe, recipe_of
+from .._cluster.worker_group import WorkerGroup
+from .._pipeline.dataset import Recipe, recipe_of
+from .._util.errors import InputError
+from .._util.version import __version__
 from .checkpoint import Checkpoint
-from .team import Team
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
@@ -52,7 +52,7 @@ def resumable_recipe(data: object, steps_per_execution: int, options: dict[str, 
 
 def own_share(
     data: object, cluster: Cluster, settings: dict[str, Any]
-) -> tuple[tf.data.Dataset, Team]:
+) -> tuple[tf.data.Dataset, WorkerGroup]:
     """This worker's columns of the data, once all workers are known to run the same job."""
     with cluster.together():
         if (recipe := recipe_of(data)) is None or recipe.serving.as_pairs:
@@ -63,7 +63,7 @@ def own_share(
         shares = share_out(recipe.targets, cluster.place.size)
         own = recipe.share(shares.columns_of(cluster.place.rank))
     cluster.check_agreement({"w2v_input's version": __version__} | recipe.settings() | settings)
-    return own, Team(cluster.place, shares)
+    return own, WorkerGroup(cluster.place, shares)
 
 
 class StopTogether(keras.callbacks.Callback):

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import release, row_blocks
-from .._errors import InputError
-from .._storage.names import VOCABULARY
-from .._text.vocabulary import Vocabulary
+from .._util.arrays import release, row_slices
+from .._util.errors import InputError
+from .._util.storage.names import VOCABULARY
 from .._vectors.centring import centred
 from .._vectors.vectors import Vectors
+from .._vocabulary.vocabulary import Vocabulary
 from .saving import ModelWithTables
 
 
@@ -40,7 +40,7 @@ class ModelWithWords(ModelWithTables):
         vectors = self._by_count(self._tables.read().words, spare_rare=True)
         if self.average_tables:
             words, contexts = vectors.vectors, self.context_vectors.vectors
-            for rows in row_blocks(words):
+            for rows in row_slices(words):
                 words[rows] = (words[rows] + contexts[rows]) / 2
                 release(contexts)
         return vectors

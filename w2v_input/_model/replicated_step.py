@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from .._cluster.exchange import noticing_lost_workers
 from .._cluster.strategies import on_a_new_graph
+from .._cluster.worker_group import SingleWorker
+from .._kernel.update import Update
 from .blocks import Block
-from .ops_step import OpsStep, Sums
 from .tables import Tables, Variables
-from .team import Alone
-from .update import Update
+from .tensorflow_step import Sums, TensorFlowStep
 
 
-class ReplicatedStep(OpsStep):
+class ReplicatedStep(TensorFlowStep):
     def __init__(
         self, tables: Tables, update: Update, strategy: tf.distribute.Strategy, jit_compile: bool
     ) -> None:
@@ -27,7 +27,9 @@ class ReplicatedStep(OpsStep):
         self._mirrors: Variables | None = None
         self._train = tf.function(self._train_on, autograph=False, reduce_retracing=True)
 
-    def train(self, block: Block, rate: tf.Tensor, team: Alone) -> tuple[tf.Tensor, tf.Tensor]:
+    def train(
+        self, block: Block, rate: tf.Tensor, team: SingleWorker
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         with on_a_new_graph():  # Keras calls from within the default strategy.
             if not self._tables.is_mirrored:
                 self._mirror()

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from numpy.typing import NDArray
 
-from .._storage.files import PathLike
+from .._util.storage.files import PathLike
 from . import disk_archive
 from .archive import safe_path
 from .disk_archive import MODEL_SUFFIX, WEIGHTS_SUFFIX, is_one_local_file

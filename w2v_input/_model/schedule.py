@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 USUAL_RATE = 0.06
 _FINAL_SHARE = 0.01

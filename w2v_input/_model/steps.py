@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from .._errors import InputError, check_choice
-from .kernel_step import KernelStep
-from .ops_step import OpsStep
+from .._kernel.step import KernelStep
+from .._kernel.update import Update
+from .._util.errors import InputError, check_choice
 from .replicated_step import ReplicatedStep
 from .tables import Tables
-from .update import Update
+from .tensorflow_step import TensorFlowStep
 
 
 class Chosen(NamedTuple):
-    step: KernelStep | OpsStep
+    step: KernelStep | TensorFlowStep
     is_eager: bool  # If so, Keras must call it as it is.
 
 
@@ -35,6 +35,6 @@ def choose_step(
     if on_disk:
         raise InputError('tables on disk need step="numba": TensorFlow would load them')
     if strategy is None:
-        return Chosen(OpsStep(tables, update), is_eager=False)
+        return Chosen(TensorFlowStep(tables, update), is_eager=False)
     use_xla = on_gpu if jit_compile == "auto" else bool(jit_compile)
     return Chosen(ReplicatedStep(tables, update, strategy, use_xla), is_eager=True)

@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._arrays import copy_rows, row_blocks
-from .._errors import InputError, check_ids, check_integer
-from .._limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
-from .._seeds import derive_seed
-from .._storage.files import array_on_disk
-from .simd import padded, padded_width
+from .._kernel.simd import padded, padded_width
+from .._util.arrays import copy_rows, row_slices
+from .._util.errors import InputError, check_ids, check_integer
+from .._util.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
+from .._util.seeds import derive_seed
+from .._util.storage.files import array_on_disk
 
 _START_DEVIATION = 0.03
 _MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
@@ -207,7 +207,7 @@ class Tables(keras.layers.Layer):
         if (rng := self._state.rng) is not None:
             for file in self._state.files:
                 table = file[:, : self.vector_size]
-                for rows in row_blocks(table):
+                for rows in row_slices(table):
                     table[rows] = _noise(rng, table[rows].shape)
             self._state.rng = None
         return self._state.files

@@ -11,31 +11,38 @@ import tensorflow as tf
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import current_strategy, outside_strategies, place_in
-from .._errors import MAX_IDS, InputError, check_ids, check_integer, check_positive, check_version
+from .._cluster.worker_group import SingleWorker
+from .._kernel.update import Update, inertia_of
 from .._matrices.plan import noise_ratio
-from .._pipeline.epochs import recipe_of
+from .._pipeline.dataset import recipe_of
+from .._pipeline.from_disk import naming_shards
 from .._pipeline.identity import Ids, check_same_ids, digest
-from .._pipeline.reading import naming_shards
-from .._seeds import DEFAULT_SEED
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
-from .._storage.files import PathLike
-from .._storage.members import VOCABULARY_MEMBER, read_member
-from .._storage.paths import folder_name, is_local, local_folder
-from .._text.vocabulary import checked_words
-from .._threads import thread_count
+from .._util.errors import (
+    MAX_IDS,
+    InputError,
+    check_ids,
+    check_integer,
+    check_positive,
+    check_version,
+)
+from .._util.seeds import DEFAULT_SEED
+from .._util.storage.files import PathLike
+from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
+from .._util.storage.paths import folder_name, is_local, local_folder
+from .._util.threads import thread_count
+from .._vocabulary.vocabulary import checked_words
 from .archive import PACKAGE, check_saved_model, model_file
 from .blocks import as_block, split_pairs
 from .continuing import WordMatch, carry_over, check_same_size, merge
 from .divergence import DivergenceGuard
 from .fitting import StopTogether, own_share, resumable_recipe, split_callbacks
 from .naming import ModelWithWords
-from .ops_step import score_pairs
 from .schedule import USUAL_RATE, Schedule
 from .steps import choose_step
 from .tables import Tables, check_table_room, check_vector_size
-from .team import Alone
-from .update import Update, inertia_of
+from .tensorflow_step import score_pairs
 
 DEFAULT_VECTOR_SIZE = 100
 _FOR_TEXT: dict[str, Any] = {"negative_weight": 5}
@@ -87,7 +94,7 @@ class Word2Vec(ModelWithWords):
         with outside_strategies():
             super().__init__(**kwargs)
         self._strategy, self._cluster = strategy, Cluster(place_in(strategy))
-        self._team = Alone()
+        self._team = SingleWorker()
         self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
         self.vector_size = check_vector_size(vector_size)
         self.context_size = check_integer(
@@ -285,7 +292,7 @@ class Word2Vec(ModelWithWords):
         with outside_strategies(), naming_shards(), ExitStack() as stack:
             stack.callback(self._schedule.rewind)
             stack.callback(self._tables.settle)
-            stack.callback(setattr, self, "_team", Alone())
+            stack.callback(setattr, self, "_team", SingleWorker())
             cluster, settings = self._cluster, self._run_settings(epochs)
             if checkpoint is not None:
                 settings |= resumable_recipe(x, self.steps_per_execution, kwargs).settings()

@@ -1,1 +1,1 @@
-"""The tf.data graph from shards to training steps."""
+"""Step 5: the tf.data graph that serves the matrices as blocks of rows."""

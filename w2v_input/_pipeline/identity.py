@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 _PREFIX = "w2v_input "
 

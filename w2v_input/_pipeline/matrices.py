@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._arrays import narrowest_dtype
-from .._errors import InputError, check_integer
-from .._matrices.given import Matrices, MatrixLike, as_matrix, check_cells, checked_matrices
-from .._seeds import DEFAULT_SEED
-from .epochs import Recipe
+from .._matrices.user_matrices import Matrices, MatrixLike, as_matrix, check_cells, checked_matrices
+from .._util.arrays import narrowest_dtype
+from .._util.errors import InputError, check_integer
+from .._util.seeds import DEFAULT_SEED
+from .dataset import Recipe
+from .from_memory import narrowing, source_in_memory
 from .identity import Ids
-from .memory import narrowing, source_in_memory
-from .mixing import Serving, Source, chunk_height, mix_rows
+from .mixing import DatasetOptions, MatrixRows, mix_rows, rows_at_once
 
 
 def from_matrices(
@@ -39,7 +39,7 @@ def from_matrices(
         negative: Noise, in V columns and any number of rows.
         context_size: The number of context ids, if it is not V, as with users and items.
     """
-    serving = Serving(num_ns, rows_per_step, mix, as_pairs, seed)
+    serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed)
     return _serve(checked_matrices(positive, negative, context_size), serving)
 
 
@@ -64,7 +64,7 @@ def build_pos_neg_dataset(
         conf: The four settings above, as keys or as attributes.
         seed: The same seed gives the same sequence of epochs.
     """
-    serving = Serving(_setting(conf, "num_ns"), None, "exact", as_pairs=True, seed=seed)
+    serving = DatasetOptions(_setting(conf, "num_ns"), None, "exact", as_pairs=True, seed=seed)
     size = _setting(conf, "vocab_size")
 
     def transposed(name: str, value: MatrixLike, key: str) -> NDArray:
@@ -83,7 +83,7 @@ def build_pos_neg_dataset(
     return _serve(Matrices(positive, negative, size), serving)
 
 
-def _serve(matrices: Matrices, serving: Serving) -> tf.data.Dataset:
+def _serve(matrices: Matrices, serving: DatasetOptions) -> tf.data.Dataset:
     positive, negative, context_size = matrices
     stored = positive, negative, narrowest_dtype(context_size)
     source = source_in_memory(*stored)
@@ -93,9 +93,9 @@ def _serve(matrices: Matrices, serving: Serving) -> tf.data.Dataset:
     return Recipe(targets, source, serving, ids, describe, narrowing(source, *stored)).dataset()
 
 
-def _describe(targets: NDArray[np.int32], source: Source) -> str:
+def _describe(targets: NDArray[np.int32], source: MatrixRows) -> str:
     """Reads every row, in a fixed order."""
-    serving = Serving(1, chunk_height(len(targets)), "exact", as_pairs=False, seed=0)
+    serving = DatasetOptions(1, rows_at_once(len(targets)), "exact", as_pairs=False, seed=0)
     digest = hashlib.sha256()
     for (_, contexts), _ in mix_rows(targets, source, serving).as_numpy_iterator():
         digest.update(contexts)

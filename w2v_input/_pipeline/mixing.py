@@ -16,13 +16,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._allocator import keep_freed_buffers
-from .._errors import check_choice, check_integer
-from .._seeds import derive_seed
+from .._util.allocator import keep_freed_buffers
+from .._util.errors import check_choice, check_integer
+from .._util.seeds import derive_seed
 
 Dataset: TypeAlias = tf.data.Dataset
 
-_CHUNK_CELLS = 1 << 19
+_CELLS_AT_ONCE = 1 << 19
 _CELLS_AHEAD = 1 << 22
 _STEPS_AHEAD = (2, 16)  # The least and the most.
 
@@ -36,7 +36,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Source:
+class MatrixRows:
     positive: Rows
     negative: Rows
     # If given, the chunks hold row numbers. Mixing those saves a copy of every row.
@@ -46,11 +46,11 @@ class Source:
         return tf.cast(chunk if self.look_up is None else self.look_up(chunk), tf.int32)
 
 
-Narrow = Callable[[slice], Source]  # Gives some columns of a source, and reads no others.
+Narrow = Callable[[slice], MatrixRows]  # Gives some columns of a source, and reads no others.
 
 
 @dataclass(frozen=True)
-class Serving:
+class DatasetOptions:
     """The options that all sources share. Checked before any data is read."""
 
     num_ns: int
@@ -82,11 +82,11 @@ def shuffled(items: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tf.random.experimental.stateless_shuffle(items, [seed, 0])
 
 
-def chunk_height(width: int) -> int:
-    return max(1, _CHUNK_CELLS // width)
+def rows_at_once(width: int) -> int:
+    return max(1, _CELLS_AT_ONCE // width)
 
 
-def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Dataset:
+def mix_rows(targets: NDArray[np.int32], source: MatrixRows, serving: DatasetOptions) -> Dataset:
     keep_freed_buffers()
     positive, negative, num_ns = source.positive, source.negative, int(serving.num_ns)
     total = positive.count + num_ns * negative.count
@@ -126,7 +126,7 @@ def mix_rows(targets: NDArray[np.int32], source: Source, serving: Serving) -> Da
     return epoch.apply(length).with_options(_options(serving))
 
 
-def _options(serving: Serving) -> tf.data.Options:
+def _options(serving: DatasetOptions) -> tf.data.Options:
     options = tf.data.Options()
     # Rewriting the graph would copy each matrix in it.
     options.experimental_optimization.apply_default_optimizations = False
@@ -140,11 +140,11 @@ def _options(serving: Serving) -> tf.data.Options:
 
 
 def _single_rows(
-    targets: NDArray[np.int32], source: Source, chunks: Dataset, label: int
+    targets: NDArray[np.int32], source: MatrixRows, chunks: Dataset, label: int
 ) -> Dataset:
     """Elements whose three parts all have the shape of `targets`."""
     if source.look_up is not None:
-        chunks = chunks.rebatch(chunk_height(len(targets)))
+        chunks = chunks.rebatch(rows_at_once(len(targets)))
     rows = chunks.map(lambda chunk: tf.reshape(source.contexts(chunk), (-1, *targets.shape)))
     # By the chunk: handing each row from one thread to another would cost more than making it.
     rows = rows.prefetch(1).unbatch()
@@ -170,7 +170,7 @@ def _stitched_blocks(
 
 def _block_element(
     targets: NDArray[np.int32],
-    source: Source,
+    source: MatrixRows,
     height: int | None,
     as_pairs: bool,
     chunk: tf.Tensor,

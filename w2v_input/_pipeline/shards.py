@@ -4,16 +4,16 @@ import tensorflow as tf
 
 from .._cluster.strategies import may_be_in_cluster
 from .._matrices.layout import Layout
-from .._seeds import DEFAULT_SEED
 from .._shards.contents import check_files, read_vocabulary
 from .._shards.manifest import Matrix, read_manifest
-from .._storage.files import PathLike
-from .._storage.paths import folder_name
-from .epochs import Recipe
+from .._util.seeds import DEFAULT_SEED
+from .._util.storage.files import PathLike
+from .._util.storage.paths import folder_name
+from .dataset import Recipe
+from .from_disk import load_matrix, rows_on_disk
+from .from_memory import rows_in_memory, source_in_memory
 from .identity import Ids, digest
-from .memory import rows_in_memory, source_in_memory
-from .mixing import Dataset, Rows, Serving, Source, chunk_height, fresh_seeds, shuffled
-from .reading import load_matrix, rows_on_disk
+from .mixing import Dataset, DatasetOptions, MatrixRows, Rows, fresh_seeds, rows_at_once, shuffled
 
 _ALL = slice(None)
 
@@ -48,12 +48,12 @@ def from_shards(
         cache: Read the shards once, now, and serve them from memory.
         seed: The same seed gives the same sequence of epochs.
     """
-    serving = Serving(num_ns, rows_per_step, mix, as_pairs, seed)
+    serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed)
     folder = folder_name(path)
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary(folder, manifest)
 
-    def narrow(columns: slice) -> Source:
+    def narrow(columns: slice) -> MatrixRows:
         # Shared negatives are permuted before they are dealt out, so any column may get any.
         wanted = columns, columns if manifest.run is None else _ALL
         matrices = list(zip((manifest.positive, manifest.negative), wanted, strict=True))
@@ -64,7 +64,9 @@ def from_shards(
         source = _source(folder, matrices, cache and is_read, is_shared=manifest.run is not None)
         if manifest.run is None:
             return source
-        return Source(source.positive, _dealt_out(source.negative, layout, columns))
+        return MatrixRows(
+            source.positive, _expand_shared_negatives(source.negative, layout, columns)
+        )
 
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
     return Recipe(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow).dataset()
@@ -72,18 +74,18 @@ def from_shards(
 
 def _source(
     folder: str, matrices: list[tuple[Matrix, slice]], cache: bool, is_shared: bool
-) -> Source:
+) -> MatrixRows:
     if not cache:
-        return Source(rows_on_disk(folder, *matrices[0]), rows_on_disk(folder, *matrices[1]))
+        return MatrixRows(rows_on_disk(folder, *matrices[0]), rows_on_disk(folder, *matrices[1]))
     positive, negative = (load_matrix(folder, *each) for each in matrices)
     if not is_shared:
         return source_in_memory(positive, negative, positive.dtype)
-    return Source(
+    return MatrixRows(
         rows_in_memory(positive, positive.dtype), rows_in_memory(negative, positive.dtype)
     )
 
 
-def _dealt_out(stored: Rows, layout: Layout, columns: slice) -> Rows:
+def _expand_shared_negatives(stored: Rows, layout: Layout, columns: slice) -> Rows:
     """Expands shared negatives to full rows. Permuting them first gives each word fresh ones."""
     draw_of_column = layout.draw_of_column()[columns]
 
@@ -92,7 +94,7 @@ def _dealt_out(stored: Rows, layout: Layout, columns: slice) -> Rows:
 
     def passes(count: int, seed: int) -> Dataset:
         # At most a pass, since the rows of a chunk are all permuted alike.
-        height = min(stored.count, chunk_height(int(layout.word_edges[-1])))
+        height = min(stored.count, rows_at_once(int(layout.word_edges[-1])))
         chunks = stored.passes(count, seed).rebatch(height)
         return Dataset.zip(chunks, fresh_seeds(seed, "dealing")).map(expand)
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import keras
 import tensorflow as tf
 
-from .._errors import InputError, check_integer
-from .._storage.files import PathLike
+from .._util.errors import InputError, check_integer
+from .._util.storage.files import PathLike
 
 
 class StepProfiler(keras.callbacks.Callback):

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 
 @dataclass(frozen=True)

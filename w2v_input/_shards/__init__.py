@@ -1,1 +1,1 @@
-"""The staged folder: TFRecord shards, a vocabulary and a manifest."""
+"""Step 4: the stored format of the matrices: TFRecord shards, a vocabulary and a manifest."""

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from .._errors import MAX_IDS, InputError
 from .._matrices.layout import Layout
-from .._progress import progress_bar
-from .._storage.names import MANIFEST, PART, SHARD, VOCABULARY
-from .._storage.paths import entries, gfile, reading
-from .._text.vocabulary import Vocabulary
-from .._threads import thread_count
+from .._util.errors import MAX_IDS, InputError
+from .._util.progress import progress_bar
+from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY
+from .._util.storage.paths import entries, gfile, reading
+from .._util.threads import thread_count
+from .._vocabulary.vocabulary import Vocabulary
 from .manifest import File, Manifest, read_manifest
 from .signed import read_json, write_json
 
@@ -108,6 +108,6 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
         raise misfit
     layout = Layout(columns, manifest.run or 1)
     widths = (manifest.positive.shape[1], manifest.negative.shape[1])
-    if widths != (layout.word_edges[-1], layout.run_edges[-1]):
+    if widths != (layout.word_edges[-1], layout.cohort_edges[-1]):
         raise misfit
     return Vocabulary(words, counts), layout

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .._arrays import narrowest_dtype
-from .._errors import MAX_IDS, InputError, check_integer, check_number, check_version
-from .._storage.folders import finish_replacing
-from .._storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
-from .._storage.paths import entries, gfile, reading
+from .._util.arrays import narrowest_dtype
+from .._util.errors import MAX_IDS, InputError, check_integer, check_number, check_version
+from .._util.storage.folders import finish_replacing
+from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
+from .._util.storage.paths import entries, gfile, reading
 from .signed import checked, checksum, read_json, write_signed
 
 FORMAT, VERSION = "w2v_input.shards", 1
@@ -55,7 +55,7 @@ class Matrix:
 class Manifest:
     vocab_size: int
     context_size: int | None  # None when the contexts are the same words.
-    run: int | None  # See `Layout`. None when the negatives are a user's own, to be served as is.
+    run: int | None  # The `Layout.cohort_size`. None for negatives that are served as stored.
     settings: dict[str, Any]
     vocabulary: File
     positive: Matrix

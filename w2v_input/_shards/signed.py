@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from .._errors import InputError
-from .._storage.paths import gfile, reading, remove
+from .._util.errors import InputError
+from .._util.storage.paths import gfile, reading, remove
 
 
 def write_json(folder: str, name: str, content: object, indent: int | None) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._arrays import narrowest_dtype
-from .._storage.names import shard_name
-from .._storage.paths import gfile
+from .._util.arrays import narrowest_dtype
+from .._util.storage.names import shard_name
+from .._util.storage.paths import gfile
 from .contents import describe_file
 from .manifest import Matrix, Shard
 

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from .._errors import InputError, check_integer, check_version, describe_changes
-from .._threads import map_ahead, thread_count
+from .._util.errors import InputError, check_integer, check_version, describe_changes
+from .._util.threads import map_ahead, thread_count
 from .source import Batch, ReadAll, Record, Source
 
 if TYPE_CHECKING:

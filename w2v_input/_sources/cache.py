@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._errors import InputError
-from .._storage.files import PathLike, replacing
-from .._storage.locks import try_lock
-from .._text.unpacking import naming_errors
+from .._reading.unpacking import naming_errors
+from .._util.errors import InputError
+from .._util.storage.files import PathLike, replacing
+from .._util.storage.locks import try_lock
 
 _VERSION = 1  # Part of every entry's name: a cache is made again, never migrated.
 _NOTES = "notes.json"

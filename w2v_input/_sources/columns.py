@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._errors import InputError
-from .._machine import aligned_empty
+from .._util.errors import InputError
+from .._util.pointers import aligned_empty
 
 NUMBERS = "biufc"  # The kinds of their dtypes.
 

@@ -7,7 +7,7 @@ from typing import Any
 import optree
 import tensorflow as tf
 
-from .._allocator import keep_freed_buffers
+from .._util.allocator import keep_freed_buffers
 from .source import Batch, Ragged, is_spec
 
 

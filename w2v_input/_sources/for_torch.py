@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from .._errors import InputError, check_choice, check_integer
+from .._util.errors import InputError, check_choice, check_integer
 from .source import Batch, ReadAll
 from .torch_workers import ParcelWorkers, Workers, unchanged
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._compiling import compiled
-from .._machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon
+from .._util.compiling import compiled
+from .._util.pointers import ROWS_AHEAD, address_of, copy_bytes, fetch_soon
 from .columns import empty_column
 
 

@@ -5,9 +5,9 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import InputError
-from .._text.unpacking import naming_errors
-from .._threads import despite_parser_races
+from .._reading.unpacking import naming_errors
+from .._util.errors import InputError
+from .._util.threads import despite_parser_races
 
 
 def map_npy(path: str) -> np.memmap:

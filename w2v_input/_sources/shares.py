@@ -4,8 +4,8 @@ import os
 import sys
 from dataclasses import dataclass
 
-from .._errors import InputError, check_integer
-from .._seeds import derive_seed
+from .._util.errors import InputError, check_integer
+from .._util.seeds import derive_seed
 
 
 @dataclass(frozen=True)

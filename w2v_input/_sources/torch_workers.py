@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from .._machine import LINE_BYTES
+from .._util.pointers import LINE_BYTES
 
 _PARCEL_BYTES, _MAX_PARCEL_READS = 4 << 20, 16
 

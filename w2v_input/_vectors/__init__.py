@@ -1,1 +1,1 @@
-"""Trained vectors: queries, files, scores and pictures. Only `layers` imports TensorFlow."""
+"""Step 7: the trained vectors: queries, files, scores and plots. Only `layers` needs Keras."""

@@ -7,8 +7,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import copy_rows, release, row_blocks
-from .._errors import InputError
+from .._util.arrays import copy_rows, release, row_slices
+from .._util.errors import InputError
 from .options import Loading
 
 HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
@@ -62,7 +62,7 @@ def read_binary(name: str, file: IO[bytes], loading: Loading) -> tuple[list[str]
     if not width or (1 + 4 * width) * count > len(data):
         raise misfit
     words, offsets, position = [], np.empty(count, np.int64), header.end()
-    for rows in row_blocks(np.broadcast_to(0, (count, width))):
+    for rows in row_slices(np.broadcast_to(0, (count, width))):
         for row in range(rows.start, rows.stop):
             if (space := text.find(b" ", position)) < 0:
                 raise misfit

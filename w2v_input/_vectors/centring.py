@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arrays import release, row_blocks
-from .._storage.files import array_on_disk
+from .._util.arrays import release, row_slices
+from .._util.storage.files import array_on_disk
 
 _RARE = 10
 
@@ -23,13 +23,13 @@ def centred(
 
     With a `folder`, the result is a mapped file there. `order` says which rows it has where.
     """
-    total = sum(table[rows].sum(axis=0, dtype=np.float64) for rows in row_blocks(table))
+    total = sum(table[rows].sum(axis=0, dtype=np.float64) for rows in row_slices(table))
     mean = np.divide(total, len(table)).astype(np.float32)
     share_taken = np.ones(len(table), np.float32)
     if counts is not None:
         share_taken -= np.sqrt(_RARE / np.maximum(counts, _RARE), dtype=np.float32)
     result = array_on_disk(folder, table.shape, "f4") if folder else np.empty(table.shape, "f4")
-    for rows in row_blocks(table):
+    for rows in row_slices(table):
         taken = rows if order is None else order[rows]
         result[rows] = table[taken] - np.outer(share_taken[taken], mean)
         release(result)

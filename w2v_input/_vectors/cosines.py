@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

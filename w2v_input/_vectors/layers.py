@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from .._arrays import row_blocks
+from .._util.arrays import row_slices
 
 _RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
 
@@ -16,7 +16,7 @@ def as_layers(
 ) -> tuple[keras.layers.StringLookup, keras.layers.Embedding]:
     ids = {word: i for i, word in enumerate(dict.fromkeys([*_RESERVED, *words]))}
     table = np.zeros((len(ids), vectors.shape[1]), np.float32)
-    for rows in row_blocks(vectors):
+    for rows in row_slices(vectors):
         table[[ids[word] for word in words[rows]]] = vectors[rows]
     padding, unknown = _RESERVED
     lookup = keras.layers.StringLookup(vocabulary=list(ids), mask_token=padding, oov_token=unknown)

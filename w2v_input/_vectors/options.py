@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from .._errors import InputError, check_choice, check_integer
-from .._text.decoding import check_encoding
+from .._reading.decoding import check_encoding
+from .._util.errors import InputError, check_choice, check_integer
 
 
 @dataclass(frozen=True)

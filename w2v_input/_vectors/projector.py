@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .._arrays import row_blocks
-from .._errors import InputError
-from .._storage.files import check_replaceable, replacing
+from .._util.arrays import row_slices
+from .._util.errors import InputError
+from .._util.storage.files import check_replaceable, replacing
 from .cosines import checked_finite
 from .spelling import SEPARATORS
 from .text_format import spelled_rows
@@ -43,7 +43,7 @@ def write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite:
         labels.write("word\trank\n")
         for rank, word in enumerate(words, 1):
             labels.write(f"{_label(word)}\t{rank}\n")
-        for rows in row_blocks(vectors):
+        for rows in row_slices(vectors):
             block = checked_finite(words[rows], vectors[rows])
             tensor.writelines(f"{row}\n" for row in spelled_rows(block, "\t"))
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InputError, warn
-from .._storage.files import PathLike
-from .._text.cells import SEPARATORS, SPACES, as_number, split_cells
-from .._text.decoding import decode_file, whole_lines
+from .._reading.cells import SEPARATORS, SPACES, as_number, split_cells
+from .._reading.decoding import decode_file, whole_lines
+from .._util.errors import InputError, warn
+from .._util.storage.files import PathLike
 
 _SECTION = re.compile(r'"?:(?:[ \t,;]+"?|(?=\w\w))(.*?)[\s,;"]*')
 _NO_RATING = re.compile(r"[-+]?(nan|inf\w*)|n/?a|null|none|#.*|\W*", re.IGNORECASE)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from .._errors import InputError, warn
-from .._storage.members import VOCABULARY_MEMBER, read_member
-from .._storage.names import MODEL, VECTORS
-from .._text.decoding import marked_encoding
-from .._text.unpacking import is_packed, naming_errors, unpack
+from .._reading.decoding import marked_encoding
+from .._reading.unpacking import is_packed, naming_errors, unpack
+from .._util.errors import InputError, warn
+from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
+from .._util.storage.names import MODEL, VECTORS
 from .binary_format import HEADER, RowsInFile, read_binary
 from .options import Loading
 from .spelling import respellings

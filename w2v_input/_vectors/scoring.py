@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import check_integer
+from .._util.errors import check_integer
 from .cosines import checked_finite, unit
 from .question_files import Pair, Questions
 

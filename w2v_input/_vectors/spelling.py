@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from .._errors import InputError
+from .._util.errors import InputError
 
 SEPARATORS = re.compile(r"[ \t\n\r\v\f]")  # Each ends a word for one reader or another.
 _UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")

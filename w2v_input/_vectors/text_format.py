@@ -9,8 +9,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import InputError, warn
-from .._text.decoding import first_surrogate, marked_encoding
+from .._reading.decoding import first_surrogate, marked_encoding
+from .._util.errors import InputError, warn
 from .options import Loading
 
 _HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arrays import row_blocks
-from .._errors import InputError, UnknownKeyError, check_integer, importing_extra
-from .._storage.files import PathLike
+from .._util.arrays import row_slices
+from .._util.errors import InputError, UnknownKeyError, check_integer, importing_extra
+from .._util.storage.files import PathLike
 from .binary_format import RowsInFile
 from .cosines import checked_finite, lengths, unit
 from .options import Loading
@@ -131,7 +131,7 @@ class Vectors:
             raise InputError("most_similar needs at least one word")
         query = np.asarray(sum(map(self._term, added)) - sum(map(self._term, taken)))
         direction, cosines = unit(query), np.empty(len(self), np.float32)
-        for rows in row_blocks(self.vectors):
+        for rows in row_slices(self.vectors):
             block = self.vectors[rows]
             cosines[rows] = block @ direction / lengths(block)
         asked = {self._index(term) for term in (*added, *taken) if isinstance(term, str)}

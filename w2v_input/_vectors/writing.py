@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._arrays import row_blocks
-from .._errors import check_choice, warn
-from .._storage.files import check_replaceable, replacing
+from .._util.arrays import row_slices
+from .._util.errors import check_choice, warn
+from .._util.storage.files import check_replaceable, replacing
 from .binary_format import write_binary
 from .cosines import checked_finite
 from .projector import write_projector
@@ -39,7 +39,7 @@ def write_vectors(
     changed = respellings(words)
     with replacing(path) as draft, _PACKERS.get(path.suffix, open)(draft, "wb") as file:
         file.write(b"%d %d\n" % vectors.shape)
-        for rows in row_blocks(vectors):
+        for rows in row_slices(vectors):
             names = [changed.get(word, word) for word in words[rows]]
             _WRITERS[format](file, names, checked_finite(words[rows], vectors[rows]))
     if changed:

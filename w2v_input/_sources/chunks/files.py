@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._errors import InputError, check_choice, check_integer
-from ..._seeds import DEFAULT_SEED
-from ..._storage.files import PathLike
-from ..._text.decoding import check_encoding
-from ..._text.files import find_files
+from ..._reading.decoding import check_encoding
+from ..._reading.files import find_files
+from ..._util.errors import InputError, check_choice, check_integer
+from ..._util.seeds import DEFAULT_SEED
+from ..._util.storage.files import PathLike
 from ..batches import Batches
 from ..cache import File, digest, entry_folder
 from ..columns import as_column

@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._compiling import compiled
-from ..._machine import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
-from .blocks import Empty
+from ..._util.compiling import compiled
+from ..._util.pointers import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
+from .buffers import Empty
 
 _LF, _CR, _SPACE = b"\n\r "
 _MARK = tuple(codecs.BOM_UTF8)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError
-from ..._random import shuffle
-from ..._text.unpacking import naming_errors
+from ..._reading.unpacking import naming_errors
+from ..._util.errors import InputError
+from ..._util.random import shuffle
 from ..cache import File, forget
 from ..source import Batch
-from .blocks import Blocks, Empty
+from .buffers import BufferPool, Empty
 from .reader import Chunk, Reader
 from .samples import Samples, count_of, joined, spec_of
 
@@ -36,7 +36,7 @@ class LoadReader:
     spec: Batch
     cache: Path
 
-    def __call__(self, task: tuple[list[Part], int | None, Blocks]) -> Load:
+    def __call__(self, task: tuple[list[Part], int | None, BufferPool]) -> Load:
         parts, seed, blocks = task
         empty = blocks.new_block()
         if len(parts) == 1:

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._random import permutation
+from ..._util.random import permutation
 from ..shares import Serving, Share
 from ..source import Batch, ReadAll, Record, Source, Spec
 from . import schedule
-from .blocks import Blocks
+from .buffers import BufferPool
 from .loading import ORDER_DTYPE, LoadReader, Part
 from .picking import pick
 from .schedule import Buffer, Piece
@@ -41,7 +41,7 @@ class Chunks(Source):
         self._buffer = buffer if serving.shuffle else replace(buffer, window=1)
         total = int(self._nbytes.sum())
         most_loads = min(2 * total // buffer.load_bytes + 1, buffer.window + 2 * buffer.ahead)
-        self._blocks = Blocks(min(buffer.load_bytes, total), most_loads)
+        self._blocks = BufferPool(min(buffer.load_bytes, total), most_loads)
         self.steps = self._hand(0)[1].steps
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:

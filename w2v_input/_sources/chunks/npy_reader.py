@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError
+from ..._util.errors import InputError
 from ..columns import NUMBERS, as_column
 from ..npy import map_npy
 from ..source import Batch
-from .blocks import Empty
+from .buffers import Empty
 from .reader import Reader, Survey, even_chunks, read_into
 from .samples import Samples, bytes_of, joined, spec_of
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import optree
 
-from ..._errors import InputError
-from ..._threads import despite_parser_races
+from ..._util.errors import InputError
+from ..._util.threads import despite_parser_races
 from ..columns import as_column
 from ..source import Batch
-from .blocks import Empty
+from .buffers import Empty
 from .reader import Chunk, Reader, Survey
 from .samples import Samples, bytes_of, count_of, joined, spec_of
 

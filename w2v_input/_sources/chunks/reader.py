@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..source import Batch, Record
-from .blocks import Empty
+from .buffers import Empty
 from .samples import Samples
 
 

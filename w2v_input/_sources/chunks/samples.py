@@ -8,7 +8,7 @@ import optree
 from numpy.typing import NDArray
 
 from ..source import Batch, Spec
-from .blocks import Empty
+from .buffers import Empty
 from .lines import Lines
 
 Samples = Any

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError
-from ..._limits import spell_bytes
-from ..._random import chances
+from ..._util.errors import InputError
+from ..._util.limits import spell_bytes
+from ..._util.random import chances
 
 CHUNKS_IN_BUFFER = 64
 _PLANNING_BYTES = 128  # What a piece takes for each sample, while it is being served.

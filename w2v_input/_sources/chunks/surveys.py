@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._errors import InputError
-from ..._text.unpacking import naming_errors
+from ..._reading.unpacking import naming_errors
+from ..._util.errors import InputError
 from ..cache import File, holding, read_notes, write_notes
 from .reader import Chunk, Reader, Survey
 

@@ -10,10 +10,10 @@ from itertools import islice
 
 import numpy as np
 
-from ..._text.decoding import decode_file, marked_encoding, whole_lines
-from ..._text.unpacking import is_packed
+from ..._reading.decoding import decode_file, marked_encoding, whole_lines
+from ..._reading.unpacking import is_packed
 from ..source import Spec
-from .blocks import Empty
+from .buffers import Empty
 from .lines import Lines
 from .reader import Chunk, Reader, Survey, read_into
 

@@ -8,9 +8,9 @@ import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ..._errors import InputError
+from ..._util.errors import InputError
 from ..source import Record, Spec
-from .blocks import Empty
+from .buffers import Empty
 from .reader import Reader, Survey, even_chunks
 
 # libsndfile reads what there is of a cut file, and says so only in its log.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._compiling import compiled
-from ..._random import permuted, shuffle, stream, uniform
+from ..._util.compiling import compiled
+from ..._util.random import permuted, shuffle, stream, uniform
 from ..cache import File
 from ..gathering import average, gather
 from ..npy import map_npy

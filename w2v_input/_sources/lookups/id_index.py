@@ -6,9 +6,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._compiling import compiled
-from ..._random import stream
-from ..._storage.files import scratch_array
+from ..._util.compiling import compiled
+from ..._util.random import stream
+from ..._util.storage.files import scratch_array
 
 UNKNOWN = -1
 _BLOCK = 1 << 20

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError
-from ..._storage.files import PathLike, replacing
-from ..._text.id_lines import IdLines, read_id_lines
+from ..._reading.id_lines import IdLines, read_id_lines
+from ..._util.errors import InputError
+from ..._util.storage.files import PathLike, replacing
 from ..cache import File, digest, entry_folder, holding, read_notes, write_notes
 from ..npy import NpyWriter
 from .id_index import UNKNOWN

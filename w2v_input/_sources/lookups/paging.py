@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._compiling import compiled
-from ..._limits import memory_size
-from ..._machine import address_of, advise
+from ..._util.compiling import compiled
+from ..._util.limits import memory_size
+from ..._util.pointers import address_of, advise
 from ..cache import File
 
 _MEMORY_SHARE = 0.8

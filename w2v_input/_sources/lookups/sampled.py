@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from ..._errors import InputError, check_integer
-from ..._seeds import DEFAULT_SEED
-from ..._storage.files import PathLike
-from ..._text.decoding import check_encoding
+from ..._reading.decoding import check_encoding
+from ..._util.errors import InputError, check_integer
+from ..._util.seeds import DEFAULT_SEED
+from ..._util.storage.files import PathLike
 from ..batches import Batches
 from ..cache import File
 from ..gathering import dtype_of_mean

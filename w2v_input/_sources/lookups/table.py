@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError
-from ..._storage.files import PathLike
+from ..._util.errors import InputError
+from ..._util.storage.files import PathLike
 from ..cache import File
 from ..npy import map_npy
 from .id_index import UNKNOWN, IdIndex

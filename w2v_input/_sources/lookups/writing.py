@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._errors import InputError, check_choice
-from ..._storage.files import PathLike, replacing
-from ..._storage.locks import try_lock
-from ..._text.decoding import check_encoding
-from ..._text.id_lines import IdLines, read_id_lines
+from ..._reading.decoding import check_encoding
+from ..._reading.id_lines import IdLines, read_id_lines
+from ..._util.errors import InputError, check_choice
+from ..._util.storage.files import PathLike, replacing
+from ..._util.storage.locks import try_lock
 from ..npy import NpyWriter, map_npy
 from .id_index import IdIndex
 from .table import IDS, VECTORS

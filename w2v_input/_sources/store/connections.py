@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from ..._errors import InputError
+from ..._util.errors import InputError
 from .presence import Presence
 
 Result = TypeVar("Result")

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._arrays import edges_of
-from ..._errors import InputError
+from ..._util.arrays import edges_of
+from ..._util.errors import InputError
 from ..columns import empty_column
 from .connections import Readers, damaged
 from .rows import Rows, interleave

@@ -8,8 +8,8 @@ import numpy as np
 import optree
 from numpy.typing import NDArray
 
-from ..._errors import InputError, check_integer
-from ..._random import chances, permutation
+from ..._util.errors import InputError, check_integer
+from ..._util.random import chances, permutation
 from ..shares import Serving
 from ..source import BATCHES_AHEAD, Batch, Ragged, ReadAll, Record, Source, Spec
 from .layouts import BatchReader, Wanted, bucket_widths

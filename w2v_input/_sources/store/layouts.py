@@ -7,7 +7,7 @@ import numpy as np
 import optree
 from numpy.typing import NDArray
 
-from ..._arrays import edges_of
+from ..._util.arrays import edges_of
 from ..columns import empty_column
 from ..source import Batch, Ragged
 from .contents import Contents, Parts

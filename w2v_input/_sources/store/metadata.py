@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._errors import InputError, check_choice
+from ..._util.errors import InputError, check_choice
 
 COLUMNS = ("id", "length")
 VALUES = "values"

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._compiling import compiled
-from ..._errors import InputError
+from ..._util.compiling import compiled
+from ..._util.errors import InputError
 
 MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
 _LEVEL = 1  # Higher ones take several times as long, for a few percent.

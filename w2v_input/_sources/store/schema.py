@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..._errors import InputError, check_version
+from ..._util.errors import InputError, check_version
 from .connections import WRITE, Connection
 from .rows import Rows, checked_dtype
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError, check_choice, check_integer
-from ..._seeds import DEFAULT_SEED
+from ..._util.errors import InputError, check_choice, check_integer
+from ..._util.seeds import DEFAULT_SEED
 from ..batches import Batches
 from ..shares import Serving
 from .epochs import Form, Sequences

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import InputError
+from ..._util.errors import InputError
 from ..columns import as_column
 from .connections import READ, Readers
 from .contents import Contents, Parts, ReclaimedError

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from numpy.typing import NDArray
 
-from ..._errors import InputError
+from ..._util.errors import InputError
 from .metadata import encode_metadata
 from .rows import checked_sequence
 

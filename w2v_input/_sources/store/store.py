@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..._errors import InputError, check_integer
-from ..._storage.files import PathLike
+from ..._util.errors import InputError, check_integer
+from ..._util.storage.files import PathLike
 from . import schema, spool
 from .connections import WRITE, Connection, Readers, Result
 from .contents import Contents, Parts, ReclaimedError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ..._errors import InputError, UnknownKeyError
+from ..._util.errors import InputError, UnknownKeyError
 from .connections import WRITE, Connection
 from .schema import read_header
 

@@ -1,0 +1,66 @@
+"""What a step needs of the other workers."""
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._kernel.grouping import Pairs
+from .._model.blocks import Block
+from .exchange import Shared, exchange
+from .shares import Shares, even_edges
+from .strategies import Place
+
+Sums = tuple[float, float]  # The loss and the weight.
+
+
+class SingleWorker:
+    def pairs_in(self, block: Block) -> tf.Tensor:
+        """In the whole step."""
+        return tf.size(block.contexts)
+
+    def trade_words(self, table: NDArray, sums: Sums = (0, 0)) -> Sums:
+        """Completes a table whose rows go by the shares of words. Returns the sums of all."""
+        return sums
+
+    def all_pairs(self, pairs: Pairs) -> Pairs:
+        return pairs
+
+    def own_contexts(self, by_context: Pairs, context_size: int) -> Pairs:
+        return by_context
+
+    def trade_contexts(self, table: NDArray) -> None:
+        """Completes the table that `own_contexts` has divided."""
+
+
+class WorkerGroup(SingleWorker):
+    def __init__(self, place: Place, shares: Shares) -> None:
+        self._place, self._shares = place, shares
+        self._context_edges: tuple[int, ...] = ()
+
+    def pairs_in(self, block: Block) -> tf.Tensor:
+        return tf.constant(len(block.contexts) * self._shares.columns[-1])
+
+    def trade_words(self, table: NDArray, sums: Sums = (0, 0)) -> Sums:
+        everyones = Shared.row_each(self._place, np.array(sums, np.float64))
+        exchange(self._place, Shared(table, self._shares.words), everyones)
+        loss, weight = everyones.array.sum(axis=0).tolist()
+        return loss, weight
+
+    def all_pairs(self, pairs: Pairs) -> Pairs:
+        """A context's pairs lie in any column, and they are smaller than its gradient."""
+        edges, own = self._shares.columns, self._shares.columns_of(self._place.rank)
+        columns = np.empty((edges[-1], 1 + len(pairs.frozen)), np.int32)
+        columns[own, 0], columns[own, 1:] = pairs.moving, pairs.frozen.T
+        exchange(self._place, Shared(columns, edges))
+        return Pairs(columns[:, 0], columns[:, 1:].T, pairs.labels[:, :1])
+
+    def own_contexts(self, by_context: Pairs, context_size: int) -> Pairs:
+        if not self._context_edges:  # By the first step. They do not change the result.
+            costs = np.bincount(by_context.moving, minlength=context_size)
+            self._context_edges = even_edges(costs + 1, self._place.size)
+        ids = self._context_edges[self._place.rank : self._place.rank + 2]
+        own = slice(*np.searchsorted(by_context.moving, ids))
+        return Pairs(by_context.moving[own], by_context.frozen[:, own], by_context.labels[:, own])
+
+    def trade_contexts(self, table: NDArray) -> None:
+        exchange(self._place, Shared(table, self._context_edges))

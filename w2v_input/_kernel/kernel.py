@@ -1,0 +1,107 @@
+"""The fused CPU kernel: one half of a step, over a range of columns.
+
+A word takes its pairs in groups of `BATCH`, column by column. It scores a group, then moves by
+the sum of `rate * error * context` over it, divided by `1 + rate * sum(|error|)`. That damping
+leaves small moves as they are, and keeps a large one from overshooting. `shrink` is an L2 penalty
+for each pair, applied at the same damped rate.
+
+Numba's cache notices changes to this file alone. After editing `simd.py`, touch this one.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy import float32, uint32, uint64
+from numpy.typing import NDArray
+
+from .._util.compiling import compiled
+from .simd import BATCH, load, maximum, prefetch_back, prefetch_front, store, total
+
+# How many pairs early a context's row is requested from memory. Each of a group's two loops asks
+# for half of it, so that memory is kept busy during both.
+_AHEAD = 32
+
+
+@compiled
+def descend(
+    moving: NDArray,  # (V,) Rows. Only those of `targets` are read and written.
+    frozen: NDArray,  # (V,) Rows.
+    targets: NDArray,  # (C,) Sorted.
+    contexts: NDArray,  # (R, C)
+    labels: NDArray,  # (R, C)
+    target_weight: NDArray,  # (V,) A negative pair weighs `target_weight * context_weight`.
+    context_weight: NDArray,  # (V,)
+    rates: NDArray,  # (V,)
+    shrink: float32,
+    start: int,
+    stop: int,
+) -> tuple[float, float]:
+    """Moves the words of columns `start` to `stop`. Returns their summed loss and weight."""
+    rows = contexts.shape[0]
+    ids = _by_column(contexts, start, stop, uint32)
+    labelled = 1 if labels.strides[1] == 0 else stop - start  # One column may stand for all.
+    truths, period = _by_column(labels, start, start + labelled, float32), rows * labelled
+    scores, noise, moves = np.zeros((3, BATCH), float32)
+    lane = load(np.arange(BATCH).astype(float32), 0)
+    loss = weight = lane * 0
+
+    column = start
+    while column < stop:
+        word, first = targets[column], (column - start) * rows
+        while column < stop and targets[column] == word:
+            column += 1
+        last = (column - start) * rows
+        vector, rate = load(moving, word), rates[word]
+        for group in range(first, last, BATCH):
+            size = min(BATCH, last - group)
+            for i in range(size):
+                prefetch_front(frozen, ids[uint64(group + i + _AHEAD)])
+                context = ids[uint64(group + i)]
+                scores[i], noise[i] = total(vector * load(frozen, context)), context_weight[context]
+            truth = load(truths, group if group < period else uint32(group) % uint32(period))
+            weights = (truth + (1 - truth) * target_weight[word] * load(noise, 0)) * (size > lane)
+            probability, pair_loss = _logistic(load(scores, 0), truth)
+            errors = weights * (truth - probability)
+            damped = rate / (float32(1) + rate * total(maximum(errors, 0 - errors)))
+            store(moves, 0, errors * damped)
+            if shrink:
+                vector *= 1 / (1 + damped * shrink * total(weights))
+            for i in range(size):
+                prefetch_back(frozen, ids[uint64(group + i + _AHEAD)])
+                vector += moves[i] * load(frozen, ids[uint64(group + i)])
+            loss += weights * pair_loss
+            weight += weights
+        store(moving, word, vector)
+    return total(loss), total(weight)
+
+
+@numba.njit
+def _by_column(matrix: NDArray, start: int, stop: int, dtype: Any) -> NDArray:
+    """These columns, end to end. They begin again after the last, for reads that go past it."""
+    rows = len(matrix)
+    size = rows * (stop - start)
+    cells = np.empty(size + max(BATCH, _AHEAD), dtype)
+    for row in range(rows):
+        for column, cell in enumerate(matrix[row, start:stop]):
+            cells[uint64(column * rows + row)] = cell
+    for i in range(size, len(cells)):
+        cells[i] = cells[i - size]
+    return cells
+
+
+@numba.njit(inline="always")
+def _logistic(score: Any, truth: Any) -> tuple[Any, Any]:
+    """The sigmoid and the cross-entropy, to 1e-5, in plain arithmetic."""
+    magnitude = maximum(score, 0 - score)
+    # e = exp(-|score|): a Taylor series at 1/32 of the argument, squared five times.
+    t = maximum(-20, 0 - magnitude) * (1 / 32)
+    e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120)))))
+    for _ in range(5):
+        e *= e
+    # log(1 + e) = 2 artanh(z), whose series is quick since z is at most 1/3.
+    z = e / (2 + e)
+    zz = z * z
+    log1p = z * (2 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7 + zz * (2 / 9)))))
+    probability = maximum(score > 0, e) / (1 + e)
+    return probability, log1p + maximum(0, score) - score * truth

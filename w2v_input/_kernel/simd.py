@@ -1,0 +1,166 @@
+"""A Numba type for floats held in vector registers, with arithmetic on it.
+
+Numba's loop vectorizer reloads and stores a word's vector for every pair. With this type the
+vector stays in registers. It is portable LLVM, which lowers to AVX-512, AVX2 or NEON.
+
+A table reaches `load` as a 1-D array of records, one a row (see `as_rows`). That puts the row's
+width in the array's type, so Numba compiles, and caches, unrolled code for each width. From a
+plain float array, `load` takes `BATCH` adjacent values.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
+
+from .._util.pointers import LINE_BYTES, aligned_empty, emit_call, emit_prefetch
+
+BATCH = 32
+_LANES = LINE_BYTES // 4  # The floats in a cache line.
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_LINE = ir.VectorType(_FLOAT, _LANES)
+_FAST = ("reassoc", "contract", "nsz")
+
+# What an intrinsic gives Numba: its signature, and the function that emits its code.
+_Intrinsic = tuple[Any, Callable[..., Any]]
+
+
+def padded_width(width: int) -> int:
+    """Rows start on cache lines, and are filled up with zeros to whole ones."""
+    return -(-width // _LANES) * _LANES
+
+
+def empty_table(rows: int, width: int) -> NDArray[np.float32]:
+    return aligned_empty((rows, padded_width(width)), np.float32)
+
+
+def padded(table: NDArray[np.float32]) -> NDArray[np.float32]:
+    copy, width = empty_table(*table.shape), table.shape[1]
+    copy[:, :width], copy[:, width:] = table, 0
+    return copy
+
+
+def as_rows(table: NDArray[np.float32]) -> NDArray[np.void]:
+    """Views a `padded` table as one record a row."""
+    return table.view([("values", np.float32, (table.shape[1],))])[:, 0]
+
+
+class _Floats(types.Type):
+    def __init__(self, lines: int) -> None:
+        self.lines = lines
+        super().__init__(f"Floats({lines})")
+
+
+@register_model(_Floats)
+class _FloatsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, floats: _Floats) -> None:
+        super().__init__(manager, floats, ir.ArrayType(_LINE, floats.lines))
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> _Intrinsic:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = _line_pointers(context, builder, array, *args)
+        return cgutils.pack_array(builder, [builder.load(p, align=4) for p in pointers])
+
+    return _floats_of(array)(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, values: Any) -> _Intrinsic:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointers = _line_pointers(context, builder, array, *args[:2])
+        for line, pointer in zip(cgutils.unpack_tuple(builder, args[2]), pointers, strict=True):
+            builder.store(line, pointer, align=4)
+
+    return types.void(array, types.intp, values), emit
+
+
+def _prefetcher(half: int) -> Any:
+    @intrinsic
+    def prefetch(_: Any, array: Any, index: Any) -> _Intrinsic:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            pointers = _line_pointers(context, builder, array, *args)
+            middle = (len(pointers) + 1) // 2
+            for pointer in (pointers[:middle], pointers[middle:])[half]:
+                emit_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
+
+        return types.void(array, types.intp), emit
+
+    return prefetch
+
+
+# Each starts to bring into cache half of what `load` would read, and does not wait for it.
+prefetch_front, prefetch_back = _prefetcher(0), _prefetcher(1)
+
+
+@intrinsic
+def total(_: Any, values: Any) -> _Intrinsic:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lines = cgutils.unpack_tuple(builder, args[0])
+        line = reduce(lambda a, b: builder.fadd(a, b, flags=_FAST), lines)
+        name = f"llvm.vector.reduce.fadd.v{_LANES}f32"
+        return emit_call(builder, name, _FLOAT, _FLOAT(-0.0), line, fastmath=_FAST)
+
+    return types.float32(values), emit
+
+
+def _elementwise(instruction: Callable[[Any, Any, Any], Any], *operators: Any) -> Any:
+    """Makes a function of two operands, either of which may be a scalar, and binds operators."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> _Intrinsic:
+        result = left if isinstance(left, _Floats) else right
+        operands = [t if isinstance(t, _Floats) else types.float32 for t in (left, right)]
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            lefts, rights = (_lines(builder, value, result.lines) for value in args)
+            lines = [instruction(builder, a, b) for a, b in zip(lefts, rights, strict=True)]
+            return cgutils.pack_array(builder, lines)
+
+        return result(*operands), emit
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
+        if isinstance(left, _Floats) or isinstance(right, _Floats):
+            return lambda left, right: apply(left, right)
+        return None
+
+    for symbol in operators:
+        overload(symbol)(choose)
+    return apply
+
+
+_elementwise(lambda b, x, y: b.fadd(x, y, flags=_FAST), operator.add, operator.iadd)
+_elementwise(lambda b, x, y: b.fsub(x, y, flags=_FAST), operator.sub)
+_elementwise(lambda b, x, y: b.fmul(x, y, flags=_FAST), operator.mul, operator.imul)
+_elementwise(lambda b, x, y: b.fdiv(x, y), operator.truediv)
+# A comparison gives 1 where it holds and 0 elsewhere.
+_elementwise(lambda b, x, y: b.uitofp(b.fcmp_ordered(">", x, y), _LINE), operator.gt)
+# A NaN in the second operand comes through.
+maximum = _elementwise(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+
+def _floats_of(array: Any) -> _Floats:
+    is_table = isinstance(array.dtype, types.Record)
+    return _Floats(array.dtype.size // LINE_BYTES if is_table else BATCH // _LANES)
+
+
+def _line_pointers(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> list[Any]:
+    data = context.make_array(kind)(context, builder, array).data
+    first = builder.bitcast(builder.gep(data, [index]), _LINE.as_pointer())
+    return [builder.gep(first, [_INT(i)]) for i in range(_floats_of(kind).lines)]
+
+
+def _lines(builder: Any, value: Any, count: int) -> list[Any]:
+    if value.type != _FLOAT:
+        return cgutils.unpack_tuple(builder, value)
+    in_first_lane = builder.insert_element(_LINE(None), value, _INT(0))
+    all_first = ir.VectorType(_INT, _LANES)(None)
+    return [builder.shuffle_vector(in_first_lane, _LINE(None), all_first)] * count

@@ -1,0 +1,106 @@
+"""Checks the matrices that a user brings."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._util.arrays import scan
+from .._util.errors import MAX_IDS, InputError, check_id, check_integer
+from .._util.storage.files import PathLike
+
+MatrixLike = ArrayLike | PathLike
+
+# In a toy, ids may well stop at the number of rows by chance.
+_MIN_ROWS_TO_SUSPECT = 32
+
+
+class Matrices(NamedTuple):
+    positive: NDArray  # (S, V)
+    negative: NDArray  # (S', V)
+    context_size: int
+
+
+def checked_matrices(
+    positive: MatrixLike, negative: MatrixLike, context_size: int | None
+) -> Matrices:
+    """Two S x V matrices of ids below `context_size`, which is V unless it is given."""
+    if context_size is not None:
+        context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
+    matrices = {"positive": as_matrix("positive", positive)}
+    matrices["negative"] = as_matrix("negative", negative)
+    (rows, width), (negative_rows, negative_width) = shapes = [m.shape for m in matrices.values()]
+    got = "got shapes {} and {}".format(*shapes)
+    if width != negative_width:
+        hint = "; they look transposed, so pass positive.T and negative.T" * (rows == negative_rows)
+        raise InputError(
+            f"positive and negative must both be S x V, with a column for each word, {got}{hint}"
+        )
+    if context_size is not None:
+        for name, matrix in matrices.items():
+            check_cells(name, matrix, context_size)
+        return Matrices(matrices["positive"], matrices["negative"], context_size)
+
+    highest = {name: highest_id(name, matrix) for name, matrix in matrices.items()}
+    name = max(highest, key=highest.__getitem__)
+    ids_fit_rows = rows == negative_rows != width and highest[name] < rows
+    if highest[name] >= width:
+        hint = "if they are transposed, pass positive.T and negative.T; " * ids_fit_rows
+        raise InputError(
+            f"{name} must hold ids from 0 to {width - 1}, one for each column, got "
+            f"{highest[name]}; {hint}if contexts have ids of their own, give context_size"
+        )
+    if ids_fit_rows and _MIN_ROWS_TO_SUSPECT <= rows < 0.9 * width and highest[name] >= 0.9 * rows:
+        raise InputError(
+            f"positive and negative look transposed: they must be S x V, {got} with ids up to "
+            f"{highest[name]}; pass positive.T and negative.T, or confirm with context_size={width}"
+        )
+    return Matrices(matrices["positive"], matrices["negative"], width)
+
+
+def as_matrix(name: str, value: MatrixLike) -> NDArray:
+    """Maps a `.npy` file, and copies nothing that is an array already."""
+    if isinstance(value, str | os.PathLike):
+        value = _map_npy(name, os.path.expanduser(value))
+    try:
+        matrix = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a matrix: {error}") from error
+    if matrix.ndim == 0 or np.ma.is_masked(value):
+        raise InputError(f"{name} must be a dense matrix of ids, got a {type(value).__name__}")
+    if matrix.ndim != 2:
+        raise InputError(f"{name} must be a matrix, got shape {matrix.shape}")
+    if matrix.size == 0:
+        raise InputError(f"{name} is empty: it has shape {matrix.shape}")
+    if matrix.dtype.kind not in "iuf":
+        raise InputError(f"{name} must hold integer ids, got {matrix.dtype}")
+    return matrix
+
+
+def check_cells(name: str, matrix: NDArray, id_count: int) -> None:
+    check_id(name, highest_id(name, matrix), id_count)
+
+
+def highest_id(name: str, matrix: NDArray) -> int:
+    """Reads every cell once, and refuses what cannot be an id."""
+    highest = 0
+    for block in scan(matrix):
+        if block.dtype.kind == "f":
+            whole = np.isfinite(block) & (block == np.rint(block))
+            if not whole.all():
+                raise InputError(f"{name} must hold integer ids, got {block[~whole][0]!s}")
+        if block.min() < 0:
+            raise InputError(f"{name} must hold no negative ids, got {block.min()}")
+        highest = max(highest, int(block.max()))
+    if matrix.dtype.kind == "f" and highest >= 2 ** (np.finfo(matrix.dtype).nmant + 1):
+        raise InputError(f"{name} has ids up to {highest}, which {matrix.dtype} may have rounded")
+    return highest
+
+
+def _map_npy(name: str, path: str) -> NDArray:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{name} must be a whole .npy file, got {path!r}: {reason}") from error

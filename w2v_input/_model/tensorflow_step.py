@@ -1,0 +1,148 @@
+"""The frozen-context step in TensorFlow ops, for any device.
+
+It is the kernel's damped update, but with all of a word's pairs in a single group.
+"""
+
+from collections.abc import Callable
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from .._cluster.worker_group import SingleWorker
+from .._kernel.update import MAX_CONTEXT_SCALE, Update
+from .blocks import Block
+from .tables import Tables, Variables
+
+_PAIRS_AT_ONCE = 1 << 16
+
+
+class Sums(NamedTuple):
+    """For each moving vector, over its pairs."""
+
+    pull: tf.Tensor  # (N, D) error * frozen vector
+    error: tf.Tensor  # (N,) |error|
+    loss: tf.Tensor
+    weight: tf.Tensor
+    label: tf.Tensor
+
+
+class TensorFlowStep:
+    def __init__(self, tables: Tables, update: Update) -> None:
+        self._tables, self._update = tables, update
+
+    def train(
+        self, block: Block, rate: tf.Tensor, team: SingleWorker
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the summed loss and weight of the pairs, as the words' half met them."""
+        return self._train_on(self._tables.own_variables(), block, rate)
+
+    def measure(self, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
+        sums = self._by_target(block, self._tables.words, self._tables.contexts)
+        return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
+
+    def _train_on(
+        self, variables: Variables, block: Block, rate: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        words, contexts, ratio, inertia = variables
+        if self._update.symmetric:
+            rate /= 1 + tf.cast(inertia, tf.float32)
+        sums = self._summed(self._by_target, block, words, contexts)
+        self._change(words, self._move, sums, rate)
+        if self._update.symmetric:
+            swapped = self._summed(self._by_target, block, contexts, words, ratio)
+            self._change(contexts, self._move, swapped, rate)
+        else:
+            turned = self._summed(self._by_context, block, contexts, words)
+            self._change(inertia, _count, turned.label)
+            scale = (tf.reduce_sum(inertia) / words.shape[0] + 1) / (inertia + 1)
+            rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
+            self._change(contexts, self._move, turned, rates)
+        return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
+
+    # On several devices, these two are all that differs.
+
+    def _summed(self, terms: Callable[..., Sums], block: Block, *tables: tf.Variable) -> Sums:
+        return terms(block, *tables)
+
+    def _change(self, variable: tf.Variable, change: Callable[..., Any], *args: Any) -> None:
+        change(variable, *args)
+
+    def _by_target(
+        self, block: Block, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None = None
+    ) -> Sums:
+        targets, frozen = tf.cast(block.targets, tf.int64), tf.convert_to_tensor(frozen)
+        vectors = tf.gather(moving, targets)  # (C, D)
+
+        def add(sums: Sums, ids: tf.Tensor, truth: tf.Tensor) -> Sums:
+            factor = 1 if ratio is None else tf.gather(ratio, targets) / tf.gather(ratio, ids)
+            return Sums(
+                *map(tf.add, sums, self._terms(vectors, tf.gather(frozen, ids), truth, factor))
+            )
+
+        by_column = _fold_rows(block, add, _zeros(vectors))
+        return Sums(*(tf.math.unsorted_segment_sum(x, targets, moving.shape[0]) for x in by_column))
+
+    def _by_context(self, block: Block, moving: tf.Tensor, frozen: tf.Tensor) -> Sums:
+        moving = tf.convert_to_tensor(moving)
+        words = tf.gather(frozen, tf.cast(block.targets, tf.int64))  # (C, D)
+
+        def add(sums: Sums, ids: tf.Tensor, truth: tf.Tensor) -> Sums:
+            terms = self._terms(tf.gather(moving, ids), words, truth, factor=1)
+            return Sums(*map(tf.tensor_scatter_nd_add, sums, repeat(ids[:, tf.newaxis]), terms))
+
+        return _fold_rows(block, add, _zeros(moving))
+
+    def _terms(
+        self, vectors: tf.Tensor, others: tf.Tensor, truth: tf.Tensor, factor: tf.Tensor | int
+    ) -> Sums:
+        """What each pair of a row adds. `factor` weighs the negatives further."""
+        scores = tf.reduce_sum(vectors * others, axis=1)
+        weights = truth + (1 - truth) * self._update.negative_weight * factor
+        errors = weights * (truth - tf.sigmoid(scores))
+        losses = weights * tf.nn.sigmoid_cross_entropy_with_logits(truth, scores)
+        return Sums(errors[:, tf.newaxis] * others, tf.abs(errors), losses, weights, truth)
+
+    def _move(self, table: tf.Variable, sums: Sums, rate: tf.Tensor) -> None:
+        damped = rate / (1 + rate * sums.error)
+        kept = 1 / (1 + damped * self._update.shrink * sums.weight)
+        table.assign(kept[:, tf.newaxis] * table + damped[:, tf.newaxis] * sums.pull)
+
+
+def _count(inertia: tf.Variable, positives: tf.Tensor) -> None:
+    inertia.assign_add(tf.cast(positives, tf.float64))
+
+
+def _zeros(vectors: tf.Tensor) -> Sums:
+    return Sums(tf.zeros_like(vectors), *[tf.zeros_like(vectors[:, 0])] * 4)
+
+
+def _fold_rows(block: Block, add: Callable[..., Sums], sums: Sums) -> Sums:
+    """A row at a time, so that nothing has the size of all pairs by dimensions."""
+    contexts = tf.cast(block.contexts, tf.int64)
+    labels = tf.broadcast_to(tf.cast(block.labels, tf.float32), tf.shape(contexts))
+    _, sums = tf.while_loop(
+        lambda row, _: row < tf.shape(contexts)[0],
+        lambda row, sums: (row + 1, add(sums, contexts[row], labels[row])),
+        (0, sums),
+        parallel_iterations=1,
+    )
+    return sums
+
+
+def score_pairs(tables: Tables, targets: tf.Tensor, contexts: tf.Tensor) -> tf.Tensor:
+    """The dot product of each pair, in the shape that targets and contexts broadcast to."""
+    shape = tf.broadcast_dynamic_shape(tf.shape(targets), tf.shape(contexts))
+    count = tf.reduce_prod(shape)
+    width = tf.clip_by_value(count, 1, _PAIRS_AT_ONCE)
+
+    def in_slices(ids: tf.Tensor) -> tf.Tensor:
+        flat = tf.reshape(tf.broadcast_to(tf.cast(ids, tf.int64), shape), [-1])
+        return tf.reshape(tf.pad(flat, [[0, -count % width]]), [-1, width])
+
+    def score(ids: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        return tf.reduce_sum(tf.multiply(*tables.look_up(*ids)), axis=1)
+
+    slices = (in_slices(targets), in_slices(contexts))
+    scores = tf.map_fn(score, slices, fn_output_signature=tf.float32, parallel_iterations=1)
+    return tf.reshape(tf.reshape(scores, [-1])[:count], shape)

@@ -1,0 +1,107 @@
+"""Turns a graph into sentences by random walks, as DeepWalk does."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._util.compiling import compiled
+from ..._util.errors import MAX_IDS, InputError, check_integer
+from ..._util.limits import check_memory, memory_held
+from ..._util.random import stream, uniform
+from ..._util.seeds import DEFAULT_SEED, derive_seed
+from ..numbering import Numbering
+from ..tokens import SENTENCE_END, Tokens
+from .edges import Edge
+
+_USUAL_WALKS = 10
+_ENOUGH_TOKENS = 40_000_000
+_BATCH_EDGES, _BATCH_TOKENS = 1 << 14, 1 << 18
+_BYTES_TO_COME = 80  # For each edge, while both of its directions are sorted.
+
+
+@dataclass
+class Walking:
+    directed: bool = False
+    walks: int | None = None
+    walk_length: int = 40
+    seed: int = DEFAULT_SEED
+
+    def __post_init__(self) -> None:
+        self.directed = bool(self.directed)
+        self.walk_length = check_integer("walk_length", self.walk_length, 2, _BATCH_TOKENS)
+        self.seed = check_integer("seed", self.seed, minimum=0)
+        if self.walks is not None:
+            self.walks = check_integer("walks", self.walks, maximum=MAX_IDS)
+
+
+class _Graph(NamedTuple):
+    """Node n leads to `targets[starts[n] : starts[n + 1]]`."""
+
+    starts: NDArray[np.int64]
+    targets: NDArray[np.int32]
+    weights: NDArray[np.float64]  # Cumulative within each node's.
+
+
+def random_walks(edges: Iterable[Edge], walking: Walking) -> Iterator[Tokens]:
+    """Each step takes an edge with a chance in proportion to its weight."""
+    names = Numbering()
+    graph, length = _build(edges, names, walking.directed), walking.walk_length
+    usual = min(_USUAL_WALKS, max(1, _ENOUGH_TOKENS // (len(names) * length)))
+    total, step = len(names) * (walking.walks or usual), _BATCH_TOKENS // length
+    seed = np.uint64(derive_seed(walking.seed, "walks"))
+    for first in range(0, total, step):
+        yield names.tokens_of(_walk(graph, seed, first, min(first + step, total), length))
+
+
+def _build(edges: Iterable[Edge], names: Numbering, directed: bool) -> _Graph:
+    ends, weights, count = [], [], 0
+    counted = (edge for edge in edges if edge[2] > 0)
+    while batch := list(itertools.islice(counted, _BATCH_EDGES)):
+        ends.append(names.numbers_of(Tokens.of_list([end for edge in batch for end in edge[:2]])))
+        weights.append(np.array([edge[2] for edge in batch]))
+        count += len(batch)
+        needed = memory_held() + _BYTES_TO_COME * count
+        check_memory(f"this process and the first {count:,} edges", needed, "use fewer edges")
+    if not ends:
+        raise InputError("the graph is empty: it has no edge with a weight above 0")
+    pairs, weight = np.concatenate(ends).reshape(-1, 2), np.concatenate(weights)
+    if not directed:
+        is_no_loop = pairs[:, 0] != pairs[:, 1]
+        pairs = np.concatenate([pairs, pairs[is_no_loop, ::-1]])
+        weight = np.concatenate([weight, weight[is_no_loop]])
+    order = np.argsort(pairs[:, 0], kind="stable")
+    starts = np.searchsorted(pairs[order, 0], np.arange(len(names) + 1))
+    return _Graph(starts, pairs[order, 1], _accumulate(weight[order] / weight.max(), starts))
+
+
+@compiled
+def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
+    """Node by node: in one running sum, large weights would swallow a later node's small ones."""
+    for node in range(len(starts) - 1):
+        for edge in range(starts[node] + 1, starts[node + 1]):
+            weights[edge] += weights[edge - 1]
+    return weights
+
+
+@compiled
+def _walk(graph: _Graph, seed: np.uint64, first: int, last: int, length: int) -> NDArray:
+    """The walks of these numbers, end to end. One that comes to a dead end stops there."""
+    nodes, size = np.empty((last - first) * (length + 1), np.int32), 0
+    for walk in range(first, last):
+        state, node = stream(seed, walk), walk % (len(graph.starts) - 1)
+        for _ in range(length):
+            nodes[size] = node
+            size += 1
+            low, high = graph.starts[node], graph.starts[node + 1] - 1
+            if high < low:
+                break
+            state, chance = uniform(state)
+            drawn = np.searchsorted(graph.weights[low:high], chance * graph.weights[high], "right")
+            node = graph.targets[low + drawn]
+        nodes[size] = SENTENCE_END
+        size += 1
+    return nodes[:size]

@@ -1,0 +1,132 @@
+"""Reads files as text, however they were saved."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from .._util.errors import InputError, check_choice
+from .._util.progress import progress_bar
+from .decoding import check_encoding, decode
+from .fields import FORMATS, select_text
+from .files import STANDARD_INPUT
+from .items.baskets import as_sentences, baskets_in
+from .items.edges import edges_in
+from .items.walks import Walking, random_walks
+from .tokenizers import TOKENIZERS, tokenize
+from .tokens import Tokens, batched
+from .unpacking import naming_errors, unpack
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `stage` that say how to read a file."""
+
+    tokenizer: str = "words"
+    encoding: str = "utf-8"
+    field: str | int | None = None
+    format: str = "auto"
+    separator: str | None = None
+    walking: Walking | None = None  # For edges.
+
+    def __post_init__(self) -> None:
+        check_choice("tokenizer", self.tokenizer, TOKENIZERS)
+        check_encoding(self.encoding)
+        check_choice("format", self.format, FORMATS)
+        if not isinstance(self.field, str | int | None):
+            raise InputError(f"field must be one name or number, got {self.field!r:.60}")
+        if self.format in ("text", "candidates") and self.field is not None:
+            raise InputError(
+                f"format={self.format!r} has no fields, so it rules out field={self.field!r}"
+            )
+        separator: Any = self.separator
+        is_one = isinstance(separator, str) and len(separator) == 1 and separator not in '"\n\r'
+        if separator is not None and not is_one:
+            raise InputError(f"separator must be one character, and no quote, got {separator!r}")
+
+    def settings(self) -> dict[str, Any]:
+        """What a manifest says of how the tokens came about."""
+        if self.walking:
+            return {"format": self.format} | asdict(self.walking)
+        return (
+            {"format": self.format} if self.format == "baskets" else {"tokenizer": self.tokenizer}
+        )
+
+
+class TextFiles:
+    """The tokens of some files. They are read once, since a file may be a pipe."""
+
+    def __init__(self, files: list[Path], reading: Reading, progress: bool) -> None:
+        self._files, self.reading, self._progress = files, reading, progress
+        self._digest, self._characters, self._is_read = hashlib.sha256(), 0, False
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
+
+    def __iter__(self) -> Iterator[Tokens]:
+        if self.reading.walking:
+            return random_walks(self._parsed(edges_in), self.reading.walking)
+        if self.reading.format == "baskets":
+            return batched(as_sentences(self._parsed(baskets_in)))
+        return self._words()
+
+    def _parsed(self, parse: Callable[..., Iterator[Any]]) -> Iterator[Any]:
+        for name, _, chunks in self._read():
+            yield from parse(name, chunks, self.reading.separator)
+
+    def _words(self) -> Iterator[Tokens]:
+        has_words = False
+        for name, format, chunks in self._read():
+            # An id keeps its minus sign.
+            tokenizer = "whitespace" if format == "candidates" else self.reading.tokenizer
+            for tokens in tokenize(name, chunks, tokenizer):
+                has_words = has_words or not tokens.is_end.all()
+                yield tokens
+        if not has_words:
+            first, others = _name(self._files[0]), len(self._files) - 1
+            more = f" and {others} more" if others else ""
+            raise InputError(f"the corpus is empty: there are no words in {first!r}{more}")
+
+    def describe(self) -> str:
+        """Tells this text from any other. It is read now, unless its tokens have been."""
+        if not self._is_read:
+            for _, _, chunks in self._read():
+                for _ in chunks:
+                    pass
+        return f"{self._characters:,} characters, sha256 {self._digest.hexdigest()[:16]}"
+
+    def _read(self) -> Iterator[tuple[str, str, Iterator[str]]]:
+        self._digest, self._characters = hashlib.sha256(), 0
+        sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
+        field = None if self.reading.field is None else str(self.reading.field)
+        with progress_bar("reading", sum(sizes) or None, "B", self._progress) as bar:
+
+            def counted(chunks: Iterator[str]) -> Iterator[str]:
+                for chunk in chunks:
+                    self._digest.update(chunk.encode())
+                    self._characters += len(chunk)
+                    bar.update(done + source.tell() - bar.n if size else len(chunk))
+                    yield chunk
+                self._digest.update(b"\0")  # A file's end is a sentence's too.
+
+            done = 0
+            for file, size in zip(self._files, sizes, strict=True):
+                with naming_errors(_name(file)):
+                    opened = (
+                        nullcontext(sys.stdin.buffer) if file == STANDARD_INPUT else file.open("rb")
+                    )
+                with opened as source:
+                    for name, stream in unpack(_name(file), source):
+                        chunks = decode(name, stream, self.reading.encoding)
+                        format, chunks = select_text(name, chunks, self.reading.format, field)
+                        yield name, format, counted(chunks)
+                done += size
+        self._is_read = True
+
+
+def _name(file: Path) -> str:
+    return "standard input" if file == STANDARD_INPUT else str(file)

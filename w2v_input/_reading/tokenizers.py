@@ -1,0 +1,87 @@
+"""Cuts text into tokens."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from .._util.errors import InputError
+from .spelling import normalize
+from .tokens import Tokens
+
+MAX_TOKEN_LENGTH = 1_000_000
+
+_INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
+_ATTACHED = r"[\p{M}\p{Join_Control}]"
+_ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
+_STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
+
+
+def _words_only(text: str) -> str:
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
+    # One table look-up over the whole chunk, where a regular expression would work word by word.
+    word_characters, is_attached = _tables()
+    kept = word_characters.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
+    words = kept.tobytes().decode("utf-32-le")
+    if not words.isascii() and np.any(is_attached.take(kept[1:]) & (kept[:-1] <= ord(" "))):
+        words = _STRAY_MARKS.sub("", words)
+    return normalize(words)
+
+
+@cache
+def _tables() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
+    """For each code point: a space unless it is in words or a line feed, and if it is a mark."""
+    kept = np.arange(sys.maxunicode + 1, dtype="<u4")
+    every_character = kept.tobytes().decode("utf-32-le", "surrogatepass")
+    # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
+    for gap in regex.finditer(r"[^\w\n]+", every_character):
+        kept[gap.start() : gap.end()] = ord(" ")
+    is_attached = np.zeros(len(kept), bool)
+    for marks in regex.finditer(f"{_ATTACHED}+", every_character):
+        is_attached[marks.start() : marks.end()] = True
+    return kept, is_attached
+
+
+class _Tokenizer(NamedTuple):
+    rewrite: Callable[[str], str]  # So that spaces and line feeds alone separate the tokens.
+    separator: str  # A pattern for one character.
+
+
+TOKENIZERS = {
+    "words": _Tokenizer(_words_only, rf"[^\w{_INVISIBLE}]"),
+    "whitespace": _Tokenizer(partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
+}
+
+
+def tokenize(name: str, chunks: Iterable[str], tokenizer: str) -> Iterator[Tokens]:
+    """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
+    rewrite, separator = TOKENIZERS[tokenizer]
+    for chunk in _recut(name, chunks, separator):
+        yield Tokens.of_text(rewrite(chunk))
+    yield Tokens.of_text("\n")
+
+
+def _recut(name: str, chunks: Iterable[str], separator: str) -> Iterator[str]:
+    """Moves each cut back to the start of its token. Chunks are shorter than the longest token."""
+    first, last = regex.compile(separator), regex.compile(separator, regex.REVERSE)
+    pending, line = "", 1
+    for chunk in chunks:
+        end = first.search(chunk)
+        if len(pending) + (end.start() if end else len(chunk)) > MAX_TOKEN_LENGTH:
+            raise InputError(
+                f"line {line} of {name!r} has a token of over {MAX_TOKEN_LENGTH:,} characters, "
+                f"beginning {pending[:20]!r}; put spaces between its words, or if punctuation "
+                "separates them, use --tokenizer words"
+            )
+        if cut := last.search(chunk):
+            yield pending + chunk[: cut.end()]
+            pending, line = chunk[cut.end() :], line + chunk.count("\n")
+        else:
+            pending += chunk
+    yield pending

@@ -1,0 +1,49 @@
+"""Memory for loads. Left to `malloc`, they scatter over its arenas and take up to twice as much."""
+
+import math
+import mmap
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..._util.pointers import LINE_BYTES
+
+Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # As `np.empty`.
+
+_PAGE = 1 << 12
+
+
+class BufferPool:
+    """Buffers of one size. Each is used again once the last array in it is gone."""
+
+    def __init__(self, size: int, count: int) -> None:
+        self._size, self._stride = size, (size // _PAGE + 2) * _PAGE  # With room for alignment.
+        # Private, also after a fork. The system provides a page when it is first written.
+        self._memory = mmap.mmap(-1, count * self._stride, access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
+        self._free = list(reversed(range(count)))
+
+    def __reduce__(self) -> tuple:
+        return BufferPool, (self._size, 1)
+
+    def new_block(self) -> Empty:
+        try:
+            index = self._free.pop()
+        except IndexError:
+            return np.empty
+        block, used = np.frombuffer(self._memory, np.uint8, self._stride, index * self._stride), 0
+        weakref.finalize(block, self._free.append, index)
+
+        def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+            nonlocal used
+            start, size = used, math.prod(shape) * np.dtype(dtype).itemsize
+            if np.dtype(dtype).hasobject or start + size > len(block):
+                return np.empty(shape, dtype)
+            used += -(-size // LINE_BYTES) * LINE_BYTES
+            return block[start : start + size].view(dtype).reshape(shape)
+
+        return empty

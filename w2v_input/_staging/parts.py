@@ -1,0 +1,142 @@
+"""`seal`: joins the parts that separate processes have staged."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from .._shards.contents import check_files, is_staged_file
+from .._shards.manifest import (
+    VERSION,
+    File,
+    Manifest,
+    Shard,
+    naming_mistakes,
+    parse_manifest,
+    read_versioned,
+    write_manifest,
+)
+from .._shards.signed import write_signed
+from .._util.errors import InputError, check_integer, describe_changes
+from .._util.storage.files import PathLike
+from .._util.storage.folders import finish_replacing, writing_into
+from .._util.storage.names import MANIFEST, PART
+from .._util.storage.paths import folder_name, gfile, is_local, reading
+
+_FORMAT = "w2v_input.part"
+_MATRICES = ("positive", "negative")
+
+
+class Part(NamedTuple):
+    number: int
+    total: int
+
+    @classmethod
+    def checked(cls, part: object) -> "Part":
+        if not isinstance(part, tuple | list) or len(part) != 2:
+            raise InputError(f"part must be (index, count), such as (0, 4), got {part!r:.60}")
+        total = check_integer("the count of parts", part[1])
+        return cls(check_integer("a part's index", part[0], 0, total - 1), total)
+
+    def of(self, band_count: int) -> range:
+        return range(self.number, band_count, self.total)
+
+
+class _Staged(NamedTuple):
+    folder: str
+    part: Part
+    shared: dict[str, Any]  # What all parts of one staging have in common.
+    manifest: dict[str, Any]  # With this part's shards alone.
+    shards: list[Shard]
+
+
+def write_part(folder: str, part: Part, corpus: str, manifest: Manifest) -> None:
+    content = {"part": part, "corpus": corpus, "manifest": asdict(manifest)}
+    write_signed(folder, PART, {"format": _FORMAT, "version": VERSION} | content, indent=1)
+
+
+def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) -> str:
+    """Joins the folders from `stage(part=...)` into a staged folder, and returns that.
+
+        parts = [stage("corpus.txt", f"part-{i}", part=(i, 2)) for i in range(2)]
+        staged = seal(parts, "staged")
+
+    It has the bytes that one process would have staged. The parts stay as they are.
+
+    Args:
+        parts: All of them, in any order.
+        path: The folder to write. It must be new or empty.
+        overwrite: Replace a staged folder at `path`, once the new one is complete.
+    """
+    folder = folder_name(path)
+    given = [parts] if isinstance(parts, str | os.PathLike) else parts
+    staged = [_read_part(folder_name(each)) for each in given]
+    _check_one_of_each(staged)
+    manifest = _joined(staged)
+    with writing_into(folder, is_ours=is_staged_file, marker=MANIFEST, overwrite=overwrite) as work:
+        _bring(staged[0].folder, [manifest.vocabulary], work)
+        for each in staged:
+            _bring(each.folder, each.shards, work)
+        write_manifest(work, manifest)
+    return folder
+
+
+def _read_part(folder: str) -> _Staged:
+    path = gfile.join(folder, PART)
+    with reading(path):
+        finish_replacing(folder)
+        if not gfile.exists(path):
+            raise InputError(f"{folder!r} is not a finished part: there is no {path!r}")
+    content = read_versioned(folder, PART, _FORMAT)
+    with naming_mistakes(path):
+        part, manifest = Part.checked(content["part"]), content["manifest"]
+        shared = {"the count of parts": part.total, **manifest["settings"]}
+        shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
+        shards = [Shard.parse(shard) for name in _MATRICES for shard in manifest[name]["shards"]]
+    return _Staged(folder, part, shared, manifest, shards)
+
+
+def _check_one_of_each(staged: list[_Staged]) -> None:
+    if not staged:
+        raise InputError("there are no parts to seal")
+    first, folders = staged[0], dict[int, str]()
+    for each in staged:
+        for name, value in first.shared.items():  # The first difference explains the others.
+            if change := describe_changes({name: value}, each.shared):
+                raise InputError(
+                    f"{first.folder!r} and {each.folder!r} are not parts of one staging: {change}"
+                )
+        if (number := each.part.number) in folders:
+            raise InputError(f"{folders[number]!r} and {each.folder!r} are both part {number}")
+        folders[number] = each.folder
+    if missing := first.part.total - len(folders):
+        number = min({*range(len(folders) + 1)} - {*folders})
+        others = f", and {missing - 1} more" * (missing > 1)
+        raise InputError(f"part {number}/{first.part.total} is missing{others}")
+
+
+def _joined(staged: list[_Staged]) -> Manifest:
+    content = dict(staged[0].manifest)
+    with naming_mistakes(gfile.join(staged[0].folder, PART)):
+        for name in _MATRICES:
+            shards = [shard for each in staged for shard in each.manifest[name]["shards"]]
+            shards.sort(key=lambda shard: (shard["rows"], shard["columns"]))
+            content[name] = content[name] | {"shards": shards}
+        return parse_manifest(content)
+
+
+def _bring(folder: str, files: Sequence[File], work: str) -> None:
+    check_files(folder, files, listing=PART)
+    for file in files:
+        source, target = gfile.join(folder, file.name), gfile.join(work, file.name)
+        if not (is_local(folder) and is_local(work) and _linked(source, target)):
+            gfile.copy(source, target)
+
+
+def _linked(source: str, target: str) -> bool:
+    """A second name takes no time and no space, and a shard is never changed in place."""
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,87 @@
+"""What an interrupted staging leaves for the next one: the corpus as ids, and the finished bands.
+
+Nothing here is trusted. It is used only if it matches its checksums and belongs to the same job,
+so it needs no format version, and whatever is not understood is done again.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._shards.contents import file_problem
+from .._shards.manifest import File, Shard
+from .._shards.signed import read_signed, write_signed
+from .._util.errors import InputError
+from .._util.storage.names import STAGING
+from .._util.storage.paths import entries, gfile, remove
+from .._vocabulary.vocabulary import Vocabulary
+
+IDS = ".ids"
+_CORPUS = "corpus.json"
+
+
+class Encoded(NamedTuple):
+    vocabulary: Vocabulary
+    folder: str
+    file: File
+
+    def ids(self) -> NDArray[np.int32]:
+        return np.memmap(os.path.join(self.folder, IDS), np.int32, "r").view(np.ndarray)
+
+
+class Unfinished:
+    def __init__(self, folder: str) -> None:
+        self._root = gfile.join(folder, STAGING)
+
+    @property
+    def has_corpus(self) -> bool:
+        return gfile.exists(gfile.join(self._root, _CORPUS))
+
+    def corpus(self, origin: str) -> Encoded | None:
+        with suppress(InputError, KeyError):
+            saved = read_signed(self._root, _CORPUS)
+            if saved["origin"] == origin and not file_problem(self._root, File(**saved["file"])):
+                vocabulary = Vocabulary(saved["words"], np.array(saved["counts"], np.int64))
+                return Encoded(vocabulary, self._root, File(**saved["file"]))
+        return None
+
+    def keep_corpus(self, origin: str, corpus: Encoded) -> None:
+        if corpus.folder == self._root:
+            return
+        saved: dict[str, Any] = {"origin": origin, "file": asdict(corpus.file)}
+        saved |= {"words": corpus.vocabulary.words, "counts": corpus.vocabulary.counts.tolist()}
+        with suppress(PermissionError):  # Windows does not move a file that is mapped.
+            os.replace(os.path.join(corpus.folder, IDS), os.path.join(self._root, IDS))
+            write_signed(self._root, _CORPUS, saved, indent=None)
+
+    def begin(self, job: str) -> None:
+        """Clears the bands of any other job."""
+        self.bands_folder = gfile.join(self._root, job)
+        for name in {*entries(self._root)} - {job, _CORPUS}:
+            remove(gfile.join(self._root, name))
+        gfile.makedirs(self.bands_folder)
+
+    def band(self, job: str, matrix: str, index: int) -> list[Shard] | None:
+        folder = gfile.join(self._root, job)
+        with suppress(InputError):
+            shards = list(map(Shard.parse, read_signed(folder, _receipt(matrix, index))["shards"]))
+            if not any(file_problem(folder, shard) for shard in shards):
+                return shards
+        return None
+
+    def keep_band(self, matrix: str, index: int, shards: list[Shard]) -> None:
+        receipt = {"shards": list(map(asdict, shards))}
+        write_signed(self.bands_folder, _receipt(matrix, index), receipt, indent=None)
+
+    def drop_if_useless(self) -> None:
+        names = (name for job in entries(self._root) for name in entries(f"{self._root}/{job}"))
+        if not (self.has_corpus or any(name.endswith(".json") for name in names)):
+            remove(self._root)
+
+
+def _receipt(matrix: str, index: int) -> str:
+    return f"{matrix}-{index}.json"

@@ -1,1 +1,0 @@
-"""Files or token lists in, a vocabulary and a stream of word ids out."""

@@ -1,0 +1,33 @@
+"""Whether `train` has the memory and the disk for its whole run."""
+
+import os
+
+from .._model.tables import check_table_room
+from .._staging.staging import Sizes
+from .._util.limits import check_disk
+from .._util.storage.names import CHECKPOINT, UNFINISHED
+
+_TABLES_SAVED = 5  # Two in the checkpoint, two in the model and one in the vectors.
+_TABLES_MAPPED = 4  # The two themselves, and their copies on the way into the model's file.
+
+# Measured: what `fit` adds to a process, apart from the tables.
+_CODE_BYTES = 150_000_000  # The compiled kernels and graphs.
+_STEPS_HELD = 5  # Prefetched, being stitched together, and in use.
+_ROWS_READ_AHEAD = 80
+
+
+def check_memory_room(
+    sizes: Sizes, vector_size: int, rows_per_step: int, table_dir: str | None
+) -> None:
+    rows = _STEPS_HELD * min(rows_per_step, sizes.rows) + _ROWS_READ_AHEAD
+    steps = _CODE_BYTES + 4 * rows * sizes.columns
+    check_table_room((sizes.words, sizes.words), vector_size, table_dir, steps)
+
+
+def check_disk_room(sizes: Sizes, vector_size: int, folder: str, tables_on_disk: bool) -> None:
+    tables = _TABLES_SAVED + _TABLES_MAPPED * tables_on_disk
+    needed = sizes.bytes_to_write + tables * 4 * sizes.words * vector_size
+    if os.path.exists(saved := os.path.join(folder, UNFINISHED, CHECKPOINT)):
+        needed -= os.path.getsize(saved)
+    advice = "lower --vector-size, --max-final-vocab or --rows, or give -o a folder on another disk"
+    check_disk("the shards, the checkpoint and the result", needed, folder, advice)

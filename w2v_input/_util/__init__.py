@@ -1,0 +1,1 @@
+"""What every part uses: errors, checks, options, seeds, threads and files."""

@@ -1,0 +1,91 @@
+"""Refuses work that cannot fit, before it begins."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from .errors import InputError, check_integer
+
+BYTES_PER_WORD = 200  # A string, its entry in a dict and its count.
+# By a line's controllers in /proc/self/cgroup, which version 2 leaves empty.
+_GROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
+_SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(i?)B?", re.IGNORECASE)
+
+_chosen_sizes: list[int] = []  # They hold for the whole process, as its memory does.
+
+
+@contextmanager
+def memory_limited(memory: int | str | None) -> Iterator[None]:
+    """Makes all planning and all checks go by this size, such as "2G"."""
+    if memory is None:
+        yield
+        return
+    _chosen_sizes.append(size := _parse_size(memory))
+    try:
+        check_memory("Python and its libraries", memory_held(), "leave it out")
+        yield
+    finally:
+        _chosen_sizes.remove(size)
+
+
+def _parse_size(size: int | str) -> int:
+    if not isinstance(size, str):
+        return check_integer("memory", size)
+    if not (match := _SIZE.fullmatch(size.strip())):
+        raise InputError(f"memory must be a size such as 2G, 1500M or 2GiB, got {size!r:.60}")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** "..MGT".index(match[2].upper()))
+
+
+def memory_size() -> int:
+    """The least of the machine's, the container's or the job's, and what the user chose."""
+    return min([_system_size(), *_chosen_sizes])
+
+
+def memory_held() -> int:
+    """By this process. The system can take back the pages of files, but a user counts those too."""
+    use = psutil.Process().memory_info()
+    return use.rss if _chosen_sizes else use.rss - getattr(use, "shared", 0)
+
+
+@cache
+def _system_size() -> int:
+    sizes = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        for limit in _group_limits(Path("/proc/self/cgroup").read_text()):
+            with suppress(OSError, ValueError):  # "max" means none.
+                sizes.append(int(limit.read_text()))
+    return min(sizes)
+
+
+def _group_limits(memberships: str) -> Iterator[Path]:
+    for line in memberships.splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers in _GROUP_LIMITS:
+            mount, name = _GROUP_LIMITS[controllers]
+            own = Path(group.lstrip("/"))
+            yield from (Path("/sys/fs/cgroup", mount, each, name) for each in (own, *own.parents))
+
+
+def check_memory(what: str, needed: int, advice: str) -> None:
+    if needed > (size := memory_size()):
+        easiest = "raise --memory (memory), or " if size < _system_size() else ""
+        raise InputError(
+            f"{what} need at least {spell_bytes(needed)} of memory, and there is "
+            f"{spell_bytes(size)}; {easiest}{advice}"
+        )
+
+
+def check_disk(what: str, needed: int, folder: str, advice: str) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{what} need {spell_bytes(needed)} of disk, and {spell_bytes(free)} is free; {advice}"
+        )
+
+
+def spell_bytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -1,0 +1,83 @@
+"""Local files: replaced in one step, or used as scratch space."""
+
+import math
+import os
+import shutil
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..errors import InputError
+from .locks import try_lock
+
+PathLike = str | os.PathLike[str]
+
+
+def check_replaceable(path: Path, overwrite: bool) -> None:
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{str(path)!r} exists; replace it with --overwrite (overwrite=True)")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a path of the same name in a hidden folder. On success, that file replaces `path`."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{os.fspath(path)!r} is not a regular file, so it is not replaced")
+    prefix = f".saving-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    try:
+        for leftover in target.parent.glob(f"{prefix}*"):
+            with try_lock(leftover) as is_abandoned:
+                if is_abandoned:
+                    shutil.rmtree(leftover, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as work, try_lock(work):
+            draft = Path(work, Path(path).name)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+
+
+def scratch_array(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Zeros, mapped from an empty file."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    # A full disk is then an error here, and not a crash at some write into the mapping.
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    file.truncate(size)
+    return np.memmap(file, dtype, "r+", shape=shape).view(np.ndarray)
+
+
+def array_on_disk(folder: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Its file has no name, so it goes with the array, or with a process that is killed."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return scratch_array(file, shape, dtype)
+
+
+class Spill:
+    """Arrays that wait in a scratch file. Any thread may put and get them."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._lock = file, threading.Lock()
+
+    def put(self, array: NDArray) -> int:
+        with self._lock:
+            place = self._file.seek(0, os.SEEK_END)
+            self._file.write(array.data)
+        return place
+
+    def get(self, place: int, out: NDArray) -> None:
+        with self._lock:
+            self._file.seek(place)
+            self._file.readinto(out.data)  # type: ignore[attr-defined]

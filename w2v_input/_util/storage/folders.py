@@ -1,0 +1,147 @@
+"""Replaces the result in a folder, without harming anything else.
+
+A result is written into a hidden work folder. Once it is complete, a plan for moving it into place
+is put beside it. Before that moment an interruption leaves the old result. After it, whoever opens
+the folder next carries the plan out.
+"""
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import tensorflow as tf
+
+from ..errors import InputError
+from .locks import try_lock
+from .names import WORK_PREFIX
+from .paths import entries, gfile, is_local, remove
+
+_DRAFT, _PLAN = ".draft", ".plan"
+
+
+@contextmanager
+def writing_into(
+    folder: str,
+    *,
+    is_ours: Callable[[str], bool],
+    marker: str,
+    overwrite: bool,
+    spare: Collection[str] = (),
+    discard: Collection[str] = (),
+) -> Iterator[str]:
+    """Yields a work folder, whose visible entries replace the earlier result on success.
+
+    Args:
+        is_ours: Tells by its path whether an entry is part of such a result. A folder with any
+            other entry is refused.
+        marker: The entry that goes first and arrives last, so that half a result never looks whole.
+        spare: Entries that are neither refused nor removed.
+        discard: Hidden entries that go with the earlier result.
+    """
+    with _claimed(folder):
+        finish_replacing(folder, is_locked=True)
+        _earlier_result(folder, is_ours, overwrite, spare)
+        for leftover in _work_folders(folder):
+            remove(leftover)
+        work = gfile.join(folder, WORK_PREFIX + secrets.token_hex(4))
+        try:
+            gfile.makedirs(work)
+            _write_draft(work, "")  # Empty, since ram:// appends in TensorFlow 2.18.
+            yield work
+            # Where there are no locks, the later of two runs takes the other's work for a leftover.
+            if not gfile.exists(gfile.join(work, _DRAFT)):
+                raise InputError(f"another run has taken over {folder!r}")
+            # Asked again: the folder may have changed during the work.
+            earlier = _earlier_result(folder, is_ours, overwrite, spare)
+            obsolete = sorted({*earlier, *discard} - {*entries(work)})
+            _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
+            gfile.rename(gfile.join(work, _DRAFT), gfile.join(work, _PLAN))
+            _carry_out_plan(folder, work)
+        finally:
+            with suppress(tf.errors.OpError):
+                _carry_out_plan(folder, work)  # If Ctrl-C came in the middle of it.
+                remove(work)
+
+
+def finish_replacing(folder: str, *, is_locked: bool = False) -> None:
+    """Puts a complete result in place, if its run was killed while doing so."""
+    for work in _work_folders(folder):
+        if gfile.exists(gfile.join(work, _PLAN)):
+            with try_lock(folder) as is_abandoned:
+                if is_abandoned or is_locked:
+                    _carry_out_plan(folder, work)
+
+
+@contextmanager
+def _claimed(folder: str) -> Iterator[None]:
+    """Makes and locks the folder. One that was new and stays empty is removed again."""
+    path = Path(folder)
+    new = [each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)]
+    try:
+        if gfile.exists(folder) and not gfile.isdir(folder):
+            raise InputError(f"the output folder {folder!r} is a file")
+        gfile.makedirs(folder)
+        with try_lock(folder) as is_free:
+            if not is_free:
+                raise InputError(f"another run is writing into {folder!r}")
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    for each in new:
+                        each.rmdir()
+    except tf.errors.OpError as error:
+        raise OSError(f"while writing into {folder!r}: {error.message}") from error
+    except OSError as error:
+        if error.errno is None or error.filename is not None:
+            raise
+        raise OSError(error.errno, error.strerror, folder) from error
+
+
+def _earlier_result(
+    folder: str, is_ours: Callable[[str], bool], overwrite: bool, spare: Collection[str]
+) -> list[str]:
+    names = [name for name in entries(folder) if name not in spare]
+    for name in names:
+        if not is_ours(gfile.join(folder, name)):
+            raise InputError(
+                f"the output folder {folder!r} holds something else ({name!r}); "
+                "move that away, or choose a new or empty folder"
+            )
+    if names and not overwrite:
+        raise InputError(
+            f"the output folder {folder!r} already holds a result; "
+            "replace it with --overwrite (overwrite=True), or choose another folder"
+        )
+    return names
+
+
+def _work_folders(folder: str) -> list[str]:
+    names = entries(folder, hidden=True)
+    return [gfile.join(folder, name) for name in names if name.startswith(WORK_PREFIX)]
+
+
+def _write_draft(work: str, text: str) -> None:
+    with gfile.GFile(gfile.join(work, _DRAFT), "w") as file:
+        file.write(text)
+
+
+def _carry_out_plan(folder: str, work: str) -> None:
+    """Can be cut off anywhere and begun again."""
+    if not gfile.exists(gfile.join(work, _PLAN)):
+        return
+    with gfile.GFile(gfile.join(work, _PLAN)) as file:
+        plan = json.load(file)
+    arrivals = sorted(entries(work), key=lambda name: name == plan["seal"])
+    if arrivals:
+        remove(gfile.join(folder, arrivals[-1]))
+    for name in set(plan["obsolete"]) & set(entries(folder, hidden=True)):
+        remove(gfile.join(folder, name))
+    for name in arrivals:
+        if gfile.isdir(target := gfile.join(folder, name)):
+            remove(target)
+        gfile.rename(gfile.join(work, name), target, overwrite=True)
+    remove(work)

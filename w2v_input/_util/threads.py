@@ -1,0 +1,53 @@
+"""Compiled functions release the GIL and run on plain thread pools.
+
+Numba's own `prange` is avoided: its default threading layer aborts the process when two Python
+threads enter it, and its OpenMP layer spins on the cores that tf.data needs.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from .errors import check_integer
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def thread_count(threads: int | None) -> int:
+    """The number asked for, or one for each core that this process may use."""
+    if threads is not None:
+        return check_integer("threads", threads)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def map_ahead(
+    function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int, threads: int
+) -> Iterator[Result]:
+    """`map`, with up to `ahead` results made in the background before they are asked for."""
+    pool, tasks = ThreadPoolExecutor(min(threads, ahead)), iter(tasks)
+    try:
+        pending = deque(pool.submit(function, task) for task in islice(tasks, ahead))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(function, task) for task in islice(tasks, 1))
+            yield result
+            del result  # Or it would outlive its use by a whole read.
+    finally:
+        # The garbage collector may end this generator on one of the pool's own threads.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def despite_parser_races(read: Callable[[], Result]) -> Result:
+    """NumPy reads a file's header with `ast`. In Python 3.11, that fails if threads meet there."""
+    while True:
+        try:
+            return read()
+        except SystemError as error:
+            if "AST constructor recursion depth mismatch" not in str(error):
+                raise

@@ -1,0 +1,1 @@
+"""Step 2: counts the tokens, and rewrites the corpus as word ids."""

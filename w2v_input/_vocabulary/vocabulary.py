@@ -1,0 +1,58 @@
+"""The words that get vectors, and how often each was seen."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._reading.numbering import Numbering
+from .._util.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """A word's id is its position in `words`."""
+
+    words: list[str]
+    counts: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+
+def most_frequent(
+    words: Numbering, counts: NDArray[np.int64], min_count: int, limit: int | None
+) -> NDArray[np.intp]:
+    """Positions of the words to keep, by falling count. Ties go to the word seen first."""
+    order = np.argsort(-counts, kind="stable")
+    kept = order[: np.count_nonzero(counts >= min_count)][:limit]
+    if len(kept) == 0:
+        raise InputError(
+            f"no word occurs min_count={min_count} times: the most frequent, "
+            f"{words[order[0]]!r}, has a count of {counts[order[0]]}; lower --min-count"
+        )
+    if len(kept) == 1:
+        advice = "; lower --min-count" if len(words) > 1 else ""
+        raise InputError(
+            f"a vocabulary needs two words, and only {words[kept[0]]!r} occurs "
+            f"min_count={min_count} times{advice}"
+        )
+    return kept
+
+
+def checked_words(words: Iterable[str] | None, size: int) -> list[str]:
+    """A user's name for each of `size` ids. By default "0", "1" and so on."""
+    if isinstance(words, Mapping | Set):
+        raise InputError(
+            f"words must be a list in the order of the ids, got a {type(words).__name__}; "
+            "from a dict of word to id, sorted(ids, key=ids.get) makes one"
+        )
+    names = [str(word) for word in (range(size) if words is None else words)]
+    if len(names) != size:
+        raise InputError(f"words must name each of the {size} ids, got {len(names)} words")
+    [(word, times)] = Counter(names).most_common(1)
+    if times > 1:
+        raise InputError(f"words must all differ, got {word!r} {times} times")
+    return names
