@@ -82,7 +82,7 @@ def _best_table(name: str, head: str, field: str, dialects: list[Dialect]) -> _C
     tables = [table for dialect in dialects if (table := _find_column(head, dialect, field))]
     if not tables:
         raise InputError(
-            f"{name!r} has no column {field!r}: it begins {first_line(head)!r:.200}; "
+            f"{name!r} has no column {field!r:.60}: it begins {first_line(head)!r:.200}; "
             "if it has no header, give the column's number, from 1"
         )
     best = max(tables, key=merit)

@@ -27,7 +27,7 @@ def check_encoding(encoding: str) -> None:
     try:
         "a".encode(encoding).decode(encoding, _MARK_ERRORS)
     except (LookupError, TypeError, ValueError):
-        raise InputError(f"encoding must name a text encoding, got {encoding!r}") from None
+        raise InputError(f"encoding must name a text encoding, got {encoding!r:.60}") from None
 
 
 def marked_encoding(head: bytes) -> str | None:

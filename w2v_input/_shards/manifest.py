@@ -122,7 +122,7 @@ def parse_manifest(content: dict[str, Any]) -> Manifest:
         for key in ("context_size", "run")
     )
     if not isinstance(settings := content["settings"], dict):
-        raise ValueError(f"settings must be an object, got {settings!r}")
+        raise ValueError(f"settings must be an object, got {settings!r:.60}")
     if settings:
         check_number("sample", settings["sample"], 0, 1)
         check_number("ns_exponent", settings["ns_exponent"], -1, 2)

@@ -57,7 +57,7 @@ class Batches:
         raise TypeError("batches come in order; for a DataLoader, call their loader()")
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._serve(self._read_in_threads)
+        return self._serve(None)
 
     def dataset(self, *, repeat: bool = False) -> "tf.data.Dataset":
         """The batches as a `tf.data.Dataset`, for `model.fit`.
@@ -105,7 +105,8 @@ class Batches:
             raise ModuleNotFoundError('loader() needs PyTorch: pip install ".[torch]"')
         from .for_torch import as_loader
 
-        return as_loader(self, num_workers, collate_fn, pin_memory, worker_options)
+        options = num_workers, collate_fn, pin_memory, worker_options
+        return as_loader(self._source, self._serve, self.__len__, *options)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch, from its start."""
@@ -138,7 +139,8 @@ class Batches:
         self._move_to(epoch, check_integer("step", step, 0, source.steps - 1))
         self._source, self._coming = source, _Start(source, epoch, step) if step else None
 
-    def _serve(self, read_all: ReadAll) -> Iterator[Batch]:
+    def _serve(self, read_all: ReadAll | None) -> Iterator[Batch]:
+        read_all = read_all or self._read_in_threads
         source, epoch, step = start = _Start(*self._next_start())  # A new object marks this pass.
         self._peeks = self._peeks + 1 if start == self._unfinished else 0
         if self._peeks == _MANY_PEEKS:

@@ -6,7 +6,7 @@ and the position. It hands its reads to the workers of a second one, which need 
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import optree
@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .._util.errors import InputError, check_choice, check_integer
-from .source import Batch, ReadAll
+from .source import Batch, ReadAll, Source
 from .torch_workers import ParcelWorkers, Workers, unchanged
 
-if TYPE_CHECKING:
-    from .batches import Batches
+Serve = Callable[[ReadAll | None], Iterator[Batch]]  # Starts a pass. None reads in threads.
 
 _WORKER_OPTIONS = (
     "persistent_workers",
@@ -32,7 +31,9 @@ _WORKER_OPTIONS = (
 
 
 def as_loader(
-    batches: "Batches",
+    source: Source,
+    serve: Serve,
+    length: Callable[[], int],
     num_workers: int,
     collate_fn: Callable[[Any], Any] | None,
     pin_memory: bool,
@@ -40,11 +41,10 @@ def as_loader(
 ) -> DataLoader:
     for name in worker_options:
         check_choice("an option for the workers", name, _WORKER_OPTIONS)
-    source = batches._source
     finish: Callable[[Any], Any] = partial(_finish, collate_fn or unchanged, unchanged)
-    read_all: ReadAll
+    read_all: ReadAll | None
     if not check_integer("num_workers", num_workers, minimum=0):
-        read_all = batches._read_in_threads
+        read_all = None
     elif not source.reads_whole_batches:
         # Chunks are large, and come by pipe: a container has little shared memory.
         read_all = Workers(source.read, num_workers, {"prefetch_factor": 1} | worker_options)
@@ -53,21 +53,21 @@ def as_loader(
     else:
         read_all = Workers(partial(_finish, collate_fn, source.read), num_workers, worker_options)
         finish = unchanged
-    passes = _Passes(batches, read_all)
+    passes = _Passes(partial(serve, read_all), length)
     return DataLoader(passes, batch_size=None, collate_fn=finish, pin_memory=pin_memory)
 
 
 class _Passes(IterableDataset):
-    def __init__(self, batches: "Batches", read_all: ReadAll) -> None:
-        self._batches, self._read_all = batches, read_all
+    def __init__(self, new_pass: Callable[[], Iterator[Batch]], length: Callable[[], int]) -> None:
+        self._new_pass, self._length = new_pass, length
 
     def __len__(self) -> int:
-        return len(self._batches)
+        return self._length()
 
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:
             raise InputError("each worker would serve every batch; give num_workers to loader()")
-        return self._batches._serve(self._read_all)
+        return self._new_pass()
 
 
 def _finish(collate: Callable[[Any], Any], read: Callable[[Any], Batch], task: Any) -> Any:

@@ -19,5 +19,5 @@ def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def checked_finite(words: Sequence[str], vectors: NDArray) -> NDArray:
     if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
-        raise InputError(f"the vector of {words[int(is_finite.argmin())]!r} is not finite")
+        raise InputError(f"the vector of {words[int(is_finite.argmin())]!r:.60} is not finite")
     return vectors

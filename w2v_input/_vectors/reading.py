@@ -86,6 +86,7 @@ def _without_repeats(name: str, words: list[str], table: NDArray | RowsInFile) -
         return words, table
     first: dict[str, int] = {}
     repeated = [word for row, word in enumerate(words) if first.setdefault(word, row) != row]
-    warn(f"{name!r} repeats {len(repeated):,} words, such as {repeated[0]!r}; the first is kept")
+    example = f"{repeated[0]!r:.60}"
+    warn(f"{name!r} repeats {len(repeated):,} words, such as {example}; the first is kept")
     rows = list(first.values())
     return list(first), table.only(rows) if isinstance(table, RowsInFile) else table[rows]

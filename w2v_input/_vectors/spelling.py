@@ -11,7 +11,7 @@ _UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")
 
 def check_writable(words: Sequence[str]) -> None:
     for word in filter(_UNWRITABLE.search, words):
-        raise InputError(f"a file cannot hold the word {word!r}, which is empty or not Unicode")
+        raise InputError(f"a file cannot hold the word {word!r:.60}, which is empty or not Unicode")
 
 
 def underscored(word: str) -> str:

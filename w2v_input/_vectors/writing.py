@@ -45,5 +45,5 @@ def write_vectors(
     if changed:
         warn(
             f"{path.name} cannot hold spaces in a word, so it has _ for them in {len(changed):,} "
-            f"of its words, as in {next(iter(changed.values()))!r}"
+            f"of its words, as in {next(iter(changed.values()))!r:.60}"
         )

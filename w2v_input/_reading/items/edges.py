@@ -108,7 +108,8 @@ def _find_columns(name: str, head: Sequence[Row]) -> tuple[int, _Columns]:
             )
     unused = [c for i, c in enumerate(first) if c and i not in (source, target, weight)]
     if unused and weight is None:
-        warn(f"all edges of {name!r} count alike; to weigh them by {unused[0]!r}, call it weight")
+        advice = f"to weigh them by {unused[0]!r:.60}, call it weight"
+        warn(f"all edges of {name!r} count alike; {advice}")
     return start + 1, _Columns(source, target, weight, len(first))
 
 

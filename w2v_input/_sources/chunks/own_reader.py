@@ -54,8 +54,8 @@ class OwnReader(Reader):
         shapes = [column.shape for column in optree.tree_leaves(samples)]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
             raise InputError(
-                f"{origin} shapes {shapes}; it must give an array with a sample a row, or a tuple "
-                "or a dict of arrays of one length"
+                f"{origin} shapes {shapes!s:.200}; it must give an array with a sample a row, or a "
+                "tuple or a dict of arrays of one length"
             )
         return samples
 

@@ -51,7 +51,8 @@ class Sequences(Source):
         try:
             [padding] = rows._replace(rounds=True).cast(np.array([form.pad_value]))
         except InputError:
-            raise InputError(f"pad_value must fit {rows.dtype}, got {form.pad_value}") from None
+            got = f"{form.pad_value!s:.60}"
+            raise InputError(f"pad_value must fit {rows.dtype}, got {got}") from None
         self.read = BatchReader(snapshot.contents, form.fields, padding)
         row_shape, dtype = rows.shape or (), padding.dtype.name
         values = (
@@ -117,7 +118,7 @@ def _converted(name: str, column: NDArray, like: NDArray) -> NDArray:
         np.can_cast(column.dtype, like.dtype) and column.dtype.hasobject == like.dtype.hasobject
     ):
         raise InputError(
-            f"the metadata {name!r} was {Spec.of(like)} when the batches were made, and is now "
+            f"the metadata {name!r:.60} was {Spec.of(like)} when the batches were made, and is now "
             f"{Spec.of(column)}; write it in one type, such as 0.0 for 0"
         )
     return column.astype(like.dtype)

@@ -45,7 +45,7 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
     parameters: list[Any] = []
     for key, wanted in query.items():
         name, test = key.rsplit("__", 1) if "__" in key else (key, "eq")
-        check_choice(f"the test in {key!r}", test, [*_COMPARISONS, "in"])
+        check_choice(f"the test in {key!r:.60}", test, [*_COMPARISONS, "in"])
         # Both sides go through one JSON parser, so equal floats stay equal.
         if name in COLUMNS:
             field, path = f"+{name}", []  # The sign keeps SQLite from reading text as numbers.
@@ -53,7 +53,7 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
             field, path = _FIELD, [json_path(name)] * 2
         if test == "in":
             if isinstance(wanted, str | bytes | Mapping) or not isinstance(wanted, Iterable):
-                raise InputError(f"{key} must be a list of values, got {wanted!r:.60}")
+                raise InputError(f"{key:.60} must be a list of values, got {wanted!r:.60}")
             options = [_comparable(key, each) for each in wanted]
             or_missing = f" OR {field} IS NULL" if None in options else ""
             terms.append(f"({field} IN (SELECT value FROM json_each(?)){or_missing})")
@@ -64,7 +64,7 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
         parameters += [*path, _as_json(value)]
         if test not in ("eq", "ne"):
             if value is None:
-                raise InputError(f"{key} must be a number or text, got None")
+                raise InputError(f"{key:.60} must be a number or text, got None")
             # To SQLite, any text is greater than any number.
             terms.append(f"typeof({field}) IN (?, ?)")
             parameters += [
@@ -76,7 +76,9 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
 
 def _comparable(key: str, value: Any) -> Any:
     if isinstance(plain := _plain(key, value), list | dict):
-        raise InputError(f"{key} must be one value, got {value!r:.60}; for several, use name__in")
+        raise InputError(
+            f"{key:.60} must be one value, got {value!r:.60}; for several, use name__in"
+        )
     return plain
 
 
@@ -96,6 +98,6 @@ def _plain(name: str, value: Any) -> Any:
     ):
         return value
     raise InputError(
-        f"{name!r} must be None, a boolean, an int64, a finite float, valid text with no NUL, or a "
-        f"list or dict of those; got {value!r:.60}"
+        f"{name!r:.60} must be None, a boolean, an int64, a finite float, valid text with no NUL, "
+        f"or a list or dict of those; got {value!r:.60}"
     )

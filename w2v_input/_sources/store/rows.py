@@ -79,7 +79,9 @@ def checked_dtype(dtype: Any) -> str:
             return _name_of(np.dtype(dtype))
     except TypeError:
         pass
-    raise InputError(f"a store holds booleans, integers or floats of up to 64 bits, got {dtype}")
+    raise InputError(
+        f"a store holds booleans, integers or floats of up to 64 bits, got {dtype!s:.60}"
+    )
 
 
 def checked_sequence(sequence: Any) -> NDArray:

@@ -89,7 +89,7 @@ class Snapshot:
     def _column(self, name: str, values: list[Any]) -> NDArray:
         if None in values:
             raise InputError(
-                f"sequence {self.ids[values.index(None)]} has no {name!r}; "
-                f"select({name}__ne=None) leaves such sequences out"
+                f"sequence {self.ids[values.index(None)]} has no {name!r:.60}; "
+                f"select({name:.60}__ne=None) leaves such sequences out"
             )
-        return as_column(values, f"the metadata {name!r} has")
+        return as_column(values, f"the metadata {name!r:.60} has")

@@ -70,7 +70,7 @@ class SequenceStore:
             self._readers.close()  # A file that is refused must not stay locked.
         for option, given in {"dtype": dtype, "compress": compress}.items():
             if given is not None and given != (stored := getattr(rows, option)):
-                raise InputError(f"{name!r} was made with {option}={stored}, got {given}")
+                raise InputError(f"{name!r} was made with {option}={stored}, got {given!s:.60}")
 
     @property
     def version(self) -> int:
@@ -188,6 +188,10 @@ class SequenceStore:
 
     def __repr__(self) -> str:
         return f"SequenceStore({self._path!r})"
+
+    def _as_corpus(self) -> Selection:
+        """Selects everything. `stage` and `train` call this, since iterating a store gives ids."""
+        return self.select()
 
     def _write(self, work: Callable[[Change], Result]) -> Result:
         def in_one_change(database: sqlite3.Connection) -> tuple[Result, int]:
