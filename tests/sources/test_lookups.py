@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, SampledLookups, write_table
-from w2v_input._sources.lookups import lists, paging
+from w2v_input._sources.lookups import fetching, lists
 
 IDS = np.array([7, 12, 905, 33, -4, 2**62, 0, 1, 2, 3])
 VECTORS = np.c_[np.arange(10), np.arange(10) * 0.5, -np.arange(10)].astype("f4")
@@ -73,10 +73,10 @@ def test_any_table_gives_the_same_stacks_and_their_means(dtype, order):
 
 def test_a_table_larger_than_memory_gives_the_same(monkeypatch):
     expected = drawn(lookups())
-    monkeypatch.setattr(paging, "memory_size", lambda: 100)
+    monkeypatch.setattr(fetching, "memory_size", lambda: 100)
     paged = lookups()
     assert drawn(paged) == expected
-    assert paged._source.read._is_paged
+    assert paged._source.read._exceeds_memory
 
 
 def test_without_ids_they_are_the_rows():

@@ -28,9 +28,8 @@ class Layout:
     @cached_property
     def cohort_edges(self) -> NDArray[np.int64]:
         """The same for cohorts and their draws in the stored negative matrix."""
-        return edges_of(
-            np.maximum.reduceat(self.columns, np.arange(0, len(self.columns), self.cohort_size))
-        )
+        first_words = np.arange(0, len(self.columns), self.cohort_size)
+        return edges_of(np.maximum.reduceat(self.columns, first_words))
 
     def targets(self) -> NDArray[np.int32]:
         """(C,) The word of each column."""

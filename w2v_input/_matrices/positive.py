@@ -96,9 +96,8 @@ class PositiveSampler:
         return np.searchsorted(self._plan.layout.word_edges, band).tolist()
 
     def _spill_contexts(self, band: Band) -> None:
-        contexts, edges = read_words(
-            self._windows, self._stretch, self._cursors, *self._words_of(band)
-        )
+        first, last = self._words_of(band)
+        contexts, edges = read_words(self._windows, self._stretch, self._cursors, first, last)
         self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts)))
 
     def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:

@@ -28,10 +28,10 @@ def checked_matrices(
     """Two S x V matrices of ids below `context_size`, which is V unless it is given."""
     if context_size is not None:
         context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
-    matrices = {"positive": as_matrix("positive", positive)}
-    matrices["negative"] = as_matrix("negative", negative)
-    (rows, width), (negative_rows, negative_width) = shapes = [m.shape for m in matrices.values()]
-    got = "got shapes {} and {}".format(*shapes)
+    positive, negative = as_matrix("positive", positive), as_matrix("negative", negative)
+    matrices = {"positive": positive, "negative": negative}
+    (rows, width), (negative_rows, negative_width) = positive.shape, negative.shape
+    got = f"got shapes {positive.shape} and {negative.shape}"
     if width != negative_width:
         hint = "; they look transposed, so pass positive.T and negative.T" * (rows == negative_rows)
         raise InputError(
@@ -40,7 +40,7 @@ def checked_matrices(
     if context_size is not None:
         for name, matrix in matrices.items():
             check_cells(name, matrix, context_size)
-        return Matrices(matrices["positive"], matrices["negative"], context_size)
+        return Matrices(positive, negative, context_size)
 
     highest = {name: highest_id(name, matrix) for name, matrix in matrices.items()}
     name = max(highest, key=highest.__getitem__)
@@ -56,7 +56,7 @@ def checked_matrices(
             f"positive and negative look transposed: they must be S x V, {got} with ids up to "
             f"{highest[name]}; pass positive.T and negative.T, or confirm with context_size={width}"
         )
-    return Matrices(matrices["positive"], matrices["negative"], width)
+    return Matrices(positive, negative, width)
 
 
 def as_matrix(name: str, value: MatrixLike) -> NDArray:

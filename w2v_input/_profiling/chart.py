@@ -20,9 +20,8 @@ def draw(results: Sequence[Result], title: str, path: str) -> None:
         rest = [run.step.mean_ms * (1 - run.step.input_share) for run in runs]
         axes.barh(names, waiting, color=_WAITING, label="waiting for input")
         bars = axes.barh(names, rest, left=waiting, color=_WORKING, label="everything else")
-        axes.bar_label(
-            bars, [f"{run.pairs_per_second / 1e6:,.2f}M pairs/s" for run in runs], padding=4
-        )
+        speeds = [f"{run.pairs_per_second / 1e6:,.2f}M pairs/s" for run in runs]
+        axes.bar_label(bars, speeds, padding=4)
         rows = runs[0].rows_per_step
         axes.set_title(f"{_TITLES[consumer]}, {rows} row{'s' * (rows > 1)} a step", loc="left")
         axes.set_xlim(0, 1.25 * max(run.step.mean_ms for run in runs))

@@ -94,9 +94,8 @@ class _Utf8Suspicion:
     def weigh(self, chunk: str) -> None:
         if self._is_possible:
             try:
-                self.is_confirmed |= not self._decoder.decode(
-                    chunk.encode(self._encoding)
-                ).isascii()
+                as_utf8 = self._decoder.decode(chunk.encode(self._encoding))
+                self.is_confirmed |= not as_utf8.isascii()
             except UnicodeError:
                 self._is_possible = self.is_confirmed = False
 

@@ -80,16 +80,14 @@ def _fault(line: str, of_ids: bool) -> str:
 def _as_arrays(name: str, block: list[tuple[int, str, str]], of_ids: bool) -> IdLines:
     numbers, ids, lists = zip(*block, strict=True)
     items = " ".join(lists).replace(",", " ")
+    if not (items.isascii() and items.isprintable()):  # Other white space becomes plain spaces.
+        items = " ".join(items.split())
     lines = IdLines(
         name,
         np.array(numbers),
         np.fromstring(" ".join(ids), np.int64, sep=" "),
         np.array([each.count(",") + 1 if "," in each else len(each.split()) for each in lists]),
-        np.fromstring(
-            items if items.isascii() and items.isprintable() else " ".join(items.split()),
-            np.int64 if of_ids else np.float64,
-            sep=" ",
-        ),
+        np.fromstring(items, np.int64 if of_ids else np.float64, sep=" "),
     )
     # NumPy clamps what does not fit.
     if any(np.isin(each, [_INT64.min, _INT64.max]).any() for each in (lines.ids, lines.items)):

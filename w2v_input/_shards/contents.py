@@ -79,11 +79,8 @@ def file_problem(folder: str, file: File, listing: str = MANIFEST) -> str | None
 
 
 def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> File:
-    content = {
-        "words": vocabulary.words,
-        "counts": vocabulary.counts.tolist(),
-        "columns": layout.columns.tolist(),
-    }
+    counts, columns = vocabulary.counts.tolist(), layout.columns.tolist()
+    content = {"words": vocabulary.words, "counts": counts, "columns": columns}
     write_json(folder, VOCABULARY, content, indent=None)
     return describe_file(folder, VOCABULARY)
 

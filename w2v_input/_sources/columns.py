@@ -18,8 +18,10 @@ def empty_column(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
 
 def as_column(values: Any, origin: str) -> NDArray:
     """An array that all frameworks take: of numbers in this machine's byte order, or of strings."""
+    is_text = isinstance(values, list) and bool(values) and isinstance(values[0], str | bytes)
     try:
-        column = np.asarray(values, np.object_ if _starts_with_text(values) else None)
+        # Left to choose the dtype, NumPy would first pad all strings to the longest.
+        column = np.asarray(values, np.object_ if is_text else None)
         if column.dtype.kind in "SU" and isinstance(values, list):
             column = np.asarray(values, np.object_)  # NumPy has turned any numbers into text.
     except ValueError as error:
@@ -33,8 +35,3 @@ def as_column(values: Any, origin: str) -> NDArray:
         if all(issubclass(kind, str | bytes) for kind in set(map(type, column.flat))):
             return column
     raise InputError(f"{origin} values that are neither all numbers nor all text: {values!r:.60}")
-
-
-def _starts_with_text(values: Any) -> bool:
-    """NumPy would first pad all strings to the longest."""
-    return isinstance(values, list) and bool(values) and isinstance(values[0], str | bytes)

@@ -8,7 +8,7 @@ import optree
 import tensorflow as tf
 
 from .._util.allocator import keep_freed_buffers
-from .source import Batch, Ragged, is_spec
+from .source import Batch, Ragged, Spec
 
 
 def as_dataset(
@@ -16,7 +16,7 @@ def as_dataset(
 ) -> tf.data.Dataset:
     """Without `steps`, a pass has no end."""
     keep_freed_buffers()
-    leaves, structure = optree.tree_flatten(spec, is_spec)
+    leaves, structure = optree.tree_flatten(spec, lambda node: isinstance(node, Spec))
     dtypes = [tf.string if leaf.dtype == "object" else tf.as_dtype(leaf.dtype) for leaf in leaves]
     passes: dict[int, Iterator[Batch]] = {}
     numbers = itertools.count()

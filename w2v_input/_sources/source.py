@@ -37,10 +37,6 @@ class Spec(NamedTuple):
         return f"{'text' if self.dtype == 'object' else self.dtype}{list(self.shape[1:]) or ''}"
 
 
-def is_spec(node: object) -> bool:
-    return isinstance(node, Spec)
-
-
 class Source(ABC):
     """A snapshot of some data. Its batches depend on nothing but the epoch and the step."""
 

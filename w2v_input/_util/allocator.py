@@ -25,13 +25,9 @@ def keep_freed_buffers() -> None:
     """
     is_tuned = any(map(os.getenv, _VARIABLES)) or "malloc" in os.getenv("GLIBC_TUNABLES", "")
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
-        _run_a_generator()
+        # TensorFlow lowers the mmap threshold at its first generator, so that must come first.
+        with tf.init_scope():
+            if tf.executing_eagerly():
+                list(tf.data.Dataset.from_generator(list, output_signature=tf.TensorSpec([])))
         for parameter, value in _SETTINGS.items():
             ctypes.CDLL(None).mallopt(parameter, value)
-
-
-def _run_a_generator() -> None:
-    """TensorFlow lowers the mmap threshold at its first generator, so that must not come later."""
-    with tf.init_scope():
-        if tf.executing_eagerly():
-            list(tf.data.Dataset.from_generator(list, output_signature=tf.TensorSpec([])))

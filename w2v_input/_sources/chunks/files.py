@@ -78,9 +78,8 @@ class ChunkedFiles(Batches):
         paths = [file.path for file in found]
         labels = _labels(label, paths)
         given = {"encoding": encoding, "window": window, "hop": hop, "pad_end": pad_end or None}
-        chosen = _reader(
-            reader, {name: each for name, each in given.items() if each is not None}, paths
-        )
+        given = {name: value for name, value in given.items() if value is not None}
+        chosen = _reader(reader, given, paths)
 
         limit = buffer_bytes // CHUNKS_IN_BUFFER
         if serving.world_size > 1:
@@ -103,7 +102,7 @@ class ChunkedFiles(Batches):
         )
         loader = LoadReader(chosen, chosen.spec(parts[0].file.path), cache)
         options = {"buffer_bytes": buffer_bytes, **chosen.options}
-        super().__init__(Chunks(parts, loader, serving, options, {"data": data}), threads)
+        super().__init__(Chunks(parts, loader, serving, options, data), threads)
 
 
 def _find(files: Any) -> list[File]:

@@ -21,22 +21,15 @@ class Chunks(Source):
     reads_whole_batches = False
 
     def __init__(
-        self,
-        parts: list[Part],
-        loader: LoadReader,
-        serving: Serving,
-        options: Record,
-        snapshot: Record,
+        self, parts: list[Part], read: LoadReader, serving: Serving, options: Record, data: str
     ) -> None:
-        self._parts, self.read, self.serving = parts, loader, serving
-        self.options, self.snapshot, buffer_bytes = options, snapshot, options["buffer_bytes"]
-        label = parts[0].label
-        self.spec = loader.spec if label is None else (loader.spec, Spec.of(label))
+        self._parts, self.read, self.serving = parts, read, serving
+        self.options, self.snapshot = options, {"data": data}
+        label, buffer_bytes = parts[0].label, options["buffer_bytes"]
+        self.spec = read.spec if label is None else (read.spec, Spec.of(label))
         self._samples = np.array([part.chunk.samples for part in parts])
-        self._nbytes = np.array([part.chunk.nbytes for part in parts])
-        self._nbytes += self._samples * (
-            ORDER_DTYPE.itemsize + (0 if label is None else label.nbytes)
-        )
+        extra_bytes = ORDER_DTYPE.itemsize + (0 if label is None else label.nbytes)  # Per sample.
+        self._nbytes = np.array([part.chunk.nbytes for part in parts]) + self._samples * extra_bytes
         buffer = Buffer.divided(buffer_bytes, self._nbytes, parts[self._nbytes.argmax()].file.path)
         self._buffer = buffer if serving.shuffle else replace(buffer, window=1)
         total = int(self._nbytes.sum())

@@ -19,7 +19,7 @@ from ..._util.random import chances
 
 CHUNKS_IN_BUFFER = 64
 _PLANNING_BYTES = 128  # What a piece takes for each sample, while it is being served.
-_PIECE_SAMPLES = range(64, 1 << 15)
+_MIN_PIECE_SAMPLES, _MAX_PIECE_SAMPLES = 64, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,7 @@ class Buffer:
     def divided(cls, size: int, chunk_bytes: NDArray[np.int64], largest_in: str) -> "Buffer":
         largest, usual = int(chunk_bytes.max()), size // CHUNKS_IN_BUFFER
         load_bytes = largest if 2 * largest > usual else usual
-        piece_samples = min(
-            max(_PIECE_SAMPLES.start, usual // _PLANNING_BYTES), _PIECE_SAMPLES.stop
-        )
+        piece_samples = min(max(_MIN_PIECE_SAMPLES, usual // _PLANNING_BYTES), _MAX_PIECE_SAMPLES)
         room = size - 2 * usual  # For the piece, and for what `malloc` keeps.
         ahead = max(1, room // load_bytes // 8)
         window = room // load_bytes - 2 * ahead

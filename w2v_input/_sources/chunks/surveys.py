@@ -26,10 +26,8 @@ def survey_all(files: Sequence[File], reader: Reader, limit: int, cache: Path) -
         finally:
             if new:  # One bad file does not cost the work on those before it.
                 write_notes(cache, notes)
-    surveys = [
-        Survey(notes[file.path][2], [Chunk(*chunk) for chunk in notes[file.path][3]])
-        for file in files
-    ]
+    known = (notes[file.path] for file in files)
+    surveys = [Survey(kind, [Chunk(*chunk) for chunk in chunks]) for _, _, kind, chunks in known]
     _check_one_kind(files, surveys)
     return surveys
 

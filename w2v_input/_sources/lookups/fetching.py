@@ -1,5 +1,6 @@
 """Draws the inputs of a batch of examples, and fetches their vectors."""
 
+import mmap
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,13 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
+from ..._util.limits import memory_size
+from ..._util.pointers import address_of, advise
 from ..._util.random import permuted, shuffle, stream, uniform
 from ..cache import File
 from ..gathering import average, gather
 from ..npy import map_npy
 from ..shares import Serving
 from .lists import Lists
-from .paging import needs_paging, request, stop_reading_around
+
+_MEMORY_SHARE = 0.8  # Files larger than this share of memory will not stay in the page cache.
+_PAGE, _WILL_NEED = mmap.PAGESIZE, getattr(mmap, "MADV_WILLNEED", None)
 
 
 @dataclass
@@ -34,13 +39,13 @@ class Fetcher:
         examples = np.arange(rank + ranks * batch.start, rank + ranks * batch.stop, ranks)
         if self.serving.shuffle:
             examples = permuted(examples, self.lists.examples, order_seed)
-        if self._is_paged:
-            request(starts, examples, examples + 2)
-            request(rows, starts[examples], starts[examples + 1])
+        if self._exceeds_memory:
+            _request_rows(starts, examples, examples + 2)
+            _request_rows(rows, starts[examples], starts[examples + 1])
         inputs, targets = _draw(starts, rows, examples, self.k, draw_seed)
-        if self._is_paged:
+        if self._exceeds_memory:
             wanted = np.unique(np.append(inputs, targets))
-            request(vectors, wanted, wanted + 1)
+            _request_rows(vectors, wanted, wanted + 1)
         return (average if self.mean else gather)(vectors, inputs), gather(vectors, targets)
 
     @property
@@ -48,21 +53,30 @@ class Fetcher:
         return [self.lists.starts, self.lists.rows, self.table]
 
     @cached_property
-    def _is_paged(self) -> bool:
-        return needs_paging(self._files)
+    def _exceeds_memory(self) -> bool:
+        size = sum(file.size for file in self._files)
+        return _WILL_NEED is not None and size > _MEMORY_SHARE * memory_size()
 
     @cached_property
     def _mapped(self) -> list[NDArray]:
         mapped = [map_npy(file.path) for file in self._files]
         for file, array in zip(self._files, mapped, strict=True):
             file.check_unchanged()
-            if self._is_paged:
-                stop_reading_around(array)
+            if self._exceeds_memory:  # The system's read-ahead would push the wanted pages out.
+                array.base.madvise(mmap.MADV_RANDOM)  # type: ignore[union-attr]
         return [array.view(np.ndarray) for array in mapped]
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled mapping would be a copy of the file."""
         return {name: value for name, value in vars(self).items() if name != "_mapped"}
+
+
+@compiled
+def _request_rows(array: NDArray, starts: NDArray, stops: NDArray) -> None:
+    """Asks the disk for all these ranges of rows at once. Page faults would ask one at a time."""
+    for i in range(len(starts)):
+        first = (address_of(array) + starts[i] * array.strides[0]) // _PAGE * _PAGE
+        advise(first, address_of(array) + stops[i] * array.strides[0] - first, _WILL_NEED)
 
 
 @compiled

@@ -1,24 +1,22 @@
 """Finds an id's row, through a hash table in a scratch file."""
 
-from typing import IO
-
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
 from ..._util.random import stream
-from ..._util.storage.files import scratch_array
+from ..._util.storage.files import PathLike, array_on_disk
 
 UNKNOWN = -1
 _BLOCK = 1 << 20
 
 
 class IdIndex:
-    def __init__(self, ids: NDArray, scratch: IO[bytes]) -> None:
+    def __init__(self, ids: NDArray, scratch_dir: PathLike) -> None:
         # A slot holds an id and its row + 1, which is 0 while the slot is free.
         slots = len(ids) * 3 // 2 + 1
-        self._slots = scratch_array(scratch, (slots, 2), np.int64)
+        self._slots = array_on_disk(scratch_dir, (slots, 2), np.int64)
         self.repeated: tuple[int, int] | None = None  # The first two rows that share an id.
         for start in range(0, len(ids), _BLOCK):
             block = ids[start : start + _BLOCK].astype(np.int64)

@@ -1,7 +1,6 @@
 """Indexes a file of candidate lists once, as rows of the table."""
 
 import hashlib
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,12 +49,8 @@ def _write_index(
 ) -> tuple[int, str]:
     dtype = np.uint32 if table.rows <= 1 << 32 else np.int64
     checksum = hashlib.sha256()
-    with (
-        starts_path.open("wb") as starts_file,
-        rows_path.open("wb") as rows_file,
-        tempfile.TemporaryFile(dir=rows_path.parent) as scratch,
-    ):
-        find_rows = table.row_finder(scratch)
+    find_rows = table.row_finder(rows_path.parent)
+    with starts_path.open("wb") as starts_file, rows_path.open("wb") as rows_file:
         starts, rows = NpyWriter(starts_file), NpyWriter(rows_file)
         starts.write(np.zeros(1, np.int64))
         for lines in read_id_lines(candidates.path, encoding, of_ids=True):

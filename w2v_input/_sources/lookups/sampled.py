@@ -73,12 +73,8 @@ class _Examples(Source):
         self.serving, self.steps = serving, self._share.steps
         self.read = Fetcher(lists, table.vectors_file, k, mean, serving)
         target = Spec((None, table.width), table.dtype.name)
-        self.spec = (
-            target._replace(dtype=dtype_of_mean(table.dtype).name)
-            if mean
-            else target._replace(shape=(None, k, table.width)),
-            target,
-        )
+        averaged = target._replace(dtype=dtype_of_mean(table.dtype).name)
+        self.spec = averaged if mean else Spec((None, k, table.width), target.dtype), target
         data = f"{lists.examples:,} lists over {table.rows:,} vectors, sha256 {lists.sha256}"
         self.options, self.snapshot = {"k": k}, {"data": data}
 

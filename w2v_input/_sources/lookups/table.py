@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +31,7 @@ class Table:
             )
         (self.rows, self.width), self.dtype = vectors.shape, vectors.dtype.newbyteorder("=")
 
-    def row_finder(self, scratch: IO[bytes]) -> Callable[[NDArray[np.int64]], NDArray[np.int64]]:
+    def row_finder(self, scratch_dir: PathLike) -> Callable[[NDArray], NDArray[np.int64]]:
         """Returns a function from ids to rows, which are `UNKNOWN` where there is none."""
         if self.ids_file is None:
             return lambda ids: np.where((ids >= 0) & (ids < self.rows), ids, UNKNOWN)
@@ -45,7 +44,7 @@ class Table:
             )
         if not np.can_cast(ids.dtype, np.int64) and ids.max() > np.iinfo(np.int64).max:
             raise InputError(f"{name!r} has an id past int64: {ids.max()}")
-        index = IdIndex(ids.reshape(-1), scratch)
+        index = IdIndex(ids.reshape(-1), scratch_dir)
         if index.repeated:
             first, second = index.repeated
             raise InputError(f"{name!r} gives rows {first} and {second} one id, {ids.flat[first]}")

@@ -77,7 +77,6 @@ def _write(
         ids_path.open("wb") as ids_file,
         vectors_path.open("wb") as vectors_file,
         tempfile.TemporaryFile(dir=ids_path.parent) as numbers_file,
-        tempfile.TemporaryFile(dir=ids_path.parent) as scratch,
     ):
         ids, vectors = NpyWriter(ids_file), NpyWriter(vectors_file)
         for block in itertools.chain([first], blocks):
@@ -87,7 +86,7 @@ def _write(
         ids.finish()
         vectors.finish()
         written = map_npy(str(ids_path))
-        if rows := IdIndex(written, scratch).repeated:
+        if rows := IdIndex(written, ids_path.parent).repeated:
             one, other = np.memmap(numbers_file, np.int64, "r")[list(rows)]
             raise InputError(
                 f"{unit}s {one} and {other} of {first.name!r} have one id, {written[rows[0]]}"

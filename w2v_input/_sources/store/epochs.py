@@ -109,7 +109,7 @@ class Sequences(Source):
             yield Wanted(parts, width, columns)
 
     def _at(self, version: int | None, earlier: dict[str, NDArray] | None) -> "Sequences":
-        snapshot = self._snapshot.at(version)
+        snapshot = Snapshot.take(self._snapshot.contents.readers, self._snapshot.condition, version)
         return Sequences(snapshot, self._form, self.serving, self.follows, earlier)
 
 

@@ -30,12 +30,11 @@ class BatchReader:
 
     def __call__(self, wanted: Wanted) -> Batch:
         parts, width, columns = wanted
-        values = (
-            Ragged(self.contents.end_to_end(parts), edges_of(parts.sizes))
-            if width is None
-            else self._padded(parts, width)
-        )
+        values = self._ragged(parts) if width is None else self._padded(parts, width)
         return optree.tree_map((columns | {VALUES: values, "length": parts.sizes}).get, self.fields)
+
+    def _ragged(self, parts: Parts) -> Ragged:
+        return Ragged(self.contents.end_to_end(parts), edges_of(parts.sizes))
 
     def _padded(self, parts: Parts, width: int) -> NDArray:
         rows, count = self.contents.rows, len(parts.keys)

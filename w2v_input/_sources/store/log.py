@@ -24,12 +24,11 @@ class LogKeeper:
 
     def after_commit(self, size: int) -> None:
         self._logged += size + _COMMIT_BYTES
+        is_copying = self._copying is not None and self._copying.is_alive()
         if self._logged >= _RESTART_BYTES:
             self._logged = self._copied = 0
             self.checkpoint("RESTART")
-        elif self._logged - self._copied >= _COPY_BYTES and not (
-            self._copying and self._copying.is_alive()
-        ):
+        elif self._logged - self._copied >= _COPY_BYTES and not is_copying:
             self._copied, copying = self._logged, Thread(target=self.checkpoint, args=["PASSIVE"])
             with suppress(RuntimeError):  # No thread starts while Python exits.
                 copying.start()

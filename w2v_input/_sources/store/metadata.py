@@ -67,10 +67,7 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
                 raise InputError(f"{key:.60} must be a number or text, got None")
             # To SQLite, any text is greater than any number.
             terms.append(f"typeof({field}) IN (?, ?)")
-            parameters += [
-                *path,
-                *(["text"] * 2 if isinstance(value, str) else ["integer", "real"]),
-            ]
+            parameters += path + (["text"] * 2 if isinstance(value, str) else ["integer", "real"])
     return " AND ".join(terms), parameters
 
 

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -30,11 +31,6 @@ class Rows(NamedTuple):
     @property
     def row_bytes(self) -> int:
         return self.stored_dtype.itemsize * math.prod(self.shape or ())
-
-    def settled_by(self, array: NDArray) -> "Rows":
-        if self.shape is not None:
-            return self
-        return self._replace(dtype=self.dtype or array.dtype.name, shape=array.shape[1:])
 
     def encode(self, array: NDArray) -> bytes | memoryview:
         if array.shape[1:] != self.shape:
@@ -74,11 +70,9 @@ def _name_of(dtype: np.dtype) -> str:
 
 
 def checked_dtype(dtype: Any) -> str:
-    try:
+    with suppress(TypeError):
         if np.dtype(dtype).kind in "biuf" and np.dtype(dtype).itemsize <= 8:
             return _name_of(np.dtype(dtype))
-    except TypeError:
-        pass
     raise InputError(
         f"a store holds booleans, integers or floats of up to 64 bits, got {dtype!s:.60}"
     )

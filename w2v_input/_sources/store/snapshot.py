@@ -55,9 +55,6 @@ class Snapshot:
     def path(self) -> str:
         return self.contents.readers.path
 
-    def at(self, version: int | None) -> "Snapshot":
-        return self.take(self.contents.readers, self.condition, version)
-
     def whole(self, chosen: NDArray) -> Parts:
         return Parts.whole(self.content_keys[chosen], self.lengths[chosen])
 

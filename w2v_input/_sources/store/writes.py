@@ -55,7 +55,9 @@ class Change:
     def add(self, array: NDArray, metadata: str, id: int | None = None) -> int:
         if id is None:
             id, self._next_id = self._next_id, self._next_id + 1
-        self._rows = self._rows.settled_by(array)
+        if self._rows.shape is None:  # The first sequence sets the format.
+            dtype = self._rows.dtype or array.dtype.name
+            self._rows = self._rows._replace(dtype=dtype, shape=array.shape[1:])
         data = self._rows.encode(array)
         self.written += len(data)
         self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data))

@@ -49,20 +49,15 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
 
 
-def scratch_array(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """Zeros, mapped from an empty file."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    # A full disk is then an error here, and not a crash at some write into the mapping.
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(file.fileno(), 0, size)
-    file.truncate(size)
-    return np.memmap(file, dtype, "r+", shape=shape).view(np.ndarray)
-
-
-def array_on_disk(folder: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+def array_on_disk(folder: PathLike, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Its file has no name, so it goes with the array, or with a process that is killed."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     with tempfile.TemporaryFile(dir=folder) as file:
-        return scratch_array(file, shape, dtype)
+        # A full disk is then an error here, and not a crash at some write into the mapping.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        return np.memmap(file, dtype, "r+", shape=shape).view(np.ndarray)
 
 
 class Spill:
