@@ -1,1 +1,1 @@
-"""Batches from data that does not fit in memory. Only `for_keras` imports TensorFlow."""
+"""The three on-disk sources, for data larger than memory. Only `for_keras` imports TensorFlow."""

@@ -21,6 +21,8 @@ _MANY_PEEKS = 10
 
 
 class _Start(NamedTuple):
+    """Where a pass (one iteration over the batches) begins."""
+
     source: Source
     epoch: int
     step: int
@@ -31,7 +33,7 @@ class _Start(NamedTuple):
 
 
 class Batches:
-    """Batches of NumPy arrays, read in the background. Each pass is the next epoch."""
+    """An iterable of NumPy batches, read in the background. Each iteration is the next epoch."""
 
     def __init__(self, source: Source, threads: int | None) -> None:
         self._source, self._threads = source, thread_count(threads)
@@ -41,16 +43,16 @@ class Batches:
 
     @property
     def epoch(self) -> int:
-        """How many epochs are over."""
+        """The number of completed epochs, which is the index of the current one."""
         return self._epoch
 
     @property
     def step(self) -> int:
-        """How many batches of the next one have been served."""
+        """The number of batches served so far in the current epoch."""
         return self._step
 
     def __len__(self) -> int:
-        """The steps in a whole epoch. All ranks have as many."""
+        """Returns the number of steps in a whole epoch, which is the same on every rank."""
         return (self._unfinished or self._next_start()).source.steps
 
     def __getitem__(self, index: object) -> NoReturn:
@@ -60,10 +62,10 @@ class Batches:
         return self._serve(None)
 
     def dataset(self, *, repeat: bool = False) -> "tf.data.Dataset":
-        """The batches as a `tf.data.Dataset`, for `model.fit`.
+        """Returns the batches as a `tf.data.Dataset`, for `model.fit`.
 
         Args:
-            repeat: Go on from epoch to epoch without end, for `fit(steps_per_epoch=...)`.
+            repeat: Serve one epoch after another without end, for `fit(steps_per_epoch=...)`.
         """
         from .for_keras import as_dataset
 
@@ -73,7 +75,7 @@ class Batches:
         steps = self._next_start().steps_left
 
         def one_epoch() -> Iterator[Batch]:
-            # Keras would cut a longer epoch short without a word.
+            # Keras would silently cut a longer epoch short.
             if (start := self._next_start()).steps_left != steps:
                 raise InputError(
                     f"this dataset was made for {steps:,} steps, and epoch {start.epoch} has "
@@ -92,10 +94,10 @@ class Batches:
         pin_memory: bool = False,
         **worker_options: Any,
     ) -> "DataLoader":
-        """The batches as tensors, from a PyTorch `DataLoader`.
+        """Returns a PyTorch `DataLoader` that serves the batches as tensors.
 
         Args:
-            num_workers: Processes to read in, in place of threads. The batches stay the same.
+            num_workers: DataLoader workers to read with, not threads. The batches stay the same.
             collate_fn: Gets each batch of tensors, and returns what to serve.
             pin_memory: As in `DataLoader`.
             worker_options: `persistent_workers`, `prefetch_factor`, `multiprocessing_context`,
@@ -109,16 +111,16 @@ class Batches:
         return as_loader(self._source, self._serve, self.__len__, *options)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass this epoch, from its start."""
+        """Makes the next iteration serve this epoch, from its first batch."""
         self._move_to(check_integer("epoch", epoch, minimum=0), 0)
 
     def state_dict(self) -> Record:
-        """The position after the last batch served, in plain values. It fits every rank."""
+        """Returns the position after the last batch served, as JSON values. It fits every rank."""
         position = {"version": _STATE_VERSION, "epoch": self._epoch, "step": self._step}
         return position | {"options": _options(self._source), "snapshot": {**self._source.snapshot}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass the rest of the epoch that `state` was taken in."""
+        """Resumes from a `state_dict()`: the next iteration serves the rest of its epoch."""
         if isinstance(state, Mapping) and "version" in state:
             check_version("the state", state["version"], _STATE_VERSION)
         kinds = {"version": int, "options": Mapping, "snapshot": Mapping}
@@ -127,8 +129,8 @@ class Batches:
         ):
             raise InputError(f"state must be what state_dict() returned, got {state!r:.60}")
         epoch, step = (check_integer(key, state.get(key), minimum=0) for key in ("epoch", "step"))
-        is_due_for_a_snapshot = self._source.follows and not step
-        snapshot = {} if is_due_for_a_snapshot else dict(state["snapshot"])
+        takes_new_snapshot = self._source.follows and not step
+        snapshot = {} if takes_new_snapshot else dict(state["snapshot"])
         source = self._source.as_recorded(snapshot)
         saved, given = {**state["options"], **snapshot}, _options(source) | source.snapshot
         if changes := describe_changes(saved, given):
@@ -140,6 +142,7 @@ class Batches:
         self._source, self._coming = source, _Start(source, epoch, step) if step else None
 
     def _serve(self, read_all: ReadAll | None) -> Iterator[Batch]:
+        """Yields one pass, and tracks the position. Reads in threads if `read_all` is None."""
         read_all = read_all or self._read_in_threads
         source, epoch, step = start = _Start(*self._next_start())  # A new object marks this pass.
         self._peeks = self._peeks + 1 if start == self._unfinished else 0
@@ -153,7 +156,7 @@ class Batches:
         for done, batch in enumerate(source.batches(epoch, step, read_all), step + 1):
             if self._unfinished is start:
                 self._step = done
-                if done == source.steps:  # Keras never asks for the end.
+                if done == source.steps:  # Keras stops here, without exhausting the iterator.
                     self._move_to(epoch + 1, 0)
             yield batch
 
@@ -161,7 +164,11 @@ class Batches:
         return map_ahead(self._source.read, tasks, ahead, self._threads)
 
     def _next_start(self) -> _Start:
-        """A peek is taken back. A longer pass that was broken off ends its epoch."""
+        """Returns where the next pass begins.
+
+        A pass that stopped within `_PEEK_BATCHES` was only a peek, and is served again. A longer
+        one that was abandoned ends its epoch.
+        """
         if self._unfinished and self._step - self._unfinished.step <= _PEEK_BATCHES:
             return self._unfinished
         if self._coming is None:

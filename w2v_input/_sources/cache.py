@@ -1,4 +1,4 @@
-"""Keeps what one pass over the data has found out, for later runs and other ranks."""
+"""Caches what one scan of the data has found, for later runs and for other ranks."""
 
 import hashlib
 import json
@@ -14,19 +14,19 @@ from .._util.errors import InputError
 from .._util.storage.files import PathLike, replacing
 from .._util.storage.locks import try_lock
 
-_VERSION = 1  # Part of every entry's name: a cache is made again, never migrated.
+_VERSION = 1  # Part of every entry's name: a cache is rebuilt, never migrated.
 _NOTES = "notes.json"
 
 
-class File(NamedTuple):
-    """A file as it was at some moment."""
+class FileInfo(NamedTuple):
+    """A file's path, size and modification time, by which a later change is detected."""
 
     path: str
     size: int
     modified: int
 
     @classmethod
-    def at(cls, path: PathLike) -> "File":
+    def at(cls, path: PathLike) -> "FileInfo":
         name = os.path.abspath(os.path.expanduser(path))
         with naming_errors(name):
             status = os.stat(name)
@@ -35,7 +35,7 @@ class File(NamedTuple):
         return cls(name, status.st_size, status.st_mtime_ns)
 
     def check_unchanged(self) -> None:
-        if File.at(self.path) != self:
+        if FileInfo.at(self.path) != self:
             raise InputError(f"{self.path!r} has changed since it was opened; open it again")
 
 
@@ -50,8 +50,8 @@ def entry_folder(cache_dir: PathLike | None, *key: object) -> Path:
 
 
 @contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """Others wait meanwhile, so ranks that start together make one pass between them."""
+def locked(folder: Path) -> Iterator[None]:
+    """Creates and locks a cache entry, so that ranks that start together scan the data once."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with try_lock(folder, wait=True):
@@ -75,5 +75,5 @@ def write_notes(folder: Path, notes: dict[str, Any]) -> None:
         draft.write_text(json.dumps(notes))
 
 
-def forget(folder: Path) -> None:
+def delete_notes(folder: Path) -> None:
     (folder / _NOTES).unlink(missing_ok=True)

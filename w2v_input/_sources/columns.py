@@ -1,4 +1,4 @@
-"""The arrays of a batch."""
+"""Allocates and validates columns: the arrays of a batch, with one row per sample."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ from numpy.typing import DTypeLike, NDArray
 from .._util.errors import InputError
 from .._util.pointers import aligned_empty
 
-NUMBERS = "biufc"  # The kinds of their dtypes.
+NUMBERS = "biufc"  # The values of `dtype.kind` that are numeric.
 
 
 def empty_column(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """TensorFlow takes an array that starts on a cache line as it is, and copies any other."""
+    """Like `np.empty`, but aligned to a cache line, so that TensorFlow need not copy it."""
     return (np.empty if np.dtype(dtype).hasobject else aligned_empty)(shape, dtype)
 
 
 def as_column(values: Any, origin: str) -> NDArray:
-    """An array that all frameworks take: of numbers in this machine's byte order, or of strings."""
+    """Converts values to an array that every framework accepts: native numbers, or strings."""
     is_text = isinstance(values, list) and bool(values) and isinstance(values[0], str | bytes)
     try:
         # Left to choose the dtype, NumPy would first pad all strings to the longest.

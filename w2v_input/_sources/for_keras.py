@@ -14,7 +14,7 @@ from .source import Batch, Ragged, Spec
 def as_dataset(
     new_pass: Callable[[], Iterator[Batch]], spec: Batch, steps: int | None = None
 ) -> tf.data.Dataset:
-    """Without `steps`, a pass has no end."""
+    """Returns a dataset that calls `new_pass` per iteration. Without `steps`, it is endless."""
     keep_freed_buffers()
     leaves, structure = optree.tree_flatten(spec, lambda node: isinstance(node, Spec))
     dtypes = [tf.string if leaf.dtype == "object" else tf.as_dtype(leaf.dtype) for leaf in leaves]
@@ -22,7 +22,7 @@ def as_dataset(
     numbers = itertools.count()
 
     # `from_generator` checks each element in Python, which takes as long as a batch of look-ups.
-    # So it serves just one, a pass's number, and tells when that pass's iterator is gone.
+    # So it only yields the number of a pass, and frees that pass when the iterator is deleted.
     def hold_a_pass() -> Iterator[int]:
         passes[number := next(numbers)] = new_pass()
         try:
@@ -40,7 +40,7 @@ def as_dataset(
             tensor.set_shape(leaf.shape)
         return optree.tree_map(_as_tensor, structure.unflatten(tensors), is_leaf=_is_ragged)
 
-    # Reading ahead is done already. Doing it here would count batches that nobody has had.
+    # `Batches` already prefetches. Prefetching here would count unused batches as served.
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False

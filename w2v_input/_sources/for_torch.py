@@ -1,7 +1,7 @@
 """Serves batches from a PyTorch `DataLoader`.
 
-There are two loaders. The user's runs in the training process, so it knows the epoch, the snapshot
-and the position. It hands its reads to the workers of a second one, which need to know none of it.
+There are two loaders. The user's stays in the training process, so it knows the epoch, the snapshot
+and the position. It sends its reads to the DataLoader workers of a second one, which are stateless.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .._util.errors import InputError, check_choice, check_integer
 from .source import Batch, ReadAll, Source
-from .torch_workers import ParcelWorkers, Workers, unchanged
+from .torch_workers import LoaderWorkers, SharedMemoryWorkers, unchanged
 
 Serve = Callable[[ReadAll | None], Iterator[Batch]]  # Starts a pass. None reads in threads.
 
@@ -41,20 +41,21 @@ def as_loader(
 ) -> DataLoader:
     for name in worker_options:
         check_choice("an option for the workers", name, _WORKER_OPTIONS)
-    finish: Callable[[Any], Any] = partial(_finish, collate_fn or unchanged, unchanged)
+    collate: Callable[[Any], Any] = partial(_collated, collate_fn or unchanged, unchanged)
     read_all: ReadAll | None
     if not check_integer("num_workers", num_workers, minimum=0):
         read_all = None
     elif not source.reads_whole_batches:
-        # Chunks are large, and come by pipe: a container has little shared memory.
-        read_all = Workers(source.read, num_workers, {"prefetch_factor": 1} | worker_options)
+        # Chunks are large and a container has little shared memory, so they come by pipe.
+        read_all = LoaderWorkers(source.read, num_workers, {"prefetch_factor": 1} | worker_options)
     elif collate_fn is None:
-        read_all = ParcelWorkers(source.read, num_workers, worker_options)
+        read_all = SharedMemoryWorkers(source.read, num_workers, worker_options)
     else:
-        read_all = Workers(partial(_finish, collate_fn, source.read), num_workers, worker_options)
-        finish = unchanged
+        read = partial(_collated, collate_fn, source.read)
+        read_all = LoaderWorkers(read, num_workers, worker_options)
+        collate = unchanged
     passes = _Passes(partial(serve, read_all), length)
-    return DataLoader(passes, batch_size=None, collate_fn=finish, pin_memory=pin_memory)
+    return DataLoader(passes, batch_size=None, collate_fn=collate, pin_memory=pin_memory)
 
 
 class _Passes(IterableDataset):
@@ -70,7 +71,7 @@ class _Passes(IterableDataset):
         return self._new_pass()
 
 
-def _finish(collate: Callable[[Any], Any], read: Callable[[Any], Batch], task: Any) -> Any:
+def _collated(collate: Callable[[Any], Any], read: Callable[[Any], Batch], task: Any) -> Any:
     return collate(optree.tree_map(_as_tensor, read(task)))
 
 

@@ -1,15 +1,15 @@
-"""Copies and averages rows that lie far apart, without waiting for each in turn."""
+"""Gathers and averages scattered rows, prefetching them to hide the latency of memory."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._util.compiling import compiled
-from .._util.pointers import ROWS_AHEAD, address_of, copy_bytes, fetch_soon
+from .._util.pointers import ROWS_AHEAD, address_of, copy_bytes, prefetch_row
 from .columns import empty_column
 
 
 def gather(table: NDArray, rows: NDArray[np.intp]) -> NDArray:
-    """`table[rows]` of a matrix, in this machine's byte order."""
+    """Returns `table[rows]`, in this machine's byte order."""
     found = empty_column((*rows.shape, table.shape[1]), table.dtype.newbyteorder("="))
     if table.flags.c_contiguous and table.dtype.isnative:
         _copy_rows_of(table.view(np.uint8), rows.reshape(-1), found.reshape(-1).view(np.uint8))
@@ -19,7 +19,7 @@ def gather(table: NDArray, rows: NDArray[np.intp]) -> NDArray:
 
 
 def average(table: NDArray, rows: NDArray[np.intp]) -> NDArray:
-    """`table[rows].mean(axis=1)`."""
+    """Returns `table[rows].mean(axis=1)`."""
     means = empty_column((len(rows), table.shape[1]), dtype_of_mean(table.dtype))
     if table.flags.c_contiguous and table.dtype == means.dtype:
         _average_rows(table, rows.reshape(-1), means)
@@ -36,7 +36,7 @@ def copy_rows(addresses: NDArray[np.intp], out: NDArray[np.uint8]) -> None:
     """Fills `out` with a row from each address."""
     size = len(out) // len(addresses)
     for i, address in enumerate(addresses):
-        fetch_soon(addresses[min(i + ROWS_AHEAD, len(addresses) - 1)], size)
+        prefetch_row(addresses[min(i + ROWS_AHEAD, len(addresses) - 1)], size)
         copy_bytes(address_of(out) + i * size, address, size)
 
 
@@ -52,7 +52,7 @@ def _average_rows(table: NDArray, rows: NDArray, means: NDArray) -> None:
         mean = means[example]
         mean[:] = 0
         for i in range(example * k, (example + 1) * k):
-            fetch_soon(address_of(table) + rows[min(i + ROWS_AHEAD, len(rows) - 1)] * size, size)
+            prefetch_row(address_of(table) + rows[min(i + ROWS_AHEAD, len(rows) - 1)] * size, size)
             vector = table[rows[i]]
             for j in range(len(mean)):
                 mean[j] += vector[j]

@@ -1,4 +1,4 @@
-"""Divides an epoch among ranks, so that each sample comes once and all take as many steps."""
+"""Divides an epoch among ranks: each sample comes once, and all take the same number of steps."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ class Serving:
         if (rank is None) != (world_size is None):
             raise InputError("give both rank and world_size, or neither")
         if rank is None or world_size is None:
-            rank, world_size = _place_in_torch_group()
+            rank, world_size = _torch_rank_and_world_size()
         world_size = check_integer("world_size", world_size)
         return cls(
             check_integer("batch_size", batch_size),
@@ -38,12 +38,13 @@ class Serving:
     def seed_for(self, epoch: int, *purpose: str | int) -> int:
         return derive_seed(self.seed, "epoch", epoch, *purpose)
 
-    def dealt(self, count: int, what: str) -> "Share":
-        """This rank's share if the samples are dealt out in turn."""
+    def round_robin_share(self, count: int, what: str) -> "Share":
+        """Returns this rank's share of `count` samples that are assigned to the ranks in turn."""
         sizes = [len(range(rank, count, self.world_size)) for rank in range(self.world_size)]
         return self.share(sizes, self.rank, f"there are {count:,} {what}; use fewer ranks")
 
     def share(self, sizes: list[int], index: int, advice: str) -> "Share":
+        """Returns share number `index`. Refuses sizes that would give a rank an empty batch."""
         steps = -(-max(sizes) // self.batch_size)
         if min(sizes) < steps:
             raise InputError(
@@ -56,11 +57,11 @@ class Serving:
 
 @dataclass(frozen=True)
 class Share:
-    """One rank's samples, cut into batches of which none is empty."""
+    """One rank's samples, cut into `steps` batches, none of them empty."""
 
     size: int
     steps: int
-    full_batch: int | None  # None if it is more than a batch short. All are then equally short.
+    full_batch: int | None  # None if the share is over a batch short: it is then cut evenly.
 
     def batch(self, step: int) -> slice:
         return slice(self._start(step), self._start(step + 1))
@@ -71,10 +72,10 @@ class Share:
         return min(step * self.full_batch, self.size - (self.steps - step))
 
 
-def _place_in_torch_group() -> tuple[int, int]:
+def _torch_rank_and_world_size() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    # As `torchrun` sets them, for a source that is opened before the group is.
+    # `torchrun` sets these, so they work before the process group is initialized.
     rank, world_size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
     return (int(rank), int(world_size)) if rank.isdecimal() and world_size.isdecimal() else (0, 1)

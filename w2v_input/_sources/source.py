@@ -1,4 +1,4 @@
-"""What the three sources have in common."""
+"""The interface that the three sources share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -9,22 +9,22 @@ from numpy.typing import NDArray
 from .shares import Serving
 
 Batch = Any  # An array, a `Ragged`, or tuples and dicts of those.
-Record = dict[str, Any]  # Of plain values, as JSON has them.
-# Maps `Source.read` over tasks, in order, this many ahead. It uses threads or worker processes.
+Record = dict[str, Any]  # Holds only JSON values.
+# Maps `Source.read` over tasks, in order and `int` tasks ahead, in threads or DataLoader workers.
 ReadAll = Callable[[Iterable[Any], int], Iterator[Any]]
 
 BATCHES_AHEAD = 8
 
 
 class Ragged(NamedTuple):
-    """Sequence i is `values[offsets[i] : offsets[i + 1]]`."""
+    """Variable-length sequences. Sequence i is `values[offsets[i] : offsets[i + 1]]`."""
 
     values: Any
     offsets: Any
 
 
 class Spec(NamedTuple):
-    """Describes one array of a batch."""
+    """The shape and dtype of one array of a batch."""
 
     shape: tuple[int | None, ...]
     dtype: str  # "object" for text.
@@ -42,10 +42,10 @@ class Source(ABC):
 
     serving: Serving
     steps: int
-    spec: Batch  # With a `Spec` for each array.
-    options: Record  # The source's own that decide which samples form a batch.
-    snapshot: Record  # Tells this data from any other.
-    read: Callable[[Any], Any]  # The slow part. It can be pickled, and tasks can be too.
+    spec: Batch  # A batch with a `Spec` in place of each array.
+    options: Record  # This source's options that decide which samples form a batch.
+    snapshot: Record  # Identifies the data, so that resuming on other data is refused.
+    read: Callable[[Any], Any]  # Reads one task: the slow part. Both can be pickled.
     reads_whole_batches = True
     follows = False  # Whether each epoch takes the `newest` snapshot.
 
@@ -56,5 +56,5 @@ class Source(ABC):
         return self
 
     def as_recorded(self, snapshot: Record) -> "Source":
-        """That snapshot, if the source can go back to it."""
+        """Returns this source at a saved snapshot, or unchanged if it keeps no old versions."""
         return self

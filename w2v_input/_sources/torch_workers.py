@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from .._util.pointers import LINE_BYTES
 
-_PARCEL_BYTES, _MAX_PARCEL_READS = 4 << 20, 16
+_SEGMENT_BYTES, _MAX_SEGMENT_READS = 4 << 20, 16
 
 
-class Workers:
-    """A `ReadAll`."""
+class LoaderWorkers:
+    """A `ReadAll` that reads in DataLoader workers."""
 
     def __init__(self, read: Callable[[Any], Any], count: int, options: dict[str, Any]) -> None:
         self._tasks = _Tasks()
@@ -34,8 +34,8 @@ class Workers:
         return iter(self._loader)
 
 
-class ParcelWorkers(Workers):
-    """Sends several batches in one block of shared memory. Each block costs a millisecond."""
+class SharedMemoryWorkers(LoaderWorkers):
+    """Returns several batches per segment of shared memory, since a segment costs a millisecond."""
 
     def __init__(self, read: Callable[[Any], Any], count: int, options: dict[str, Any]) -> None:
         super().__init__(partial(_pack, read), count, options)
@@ -47,8 +47,8 @@ class ParcelWorkers(Workers):
         for pickled, spans, shared in super().__call__(groups, ahead):
             memory = shared.numpy()
             batches = pickle.loads(pickled, buffers=[memory[span] for span in spans])
-            fitting = _PARCEL_BYTES * len(batches) // len(memory)
-            self._reads = max(1, min(fitting, _MAX_PARCEL_READS))
+            fitting = _SEGMENT_BYTES * len(batches) // len(memory)
+            self._reads = max(1, min(fitting, _MAX_SEGMENT_READS))
             yield from batches
 
 
@@ -57,6 +57,7 @@ def unchanged(item: Any) -> Any:
 
 
 def _pack(read: Callable[[Any], Any], tasks: list[Any]) -> tuple[bytes, list[slice], torch.Tensor]:
+    """Reads the tasks, and pickles the batches with all their arrays in one shared tensor."""
     arrays: list[pickle.PickleBuffer] = []
     pickled = pickle.dumps(list(map(read, tasks)), protocol=5, buffer_callback=arrays.append)
     spans, size = [], 0

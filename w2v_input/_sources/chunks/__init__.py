@@ -1,1 +1,1 @@
-"""Samples from large files, shuffled through a buffer."""
+"""The `ChunkedFiles` source: samples from large files, shuffled through a buffer."""

@@ -1,4 +1,4 @@
-"""Memory for loads. Left to `malloc`, they scatter over its arenas and take up to twice as much."""
+"""Pools the memory of loads. From `malloc`, they fragment its arenas and take up to double."""
 
 import math
 import mmap
@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..._util.pointers import LINE_BYTES
 
-Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # As `np.empty`.
+Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # Allocates like `np.empty`.
 
 _PAGE = 1 << 12
 
 
 class BufferPool:
-    """Buffers of one size. Each is used again once the last array in it is gone."""
+    """Buffers of one size. Each is reused once the last array in it has been freed."""
 
     def __init__(self, size: int, count: int) -> None:
         self._size, self._stride = size, (size // _PAGE + 2) * _PAGE  # With room for alignment.
@@ -30,20 +30,21 @@ class BufferPool:
     def __reduce__(self) -> tuple:
         return BufferPool, (self._size, 1)
 
-    def new_block(self) -> Empty:
+    def new_allocator(self) -> Empty:
+        """Returns an `np.empty` that allocates from a free buffer, if there is one."""
         try:
             index = self._free.pop()
         except IndexError:
             return np.empty
-        block, used = np.frombuffer(self._memory, np.uint8, self._stride, index * self._stride), 0
-        weakref.finalize(block, self._free.append, index)
+        buffer, used = np.frombuffer(self._memory, np.uint8, self._stride, index * self._stride), 0
+        weakref.finalize(buffer, self._free.append, index)
 
         def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
             nonlocal used
             start, size = used, math.prod(shape) * np.dtype(dtype).itemsize
-            if np.dtype(dtype).hasobject or start + size > len(block):
+            if np.dtype(dtype).hasobject or start + size > len(buffer):
                 return np.empty(shape, dtype)
             used += -(-size // LINE_BYTES) * LINE_BYTES
-            return block[start : start + size].view(dtype).reshape(shape)
+            return buffer[start : start + size].view(dtype).reshape(shape)
 
         return empty

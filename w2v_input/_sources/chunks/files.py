@@ -1,4 +1,4 @@
-"""`ChunkedFiles`."""
+"""`ChunkedFiles`: the source for large files of text, `.npy` rows, WAV or any other format."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -12,12 +12,12 @@ from ..._util.errors import InputError, check_choice, check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
 from ..batches import Batches
-from ..cache import File, digest, entry_folder
+from ..cache import FileInfo, digest, entry_folder
 from ..columns import as_column
 from ..shares import Serving
-from .mixing import Chunks, LoadReader, Part
+from .function_reader import FunctionReader
+from .mixing import ChunkSource, FileChunk, LoadReader
 from .npy_reader import NpyReader
-from .own_reader import OwnReader
 from .reader import Reader
 from .schedule import CHUNKS_IN_BUFFER
 from .surveys import survey_all
@@ -28,7 +28,7 @@ _CHUNKS_FOR_A_RANK = 16  # So that shares of whole chunks come out nearly even.
 
 
 class ChunkedFiles(Batches):
-    """Shuffled batches from large files, each part of which is read once an epoch.
+    """Serves shuffled batches from large files, reading each chunk once per epoch.
 
         files = ChunkedFiles("recordings/*.wav", "wav", window=16000, batch_size=32)
         model.fit(files.dataset(), epochs=10)
@@ -37,20 +37,20 @@ class ChunkedFiles(Batches):
         files: A file, folder or glob, or a list of those.
         reader: "text" for lines, "npy" for rows, "wav" for windows, or a function from a path to
             all of that file's samples: an array, or a tuple or a dict of arrays.
-        batch_size: The samples in one rank's batch.
+        batch_size: The number of samples in one rank's batch.
         label: A function from a path to that file's label. Batches are then `(samples, labels)`.
-        encoding: For "text" with no byte-order mark. By default UTF-8.
+        encoding: For "text", the encoding of files with no byte-order mark. By default UTF-8.
         window: For "wav", the frames in a sample.
         hop: For "wav", the frames from one window to the next. By default `window`.
-        pad_end: For "wav", fill a last window with zeros, in place of leaving it out.
-        buffer_bytes: The memory to use. More shuffles better.
+        pad_end: For "wav", pad an incomplete last window with zeros, instead of dropping it.
+        buffer_bytes: The size of the shuffle buffer. A larger one shuffles better.
         shuffle: If false, samples come in the files' order.
-        seed: With the data, the epoch and the step, it decides a batch.
+        seed: The random seed. With the data, the epoch and the step, it determines a batch.
         rank: Which of the `world_size` shares to serve. Both default to those of
             `torch.distributed`, if that is set up.
-        world_size: The processes that train together.
+        world_size: The number of processes that train together.
         cache_dir: Where to keep the sample counts. By default `~/.cache/w2v_input`.
-        threads: By default, one for each core. They do not change the batches.
+        threads: Reading threads, by default one per core. They do not change the batches.
     """
 
     def __init__(
@@ -89,28 +89,28 @@ class ChunkedFiles(Batches):
         cache = entry_folder(cache_dir, "chunks", root, chosen.key(limit))
         surveys = survey_all(found, chosen, limit, cache)
 
-        parts = [
-            Part(file, chunk, None if labels is None else labels[index : index + 1])
+        file_chunks = [
+            FileChunk(file, chunk, None if labels is None else labels[index : index + 1])
             for index, (file, survey) in enumerate(zip(found, surveys, strict=True))
             for chunk in survey.chunks
         ]
-        # With no absolute path or date, so that a copy of the files resumes too.
+        # No absolute paths or dates, so that a run can also resume on a copy of the files.
         listing = [[os.path.relpath(file.path, root), file.size] for file in found]
         data = (
-            f"{sum(part.chunk.samples for part in parts):,} samples in {len(found):,} files, "
+            f"{sum(each.chunk.samples for each in file_chunks):,} samples in {len(found):,} files, "
             f"sha256 {digest([listing, surveys])}"
         )
-        loader = LoadReader(chosen, chosen.spec(parts[0].file.path), cache)
+        loader = LoadReader(chosen, chosen.spec(file_chunks[0].file.path), cache)
         options = {"buffer_bytes": buffer_bytes, **chosen.options}
-        super().__init__(Chunks(parts, loader, serving, options, data), threads)
+        super().__init__(ChunkSource(file_chunks, loader, serving, options, data), threads)
 
 
-def _find(files: Any) -> list[File]:
+def _find(files: Any) -> list[FileInfo]:
     is_many = isinstance(files, Iterable) and not isinstance(files, str)
     sources = list(files) if is_many else [files]
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError(f"files must be a path or a list of paths, got {files!r:.60}")
-    return list(dict.fromkeys(map(File.at, find_files(sources))))
+    return list(dict.fromkeys(map(FileInfo.at, find_files(sources))))
 
 
 def _labels(label: Callable[[str], Any] | None, paths: list[str]) -> NDArray | None:
@@ -125,7 +125,7 @@ def _reader(reader: Any, options: dict[str, Any], paths: list[str]) -> Reader:
         kind = "a function" if callable(reader) else repr(reader)
         raise InputError(f"there is no option {unknown[0]!r} when the reader is {kind}")
     if callable(reader):
-        return OwnReader(reader, paths)
+        return FunctionReader(reader, paths)
     if reader == "npy":
         return NpyReader()
     if reader == "text":

@@ -1,4 +1,4 @@
-"""Lines of text as UTF-8 bytes. Unlike strings, they are compact, and move without the GIL."""
+"""Holds lines of text as UTF-8 bytes, which are compact and can be copied without the GIL."""
 
 import codecs
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
-from ..._util.pointers import ROWS_AHEAD, address_of, copy_bytes, fetch_soon, find_byte
+from ..._util.pointers import ROWS_AHEAD, address_of, copy_bytes, find_byte, prefetch_row
 from .buffers import Empty
 
 _LF, _CR, _SPACE = b"\n\r "
@@ -23,7 +23,7 @@ class Lines:
 
     @classmethod
     def of(cls, data: NDArray[np.uint8], empty: Empty) -> "Lines":
-        """Blank lines are left out, and so is a byte-order mark at a line's start."""
+        """Finds the lines in `data`. Skips blank ones, and a byte-order mark at a line's start."""
         found = _find_lines(data)
         spans = empty(found.shape, found.dtype)
         spans[:] = found
@@ -57,9 +57,9 @@ def _find_lines(data: NDArray) -> NDArray:
     start, feed, carriage_return = 0, -1, -1
     while start < len(data):
         if feed < start:
-            feed = _next(data, start, _LF)
+            feed = _find_next(data, start, _LF)
         if carriage_return < start:
-            carriage_return = _next(data, start, _CR)
+            carriage_return = _find_next(data, start, _CR)
         end = min(feed, carriage_return)
         while start + 2 < end and (data[start], data[start + 1], data[start + 2]) == _MARK:
             start += 3
@@ -76,7 +76,7 @@ def _find_lines(data: NDArray) -> NDArray:
 
 
 @numba.njit(inline="always")
-def _next(data: NDArray, start: int, byte: int) -> int:
+def _find_next(data: NDArray, start: int, byte: int) -> int:
     found = find_byte(address_of(data) + start, byte, len(data) - start)
     return found - address_of(data) if found else len(data)
 
@@ -87,7 +87,7 @@ def _pack(addresses: NDArray, lengths: NDArray) -> NDArray:
     packed, at = np.empty(lengths.sum() + len(lengths), np.uint8), 0
     for i, length in enumerate(lengths):
         later = min(i + ROWS_AHEAD, len(lengths) - 1)
-        fetch_soon(addresses[later], lengths[later])
+        prefetch_row(addresses[later], lengths[later])
         copy_bytes(address_of(packed) + at, addresses[i], length)
         packed[at + length] = _LF
         at += length + 1

@@ -1,4 +1,4 @@
-"""Reads the chunks of one load."""
+"""Reads a load: a group of chunks that enter the shuffle buffer together."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..._reading.unpacking import naming_errors
 from ..._util.errors import InputError
 from ..._util.random import shuffle
-from ..cache import File, forget
+from ..cache import FileInfo, delete_notes
 from ..source import Batch
 from .buffers import BufferPool, Empty
 from .reader import Chunk, Reader
@@ -19,15 +19,15 @@ from .samples import Samples, count_of, joined, spec_of
 ORDER_DTYPE = np.dtype(np.uint32)
 
 
-class Part(NamedTuple):
-    file: File
+class FileChunk(NamedTuple):
+    file: FileInfo
     chunk: Chunk
-    label: NDArray | None  # Of one row.
+    label: NDArray | None  # The file's label, as an array of one row.
 
 
 class Load(NamedTuple):
     samples: Samples
-    order: NDArray  # In which to use them.
+    order: NDArray  # The shuffled indices of the samples.
 
 
 @dataclass(frozen=True)
@@ -36,28 +36,28 @@ class LoadReader:
     spec: Batch
     cache: Path
 
-    def __call__(self, task: tuple[list[Part], int | None, BufferPool]) -> Load:
-        parts, seed, blocks = task
-        empty = blocks.new_block()
-        if len(parts) == 1:
-            samples = self._read(parts[0], empty)
+    def __call__(self, task: tuple[list[FileChunk], int | None, BufferPool]) -> Load:
+        file_chunks, seed, pool = task
+        empty = pool.new_allocator()
+        if len(file_chunks) == 1:
+            samples = self._read(file_chunks[0], empty)
         else:
-            samples = joined([self._read(part, np.empty) for part in parts], empty)
+            samples = joined([self._read(each, np.empty) for each in file_chunks], empty)
         order = empty((count_of(samples),), ORDER_DTYPE)
         order[:] = np.arange(len(order), dtype=ORDER_DTYPE)
         if seed is not None:
             shuffle(np.uint64(seed), order)
         return Load(samples, order)
 
-    def _read(self, part: Part, empty: Empty) -> Samples:
-        file, chunk, label = part
+    def _read(self, file_chunk: FileChunk, empty: Empty) -> Samples:
+        file, chunk, label = file_chunk
         with naming_errors(file.path):
             try:
                 samples = self.reader.read(file.path, chunk.start, chunk.stop, empty)
             finally:
                 file.check_unchanged()  # The better explanation, if the read has failed too.
         if (count_of(samples), spec_of(samples)) != (chunk.samples, self.spec):
-            forget(self.cache)
+            delete_notes(self.cache)
             raise InputError(
                 f"{file.path!r} gives {count_of(samples):,} samples of {spec_of(samples)}, and "
                 f"gave {chunk.samples:,} of {self.spec} when they were counted; open the files "

@@ -1,4 +1,4 @@
-"""Reads `.npy` files, a sample a row."""
+"""Reads `.npy` files, with one sample per row."""
 
 import math
 
@@ -37,7 +37,7 @@ class NpyReader(Reader):
         rows, dtype = array[start:stop], array.dtype
         if not (array.flags.c_contiguous and dtype.isnative and dtype.kind in NUMBERS):
             return joined([_columns(path, rows)], empty)
-        # A read is quicker than faulting pages in, and a failing disk is then an error.
+        # A read is quicker than faulting pages in, and a failing disk raises instead of crashing.
         with open(path, "rb") as file:
             file.seek(array.offset + start * array.itemsize * math.prod(array.shape[1:]))
             return read_into(file, empty(rows.shape, dtype))

@@ -16,12 +16,12 @@ from .lines import Lines, strings_at
 from .loading import Load
 from .schedule import Piece
 
-_NEVER = slice(0, sys.maxsize // 2)
+_ENDLESS_BATCH = slice(0, sys.maxsize // 2)
 _SPAN_BYTES = 16
 
 
-class _Held:
-    """A load, with where its columns are in this process's memory."""
+class _HeldLoad:
+    """A load in the shuffle buffer, with the memory addresses of its columns."""
 
     def __init__(self, load: Load) -> None:
         self.order = load.order
@@ -29,7 +29,7 @@ class _Held:
         self.columns, self.structure = optree.tree_flatten(load.samples)
         # Rows are found by address, with no bounds checked.
         assert all(isinstance(each, Lines) or each.flags.c_contiguous for each in self.columns)
-        # Of each column: the address of its rows, and for lines that of their bytes.
+        # For each column: the address of its rows and, for `Lines`, that of their bytes.
         self.addresses = [
             (each.spans.ctypes.data, each.data.ctypes.data)
             if isinstance(each, Lines)
@@ -44,43 +44,44 @@ def pick(
     order_of: Callable[[Piece], NDArray],
     batches: Iterator[slice],
 ) -> Iterator[Batch]:
-    """`pieces` and `loads` begin with the piece, and its first load, in which `batches` begin."""
-    held: dict[int, _Held] = {}
+    """Yields the batches. `pieces` and `loads` must start where the first of `batches` does."""
+    held: dict[int, _HeldLoad] = {}
     # The samples that wait for their batch: each one's load, and its row there.
-    which, rows = np.empty(0, np.intp), np.empty(0, np.intp)
+    load_of, rows = np.empty(0, np.intp), np.empty(0, np.intp)
     batch = next(batches)
     for piece in pieces:
         window = range(piece.first_load, piece.first_load + len(piece.starts))
-        oldest = int(which.min(initial=window.start))
+        oldest = int(load_of.min(initial=window.start))
         held = {number: load for number, load in held.items() if number >= oldest}
-        held |= {number: _Held(next(loads)) for number in window if number not in held}
+        held |= {number: _HeldLoad(next(loads)) for number in window if number not in held}
 
         parts = zip(window, piece.starts.tolist(), piece.stops.tolist(), strict=True)
         new_rows = np.concatenate([held[number].order[start:stop] for number, start, stop in parts])
-        new_which = np.arange(window.start, window.stop).repeat(piece.stops - piece.starts)
+        new_load_of = np.arange(window.start, window.stop).repeat(piece.stops - piece.starts)
         order = order_of(piece)[max(0, batch.start - piece.before) :]
-        which = np.concatenate([which, new_which[order]])
+        load_of = np.concatenate([load_of, new_load_of[order]])
         rows = np.concatenate([rows, new_rows[order]])
 
-        copy, used = _copier(list(held.values()), which - oldest, rows), 0
+        copy, used = _copier(list(held.values()), load_of - oldest, rows), 0
         while (stop := used + batch.stop - batch.start) <= len(rows):
             yield copy(slice(used, stop))
-            used, batch = stop, next(batches, _NEVER)
-        which, rows = which[used:], rows[used:]
+            used, batch = stop, next(batches, _ENDLESS_BATCH)
+        load_of, rows = load_of[used:], rows[used:]
         del copy  # It holds the loads.
 
 
-def _copier(loads: list[_Held], which: NDArray, rows: NDArray) -> Callable[[slice], Batch]:
+def _copier(loads: list[_HeldLoad], load_of: NDArray, rows: NDArray) -> Callable[[slice], Batch]:
+    """Returns a function that copies a slice of the waiting samples into a batch."""
     addresses = np.array([load.addresses for load in loads], np.intp)  # (loads, columns, 2)
 
     def for_column(index: int, like: Any) -> Callable[[slice], NDArray]:
         if isinstance(like, Lines):
-            spans = _copied(like.spans, addresses[:, index, 0][which] + rows * _SPAN_BYTES)
-            starts, lengths = addresses[:, index, 1][which] + spans[:, 0], spans[:, 1].copy()
+            spans = _copied(like.spans, addresses[:, index, 0][load_of] + rows * _SPAN_BYTES)
+            starts, lengths = addresses[:, index, 1][load_of] + spans[:, 0], spans[:, 1].copy()
             return lambda part: strings_at(starts[part], lengths[part])
         if like.dtype == np.object_:
-            return _objects([load.columns[index] for load in loads], which, rows).__getitem__
-        places = addresses[:, index, 0][which] + rows * like[:1].nbytes
+            return _objects([load.columns[index] for load in loads], load_of, rows).__getitem__
+        places = addresses[:, index, 0][load_of] + rows * like[:1].nbytes
         return lambda part: _copied(like, places[part])
 
     columns = list(itertools.starmap(for_column, enumerate(loads[0].columns)))
@@ -94,8 +95,8 @@ def _copied(like: NDArray, addresses: NDArray[np.intp]) -> NDArray:
     return out
 
 
-def _objects(columns: list[NDArray], which: NDArray, rows: NDArray) -> NDArray[np.object_]:
+def _objects(columns: list[NDArray], load_of: NDArray, rows: NDArray) -> NDArray[np.object_]:
     out = np.empty((len(rows), *columns[0].shape[1:]), np.object_)
-    for number in np.unique(which):
-        out[which == number] = columns[number][rows[which == number]]
+    for number in np.unique(load_of):
+        out[load_of == number] = columns[number][rows[load_of == number]]
     return out

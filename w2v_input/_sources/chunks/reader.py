@@ -1,4 +1,4 @@
-"""What `ChunkedFiles` asks of a kind of file."""
+"""The interface that `ChunkedFiles` needs for a file format."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from .samples import Samples
 
 
 class Chunk(NamedTuple):
-    """A range of a file, in the reader's own unit, and what it comes to when loaded."""
+    """A range of a file, in the reader's own unit, with its sample count and size in memory."""
 
     start: int
     stop: int
@@ -23,19 +23,19 @@ class Chunk(NamedTuple):
 
 
 class Survey(NamedTuple):
-    kind: str  # Files can be mixed if theirs are equal.
+    kind: str  # Describes the samples. Only files of one kind can be mixed.
     chunks: list[Chunk]
 
 
 class Reader(ABC):
     @property
     def options(self) -> Record:
-        """Those that decide what a sample is."""
+        """The options that decide what a sample is."""
         return {}
 
     @abstractmethod
     def key(self, limit: int) -> list[object]:
-        """All that decides a survey, besides the file."""
+        """Returns the cache key of a survey: all that it depends on, besides the file."""
 
     @abstractmethod
     def survey(self, path: str, limit: int) -> Survey:
@@ -46,11 +46,11 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
-        """`empty` makes the arrays that stay."""
+        """Reads a chunk. The arrays that it returns are allocated with `empty`."""
 
 
 def even_chunks(samples: int, sample_bytes: int, limit: int) -> Iterator[Chunk]:
-    """For samples of one size. The unit of the ranges is a sample."""
+    """Cuts samples of equal size into nearly equal chunks, whose ranges count samples."""
     count = -(-samples // max(1, limit // max(1, sample_bytes)))
     for index in range(count):
         start, stop = index * samples // count, (index + 1) * samples // count

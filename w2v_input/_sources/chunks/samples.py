@@ -1,4 +1,4 @@
-"""Samples are a column, or tuples and dicts of columns of one length."""
+"""Measures and joins `Samples`: a column, or tuples and dicts of columns of one length."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,8 +1,9 @@
-"""Decides which samples of which chunks come when. It reads nothing.
+"""Decides the order in which the samples of all chunks are served. It reads no data.
 
-A chunk is a range of one file. Each rank is dealt a hand of chunks, and packs them into loads of
-about one size. A window slides over the loads, a load a round, and each load gives as many samples
-to every round that it is in the window. A round is planned in pieces, each drawn from every load.
+A chunk is a range of one file. Each rank gets a group of chunks, and packs them into *loads* of
+about equal size. A window slides over the loads, advancing by one load per *round*. A load spreads
+its samples evenly over the rounds that it spends in the window. To bound memory, a round is planned
+in *pieces*, each of which draws from every load in the window.
 """
 
 import heapq
@@ -23,8 +24,8 @@ _MIN_PIECE_SAMPLES, _MAX_PIECE_SAMPLES = 64, 1 << 15
 
 
 @dataclass(frozen=True)
-class Buffer:
-    """How the memory is spent."""
+class BufferPlan:
+    """How the memory of the shuffle buffer is divided."""
 
     load_bytes: int
     piece_samples: int
@@ -32,7 +33,7 @@ class Buffer:
     ahead: int  # Loads being read. Each may take twice its size meanwhile.
 
     @classmethod
-    def divided(cls, size: int, chunk_bytes: NDArray[np.int64], largest_in: str) -> "Buffer":
+    def for_size(cls, size: int, chunk_bytes: NDArray[np.int64], largest_in: str) -> "BufferPlan":
         largest, usual = int(chunk_bytes.max()), size // CHUNKS_IN_BUFFER
         load_bytes = largest if 2 * largest > usual else usual
         piece_samples = min(max(_MIN_PIECE_SAMPLES, usual // _PLANNING_BYTES), _MAX_PIECE_SAMPLES)
@@ -51,7 +52,7 @@ class Buffer:
 
 
 class Piece(NamedTuple):
-    """Takes from each of some loads a range of its shuffled samples."""
+    """A part of a round: for each load in the window, a range of its shuffled samples."""
 
     first_load: int
     starts: NDArray[np.int64]
@@ -59,16 +60,17 @@ class Piece(NamedTuple):
     before: int  # The samples of all earlier pieces.
 
 
-def deal(order: NDArray, samples: NDArray[np.int64], hands: int) -> NDArray[np.intp]:
-    """Gives each chunk to a hand, the largest first. The hands' sizes do not depend on `order`."""
-    hand_of, sizes = np.zeros(len(samples), np.intp), [(0, hand) for hand in range(hands)]
+def assign_groups(order: NDArray, samples: NDArray[np.int64], groups: int) -> NDArray[np.intp]:
+    """Assigns the chunks to groups, largest first. The groups' sizes do not depend on `order`."""
+    group_of, sizes = np.zeros(len(samples), np.intp), [(0, group) for group in range(groups)]
     for chunk in order[np.argsort(-samples[order], kind="stable")]:
-        size, hand_of[chunk] = sizes[0]
+        size, group_of[chunk] = sizes[0]
         heapq.heapreplace(sizes, (size + int(samples[chunk]), sizes[0][1]))
-    return hand_of
+    return group_of
 
 
 def pack(chunks: Sequence[int], chunk_bytes: NDArray[np.int64], limit: int) -> list[list[int]]:
+    """Packs consecutive chunks into loads of at most `limit` bytes."""
     loads: list[list[int]] = []
     room = -1
     for chunk in chunks:
@@ -80,35 +82,35 @@ def pack(chunks: Sequence[int], chunk_bytes: NDArray[np.int64], limit: int) -> l
     return loads
 
 
-def pieces(samples: NDArray[np.int64], buffer: Buffer, seed: int, skip: int) -> Iterator[Piece]:
-    """Over loads of these sizes, from the piece that holds sample number `skip`."""
-    window = min(buffer.window, len(samples))
+def pieces(samples: NDArray[np.int64], plan: BufferPlan, seed: int, skip: int) -> Iterator[Piece]:
+    """Yields the pieces for loads of these sizes, from the one that holds sample number `skip`."""
+    window = min(plan.window, len(samples))
     rounds, loads = len(samples) - window + 1, np.arange(len(samples))
     first_round = np.maximum(0, loads - window + 1)
     lifetime = np.minimum(loads, rounds - 1) - first_round + 1
-    # Each load rounds at its own point, or loads of few samples would all wait to the end.
+    # Each load has its own rounding threshold, or small loads would all wait for their last round.
     phase = chances(loads, seed)
     before = 0
     for turn in range(rounds):
         live = slice(turn, turn + window)
         start, stop = (
-            _part(samples[live], age - first_round[live], lifetime[live], phase[live])
+            _portion(samples[live], age - first_round[live], lifetime[live], phase[live])
             for age in (turn, turn + 1)
         )
         count = stop - start
         if before + count.sum() <= skip:
             before += int(count.sum())
             continue
-        parts = 1 + int(count.sum()) // buffer.piece_samples
+        parts = 1 + int(count.sum()) // plan.piece_samples
         for part in range(parts):
-            starts, stops = (start + _part(count, p, parts, phase[live]) for p in (part, part + 1))
+            starts = start + _portion(count, part, parts, phase[live])
+            stops = start + _portion(count, part + 1, parts, phase[live])
             after = before + int((stops - starts).sum())
             if after > skip:
                 yield Piece(turn, starts, stops, before)
             before = after
 
 
-def _part(
-    count: NDArray, numerator: NDArray | int, whole: NDArray | int, phase: NDArray
-) -> NDArray:
-    return (count * numerator + (phase * whole).astype(np.int64)) // whole
+def _portion(count: NDArray, part: NDArray | int, whole: NDArray | int, phase: NDArray) -> NDArray:
+    """Returns `count * part / whole`, rounded up or down according to `phase`."""
+    return (count * part + (phase * whole).astype(np.int64)) // whole

@@ -1,4 +1,4 @@
-"""Reads text, a sample a line."""
+"""Reads text files, with one sample per line."""
 
 import codecs
 import os
@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from ..._reading.decoding import decode_file, marked_encoding, whole_lines
-from ..._reading.unpacking import is_packed
+from ..._reading.unpacking import is_compressed
 from ..source import Spec
 from .buffers import Empty
 from .lines import Lines
@@ -36,7 +36,7 @@ class TextReader(Reader):
         with open(path, "rb") as file:
             head = file.peek(_LOOK_BYTES)
             encoding = codecs.lookup(marked_encoding(head) or self.encoding).name
-            if is_packed(head) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
+            if is_compressed(head) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
                 return Survey("text", [self._measure_whole(path)])
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
@@ -49,7 +49,7 @@ class TextReader(Reader):
             return self._read_range(file, start, stop, empty)
 
     def _measure_whole(self, path: str) -> Chunk:
-        """Without loading it, since it may prove too large."""
+        """Measures a file as one chunk, without loading it, since it may prove too large."""
         count, size, lines = 0, 0, whole_lines(self._texts(path))
         while text := "".join(islice(lines, _MEASURE_LINES)):
             part = _lines_of([text.encode()], np.empty)
@@ -89,10 +89,10 @@ def _lines_of(texts: Iterable[bytes], empty: Empty) -> Lines:
 
 
 def _line_start(file: BufferedReader, offset: int, stop: int) -> int:
-    """The first after `offset`."""
+    """Returns the position of the first line that starts after `offset`."""
     file.seek(offset)
-    while offset < stop and (block := file.read(_LOOK_BYTES)):
-        if end := _LINE_END.search(block):
+    while offset < stop and (data := file.read(_LOOK_BYTES)):
+        if end := _LINE_END.search(data):
             return offset + end.end()
-        offset += len(block)
+        offset += len(data)
     return stop

@@ -1,4 +1,4 @@
-"""Reads WAV files, a sample a window."""
+"""Reads WAV files, with one sample per window of frames."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -13,7 +13,7 @@ from ..source import Record, Spec
 from .buffers import Empty
 from .reader import Reader, Survey, even_chunks
 
-# libsndfile reads what there is of a cut file, and says so only in its log.
+# libsndfile reads what there is of a truncated file, and says so only in its log.
 _CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)
 _CUT_RF64 = "does not match value from 'ds64' chunk"
 _UNKNOWN_SIZE = 0x7FFF0000  # A recorder that cannot seek back claims at least this many bytes.

@@ -1,1 +1,1 @@
-"""Examples whose inputs are drawn from a list, and looked up in a table on disk."""
+"""The `SampledLookups` source: inputs drawn from a list, and read from a look-up table on disk."""

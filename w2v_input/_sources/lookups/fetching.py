@@ -12,11 +12,11 @@ from ..._util.compiling import compiled
 from ..._util.limits import memory_size
 from ..._util.pointers import address_of, advise
 from ..._util.random import permuted, shuffle, stream, uniform
-from ..cache import File
+from ..cache import FileInfo
 from ..gathering import average, gather
 from ..npy import map_npy
 from ..shares import Serving
-from .lists import Lists
+from .lists import ListIndex
 
 _MEMORY_SHARE = 0.8  # Files larger than this share of memory will not stay in the page cache.
 _PAGE, _WILL_NEED = mmap.PAGESIZE, getattr(mmap, "MADV_WILLNEED", None)
@@ -24,16 +24,16 @@ _PAGE, _WILL_NEED = mmap.PAGESIZE, getattr(mmap, "MADV_WILLNEED", None)
 
 @dataclass
 class Fetcher:
-    lists: Lists
-    table: File
+    lists: ListIndex
+    table: FileInfo
     k: int
     mean: bool
     serving: Serving
 
     def __call__(self, task: tuple[slice, int, int]) -> tuple[NDArray, NDArray]:
-        """Takes a slice of this rank's share, and the epoch's seeds."""
+        """Returns `(inputs, targets)` for a slice of this rank's share and the epoch's seeds."""
         batch, order_seed, draw_seed = task
-        self.table.check_unchanged()  # Reading the mapping of a shortened file would be a crash.
+        self.table.check_unchanged()  # Reading the memory map of a shortened file would crash.
         starts, rows, vectors = self._mapped
         rank, ranks = self.serving.rank, self.serving.world_size
         examples = np.arange(rank + ranks * batch.start, rank + ranks * batch.stop, ranks)
@@ -49,7 +49,7 @@ class Fetcher:
         return (average if self.mean else gather)(vectors, inputs), gather(vectors, targets)
 
     @property
-    def _files(self) -> list[File]:
+    def _files(self) -> list[FileInfo]:
         return [self.lists.starts, self.lists.rows, self.table]
 
     @cached_property
@@ -67,7 +67,7 @@ class Fetcher:
         return [array.view(np.ndarray) for array in mapped]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled mapping would be a copy of the file."""
+        """Leaves the memory maps out, since pickling one would copy its whole file."""
         return {name: value for name, value in vars(self).items() if name != "_mapped"}
 
 
@@ -83,7 +83,7 @@ def _request_rows(array: NDArray, starts: NDArray, stops: NDArray) -> None:
 def _draw(
     starts: NDArray, rows: NDArray, examples: NDArray, k: int, seed: int
 ) -> tuple[NDArray, NDArray]:
-    """The rows of each example's inputs, (B, k), and of its target, (B,)."""
+    """Samples k inputs per example. Returns their rows, (B, k), and those of the targets, (B,)."""
     inputs, targets = np.empty((len(examples), k), np.intp), np.empty(len(examples), np.intp)
     firsts, counts = starts[examples] + 1, starts[examples + 1] - starts[examples] - 1
     is_taken = np.zeros(counts.max(), np.bool_)
@@ -103,7 +103,7 @@ def _draw(
         for j in range(k):
             is_taken[drawn[j]] = False
             drawn[j] += firsts[i]
-    # Apart from the drawing, so that the processor can wait for many lists at once.
+    # A separate loop, so that the cache misses of many lists overlap.
     for i in range(len(examples)):
         targets[i] = rows[firsts[i] - 1]
         for j in range(k):

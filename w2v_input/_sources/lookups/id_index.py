@@ -9,7 +9,7 @@ from ..._util.random import stream
 from ..._util.storage.files import PathLike, array_on_disk
 
 UNKNOWN = -1
-_BLOCK = 1 << 20
+_SLICE_IDS = 1 << 20
 
 
 class IdIndex:
@@ -18,10 +18,10 @@ class IdIndex:
         slots = len(ids) * 3 // 2 + 1
         self._slots = array_on_disk(scratch_dir, (slots, 2), np.int64)
         self.repeated: tuple[int, int] | None = None  # The first two rows that share an id.
-        for start in range(0, len(ids), _BLOCK):
-            block = ids[start : start + _BLOCK].astype(np.int64)
-            if (clash := _insert(self._slots, block, start)) < len(block):
-                self.repeated = int(self.rows(block[clash : clash + 1])[0]), start + clash
+        for start in range(0, len(ids), _SLICE_IDS):
+            batch = ids[start : start + _SLICE_IDS].astype(np.int64)
+            if (clash := _insert(self._slots, batch, start)) < len(batch):
+                self.repeated = int(self.rows(batch[clash : clash + 1])[0]), start + clash
                 break
 
     def rows(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -30,7 +30,7 @@ class IdIndex:
 
 @compiled
 def _insert(slots: NDArray, ids: NDArray, first_row: int) -> int:
-    """Stops at an id that is there already, and returns how many it has inserted."""
+    """Inserts ids up to the first duplicate, and returns how many it has inserted."""
     for i, wanted in enumerate(ids):
         slot = _slot_for(slots, wanted)
         if slots[slot, 1]:

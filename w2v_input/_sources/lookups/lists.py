@@ -1,4 +1,4 @@
-"""Indexes a file of candidate lists once, as rows of the table."""
+"""Converts a file of candidate lists into rows of the look-up table, and caches the result."""
 
 import hashlib
 from pathlib import Path
@@ -10,42 +10,45 @@ from numpy.typing import NDArray
 from ..._reading.id_lines import IdLines, read_id_lines
 from ..._util.errors import InputError
 from ..._util.storage.files import PathLike, replacing
-from ..cache import File, digest, entry_folder, holding, read_notes, write_notes
+from ..cache import FileInfo, digest, entry_folder, locked, read_notes, write_notes
 from ..npy import NpyWriter
 from .id_index import UNKNOWN
-from .table import Table
+from .table import LookupTable
 
 
-class Lists(NamedTuple):
+class ListIndex(NamedTuple):
     """Example i is `rows[starts[i] : starts[i + 1]]`: its target, then its candidates."""
 
-    starts: File
-    rows: File
+    starts: FileInfo
+    rows: FileInfo
     examples: int
     sha256: str
 
 
-def indexed(candidates: File, table: Table, encoding: str, cache_dir: PathLike | None) -> Lists:
+def index_lists(
+    candidates: FileInfo, table: LookupTable, encoding: str, cache_dir: PathLike | None
+) -> ListIndex:
     sources = [file.path for file in (candidates, table.vectors_file, table.ids_file) if file]
     folder = entry_folder(cache_dir, "lists", sources, encoding)
     paths = folder / "starts.npy", folder / "rows.npy"
 
     def stamp() -> str:
-        made = [File.at(path) for path in paths if path.exists()]
+        made = [FileInfo.at(path) for path in paths if path.exists()]
         return digest([candidates, table.ids_file, table.rows, made])
 
-    with holding(folder):
+    with locked(folder):
         notes = read_notes(folder)
         if notes.get("stamp") != stamp():
             with replacing(paths[0]) as starts, replacing(paths[1]) as rows:
                 count, sha256 = _write_index(candidates, table, encoding, starts, rows)
             notes = {"stamp": stamp(), "count": count, "sha256": sha256}
             write_notes(folder, notes)
-        return Lists(File.at(paths[0]), File.at(paths[1]), notes["count"], notes["sha256"])
+        starts_file, rows_file = map(FileInfo.at, paths)
+        return ListIndex(starts_file, rows_file, notes["count"], notes["sha256"])
 
 
 def _write_index(
-    candidates: File, table: Table, encoding: str, starts_path: Path, rows_path: Path
+    candidates: FileInfo, table: LookupTable, encoding: str, starts_path: Path, rows_path: Path
 ) -> tuple[int, str]:
     dtype = np.uint32 if table.rows <= 1 << 32 else np.int64
     checksum = hashlib.sha256()
@@ -70,14 +73,13 @@ def _write_index(
     return starts.rows - 1, checksum.hexdigest()[:16]
 
 
-def _check_known(lines: IdLines, ends: NDArray, ids: NDArray, rows: NDArray, table: Table) -> None:
+def _check_known(
+    lines: IdLines, ends: NDArray, ids: NDArray, rows: NDArray, table: LookupTable
+) -> None:
     if (is_unknown := rows == UNKNOWN).any():
         first = is_unknown.argmax()
-        known = (
-            repr(table.ids_file.path)
-            if table.ids_file
-            else f"the table, whose ids are its rows, 0 to {table.rows - 1}, unless you give ids="
-        )
+        by_row = f"the table, whose ids are its rows, 0 to {table.rows - 1}, unless you give ids="
+        known = repr(table.ids_file.path) if table.ids_file else by_row
         line = lines.numbers[np.searchsorted(ends, first, side="right")]
         raise InputError(
             f"line {line} of {lines.name!r} has the id {ids[first]}, which is not in {known}"

@@ -1,4 +1,4 @@
-"""`SampledLookups`."""
+"""`SampledLookups`: the source for examples whose vectors are looked up by id."""
 
 import os
 from collections.abc import Iterator
@@ -8,36 +8,36 @@ from ..._util.errors import InputError, check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
 from ..batches import Batches
-from ..cache import File
+from ..cache import FileInfo
 from ..gathering import dtype_of_mean
 from ..shares import Serving
 from ..source import BATCHES_AHEAD, Batch, ReadAll, Source, Spec
 from .fetching import Fetcher
-from .lists import Lists, indexed
-from .table import Table
+from .lists import ListIndex, index_lists
+from .table import LookupTable
 
 
 class SampledLookups(Batches):
-    """Batches of `(inputs, target)`: vectors from a table on disk, drawn afresh each epoch.
+    """Serves `(inputs, target)` vectors from a look-up table on disk, resampled each epoch.
 
         lookups = SampledLookups("candidates.txt", "vectors.npy", "ids.npy", k=5, batch_size=256)
         model.fit(lookups.dataset(), epochs=10)
 
     Args:
         candidates: A file of lines like `7 | 12, 905, 33`: a target and its candidates.
-        table: A `.npy` file with a vector a row, or a folder from `write_table`.
-        ids: A `.npy` file with each row's id. Without one, a file's ids are its rows.
-        k: The candidates to draw for an example. They repeat only if it has fewer.
-        batch_size: The examples in one rank's batch.
-        mean: Make the inputs (batch, D) by averaging, in place of (batch, k, D).
+        table: The look-up table: a `.npy` file with one vector per row, or a `write_table` folder.
+        ids: A `.npy` file with each row's id. Without one, the ids are the row numbers.
+        k: How many candidates to draw for an example. They repeat only if it has fewer.
+        batch_size: The number of examples in one rank's batch.
+        mean: Average the k inputs, which gives the shape (batch, D) instead of (batch, k, D).
         shuffle: If false, examples come in the file's order. Their draws are still fresh.
-        seed: With the data, the epoch and the step, it decides a batch.
+        seed: The random seed. With the data, the epoch and the step, it determines a batch.
         rank: Which of the `world_size` shares to serve. Both default to those of
             `torch.distributed`, if that is set up.
-        world_size: The processes that train together.
-        encoding: Of `candidates`, if it has no byte-order mark.
+        world_size: The number of processes that train together.
+        encoding: The encoding of `candidates`, if it has no byte-order mark.
         cache_dir: Where to keep the lists' index. By default `~/.cache/w2v_input`.
-        threads: By default, one for each core. They do not change the batches.
+        threads: Reading threads, by default one per core. They do not change the batches.
     """
 
     def __init__(
@@ -62,14 +62,16 @@ class SampledLookups(Batches):
         check_encoding(encoding)
         if not isinstance(candidates, str | os.PathLike):
             raise InputError(f"candidates must be a path, got a {type(candidates).__name__}")
-        vectors = Table(table, ids)
-        lists = indexed(File.at(candidates), vectors, encoding, cache_dir)
-        super().__init__(_Examples(lists, vectors, k, bool(mean), serving), threads)
+        vectors = LookupTable(table, ids)
+        lists = index_lists(FileInfo.at(candidates), vectors, encoding, cache_dir)
+        super().__init__(_LookupSource(lists, vectors, k, bool(mean), serving), threads)
 
 
-class _Examples(Source):
-    def __init__(self, lists: Lists, table: Table, k: int, mean: bool, serving: Serving) -> None:
-        self._share = serving.dealt(lists.examples, "examples")
+class _LookupSource(Source):
+    def __init__(
+        self, lists: ListIndex, table: LookupTable, k: int, mean: bool, serving: Serving
+    ) -> None:
+        self._share = serving.round_robin_share(lists.examples, "examples")
         self.serving, self.steps = serving, self._share.steps
         self.read = Fetcher(lists, table.vectors_file, k, mean, serving)
         target = Spec((None, table.width), table.dtype.name)

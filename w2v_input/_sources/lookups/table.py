@@ -1,4 +1,4 @@
-"""A table of vectors on disk, and the ids of its rows."""
+"""A look-up table on disk: a matrix of vectors, and the id of each row."""
 
 import os
 from collections.abc import Callable
@@ -8,21 +8,22 @@ from numpy.typing import NDArray
 
 from ..._util.errors import InputError
 from ..._util.storage.files import PathLike
-from ..cache import File
+from ..cache import FileInfo
 from ..npy import map_npy
 from .id_index import UNKNOWN, IdIndex
 
 VECTORS, IDS = "vectors.npy", "ids.npy"
 
 
-class Table:
+class LookupTable:
     def __init__(self, table: PathLike, ids: PathLike | None) -> None:
         for name, value in {"table": table, "ids": "" if ids is None else ids}.items():
             if not isinstance(value, str | os.PathLike):
                 raise InputError(f"{name} must be a path, got a {type(value).__name__}")
         if os.path.isdir(os.path.expanduser(table)):
             table, ids = os.path.join(table, VECTORS), ids or os.path.join(table, IDS)
-        self.vectors_file, self.ids_file = File.at(table), None if ids is None else File.at(ids)
+        self.vectors_file = FileInfo.at(table)
+        self.ids_file = None if ids is None else FileInfo.at(ids)
         vectors = map_npy(self.vectors_file.path)
         if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
             raise InputError(

@@ -1,4 +1,4 @@
-"""`write_table`: builds a table of vectors in bounded memory."""
+"""`write_table`: builds a look-up table in bounded memory."""
 
 import itertools
 import operator
@@ -21,7 +21,7 @@ from ..npy import NpyWriter, map_npy
 from .id_index import IdIndex
 from .table import IDS, VECTORS
 
-_BLOCK_VALUES = 1 << 18
+_CHUNK_VALUES = 1 << 18
 
 
 def write_table(
@@ -32,7 +32,7 @@ def write_table(
     encoding: str = "utf-8",
     overwrite: bool = False,
 ) -> str:
-    """Writes `vectors.npy` and `ids.npy` for `SampledLookups`, and returns their folder.
+    """Writes a look-up table for `SampledLookups` (`vectors.npy`, `ids.npy`). Returns its folder.
 
         table = write_table("vectors.txt", "table")
 
@@ -40,17 +40,17 @@ def write_table(
         vectors: A file of lines like `7 | 0.5, -1.25`, an iterable of `(id, vector)`, or a dict.
         path: The folder to write into.
         dtype: float16, float32 or float64.
-        encoding: For a file with no byte-order mark.
-        overwrite: Replace a table at `path`, once the new one is complete.
+        encoding: The encoding of a file with no byte-order mark.
+        overwrite: Replace a look-up table at `path`, once the new one is complete.
     """
     with suppress(TypeError):
         dtype = np.dtype(dtype).name
     dtype = check_choice("dtype", dtype, ("float16", "float32", "float64"))
     check_encoding(encoding)
     if isinstance(vectors, str | os.PathLike):
-        blocks, unit = read_id_lines(os.path.expanduser(vectors), encoding, of_ids=False), "line"
+        chunks, unit = read_id_lines(os.path.expanduser(vectors), encoding, of_ids=False), "line"
     else:
-        blocks, unit = _blocks_of_pairs(vectors), "pair"
+        chunks, unit = _chunks_of_pairs(vectors), "pair"
 
     folder = Path(path).expanduser()
     if folder.exists() and not folder.is_dir():
@@ -62,15 +62,15 @@ def write_table(
         if not overwrite and any((folder / name).exists() for name in (VECTORS, IDS)):
             raise InputError(f"{str(folder)!r} already holds a table; give overwrite=True")
         with replacing(folder / IDS) as ids_draft, replacing(folder / VECTORS) as vectors_draft:
-            _write(blocks, unit, dtype, ids_draft, vectors_draft)
+            _write(chunks, unit, dtype, ids_draft, vectors_draft)
             (folder / IDS).unlink(missing_ok=True)  # Old ids must never stand beside new vectors.
     return str(folder)
 
 
 def _write(
-    blocks: Iterator[IdLines], unit: str, dtype: str, ids_path: Path, vectors_path: Path
+    chunks: Iterator[IdLines], unit: str, dtype: str, ids_path: Path, vectors_path: Path
 ) -> None:
-    first = next(blocks, None)
+    first = next(chunks, None)
     if first is None:
         raise InputError("there are no vectors to write")
     with (
@@ -79,10 +79,10 @@ def _write(
         tempfile.TemporaryFile(dir=ids_path.parent) as numbers_file,
     ):
         ids, vectors = NpyWriter(ids_file), NpyWriter(vectors_file)
-        for block in itertools.chain([first], blocks):
-            vectors.write(_as_matrix(block, unit, int(first.lengths[0]), dtype))
-            ids.write(block.ids)
-            numbers_file.write(block.numbers.data)
+        for chunk in itertools.chain([first], chunks):
+            vectors.write(_as_matrix(chunk, unit, int(first.lengths[0]), dtype))
+            ids.write(chunk.ids)
+            numbers_file.write(chunk.numbers.data)
         ids.finish()
         vectors.finish()
         written = map_npy(str(ids_path))
@@ -93,27 +93,27 @@ def _write(
             )
 
 
-def _as_matrix(block: IdLines, unit: str, width: int, dtype: str) -> NDArray:
+def _as_matrix(chunk: IdLines, unit: str, width: int, dtype: str) -> NDArray:
     def refuse(index: np.intp, fault: str) -> InputError:
-        return InputError(f"{unit} {block.numbers[index]} of {block.name!r} has {fault}")
+        return InputError(f"{unit} {chunk.numbers[index]} of {chunk.name!r} has {fault}")
 
-    if (is_odd := block.lengths != width).any():
-        raise refuse(is_odd.argmax(), f"{block.lengths[is_odd][0]} values, the first has {width}")
+    if (is_odd := chunk.lengths != width).any():
+        raise refuse(is_odd.argmax(), f"{chunk.lengths[is_odd][0]} values, the first has {width}")
     with np.errstate(over="ignore"):
-        matrix = block.items.astype(dtype).reshape(-1, width)
+        matrix = chunk.items.astype(dtype).reshape(-1, width)
     if not (is_finite := np.isfinite(matrix).all(axis=1)).all():
         raise refuse(is_finite.argmin(), f"a value that is not a finite {dtype}")
     return matrix
 
 
-def _blocks_of_pairs(pairs: Iterable[Any]) -> Iterator[IdLines]:
+def _chunks_of_pairs(pairs: Iterable[Any]) -> Iterator[IdLines]:
     if not isinstance(pairs, Iterable):
         raise InputError(f"vectors must be a path or an iterable of pairs, got {pairs!r:.60}")
     pairs = pairs.items() if isinstance(pairs, Mapping) else pairs
     checked = itertools.starmap(_checked_pair, enumerate(pairs, 1))
     for first in checked:
-        block = [first, *itertools.islice(checked, _BLOCK_VALUES // len(first[2]))]
-        numbers, ids, vectors = zip(*block, strict=True)
+        chunk = [first, *itertools.islice(checked, _CHUNK_VALUES // len(first[2]))]
+        numbers, ids, vectors = zip(*chunk, strict=True)
         lengths = np.array([len(vector) for vector in vectors])
         yield IdLines("vectors", np.array(numbers), np.array(ids), lengths, np.concatenate(vectors))
 
@@ -121,7 +121,7 @@ def _blocks_of_pairs(pairs: Iterable[Any]) -> Iterator[IdLines]:
 def _checked_pair(number: int, pair: Any) -> tuple[int, np.int64, NDArray]:
     with suppress(TypeError, ValueError, OverflowError):
         identifier, values = pair
-        vector = np.array(values, np.float64)  # A copy: a generator may use its buffer again.
+        vector = np.array(values, np.float64)  # A copy: a generator may reuse its buffer.
         if vector.ndim == 1 and vector.size:
             return number, np.int64(operator.index(identifier)), vector
     raise InputError(

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from ..._util.errors import InputError
-from .presence import Presence
+from .presence import InUseLock
 
 Result = TypeVar("Result")
 Work = Callable[[sqlite3.Connection], Result]
@@ -21,30 +21,30 @@ _WAIT_SECONDS, _TRY_SECONDS = 600, 1  # For another writer. SQLite's own wait ig
 _MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest page by page.
 _SETTINGS = (
     "synchronous = NORMAL",  # With a write-ahead log, a power cut loses only the last commits.
-    "wal_autocheckpoint = 65536",  # Pages. `LogKeeper` comes first, unless many processes write.
+    "wal_autocheckpoint = 65536",  # Pages. `LogKeeper` acts first, unless many processes write.
     "journal_size_limit = 268435456",  # After a bulk write, the log shrinks to this.
     "trusted_schema = OFF",
 )
 
 
 class Connection:
-    """Opens on first use. One thread has it at a time."""
+    """A SQLite connection that opens on first use, and serves one thread at a time."""
 
-    def __init__(self, path: str, mode: str, maps: bool = False) -> None:
-        self._path, self._mode, self._maps = path, mode, maps
-        self._lock, self._presence = threading.Lock(), Presence(path)
+    def __init__(self, path: str, mode: str, use_mmap: bool = False) -> None:
+        self._path, self._mode, self._use_mmap = path, mode, use_mmap
+        self._lock, self._in_use = threading.Lock(), InUseLock(path)
         self._open: sqlite3.Connection | None = None
         with _FORK_LOCK:
             _CONNECTIONS.add(self)
 
     def __reduce__(self) -> tuple:
-        return Connection, (self._path, self._mode, self._maps)
+        return Connection, (self._path, self._mode, self._use_mmap)
 
     def run(self, work: Work[Result], transaction: str | None = None) -> Result:
-        """`work` is run again while the store is busy, and must call no code of the user's.
+        """Calls `work` with the database, and retries while the store is busy.
 
-        It is a function because Ctrl-C can strike between a `with` block and its context manager,
-        and would leave the store locked.
+        `work` must call no user code. It is a function, not a `with` block, because Ctrl-C can
+        strike between a block and its context manager, and would leave the store locked.
         """
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
@@ -53,11 +53,11 @@ class Connection:
                     if transaction:
                         database.execute(transaction)
                     return work(database)
-            except UnicodeDecodeError as error:  # Of SQLite's message, which quotes the damage.
+            except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes.
                 raise damaged(self._path, "its schema is malformed") from error
             except sqlite3.Error as error:
                 if "is locked" not in str(error) or time.monotonic() > deadline:
-                    raise _explained(self._path, error) from error
+                    raise _translate_error(self._path, error) from error
             time.sleep(0.01)
 
     def close(self) -> None:
@@ -65,7 +65,7 @@ class Connection:
             self._disconnect()
 
     def _disconnect(self) -> None:
-        with self._presence.leaving():
+        with self._in_use.releasing():
             if self._open is not None:
                 self._open.close()
                 self._open = None
@@ -76,36 +76,36 @@ class Connection:
     def _opened(self) -> sqlite3.Connection:
         if self._open is None:
             uri = f"{Path(self._path).as_uri()}?mode={self._mode}"
-            # Readers meet through files beside the store. Where none can be made, nobody writes.
-            is_sealed = not os.access(os.path.dirname(self._path), os.W_OK)
-            if self._mode == "ro" and is_sealed and not os.path.exists(f"{self._path}-wal"):
+            # SQLite coordinates through files beside the store. Without them, nobody can write.
+            is_unwritable = not os.access(os.path.dirname(self._path), os.W_OK)
+            if self._mode == "ro" and is_unwritable and not os.path.exists(f"{self._path}-wal"):
                 uri += "&immutable=1"
-            if self._mode != "rwc":  # Making a store takes the file for itself.
-                self._presence.enter()
+            if self._mode != "rwc":  # Creating a store needs an exclusive lock.
+                self._in_use.acquire()
             database = sqlite3.connect(
                 uri, _TRY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
-            for setting in (*_SETTINGS, f"mmap_size = {_MAPPED_BYTES * self._maps}"):
+            for setting in (*_SETTINGS, f"mmap_size = {_MAPPED_BYTES * self._use_mmap}"):
                 database.execute(f"PRAGMA {setting}")
             self._open = database
         return self._open
 
 
-class Readers:
-    """As many connections as are in use at once."""
+class ReaderPool:
+    """A pool of connections for reading. It grows to the number that are in use at once."""
 
     def __init__(self, path: str, mode: str) -> None:
         self.path, self._mode = path, mode
         self._idle: list[Connection] = []
 
     def __reduce__(self) -> tuple:
-        return Readers, (self.path, self._mode)
+        return ReaderPool, (self.path, self._mode)
 
     def run(self, work: Work[Result], transaction: str | None = None) -> Result:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = Connection(self.path, self._mode, maps=True)
+            connection = Connection(self.path, self._mode, use_mmap=True)
         try:
             return connection.run(work, transaction)
         except InputError:
@@ -127,7 +127,7 @@ def damaged(path: str, cause: object) -> InputError:
     return InputError(f"{path!r} is damaged or cut short: {cause}")
 
 
-def _explained(path: str, error: sqlite3.Error) -> Exception:
+def _translate_error(path: str, error: sqlite3.Error) -> Exception:
     if "not a database" in str(error):
         return InputError(f"{path!r} is not a sequence store")
     if "malformed" in str(error):
@@ -135,8 +135,8 @@ def _explained(path: str, error: sqlite3.Error) -> Exception:
     return OSError(f"cannot use the store {path!r}: {error}")
 
 
-# SQLite's locks do not pass to a child, which would believe that it holds them, and a DataLoader
-# forks. So no connection is open at a fork.
+# A forked child, such as a DataLoader worker, would believe that it holds SQLite's locks, but does
+# not inherit them. So every connection is closed before a fork.
 _CONNECTIONS: WeakSet[Connection] = WeakSet()
 _FORK_LOCK = threading.Lock()
 _PAUSED: list[Connection] = []

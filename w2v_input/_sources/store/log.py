@@ -1,7 +1,7 @@
-"""Moves what was committed from SQLite's write-ahead log into the store's file.
+"""Checkpoints SQLite's write-ahead log: copies what was committed into the store's file.
 
 Left to itself, SQLite does that inside an append, which then waits for the disk. And it never
-starts the log anew while someone reads, so beside a training run the log would grow without end.
+restarts the log while someone reads, so during a training run the log would grow without end.
 """
 
 from contextlib import suppress

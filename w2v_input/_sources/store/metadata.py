@@ -27,7 +27,7 @@ def encode_metadata(metadata: Mapping[str, Any]) -> str:
         if name in (*COLUMNS, VALUES, "version"):
             raise InputError(f"the store has its own {name!r}; give the metadata another name")
         json_path(name)
-    return _as_json({name: _plain(name, value) for name, value in metadata.items()})
+    return _as_json({name: _json_value(name, value) for name, value in metadata.items()})
 
 
 def json_path(name: object) -> str:
@@ -40,7 +40,7 @@ def json_path(name: object) -> str:
 
 
 def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    """SQL that is true of the sequences that match all of `query`, and its parameters."""
+    """Returns the SQL condition for the sequences that match all of `query`, with parameters."""
     terms = ["1"]
     parameters: list[Any] = []
     for key, wanted in query.items():
@@ -72,21 +72,21 @@ def condition(query: Mapping[str, Any]) -> tuple[str, list[Any]]:
 
 
 def _comparable(key: str, value: Any) -> Any:
-    if isinstance(plain := _plain(key, value), list | dict):
+    if isinstance(plain := _json_value(key, value), list | dict):
         raise InputError(
             f"{key:.60} must be one value, got {value!r:.60}; for several, use name__in"
         )
     return plain
 
 
-def _plain(name: str, value: Any) -> Any:
-    """Refuses what would not come back as it went in, or could not be found by a query."""
+def _json_value(name: str, value: Any) -> Any:
+    """Converts a value to JSON types. Refuses what would not round-trip, or no query could find."""
     if hasattr(value, "tolist") and getattr(getattr(value, "dtype", None), "kind", "") != "M":
         value = value.tolist()  # Arrays and their scalars, NumPy's or PyTorch's.
     if isinstance(value, list | tuple):
-        return [_plain(name, each) for each in value]
+        return [_json_value(name, each) for each in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {_plain(name, key): _plain(name, each) for key, each in value.items()}
+        return {_json_value(name, key): _json_value(name, each) for key, each in value.items()}
     if (
         value is None
         or (isinstance(value, int) and -(1 << 63) <= value < 1 << 63)

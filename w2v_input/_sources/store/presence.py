@@ -17,20 +17,20 @@ if sys.platform == "linux":
 _SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
 
 
-class Presence:
+class InUseLock:
     def __init__(self, path: str) -> None:
         self._path = path
         self._descriptor: int | None = None
 
-    def enter(self) -> None:
+    def acquire(self) -> None:
         if sys.platform == "linux" and self._descriptor is None:
             with suppress(OSError):  # If it matters, SQLite will say so.
                 self._descriptor = os.open(self._path, os.O_RDONLY)
                 _lock(self._descriptor, fcntl.F_RDLCK)
 
     @contextmanager
-    def leaving(self) -> Iterator[None]:
-        """Lets a connection close. If it is the last, it needs the file for itself."""
+    def releasing(self) -> Iterator[None]:
+        """Unlocks while a connection closes, since the last one needs an exclusive lock."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             with suppress(OSError):

@@ -16,8 +16,8 @@ MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
 _LEVEL = 1  # Higher ones take several times as long, for a few percent.
 
 
-class Rows(NamedTuple):
-    """The first sequence decides what is still None."""
+class RowFormat(NamedTuple):
+    """The dtype, shape and encoding of a store's rows. The first sequence sets what is None."""
 
     dtype: str | None
     shape: tuple[int, ...] | None
@@ -42,7 +42,7 @@ class Rows(NamedTuple):
         data = np.ascontiguousarray(self.cast(array)).reshape(-1).view(np.uint8)
         if not self.compress:
             return data.data
-        # Like bytes of all values go together: signs and exponents repeat, last digits do not.
+        # Byte shuffle: grouped by position, signs and exponents compress, though last digits don't.
         return zlib.compress(data.reshape(-1, self.stored_dtype.itemsize).T.tobytes(), _LEVEL)
 
     def cast(self, array: NDArray) -> NDArray:
@@ -66,7 +66,7 @@ class Rows(NamedTuple):
 
 @lru_cache
 def _name_of(dtype: np.dtype) -> str:
-    return dtype.name  # NumPy takes microseconds to spell it.
+    return dtype.name  # NumPy takes microseconds to build the name.
 
 
 def checked_dtype(dtype: Any) -> str:
@@ -99,7 +99,7 @@ def interleave(
     places: NDArray,
     width: int,
 ) -> None:
-    """Undoes the grouping of like bytes, for a part of each sequence. All numbers count bytes."""
+    """Undoes `encode`'s byte shuffle, for a range of each sequence. All numbers count bytes."""
     for i, place in enumerate(places):
         source = planes[edges[i] : edges[i + 1]].reshape(width, -1)
         target = out[place : place + sizes[i]].reshape(-1, width)

@@ -1,4 +1,4 @@
-"""A store's tables. docs/format.md describes them."""
+"""Creates and checks a store's SQL tables. docs/format.md describes them."""
 
 import json
 import operator
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..._util.errors import InputError, check_version
 from .connections import WRITE, Connection
-from .rows import Rows, checked_dtype
+from .rows import RowFormat, checked_dtype
 
 _APPLICATION_ID, _VERSION = int.from_bytes(b"w2vs", "big"), 1
 _STATEMENTS = f"""
@@ -37,7 +37,7 @@ class Header(NamedTuple):
     next_id: int
     next_key: int
     size: int
-    rows: Rows
+    rows: RowFormat
 
 
 _HEADER = f"SELECT {', '.join(Header._fields[:-1])}, dtype, row_shape, compress, rounds FROM store"
@@ -53,8 +53,8 @@ def read_header(database: sqlite3.Connection) -> Header:
 
 
 @lru_cache  # Every append reads the header.
-def _parse_rows(dtype: str | None, shape: str | None, compress: int, rounds: int) -> Rows:
-    return Rows(
+def _parse_rows(dtype: str | None, shape: str | None, compress: int, rounds: int) -> RowFormat:
+    return RowFormat(
         None if dtype is None else checked_dtype(dtype),
         None if shape is None else tuple(map(operator.index, json.loads(shape))),
         bool(compress),
@@ -63,9 +63,9 @@ def _parse_rows(dtype: str | None, shape: str | None, compress: int, rounds: int
 
 
 def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
-    """Makes the store if the file is new. One that has had no write yet takes on these options."""
+    """Creates the store if the file is new. A store with no write yet adopts these options."""
 
-    def is_unwritten(database: sqlite3.Connection) -> bool:
+    def needs_initializing(database: sqlite3.Connection) -> bool:
         if _has_tables(database):
             check_format(path, database)
             return not read_header(database).version and (dtype, compress) != (None, None)
@@ -73,7 +73,7 @@ def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
         database.execute("PRAGMA journal_mode = WAL")
         return True
 
-    def settle(database: sqlite3.Connection) -> None:
+    def initialize(database: sqlite3.Connection) -> None:
         if not _has_tables(database):  # Another process may have been quicker.
             for statement in _STATEMENTS.split(";"):
                 database.execute(statement)
@@ -84,8 +84,8 @@ def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
         )
 
     with closing(Connection(path, "rwc")) as connection:
-        if connection.run(is_unwritten):
-            connection.run(settle, WRITE)
+        if connection.run(needs_initializing):
+            connection.run(initialize, WRITE)
 
 
 def check_format(path: str, database: sqlite3.Connection) -> None:

@@ -11,51 +11,53 @@ from ..._util.errors import InputError, check_choice, check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..batches import Batches
 from ..shares import Serving
-from .epochs import Form, Sequences
+from .epochs import BatchOptions, SequenceSource
 from .layouts import LAYOUTS
 from .metadata import VALUES
 from .snapshot import Snapshot
 
 _READ_BYTES = 1 << 22
-_PARALLEL_BYTES = 1 << 16  # Threads pass the GIL at each sequence, which costs a shorter one more.
+_PARALLEL_BYTES = 1 << 16  # For shorter sequences, passing the GIL costs more than threads gain.
 
 
 class StoreBatches(Batches):
-    _source: Sequences
+    """The `Batches` of a `Selection`."""
+
+    _source: SequenceSource
 
     @property
     def version(self) -> int:
-        """The store's version that was last served. `reclaim` must keep it."""
+        """The version of the store that was last served, which `reclaim` must keep."""
         return self._source.snapshot["store_version"]
 
 
 class Selection:
-    """The sequences that matched, as they were then. Later writes do not change it."""
+    """A snapshot of the sequences that matched a query. Later writes do not change it."""
 
     def __init__(self, snapshot: Snapshot, is_pinned: bool) -> None:
         self._snapshot, self._is_pinned = snapshot, is_pinned
 
     @property
     def version(self) -> int:
-        """The store's version that this is a selection of."""
+        """The version of the store that the sequences were selected from."""
         return self._snapshot.version
 
     @property
     def ids(self) -> list[int]:
-        """In rising order."""
+        """The ids of the selected sequences, in ascending order."""
         return self._snapshot.ids.tolist()
 
     def __len__(self) -> int:
         return len(self._snapshot.ids)
 
     def __iter__(self) -> Iterator[NDArray]:
-        """The sequences, in the order of `ids`."""
+        """Yields the sequences as arrays, in the order of `ids`."""
         snapshot, contents = self._snapshot, self._snapshot.contents
         if len(self):
             reads = np.cumsum(snapshot.lengths) * contents.rows.row_bytes // _READ_BYTES
             for chosen in np.split(np.arange(len(self)), np.flatnonzero(np.diff(reads)) + 1):
-                parts = snapshot.whole(chosen)
-                yield from np.split(contents.end_to_end(parts), np.cumsum(parts.sizes)[:-1])
+                ranges = snapshot.whole(chosen)
+                yield from np.split(contents.read(ranges), np.cumsum(ranges.sizes)[:-1])
 
     def batches(
         self,
@@ -72,25 +74,25 @@ class Selection:
         world_size: int | None = None,
         threads: int | None = None,
     ) -> StoreBatches:
-        """Random batches, with each sequence once an epoch.
+        """Returns shuffled batches that serve each sequence once per epoch.
 
             model.fit(store.select().batches(64, fields=("values", "speaker")).dataset())
 
         Args:
-            batch_size: The sequences in one rank's batch.
-            layout: "padded" batches sequences of like length. "ragged" has no padding. "windows"
-                takes `window` rows of each sequence, from a fresh random start.
+            batch_size: The number of sequences in one rank's batch.
+            layout: "padded" batches sequences of similar length. "ragged" has no padding.
+                "windows" takes `window` rows of each sequence, from a fresh random start.
             window: The rows in a window. A shorter sequence is padded.
             fields: What a batch holds: "values", "length", "id" or the name of some metadata, or
                 tuples and dicts of those.
-            pad_value: What stands after a sequence's end.
-            follow: Run the query again for each epoch, to take in what has been written.
+            pad_value: The value to pad with.
+            follow: Repeat the query for each epoch, to include what has been written since.
             shuffle: If false, sequences come in the order of `ids`.
-            seed: With the data, the epoch and the step, it decides a batch.
+            seed: The random seed. With the data, the epoch and the step, it determines a batch.
             rank: Which of the `world_size` shares to serve. Both default to those of
                 `torch.distributed`, if that is set up.
-            world_size: The processes that train together.
-            threads: By default one for each core, or for short sequences one in all.
+            world_size: The number of processes that train together.
+            threads: Reading threads. By default one per core, or just one for short sequences.
         """
         serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
         if check_choice("layout", layout, LAYOUTS) == "windows":
@@ -106,8 +108,8 @@ class Selection:
                 "ranks must agree on the sequences, and a write may fall between their queries; "
                 "give every rank's select() the same version"
             )
-        form = Form(layout, window, _checked_fields(fields), pad_value)
-        source = Sequences(self._snapshot, form, serving, bool(follow))
+        form = BatchOptions(layout, window, _checked_fields(fields), pad_value)
+        source = SequenceSource(self._snapshot, form, serving, bool(follow))
         rows = self._snapshot.contents.rows
         is_short = self._snapshot.lengths.mean() * rows.row_bytes < _PARALLEL_BYTES
         if threads is None and is_short and not rows.compress:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..._util.errors import InputError
 from ..columns import as_column
-from .connections import READ, Readers
-from .contents import Contents, Parts, ReclaimedError
+from .connections import READ, ReaderPool
+from .contents import Contents, ReclaimedError, RowRanges
 from .metadata import json_path
 from .schema import read_header
 
@@ -27,14 +27,14 @@ class Snapshot:
     store_name: str
     version: int
     is_complete: bool  # Reclaiming may have taken sequences from an old version.
-    # By id. These are columns of the table `sequences`.
+    # Columns of the SQL table `sequences`, sorted by id.
     ids: NDArray[np.int64]
     keys: NDArray[np.int64]
     content_keys: NDArray[np.int64]
     lengths: NDArray[np.int64]
 
     @classmethod
-    def take(cls, readers: Readers, condition: Condition, version: int | None) -> "Snapshot":
+    def take(cls, readers: ReaderPool, condition: Condition, version: int | None) -> "Snapshot":
         def read(database: sqlite3.Connection) -> Snapshot:
             header = read_header(database)
             wanted = header.version if version is None else version
@@ -43,9 +43,9 @@ class Snapshot:
                 f"WHERE born <= ? AND (retired IS NULL OR retired > ?) AND {condition[0]}",
                 [wanted, wanted, *condition[1]],
             )
-            table = np.fromiter(found, np.dtype((np.int64, 4)))
+            matches = np.fromiter(found, np.dtype((np.int64, 4)))
             is_complete = header.oldest_version <= wanted <= header.version
-            columns = table[table[:, 0].argsort()].T.copy()
+            columns = matches[matches[:, 0].argsort()].T.copy()
             contents = Contents(readers, header.rows)
             return cls(contents, condition, header.name, wanted, is_complete, *columns)
 
@@ -55,15 +55,16 @@ class Snapshot:
     def path(self) -> str:
         return self.contents.readers.path
 
-    def whole(self, chosen: NDArray) -> Parts:
-        return Parts.whole(self.content_keys[chosen], self.lengths[chosen])
+    def whole(self, chosen: NDArray) -> RowRanges:
+        """Returns the ranges that read these sequences in full."""
+        return RowRanges.whole(self.content_keys[chosen], self.lengths[chosen])
 
     def describe(self) -> str:
         checksum = hashlib.sha256(self.store_name.encode() + self.keys.astype("<i8").tobytes())
         return f"{len(self.keys):,} sequences, sha256 {checksum.hexdigest()[:16]}"
 
     def columns(self, names: Sequence[str]) -> dict[str, NDArray]:
-        """For each name, one value of each sequence."""
+        """Returns an array for each field name, with one value per sequence."""
         own = {"id": self.ids, "length": self.lengths}
         wanted = [name for name in names if name not in own]
         columns = own | (self._metadata(wanted) if wanted else {})

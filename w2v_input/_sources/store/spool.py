@@ -1,4 +1,4 @@
-"""Takes in all of a bulk append before its transaction begins.
+"""Buffers all the input of `extend` before its transaction begins.
 
 The user's iterables may be slow, fork, or use the store. None of that may happen under its lock.
 """
@@ -15,11 +15,11 @@ from ..._util.errors import InputError
 from .metadata import encode_metadata
 from .rows import checked_sequence
 
-SPOOL_BYTES = 64 << 20  # Held in memory. More goes to a nameless file.
+SPOOL_BYTES = 64 << 20  # Held in memory. More goes to a temporary file.
 
 
 def fill(spool: IO[bytes], arrays: Iterable[Any], metadata: Iterable[Any] | None) -> int:
-    """Returns the number of sequences."""
+    """Checks the sequences and their metadata, pickles them into `spool`, and returns how many."""
     if isinstance(metadata, Mapping):
         raise InputError("metadata must be a list, with a dict for each sequence")
     records, missing, count = iter(repeat({}) if metadata is None else metadata), object(), 0

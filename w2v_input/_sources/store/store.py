@@ -1,4 +1,4 @@
-"""`SequenceStore`."""
+"""`SequenceStore`: the source for variable-length sequences that can be queried and changed."""
 
 import json
 import os
@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..._util.errors import InputError, check_integer
 from ..._util.storage.files import PathLike
 from . import schema, spool
-from .connections import WRITE, Connection, Readers, Result
-from .contents import Contents, Parts, ReclaimedError
+from .connections import WRITE, Connection, ReaderPool, Result
+from .contents import Contents, ReclaimedError, RowRanges
 from .log import LogKeeper
 from .metadata import condition, encode_metadata
 from .rows import checked_dtype, checked_sequence
@@ -26,7 +26,7 @@ from .writes import Change, Entry, checked_id, current_entry, reclaim
 
 
 class SequenceStore:
-    """Variable-length sequences with metadata, in one file that many processes can use at once.
+    """Stores variable-length sequences with metadata, in one file that processes can share.
 
         store = SequenceStore("episodes.db")
         id = store.append(rows, reward=3.5)
@@ -35,10 +35,10 @@ class SequenceStore:
     Like a dict, it maps ids to arrays. A write that has returned survives `kill -9`.
 
     Args:
-        path: A file on a local disk. It is made if it is not there.
-        dtype: What a new store converts sequences to. By default it takes the first one's.
+        path: A file on a local disk. It is created if it does not exist.
+        dtype: The dtype that a new store converts sequences to. By default, the first sequence's.
         compress: Whether a new store compresses its sequences.
-        read_only: Refuse writes, and a store that is not there.
+        read_only: Refuse writes, and do not create a missing store.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class SequenceStore:
         if not read_only:
             os.makedirs(os.path.dirname(name), exist_ok=True)
             schema.prepare(name, dtype, compress)
-        self._readers = Readers(name, "ro" if read_only else "rw")
+        self._readers = ReaderPool(name, "ro" if read_only else "rw")
         self._writer = None if read_only else Connection(name, "rw")
         self._log = LogKeeper(name)
         try:
@@ -74,13 +74,14 @@ class SequenceStore:
 
     @property
     def version(self) -> int:
-        """Grows with every write. `select(version)` gives the store as it was then."""
+        """The store's version, which every write increases. `select(version)` reads an old one."""
         return self._readers.run(schema.read_header).version
 
     def __len__(self) -> int:
         return self._readers.run(schema.read_header).size
 
     def __iter__(self) -> Iterator[int]:
+        """Yields the ids, as a dict yields its keys."""
         return iter(self.select().ids)
 
     def __contains__(self, id: object) -> bool:
@@ -92,23 +93,24 @@ class SequenceStore:
         entry = self._entry(id)
         contents = Contents(self._readers, self._readers.run(schema.read_header).rows)
         try:
-            return contents.end_to_end(Parts.whole(*np.array([[entry.content], [entry.length]])))
+            return contents.read(RowRanges.whole(*np.array([[entry.content], [entry.length]])))
         except ReclaimedError:
             if self._entry(id) == entry:
                 raise
             return self[id]  # Replaced and reclaimed just now.
 
     def metadata(self, id: int) -> dict[str, Any]:
+        """Returns the metadata of a sequence, as a dict."""
         number = checked_id(id)
         return self._readers.run(lambda db: json.loads(current_entry(number, db).metadata))
 
     def select(self, version: int | None = None, **query: Any) -> Selection:
-        """The sequences whose metadata, `id` and `length` match all of a query.
+        """Selects the sequences whose metadata, `id` and `length` match all of a query.
 
             store.select(split="train", reward__gt=0, speaker__in=[1, 2], length__ge=100)
 
         Args:
-            version: An earlier `version` of the store. By default it is taken as it is now.
+            version: An earlier `version` of the store. By default, the current one.
             query: `name=value`, or a name with `__ne`, `__lt`, `__le`, `__gt`, `__ge` or `__in`.
         """
         if version is not None:
@@ -119,14 +121,14 @@ class SequenceStore:
         return Selection(snapshot, is_pinned=version is not None)
 
     def append(self, array: ArrayLike, /, **metadata: Any) -> int:
-        """Adds a sequence, and returns its id. Ids count from 0, and are never used again."""
+        """Adds a sequence, and returns its id. Ids count from 0, and are never reused."""
         sequence, text = checked_sequence(array), encode_metadata(metadata)
         return self._write(lambda change: change.add(sequence, text))
 
     def extend(
         self, arrays: Iterable[ArrayLike], metadata: Iterable[Mapping[str, Any]] | None = None
     ) -> list[int]:
-        """Adds all of the sequences or none, and returns their ids."""
+        """Adds many sequences in one transaction (all or none), and returns their ids."""
         self._writable()
 
         def add_all(change: Change) -> list[int]:
@@ -141,28 +143,28 @@ class SequenceStore:
             return self._write(add_all)
 
     def replace(self, id: int, array: ArrayLike | None = None, /, **metadata: Any) -> None:
-        """Gives an id new values, new metadata or both. What is not given stays."""
+        """Replaces a sequence's values, its metadata or both. What is not given is kept."""
         number, named = checked_id(id), json.loads(encode_metadata(metadata))
         sequence = None if array is None else checked_sequence(array)
 
-        def renew(change: Change) -> None:
+        def replace_entry(change: Change) -> None:
             earlier = change.retire(number)
             text = encode_metadata(json.loads(earlier.metadata) | named)
             if sequence is None:
-                change.enter(number, earlier.length, earlier.content, text)
+                change.add_entry(number, earlier.length, earlier.content, text)
             else:
                 change.add(sequence, text, number)
 
-        self._write(renew)
+        self._write(replace_entry)
 
     def delete(self, ids: int | Iterable[int] | Selection) -> None:
-        """Removes all of these sequences or none. Their space comes back with `reclaim`."""
+        """Deletes sequences in one transaction (all or none). `reclaim` frees their space."""
         given: Any = ids.ids if isinstance(ids, Selection) else ids
         numbers = set(map(checked_id, given if np.iterable(given) else [given]))
         self._write(lambda change: list(map(change.retire, sorted(numbers))))
 
     def reclaim(self, keep_version: int | None = None) -> None:
-        """Gives the space of deleted and replaced sequences back to the disk.
+        """Frees the disk space of deleted and replaced sequences.
 
         Args:
             keep_version: The oldest version still in use, by a selection or a saved state. By
@@ -174,7 +176,7 @@ class SequenceStore:
         self._log.checkpoint("TRUNCATE")
 
     def close(self) -> None:
-        """Lets go of the file until the next use. The last to do so leaves it as one file."""
+        """Closes the store until its next use. The last to close it merges its log into it."""
         self._log.close()
         self._readers.close()
         if self._writer:

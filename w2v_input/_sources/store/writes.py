@@ -17,7 +17,7 @@ _RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers 
 
 
 class Entry(NamedTuple):
-    """A row of `sequences`."""
+    """A row of the SQL table `sequences`."""
 
     key: int
     id: int
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 def checked_id(id: Any) -> int:
-    """A boolean would pass for 0 or 1, and so a mask for a list of ids."""
+    """Returns an id as an int. Refuses booleans, or a mask would pass for a list of 0s and 1s."""
     if isinstance(id, bool) or "bool" in str(getattr(id, "dtype", "")):
         raise InputError("an id must be an integer, got a boolean")
     with suppress(TypeError):
@@ -61,10 +61,10 @@ class Change:
         data = self._rows.encode(array)
         self.written += len(data)
         self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data))
-        self.enter(id, len(array), self._next_key, metadata)
+        self.add_entry(id, len(array), self._next_key, metadata)
         return id
 
-    def enter(self, id: int, length: int, content: int, metadata: str) -> None:
+    def add_entry(self, id: int, length: int, content: int, metadata: str) -> None:
         self.database.execute(
             "INSERT INTO sequences VALUES (?, ?, NULL, ?, ?, ?, ?)",
             (self._next_key, self._version, id, length, content, metadata),
@@ -89,7 +89,7 @@ class Change:
 
 
 def reclaim(connection: Connection, keep_version: int) -> None:
-    """Works in short commits, so it needs no spare disk and can be killed at any point."""
+    """Deletes old versions in short commits, so it needs no spare disk and is safe to kill."""
     query = """
         SELECT key, retired, content,
             content IN (SELECT content FROM sequences WHERE retired IS NULL OR retired > :kept)

@@ -6,7 +6,7 @@ from typing import Any
 import optree
 
 from ..._util.errors import InputError
-from ..._util.threads import despite_parser_races
+from ..._util.threads import retry_on_parser_race
 from ..columns import as_column
 from ..source import Batch
 from .buffers import Empty
@@ -14,8 +14,8 @@ from .reader import Chunk, Reader, Survey
 from .samples import Samples, bytes_of, count_of, joined, spec_of
 
 
-class OwnReader(Reader):
-    """A file is one chunk, and only reading it tells what it holds."""
+class FunctionReader(Reader):
+    """Reads each file as one chunk. Only calling the function shows what a file holds."""
 
     def __init__(self, function: Callable[[str], Any], paths: Sequence[str]) -> None:
         self._function, self._surveys = function, {}
@@ -26,7 +26,7 @@ class OwnReader(Reader):
                 break
 
     def key(self, limit: int) -> list[object]:
-        # A function's name stays when it is edited. What it makes of the first file seldom does.
+        # Editing a function keeps its name, but usually changes its result for the first file.
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
         return ["function", name, list(self._surveys.values())[-1]]
 
@@ -37,7 +37,7 @@ class OwnReader(Reader):
         return self._surveys.get(path) or _survey(self._call(path))
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
-        # A copy: the function may use its arrays again, or return a mapping that is not yet read.
+        # A copy: the function may reuse its arrays, or return a memory map that is not yet read.
         return joined([self._call(path)], empty)
 
     def _call(self, path: str) -> Samples:
@@ -46,7 +46,7 @@ class OwnReader(Reader):
             return list(result) if isinstance(result, Iterator) else result
 
         try:
-            result = despite_parser_races(call)
+            result = retry_on_parser_race(call)
         except Exception as error:
             raise InputError(f"cannot read {path!r}: {type(error).__name__}: {error}") from error
         origin = f"for {path!r}, the reader gives"
