@@ -1,1 +1,1 @@
-"""What the workers of a `tf.distribute` strategy do together."""
+"""Coordinates the workers of a `tf.distribute` strategy."""

@@ -1,4 +1,4 @@
-"""How workers agree, and fail together. A single process is a cluster of one."""
+"""Lets workers exchange values, and fail together. A single process is a cluster of one."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -15,14 +15,14 @@ from .strategies import Place
 
 
 class Cluster:
-    """All workers must call the same methods in the same order."""
+    """Collective operations. All workers must call the same methods in the same order."""
 
     def __init__(self, place: Place) -> None:
         self.place = place
         self.is_chief, self.is_alone = place.rank == 0, place.size == 1
 
     def gather(self, value: Any) -> list[Any]:
-        """Each worker's value, by way of JSON."""
+        """Returns every worker's value, in order of rank. The values travel as JSON."""
         if self.is_alone:
             return [value]
         rank = self.place.rank
@@ -30,10 +30,10 @@ class Cluster:
         lengths = Shared.row_each(self.place, np.array([len(text)], np.int64))
         exchange(self.place, lengths)
         edges = edges_of(lengths.array[:, 0])
-        letters = np.zeros((edges[-1], 1), np.int32)  # The collectives take nothing narrower.
-        letters[edges[rank] : edges[rank + 1], 0] = list(text)
-        exchange(self.place, Shared(letters, tuple(edges.tolist())))
-        return [json.loads(each.astype("u1").tobytes()) for each in np.split(letters, edges[1:-1])]
+        encoded = np.zeros((edges[-1], 1), np.int32)  # The collectives take nothing narrower.
+        encoded[edges[rank] : edges[rank + 1], 0] = list(text)
+        exchange(self.place, Shared(encoded, tuple(edges.tolist())))
+        return [json.loads(each.astype("u1").tobytes()) for each in np.split(encoded, edges[1:-1])]
 
     def any(self, flag: bool) -> bool:
         flags = Shared.row_each(self.place, np.array([flag], np.int32))
@@ -56,7 +56,7 @@ class Cluster:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Waits for all to finish the block. One worker's refusal stops the others too."""
+        """Waits for all workers at the end of the `with`. An error in one stops the others too."""
         try:
             yield
         except ConnectionError:

@@ -1,7 +1,7 @@
 """Sends each worker's rows of an array to all the others, with TensorFlow's collectives.
 
 `strategy.gather` pads all shares to the largest and copies them several times. The broadcasts
-beneath it take half as long, since pieces that fit in the cache follow each other down the line.
+beneath it take half as long, since they pipeline slices that fit in the CPU's cache.
 """
 
 import itertools
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from .._util.arrays import release
 from .strategies import Place
 
-_GROUP_KEY = int.from_bytes(b"w2v", "big")  # Far above those that the strategy counts up.
-_PIECE_BYTES = 1 << 20
-_PIECES_AT_ONCE = 64
+_GROUP_KEY = int.from_bytes(b"w2v", "big")  # Far above the keys that the strategy itself uses.
+_SLICE_BYTES = 1 << 20
+_SLICES_AT_ONCE = 64
 _LOST = (
     tf.errors.AbortedError,
     tf.errors.CancelledError,
@@ -33,14 +33,14 @@ _instance_keys = itertools.count(1)
 
 
 class Shared(NamedTuple):
-    """Worker w has the rows from `edges[w]` up to `edges[w + 1]`."""
+    """An array that all workers hold. Worker w owns the rows `edges[w] : edges[w + 1]`."""
 
-    array: NDArray  # Of two dimensions.
+    array: NDArray  # 2-D.
     edges: tuple[int, ...]
 
     @classmethod
     def row_each(cls, place: Place, own: NDArray) -> "Shared":
-        """Room for one row from each worker."""
+        """Returns an array with one row per worker, where this worker's row is `own`."""
         return cls(np.tile(own, (place.size, 1)), tuple(range(place.size + 1)))
 
 
@@ -50,7 +50,7 @@ class _Form(NamedTuple):
     edges: tuple[int, ...]
 
 
-class _Piece(NamedTuple):
+class _Slice(NamedTuple):
     array: int
     start: int
     stop: int
@@ -58,12 +58,12 @@ class _Piece(NamedTuple):
 
 
 def exchange(place: Place, *shared: Shared) -> None:
-    """Fills in the others' rows. All workers must call it alike."""
+    """Fills in the rows that other workers own. All must call it with the same shapes and edges."""
     if place.size == 1:
         return
     forms = tuple(_Form(array.shape[1], array.dtype, edges) for array, edges in shared)
-    for pieces, broadcast in _rounds(place, forms):
-        views = [(shared[p.array].array[p.start : p.stop], p.owner == place.rank) for p in pieces]
+    for slices, broadcast in _rounds(place, forms):
+        views = [(shared[p.array].array[p.start : p.stop], p.owner == place.rank) for p in slices]
         own = [rows for rows, is_own in views if is_own]
         with noticing_lost_workers(), tf.device("CPU:0"):
             results = broadcast(*map(tf.convert_to_tensor, own))
@@ -86,27 +86,27 @@ def noticing_lost_workers() -> Iterator[None]:
 
 
 @cache
-def _rounds(place: Place, forms: tuple[_Form, ...]) -> list[tuple[list[_Piece], Callable]]:
-    pieces = [piece for array, form in enumerate(forms) for piece in _cut(array, form)]
-    rounds = [pieces[i : i + _PIECES_AT_ONCE] for i in range(0, len(pieces), _PIECES_AT_ONCE)]
-    return [(each, _broadcasting(place, forms, each)) for each in rounds]
+def _rounds(place: Place, forms: tuple[_Form, ...]) -> list[tuple[list[_Slice], Callable]]:
+    slices = [each for array, form in enumerate(forms) for each in _cut(array, form)]
+    rounds = [slices[i : i + _SLICES_AT_ONCE] for i in range(0, len(slices), _SLICES_AT_ONCE)]
+    return [(each, _build_broadcast(place, forms, each)) for each in rounds]
 
 
-def _cut(array: int, form: _Form) -> Iterator[_Piece]:
-    height = max(1, _PIECE_BYTES // (form.width * form.dtype.itemsize))
+def _cut(array: int, form: _Form) -> Iterator[_Slice]:
+    height = max(1, _SLICE_BYTES // (form.width * form.dtype.itemsize))
     for owner, (first, last) in enumerate(itertools.pairwise(form.edges)):
         for start in range(first, last, height):
-            yield _Piece(array, start, min(start + height, last), owner)
+            yield _Slice(array, start, min(start + height, last), owner)
 
 
-def _broadcasting(place: Place, forms: Sequence[_Form], pieces: Sequence[_Piece]) -> Callable:
-    """Takes the pieces that are this worker's, and returns all of them."""
-    keys = [next(_instance_keys) for _ in pieces]
+def _build_broadcast(place: Place, forms: Sequence[_Form], slices: Sequence[_Slice]) -> Callable:
+    """Builds the graph function that takes this worker's slices, and returns everyone's."""
+    keys = [next(_instance_keys) for _ in slices]
     specs = [
         tf.TensorSpec((stop - start, forms[array].width), tf.as_dtype(forms[array].dtype))
-        for array, start, stop, _ in pieces
+        for array, start, stop, _ in slices
     ]
-    are_own = [piece.owner == place.rank for piece in pieces]
+    are_own = [each.owner == place.rank for each in slices]
 
     def broadcast(*own: tf.Tensor) -> list[tf.Tensor]:
         ops, to_send = tf.raw_ops, iter(own)

@@ -10,7 +10,7 @@ from .._util.errors import InputError
 
 
 class Shares(NamedTuple):
-    """Worker w has those from `[w]` up to `[w + 1]`."""
+    """The edges of the workers' shares. Worker w has the words `words[w] : words[w + 1]`."""
 
     words: tuple[int, ...]
     columns: tuple[int, ...]
@@ -26,7 +26,7 @@ def share_out(targets: NDArray[np.int32], workers: int) -> Shares:
 
 
 def even_edges(costs: NDArray[np.int64], workers: int) -> tuple[int, ...]:
-    """Cuts ids into stretches of nearly equal cost, none of them empty."""
+    """Returns the edges that cut ids into ranges of nearly equal cost, none of them empty."""
     if len(costs) < workers:
         raise InputError(f"{workers} workers cannot share {len(costs)} ids; use fewer workers")
     spent = edges_of(costs)

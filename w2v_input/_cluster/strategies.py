@@ -1,9 +1,9 @@
-"""Finds the strategy that is meant, and keeps Keras out of it."""
+"""Finds the `tf.distribute` strategy and this worker's rank, and hides the strategy from Keras."""
 
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -14,6 +14,8 @@ _JOBS = ("chief", "worker")  # In the order of their ranks.
 
 
 class Place(NamedTuple):
+    """This worker's rank, and the number of workers in its cluster."""
+
     rank: int = 0
     size: int = 1
 
@@ -31,16 +33,14 @@ def current_strategy() -> tf.distribute.Strategy | None:
     return None
 
 
-@contextmanager
-def outside_strategies() -> Iterator[None]:
-    """Keras would cut each block into batches for the replicas, by rows. Ours go by columns."""
-    with on_a_new_graph() if tf.distribute.has_strategy() else nullcontext():
-        yield
+def outside_strategies() -> AbstractContextManager[None]:
+    """Leaves the strategy's scope. Keras would split a block by rows, and ours split by columns."""
+    return on_a_new_graph() if tf.distribute.has_strategy() else nullcontext()
 
 
 @contextmanager
 def on_a_new_graph() -> Iterator[None]:
-    """A scope cannot be left from within. But it belongs to the default graph."""
+    """Runs eagerly under a new default graph: the only way to leave a strategy's scope early."""
     with tf.Graph().as_default(), tf.__internal__.eager_context.eager_mode():
         yield
 
@@ -51,7 +51,7 @@ def place_in(strategy: tf.distribute.Strategy | None) -> Place:
 
 
 def configured_place() -> Place:
-    """By TF_CONFIG."""
+    """Returns this worker's rank and the cluster's size, according to TF_CONFIG."""
     if not (config := os.getenv("TF_CONFIG", "").strip()):
         return Place()
     try:
@@ -68,7 +68,7 @@ def may_be_in_cluster() -> bool:
     try:
         return max(place_in(tf.distribute.get_strategy()).size, configured_place().size) > 1
     except InputError:
-        return False  # Someone else's kind of cluster.
+        return False  # A kind of cluster that this package does not train on.
 
 
 def _place(resolver: tf.distribute.cluster_resolver.ClusterResolver) -> Place:

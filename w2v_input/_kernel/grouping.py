@@ -1,4 +1,4 @@
-"""Puts pairs in the order that the kernel needs: each moving id's pairs side by side."""
+"""Sorts pairs for the kernel, which needs all pairs of an id that it updates side by side."""
 
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ class Pairs(NamedTuple):
 def grouped(
     moving: NDArray, frozen: NDArray, labels: NDArray, id_count: int
 ) -> tuple[Pairs, NDArray[np.float64]]:
-    """Sorts three arrays that broadcast into one row, and sums each moving id's labels.
+    """Returns the pairs as one row sorted by `moving`, and the sum of each moving id's labels.
 
-    An id's pairs stay in order, column by column.
+    The three arrays are broadcast together. An id's pairs stay in order, column by column.
     """
     by_column = (part.flatten("F") for part in np.broadcast_arrays(moving, frozen, labels))
     moving, frozen, labels, label_sums = _counting_sort(*by_column, id_count)

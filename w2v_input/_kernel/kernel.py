@@ -1,4 +1,4 @@
-"""The fused CPU kernel: one half of a step, over a range of columns.
+"""The fused CPU kernel. It does half a step: updates one table while the other is frozen.
 
 A word takes its pairs in groups of `BATCH`, column by column. It scores a group, then moves by
 the sum of `rate * error * context` over it, divided by `1 + rate * sum(|error|)`. That damping
@@ -25,8 +25,8 @@ _AHEAD = 32
 
 @compiled
 def descend(
-    moving: NDArray,  # (V,) Rows. Only those of `targets` are read and written.
-    frozen: NDArray,  # (V,) Rows.
+    moving: NDArray,  # (V,) The table to update, `as_rows`. Only the rows of `targets` are used.
+    frozen: NDArray,  # (V,) The other table, `as_rows`.
     targets: NDArray,  # (C,) Sorted.
     contexts: NDArray,  # (R, C)
     labels: NDArray,  # (R, C)
@@ -37,7 +37,7 @@ def descend(
     start: int,
     stop: int,
 ) -> tuple[float, float]:
-    """Moves the words of columns `start` to `stop`. Returns their summed loss and weight."""
+    """Updates the words of columns `start` to `stop`. Returns their summed loss and weight."""
     rows = contexts.shape[0]
     ids = _by_column(contexts, start, stop, uint32)
     labelled = 1 if labels.strides[1] == 0 else stop - start  # One column may stand for all.
@@ -78,7 +78,7 @@ def descend(
 
 @numba.njit
 def _by_column(matrix: NDArray, start: int, stop: int, dtype: Any) -> NDArray:
-    """These columns, end to end. They begin again after the last, for reads that go past it."""
+    """Flattens these columns, and repeats their start at the end for reads that overrun."""
     rows = len(matrix)
     size = rows * (stop - start)
     cells = np.empty(size + max(BATCH, _AHEAD), dtype)
@@ -92,7 +92,7 @@ def _by_column(matrix: NDArray, start: int, stop: int, dtype: Any) -> NDArray:
 
 @numba.njit(inline="always")
 def _logistic(score: Any, truth: Any) -> tuple[Any, Any]:
-    """The sigmoid and the cross-entropy, to 1e-5, in plain arithmetic."""
+    """Returns the sigmoid and the cross-entropy, to within 1e-5, by arithmetic that vectorizes."""
     magnitude = maximum(score, 0 - score)
     # e = exp(-|score|): a Taylor series at 1/32 of the argument, squared five times.
     t = maximum(-20, 0 - magnitude) * (1 / 32)

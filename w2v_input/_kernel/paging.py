@@ -1,8 +1,8 @@
-"""Lets the kernel work on tables that memory cannot hold.
+"""Lets the kernel train tables that are larger than memory.
 
-Contexts are scattered over the frozen table, and fetching each one on demand would take a turn of
-the disk for every few pairs. So the tasks go in turns. Each turn's contexts are first copied into
-a buffer, in one sweep through the file. The moving table is met in order anyway.
+Contexts are scattered over the frozen table, and fetching each on demand would cost a disk read for
+every few pairs. So the tasks are grouped into *turns*. Each turn's contexts are first copied into
+a buffer, in one sweep through the file. The table that is updated is visited in order anyway.
 """
 
 import itertools
@@ -28,11 +28,11 @@ class Turn(NamedTuple):
     tasks: Sequence[Task]
     frozen: NDArray[np.float32]
     contexts: NDArray[np.int32]  # (R, C) Rows of `frozen`, in the tasks' columns.
-    ids: NDArray[np.intp] | slice  # What each of those rows is in the whole table.
+    ids: NDArray[np.intp] | slice  # For each row of `frozen`, its id in the whole table.
 
 
 def buffer_rows(*tables: NDArray) -> int | None:
-    """None if the tables can be used as they are."""
+    """Returns how many rows the buffer may hold, or None if the tables need no paging."""
     if mapped_file(tables[0]) is None:
         return None
     spare = memory_size() - memory_held()
@@ -44,7 +44,7 @@ def buffer_rows(*tables: NDArray) -> int | None:
 def turns(
     frozen: NDArray, contexts: NDArray, tasks: Sequence[Task], rows: int, pool: Executor
 ) -> Iterator[Turn]:
-    """A turn has one task at least, and is over when the next one is asked for."""
+    """Yields turns of at least one task. Each overwrites the buffer of the one before."""
     renumbered, done = np.empty_like(contexts), 0
     buffer = empty_table(0, frozen.shape[1])
     while done < len(tasks):

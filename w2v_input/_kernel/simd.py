@@ -3,7 +3,7 @@
 Numba's loop vectorizer reloads and stores a word's vector for every pair. With this type the
 vector stays in registers. It is portable LLVM, which lowers to AVX-512, AVX2 or NEON.
 
-A table reaches `load` as a 1-D array of records, one a row (see `as_rows`). That puts the row's
+A table reaches `load` as a 1-D array of records, one per row (see `as_rows`). That puts the row's
 width in the array's type, so Numba compiles, and caches, unrolled code for each width. From a
 plain float array, `load` takes `BATCH` adjacent values.
 """
@@ -33,7 +33,7 @@ _Intrinsic = tuple[Any, Callable[..., Any]]
 
 
 def padded_width(width: int) -> int:
-    """Rows start on cache lines, and are filled up with zeros to whole ones."""
+    """Rounds a row's width up to whole cache lines, so that every row starts on one."""
     return -(-width // _LANES) * _LANES
 
 
@@ -48,7 +48,7 @@ def padded(table: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def as_rows(table: NDArray[np.float32]) -> NDArray[np.void]:
-    """Views a `padded` table as one record a row."""
+    """Views a `padded` table as a 1-D array with one record per row."""
     return table.view([("values", np.float32, (table.shape[1],))])[:, 0]
 
 

@@ -27,16 +27,16 @@ class Layout:
 
     @cached_property
     def cohort_edges(self) -> NDArray[np.int64]:
-        """The same for cohorts and their draws in the stored negative matrix."""
+        """Like `word_edges`, for the cohorts' columns in the stored negative matrix."""
         first_words = np.arange(0, len(self.columns), self.cohort_size)
         return edges_of(np.maximum.reduceat(self.columns, first_words))
 
     def targets(self) -> NDArray[np.int32]:
-        """(C,) The word of each column."""
+        """Returns the target word of each column, (C,)."""
         return np.repeat(np.arange(len(self.columns), dtype=np.int32), self.columns)
 
     def draw_of_column(self) -> NDArray[np.int32]:
-        """(C,) Where in a stored negative row each column finds its negative."""
+        """Returns, for each column, the index of its negative in a stored negative row, (C,)."""
         words = self.targets()
         within_word = np.arange(len(words)) - self.word_edges[words]
         return (self.cohort_edges[words // self.cohort_size] + within_word).astype(np.int32)

@@ -9,7 +9,7 @@ from .positive import Band
 
 
 def sample_negatives(plan: Plan, seed: int, band: Band) -> NDArray[np.int32]:
-    """All rows of these draws."""
+    """Draws one band of the stored negative matrix from the noise distribution."""
     start, stop = band
     rng = np.random.default_rng(derive_seed(seed, "negative", start))
     cumulative = np.cumsum(plan.noise)

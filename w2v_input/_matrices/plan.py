@@ -35,8 +35,8 @@ def make_plan(
     one_column_per_word: bool,
 ) -> Plan:
     if sample is None:
-        # In a small vocabulary every word is "frequent". Thinning them all would only
-        # stretch the windows, so words of average frequency are left alone.
+        # In a small vocabulary every word is "frequent". Subsampling them all would only
+        # widen the windows, so words of average frequency are left alone.
         sample = max(_USUAL_SAMPLE, 1 / len(counts))
     keep = keep_probability(counts, sample)
     expected = counts * keep
@@ -49,7 +49,7 @@ def make_plan(
     if rows is None:
         rows = 8 * math.ceil(cells / columns.sum() / 8)
 
-    # Sharing negatives keeps their vectors in cache. A small table is there anyway.
+    # Sharing negatives keeps their vectors in cache. A small table is in cache anyway.
     cohort_size = min(_MAX_COHORT, max(1, len(counts) // _MIN_COHORTS))
     return Plan(
         layout=Layout(columns, cohort_size),
@@ -62,7 +62,7 @@ def make_plan(
 
 
 def keep_probability(counts: NDArray[np.int64], sample: float) -> NDArray[np.float64]:
-    """The subsampling rule of gensim and of the original word2vec."""
+    """Returns the chance that subsampling keeps each word, by gensim's and word2vec's rule."""
     if sample == 0:
         return np.ones(len(counts))
     ratio = sample * counts.sum() / counts
@@ -72,7 +72,7 @@ def keep_probability(counts: NDArray[np.int64], sample: float) -> NDArray[np.flo
 def noise_ratio(
     counts: NDArray[np.int64], sample: float, ns_exponent: float
 ) -> NDArray[np.float64]:
-    """How much more often each word is drawn as a negative than it is seen as a context."""
+    """Returns each word's probability as a negative, divided by its probability as a context."""
     expected = counts * keep_probability(counts, sample)
     return _normalized(expected**ns_exponent) / _normalized(expected)
 

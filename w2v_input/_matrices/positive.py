@@ -1,6 +1,6 @@
-"""Samples the positive matrix, a band of columns at a time.
+"""Samples the positive matrix, one band (a range of columns) at a time.
 
-A word's cells follow the distribution of skip-gram's pairs: frequent words are thinned out,
+A word's cells follow the distribution of skip-gram's pairs: frequent words are subsampled,
 and a context at distance d has the weight `window + 1 - d`. Each word has its own random
 stream, so its cells do not depend on which thread fills them, or in what order.
 
@@ -39,7 +39,7 @@ from .windows import (
     windows_wanted,
 )
 
-Band = tuple[int, int]  # Its first column and the one after its last. Both lie between words.
+Band = tuple[int, int]  # A range of columns, (start, stop). It never splits a word's columns.
 
 
 class PositiveSampler:
@@ -64,13 +64,13 @@ class PositiveSampler:
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
 
     def contexts_read(self, band: Band) -> NDArray[np.int64]:
-        """For each of its words, at most."""
+        """Returns the most contexts that are read for each word of a band."""
         return 2 * self._windows.reach * self._windows.wanted[slice(*self._words_of(band))]
 
     def read(
         self, bands: Sequence[Band], stretch_size: int, scratch: IO[bytes], pool: Executor
     ) -> Iterator[int]:
-        """Makes these bands ready for `sample`. Yields the size of each stretch that is done."""
+        """Reads the corpus, ready to `sample` these bands. Yields the size of each stretch read."""
         ids, self._spill = self._windows.ids, Spill(scratch)
         # From the end, so that the stretch that is not spilled is a full one.
         for stop in reversed(range(len(ids), 0, -stretch_size)):
@@ -83,7 +83,7 @@ class PositiveSampler:
             yield stop - start
 
     def sample(self, band: Band) -> NDArray[np.int32]:
-        """All rows of these columns."""
+        """Returns one band of the positive matrix."""
         first, last = self._words_of(band)
         cells = np.empty((self._plan.positive_rows, band[1] - band[0]), np.int32)
         column_edges = self._plan.layout.word_edges[first : last + 1] - band[0]
@@ -101,7 +101,7 @@ class PositiveSampler:
         self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts)))
 
     def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:
-        """Those of stretch s and word i lie from `edges[s, i]` up to `edges[s, i + 1]`."""
+        """Reads spilled contexts back. Word i of stretch s has `edges[s, i] : edges[s, i + 1]`."""
         places = self._spilled[band]
         edges = np.empty((len(places), words + 1), np.int64)
         for row, (place, _) in zip(edges, places, strict=True):
@@ -127,27 +127,27 @@ def _fill_band(
     cumulative_noise: NDArray,
 ) -> None:
     for i in range(len(column_edges) - 1):
-        word, block = first_word + i, band[:, column_edges[i] : column_edges[i + 1]]
+        word, own_cells = first_word + i, band[:, column_edges[i] : column_edges[i + 1]]
         contexts = _joined(earlier, earlier_edges, i, most_contexts(windows, stretch, word))
         size = len(contexts) - most_contexts(windows, stretch, word)
         state, _, found = read_word(windows, stretch, cursors, word, contexts[size:])
         if size + found == 0:
-            # A word that is always alone says nothing, and neither do contexts drawn as noise.
-            state, cells = _draw(state, cumulative_noise, block.size)
+            # The word never has a context. Contexts drawn from the noise teach it nothing.
+            state, cells = _draw(state, cumulative_noise, own_cells.size)
         else:
-            cumulative = _weigh(contexts[: size + found], max(1, windows.size))
-            state, cells = _draw(state, cumulative, block.size)
+            cumulative = _cumulative_weights(contexts[: size + found], max(1, windows.size))
+            state, cells = _draw(state, cumulative, own_cells.size)
             for j in range(len(cells)):
                 cells[j] = max(contexts[cells[j]], ~contexts[cells[j]])
         shuffle(state, cells)
-        for row in range(block.shape[0]):
-            for column in range(block.shape[1]):
-                block[row, column] = cells[row * block.shape[1] + column]
+        for row in range(own_cells.shape[0]):
+            for column in range(own_cells.shape[1]):
+                own_cells[row, column] = cells[row * own_cells.shape[1] + column]
 
 
 @numba.njit
 def _joined(contexts: NDArray, edges: NDArray, word: int, room: int) -> NDArray:
-    """A word's contexts from all earlier stretches, with room after them."""
+    """Concatenates a word's contexts from all earlier stretches, and leaves `room` after them."""
     for row in edges:
         room += row[word + 1] - row[word]
     joined, size = np.empty(room, np.int32), 0
@@ -159,8 +159,8 @@ def _joined(contexts: NDArray, edges: NDArray, word: int, room: int) -> NDArray:
 
 
 @numba.njit
-def _weigh(contexts: NDArray, window: int) -> NDArray:
-    """Cumulative weights. They fall by one from each marked context to the next mark."""
+def _cumulative_weights(contexts: NDArray, window: int) -> NDArray:
+    """Returns cumulative weights: `window` for a marked context, and one less for each after it."""
     cumulative = np.empty(len(contexts))
     total = weight = 0
     for i, context in enumerate(contexts):
@@ -172,7 +172,7 @@ def _weigh(contexts: NDArray, window: int) -> NDArray:
 
 @numba.njit
 def _draw(state: np.uint64, cumulative: NDArray, count: int) -> tuple[np.uint64, NDArray]:
-    """Draws indices by weight, one from each of `count` equal slices of the total."""
+    """Draws indices by weight, stratified: one from each of `count` equal parts of the total."""
     drawn = np.empty(count, np.int32)
     stride, index = cumulative[-1] / count, 0
     for k in range(count):

@@ -1,4 +1,4 @@
-"""Checks the matrices that a user brings."""
+"""Validates the positive and negative matrices that a user supplies."""
 
 import os
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from .._util.storage.files import PathLike
 
 MatrixLike = ArrayLike | PathLike
 
-# In a toy, ids may well stop at the number of rows by chance.
+# In a smaller matrix, the ids may stop at the number of rows by chance, with no transposition.
 _MIN_ROWS_TO_SUSPECT = 32
 
 
@@ -25,7 +25,7 @@ class Matrices(NamedTuple):
 def checked_matrices(
     positive: MatrixLike, negative: MatrixLike, context_size: int | None
 ) -> Matrices:
-    """Two S x V matrices of ids below `context_size`, which is V unless it is given."""
+    """Checks that both are S x V matrices of ids below `context_size`, which defaults to V."""
     if context_size is not None:
         context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
     positive, negative = as_matrix("positive", positive), as_matrix("negative", negative)
@@ -60,7 +60,7 @@ def checked_matrices(
 
 
 def as_matrix(name: str, value: MatrixLike) -> NDArray:
-    """Maps a `.npy` file, and copies nothing that is an array already."""
+    """Returns a value as a matrix. A `.npy` file is memory-mapped, and an array is not copied."""
     if isinstance(value, str | os.PathLike):
         value = _map_npy(name, os.path.expanduser(value))
     try:
@@ -83,16 +83,16 @@ def check_cells(name: str, matrix: NDArray, id_count: int) -> None:
 
 
 def highest_id(name: str, matrix: NDArray) -> int:
-    """Reads every cell once, and refuses what cannot be an id."""
+    """Returns the highest id. Reads every cell once, and refuses any that cannot be an id."""
     highest = 0
-    for block in scan(matrix):
-        if block.dtype.kind == "f":
-            whole = np.isfinite(block) & (block == np.rint(block))
+    for cells in scan(matrix):
+        if cells.dtype.kind == "f":
+            whole = np.isfinite(cells) & (cells == np.rint(cells))
             if not whole.all():
-                raise InputError(f"{name} must hold integer ids, got {block[~whole][0]!s}")
-        if block.min() < 0:
-            raise InputError(f"{name} must hold no negative ids, got {block.min()}")
-        highest = max(highest, int(block.max()))
+                raise InputError(f"{name} must hold integer ids, got {cells[~whole][0]!s}")
+        if cells.min() < 0:
+            raise InputError(f"{name} must hold no negative ids, got {cells.min()}")
+        highest = max(highest, int(cells.max()))
     if matrix.dtype.kind == "f" and highest >= 2 ** (np.finfo(matrix.dtype).nmant + 1):
         raise InputError(f"{name} has ids up to {highest}, which {matrix.dtype} may have rounded")
     return highest

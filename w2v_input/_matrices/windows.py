@@ -1,7 +1,8 @@
-"""Reads the windows around a word's occurrences, a stretch of the corpus at a time.
+"""Reads the context windows around a word's occurrences, one stretch of the corpus at a time.
 
-A word's windows are spread evenly over its occurrences, and each is subsampled afresh. A cursor
-carries its random stream from one stretch to the next, so the cuts do not change what is read.
+A *stretch* is as much of the corpus as can be indexed in memory. A word's windows are spread evenly
+over its occurrences, and each is subsampled afresh. A cursor carries its random stream from one
+stretch to the next, so the cuts do not change what is read.
 """
 
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from .._util.random import stream, uniform
 STRETCH_BYTES = 8  # For each token: its id and its position.
 MAX_STRETCH = 1 << 32
 _CELLS_PER_WINDOW = 5
-WHOLE = 0  # The size of a window that is the whole sentence, in no order.
+WHOLE = 0  # The window size that means the whole sentence, regardless of distance.
 DRAWS_FROM_WHOLE = 10
 
 
@@ -32,7 +33,7 @@ class Windows(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Word w stands at `start + offsets[edges[w] : edges[w + 1]]`."""
+    """An index of a stretch. Word w occurs at `start + offsets[edges[w] : edges[w + 1]]`."""
 
     start: int
     offsets: NDArray[np.uint32]
@@ -40,7 +41,7 @@ class Stretch(NamedTuple):
 
 
 class Cursors(NamedTuple):
-    """How far each word has got."""
+    """Each word's progress: its random state, and the windows and occurrences that are done."""
 
     states: NDArray[np.uint64]
     windows: NDArray[np.int64]
@@ -48,6 +49,7 @@ class Cursors(NamedTuple):
 
 
 def windows_wanted(cells: NDArray[np.int64], occurrences: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns how many windows to read for each word, to fill its `cells`."""
     windows = -(-cells // _CELLS_PER_WINDOW)
     # Rounded up, so that every occurrence counts equally.
     return np.where(windows > occurrences, windows - windows % -occurrences, windows)
@@ -55,10 +57,10 @@ def windows_wanted(cells: NDArray[np.int64], occurrences: NDArray[np.int64]) -> 
 
 def longest_sentence(ids: NDArray[np.int32]) -> int:
     longest = unfinished = 0
-    for block in scan(ids):
-        ends = np.concatenate([[-1 - unfinished], np.flatnonzero(block == SENTENCE_END)])
+    for tokens in scan(ids):
+        ends = np.concatenate([[-1 - unfinished], np.flatnonzero(tokens == SENTENCE_END)])
         longest = max(longest, int(np.diff(ends).max(initial=1)) - 1)
-        unfinished = len(block) - 1 - ends[-1]
+        unfinished = len(tokens) - 1 - ends[-1]
     return longest
 
 
@@ -70,7 +72,7 @@ def new_cursors(seed: np.uint64, vocab_size: int) -> Cursors:
 
 @compiled
 def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stretch:
-    """A counting sort of the positions, by word."""
+    """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort."""
     edges = np.zeros(vocab_size + 1, np.int64)
     for word in ids[start:stop]:
         edges[word + 1] += word != SENTENCE_END
@@ -87,7 +89,7 @@ def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stret
 def read_words(
     windows: Windows, stretch: Stretch, cursors: Cursors, first: int, last: int
 ) -> tuple[NDArray, NDArray]:
-    """The contexts of these words, end to end, and the edges between them. Moves their cursors."""
+    """Returns these words' contexts, concatenated, and the edges between them. Moves `cursors`."""
     room = sum([most_contexts(windows, stretch, word) for word in range(first, last)])
     contexts, edges = np.empty(room, np.int32), np.zeros(last - first + 1, np.int64)
     for i, word in enumerate(range(first, last)):
@@ -100,6 +102,7 @@ def read_words(
 
 @numba.njit
 def most_contexts(windows: Windows, stretch: Stretch, word: int) -> int:
+    """Returns an upper bound on the contexts that `read_word` finds in this stretch."""
     share = (stretch.edges[word + 1] - stretch.edges[word]) / windows.occurrences[word]
     return 2 * windows.reach * (int(share * windows.wanted[word]) + 3) if share else 0
 
@@ -131,7 +134,7 @@ def read_word(
             position, taken = centre + direction, 0
             while taken < windows.size and ids[position] != SENTENCE_END:
                 state, chance = uniform(state)
-                # Written always and kept by arithmetic: a branch here is a coin toss.
+                # Always written, and kept by arithmetic: a branch here would be mispredicted.
                 contexts[found + taken] = ids[position]
                 taken += chance < keep[ids[position]]
                 position += direction
@@ -145,10 +148,10 @@ def read_word(
 def _draw_from_sentence(
     state: np.uint64, ids: NDArray, keep: NDArray, centre: int, contexts: NDArray
 ) -> tuple[np.uint64, int]:
-    """Evenly from the centre's fellows, and all marked, so that they weigh the same.
+    """Draws contexts evenly from the rest of the sentence, all marked so that they weigh the same.
 
-    Every sentence gives as many draws. So a basket counts by its items, and not by their pairs,
-    which would let a few large baskets drown all others.
+    Every sentence gives the same number of draws. So a basket's weight grows with its items, not
+    with its pairs, which would let a few large baskets drown all others.
     """
     start, stop = centre, centre
     while ids[start - 1] != SENTENCE_END:
@@ -156,9 +159,9 @@ def _draw_from_sentence(
     while ids[stop + 1] != SENTENCE_END:
         stop += 1
     state, jitter = uniform(state)
-    fellows, taken = stop - start, 0
-    for draw in range(DRAWS_FROM_WHOLE if fellows else 0):
-        position = start + min(int((draw + jitter) * fellows / DRAWS_FROM_WHOLE), fellows - 1)
+    others, taken = stop - start, 0
+    for draw in range(DRAWS_FROM_WHOLE if others else 0):
+        position = start + min(int((draw + jitter) * others / DRAWS_FROM_WHOLE), others - 1)
         context = ids[position + (position >= centre)]
         state, chance = uniform(state)
         contexts[taken] = ~context

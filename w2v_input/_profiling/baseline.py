@@ -1,4 +1,4 @@
-"""What this package replaces, written as people write it. It is here to be measured against."""
+"""The usual generator pipeline and Keras model for word2vec, as a baseline to measure against."""
 
 from collections.abc import Iterator
 
@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 def generator_dataset(
     positive: NDArray, negative: NDArray, num_ns: int, targets: NDArray | None = None
 ) -> tf.data.Dataset:
-    """Two Python generators over the columns of two V x S matrices, mixed at 1 : `num_ns`."""
+    """Returns a dataset from two Python generators over V x S matrices, mixed at 1 : `num_ns`."""
     size = len(positive)
     words = tf.expand_dims(tf.cast(np.arange(size) if targets is None else targets, tf.int32), 1)
     spec = tf.TensorSpec((size, 1), tf.int32)
 
     def slices_of(matrix: NDArray, label: int) -> tf.data.Dataset:
         # `embedding_lookup` takes rows. Transposing once, here, is the baseline at its best.
-        table = tf.constant(np.ascontiguousarray(matrix.T, np.int32))
+        rows = tf.constant(np.ascontiguousarray(matrix.T, np.int32))
         labels = tf.fill((size, 1), label)
 
         def generate() -> Iterator[tuple]:
-            for index in range(len(table)):
-                yield (words, tf.expand_dims(tf.nn.embedding_lookup(table, index), 1)), labels
+            for index in range(len(rows)):
+                yield (words, tf.expand_dims(tf.nn.embedding_lookup(rows, index), 1)), labels
 
         return tf.data.Dataset.from_generator(generate, output_signature=((spec, spec), spec))
 
@@ -34,7 +34,7 @@ def generator_dataset(
 
 
 def stock_model(vocab_size: int, vector_size: int, context_size: int | None = None) -> keras.Model:
-    """Two `Embedding`s and a `Dot`, compiled with Adam."""
+    """Returns the usual skip-gram model: two `Embedding`s and a `Dot`, compiled with Adam."""
     words, contexts = (keras.Input((1,), dtype="int32") for _ in range(2))
     embedded = [
         keras.layers.Embedding(vocab_size, vector_size, name="words")(words),

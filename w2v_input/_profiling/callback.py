@@ -21,11 +21,11 @@ class StepProfiler(keras.callbacks.Callback):
     Args:
         log_dir: The run's folder. Start TensorBoard on its parent to compare runs.
         steps: How many steps to trace.
-        skip: How many to let pass first, since they hold the compilation. Both count on
-            across epochs.
+        skip: How many steps to skip first, since they include compilation. `steps` and `skip`
+            are counted across epochs.
     """
 
-    # Shared, as the profiler is. Keras ends no callback when `fit` fails, so the next one does.
+    # Shared, as the profiler is. A failed `fit` calls no `on_train_end`, so the next closes them.
     _session, _trace = ExitStack(), ExitStack()
 
     def __init__(self, log_dir: PathLike, *, steps: int = 50, skip: int = 10) -> None:
@@ -36,6 +36,7 @@ class StepProfiler(keras.callbacks.Callback):
         self._step = 0
 
     def on_train_begin(self, logs: dict | None = None) -> None:
+        """Checks that there are steps to trace, and stops a trace that a failed `fit` left open."""
         if getattr(self.model, "steps_per_execution", 1) != 1:
             raise InputError("the profiler sees no steps unless steps_per_execution is 1")
         params = self.params or {}
@@ -47,6 +48,7 @@ class StepProfiler(keras.callbacks.Callback):
         self._step = 0
 
     def on_train_batch_begin(self, batch: int, logs: dict | None = None) -> None:
+        """Starts the profiler at the first traced step, and marks the start of each."""
         if self._step == self._first:
             self._start()
         if self._first <= self._step < self._stop:
@@ -55,12 +57,14 @@ class StepProfiler(keras.callbacks.Callback):
             self._trace.enter_context(trace)
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        """Marks the end of a step, and stops the profiler after the last traced one."""
         self._trace.close()
         self._step += 1
         if self._step == self._stop:
             self._session.close()
 
     def on_train_end(self, logs: dict | None = None) -> None:
+        """Stops the profiler, if training has ended before the last traced step."""
         self._trace.close()
         self._session.close()
 
@@ -76,8 +80,7 @@ class StepProfiler(keras.callbacks.Callback):
 
 @tf.function(jit_compile=True, autograph=False)
 def _mark_as_training(matrix: tf.Tensor) -> tf.Tensor:
-    """The overview page takes a trace for inference, and hides the step time, unless the process
-    holds an XLA program with a gradient in it."""
+    """Compiles an XLA gradient, or the overview page assumes inference and hides the step time."""
     with tf.GradientTape() as tape:
         tape.watch(matrix)
         loss = tf.reduce_sum(tf.sin(matrix @ matrix))

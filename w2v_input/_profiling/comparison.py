@@ -1,4 +1,4 @@
-"""Traces every input under every consumer, on the same rows."""
+"""Profiles each input pipeline with each consumer (no model, stock Keras, `Word2Vec`)."""
 
 import itertools
 import os
@@ -40,24 +40,25 @@ class Result:
     pairs_per_second: float
 
 
-def run_name(source: str, consumer: str) -> str:
-    return f"{source}-{consumer}"
+def run_name(input_name: str, consumer: str) -> str:
+    return f"{input_name}-{consumer}"
 
 
 def compare(workload: Workload, log_dir: str) -> Iterator[Result]:
-    """The stock model takes a row a step, as its users train it. The others take blocks."""
+    """Yields each combination's timing. The stock model takes one row per step, as is usual."""
     columns = read_manifest(workload.shards).positive.shape[1]
-    for consumer, source in itertools.product(CONSUMERS, INPUTS):
+    for consumer, input_name in itertools.product(CONSUMERS, INPUTS):
         rows = None if consumer == "stock" else workload.rows_per_step
-        run = os.path.join(log_dir, run_name(source, consumer))
-        _trace(workload, _endless(workload, source, rows), consumer, run)
-        step = read_step_times(run)
-        yield Result(source, consumer, rows or 1, step, (rows or 1) * columns / step.mean_ms * 1e3)
+        trace_dir = os.path.join(log_dir, run_name(input_name, consumer))
+        _trace(workload, _repeating_dataset(workload, input_name, rows), consumer, trace_dir)
+        step = read_step_times(trace_dir)
+        pairs_per_second = (rows or 1) * columns / step.mean_ms * 1e3
+        yield Result(input_name, consumer, rows or 1, step, pairs_per_second)
 
 
-def _endless(workload: Workload, source: str, rows: int | None) -> tf.data.Dataset:
-    """Full steps only, so that each holds the same number of pairs."""
-    if source == "generators":
+def _repeating_dataset(workload: Workload, input_name: str, rows: int | None) -> tf.data.Dataset:
+    """Returns an input as a repeating dataset of full steps, each with the same number of pairs."""
+    if input_name == "generators":
         dataset = _generators(workload).repeat()
         return dataset if rows is None else dataset.batch(rows).map(_as_block)
     dataset = from_shards(
@@ -65,7 +66,7 @@ def _endless(workload: Workload, source: str, rows: int | None) -> tf.data.Datas
         num_ns=workload.num_ns,
         rows_per_step=rows,
         as_pairs=rows is None,
-        cache=source == "memory",
+        cache=input_name == "memory",
     )
     if rows is not None and dataset.element_spec[1].shape[0] is None:
         dataset = dataset.take(len(dataset) - 1)
@@ -89,10 +90,10 @@ def _as_block(pair: tuple[tf.Tensor, tf.Tensor], labels: tf.Tensor) -> tuple:
     return (words[:1, :, 0], contexts[:, :, 0]), labels[:, 0]
 
 
-def _trace(workload: Workload, dataset: tf.data.Dataset, consumer: str, run: str) -> None:
+def _trace(workload: Workload, dataset: tf.data.Dataset, consumer: str, trace_dir: str) -> None:
     # The profiler leaves out the first and the last step that it sees.
     traced = workload.steps + 2
-    profiler = StepProfiler(run, steps=traced, skip=_WARM_UP_STEPS)
+    profiler = StepProfiler(trace_dir, steps=traced, skip=_WARM_UP_STEPS)
     if consumer == "alone":
         elements = iter(dataset)
         for step in range(_WARM_UP_STEPS + traced):

@@ -15,19 +15,19 @@ class StepTimes:
     mean_ms: float
     min_ms: float
     max_ms: float
-    input_share: float  # Of the steps' time, spent waiting for an element.
+    input_share: float  # The fraction of the step time that is spent waiting for input.
 
 
-def read_step_times(run: str) -> StepTimes:
-    traces = [str(path) for path in Path(run).rglob("*.xplane.pb")]
+def read_step_times(trace_dir: str) -> StepTimes:
+    traces = [str(path) for path in Path(trace_dir).rglob("*.xplane.pb")]
     page, _ = xspace_to_tool_data(traces, "input_pipeline_analyzer", {"use_saved_result": False})
-    for table in json.loads(page or "[]"):
-        columns = [column["id"] for column in table.get("cols", [])]
-        if "stepTimeMs" in columns and table.get("rows"):
-            # The page's own summary is rounded to 0.1 ms, so it is taken anew from the steps.
+    for section in json.loads(page or "[]"):
+        columns = [column["id"] for column in section.get("cols", [])]
+        if "stepTimeMs" in columns and section.get("rows"):
+            # The page's own summary is rounded to 0.1 ms, so it is recomputed from the steps.
             step, waiting = (
-                [row["c"][columns.index(name)]["v"] for row in table["rows"]]
+                [row["c"][columns.index(name)]["v"] for row in section["rows"]]
                 for name in ("stepTimeMs", "infeedTimeMs")
             )
             return StepTimes(fmean(step), min(step), max(step), sum(waiting) / sum(step))
-    raise InputError(f"the trace in {run!r} holds no step times")
+    raise InputError(f"the trace in {trace_dir!r} holds no step times")

@@ -1,13 +1,13 @@
-"""Cuts a line of a table into cells."""
+"""Splits a line of a CSV-like file into cells."""
 
 import csv
 
 SEPARATORS = "\t;,"  # The later ones are also punctuation, so an earlier one wins a tie.
-SPACES = " "  # As a separator: any run of white space.
+SPACES = " "  # As a separator: any amount of white space.
 
 
 def split_cells(line: str, separator: str) -> list[str] | None:
-    """Without quotes, spaces around them, or empty cells at the end. None if a quote is open."""
+    """Returns stripped, unquoted cells, up to the last one with text. None for an open quote."""
     if '"' not in line:
         cells = line.split(None if separator == SPACES else separator)
     else:
@@ -26,7 +26,7 @@ def split_cells(line: str, separator: str) -> list[str] | None:
 
 
 def as_number(cell: str) -> float | None:
-    """A comma is a decimal one."""
+    """Parses a number, reading a comma as a decimal point. Returns None if it is not one."""
     try:
         return float(cell.replace(",", ".").replace("\u2212", "-"))
     except ValueError:

@@ -40,33 +40,33 @@ def first_line(text: str) -> str:
 
 
 def looks_like_csv(head: str) -> bool:
-    """Rows of one width: a few under a header, or more than prose has by chance."""
+    """Whether the rows have one width: a few under a header, or more than prose has by chance."""
     if not _TIGHT_SEPARATOR.search(first := first_line(head)):
         return False
     enough = 2 if _HEADER.fullmatch(first) else _ROWS_BEYOND_CHANCE
     return any(
         len(rows) >= enough and len(rows[0]) > 1 and _share_of_width(rows, len(rows[0])) > 0.9
-        for rows in (_sample(head, dialect) for dialect in (_COMMAS, _SEMICOLONS))
+        for rows in (_first_rows(head, dialect) for dialect in (_COMMAS, _SEMICOLONS))
     )
 
 
 def column_texts(
     name: str, head: str, lines: Iterable[str], field: str, *, is_bare_tsv: bool
 ) -> Iterator[str]:
-    """`head` is the start of `lines`, and shows how the file is written."""
-    table = _best_table(name, head, field, [_BARE_TABS] if is_bare_tsv else _DIALECTS)
-    delimiter = table.dialect["delimiter"]
-    tsv_advice = "; if quotes are mere text there, give --format tsv" * (table.dialect is _TABS)
-    reader, line = _reader(lines, table.dialect), 1
+    """Yields the cells of column `field`. The dialect is detected from `head`, the file's start."""
+    layout = _best_layout(name, head, field, [_BARE_TABS] if is_bare_tsv else _DIALECTS)
+    delimiter = layout.dialect["delimiter"]
+    tsv_advice = "; if quotes are mere text there, give --format tsv" * (layout.dialect is _TABS)
+    reader, line = _reader(lines, layout.dialect), 1
     try:
-        for row in itertools.islice(filter(_has_text, reader), table.rows_above, None):
-            if len(row) < table.width or _has_text(row[table.width :]):
+        for row in itertools.islice(filter(_has_text, reader), layout.rows_above, None):
+            if len(row) < layout.width or _has_text(row[layout.width :]):
                 raise InputError(
                     f"line {reader.line_num} of {name!r} has {len(row)} fields instead of "
-                    f"{table.width}; text that holds a {delimiter!r} or a line end needs quotes"
+                    f"{layout.width}; text that holds a {delimiter!r} or a line end needs quotes"
                     + tsv_advice
                 )
-            yield row[table.column]
+            yield row[layout.column]
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
@@ -74,19 +74,19 @@ def column_texts(
         ) from error
 
 
-def _best_table(name: str, head: str, field: str, dialects: list[Dialect]) -> _CsvLayout:
-    def merit(table: _CsvLayout) -> tuple[bool, float, bool]:
-        # The other separators are also punctuation.
-        return table.width > 1, table.fit, table.width > 1 and table.dialect["delimiter"] == "\t"
+def _best_layout(name: str, head: str, field: str, dialects: list[Dialect]) -> _CsvLayout:
+    def merit(layout: _CsvLayout) -> tuple[bool, float, bool]:
+        is_tabbed = layout.dialect["delimiter"] == "\t"  # The others are also punctuation.
+        return layout.width > 1, layout.fit, layout.width > 1 and is_tabbed
 
-    tables = [table for dialect in dialects if (table := _find_column(head, dialect, field))]
-    if not tables:
+    layouts = [layout for dialect in dialects if (layout := _find_column(head, dialect, field))]
+    if not layouts:
         raise InputError(
             f"{name!r} has no column {field!r:.60}: it begins {first_line(head)!r:.200}; "
             "if it has no header, give the column's number, from 1"
         )
-    best = max(tables, key=merit)
-    rivals = {table.dialect["delimiter"] for table in tables if merit(table) == merit(best)}
+    best = max(layouts, key=merit)
+    rivals = {layout.dialect["delimiter"] for layout in layouts if merit(layout) == merit(best)}
     if best.width > 1 and len(rivals) > 1:
         raise InputError(
             f"{name!r} could be separated by {' or by '.join(map(repr, sorted(rivals)))}; "
@@ -96,7 +96,7 @@ def _best_table(name: str, head: str, field: str, dialects: list[Dialect]) -> _C
 
 
 def _find_column(head: str, dialect: Dialect, field: str) -> _CsvLayout | None:
-    rows, wanted = _sample(head, dialect), field.strip().casefold()
+    rows, wanted = _first_rows(head, dialect), field.strip().casefold()
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         names = [cell.strip().casefold() for cell in row]
         if wanted in names and (not field.isdecimal() or _is_numbered_header(row)):
@@ -110,13 +110,13 @@ def _find_column(head: str, dialect: Dialect, field: str) -> _CsvLayout | None:
 
 
 def _is_numbered_header(row: list[str]) -> bool:
-    """What pandas writes for columns that have no names."""
+    """Whether a row is 0, 1, 2 and so on: pandas's header for columns that have no names."""
     numbers = row if row[0] else row[1:]
     return numbers == list(map(str, range(len(numbers))))
 
 
-def _sample(head: str, dialect: Dialect) -> list[list[str]]:
-    """The first rows. A row that cannot be parsed ends them, as one with no fields."""
+def _first_rows(head: str, dialect: Dialect) -> list[list[str]]:
+    """Parses the first rows. One that cannot be parsed ends them, and is returned as empty."""
     rows: list[list[str]] = []
     lines = io.StringIO(head)
     try:

@@ -1,4 +1,4 @@
-"""Turns bytes into text, or says on which line it cannot."""
+"""Decodes bytes into text, and reports the line on which that fails."""
 
 import codecs
 import io
@@ -31,6 +31,7 @@ def check_encoding(encoding: str) -> None:
 
 
 def marked_encoding(head: bytes) -> str | None:
+    """Returns the encoding that a byte-order mark declares, or None."""
     return next((e for marks, e in _BYTE_ORDER_MARKS.items() if head.startswith(marks)), None)
 
 
@@ -43,7 +44,7 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
             f"{name!r} has no byte-order mark, so give --encoding {encoding}-le or -be"
         )
     text = io.TextIOWrapper(stream, marked or encoding, errors=_MARK_ERRORS)
-    suspicion = _Utf8Suspicion(text.encoding)
+    detector = _Utf8Detector(text.encoding)
     with naming_errors(name):
         while chunk := text.read(_CHUNK_CHARACTERS):
             _refuse_binary(name, chunk, line, is_first)
@@ -56,9 +57,9 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
                 )
                 raise InputError(f"line {line} of {name!r} is not valid {text.encoding}; {advice}")
             line, is_first = line + chunk.count("\n"), False
-            suspicion.weigh(chunk)
+            detector.update(chunk)
             yield chunk.replace("\ufeff", "")  # Joined files have marks in the middle.
-    if suspicion.is_confirmed:
+    if detector.is_confirmed:
         raise InputError(
             f"{name!r} is UTF-8, which --encoding {encoding} would garble; leave that option out, "
             "or save all the files in one encoding"
@@ -66,13 +67,14 @@ def decode(name: str, stream: io.BufferedReader, encoding: str) -> Iterator[str]
 
 
 def decode_file(path: str, encoding: str) -> Iterator[tuple[str, Iterator[str]]]:
-    """Each text in a file, with its name. Only a zip file has several."""
+    """Yields the name and the decoded chunks of each text in a file. Only a zip has several."""
     with naming_errors(path), open(path, "rb") as file:
         for name, stream in unpack(path, file):
             yield name, decode(name, stream, encoding)
 
 
 def whole_lines(chunks: Iterable[str]) -> Iterator[str]:
+    """Regroups chunks of text into lines, each of which ends in a line feed."""
     pending: list[str] = []
     for chunk in chunks:
         *whole, rest = chunk.split("\n")
@@ -83,15 +85,15 @@ def whole_lines(chunks: Iterable[str]) -> Iterator[str]:
     yield "".join([*pending, "\n"])
 
 
-class _Utf8Suspicion:
-    """UTF-8 decodes without error in most other encodings, but their text is hardly ever UTF-8."""
+class _Utf8Detector:
+    """Detects UTF-8 read as another encoding, whose own text is hardly ever valid UTF-8."""
 
     def __init__(self, encoding: str) -> None:
         self._encoding, self._decoder = encoding, codecs.getincrementaldecoder("utf-8")()
         self._is_possible = not codecs.lookup(encoding).name.startswith("utf")
         self.is_confirmed = False
 
-    def weigh(self, chunk: str) -> None:
+    def update(self, chunk: str) -> None:
         if self._is_possible:
             try:
                 as_utf8 = self._decoder.decode(chunk.encode(self._encoding))

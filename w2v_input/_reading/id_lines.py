@@ -13,17 +13,17 @@ from .decoding import decode_file, whole_lines
 
 _ID = r"[+-]?[0-9]+"
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_BLOCK_CHARACTERS = 1 << 20
+_CHUNK_CHARACTERS = 1 << 20
 _INT64 = np.iinfo(np.int64)
 
 
-def _line_of(item: str) -> re.Pattern[str]:
+def _line_pattern(item: str) -> re.Pattern[str]:
     # Commas or spaces, never both: "0,5 0,25" and "1,200 1,300" would be misread.
     items = rf"{item}(?:(?:\s*,\s*{item})+|(?:\s+{item})+)?"
     return re.compile(rf"\s*({_ID})\s*\|\s*({items})[\s,]*")
 
 
-_ID_LINE, _NUMBER_LINE = _line_of(_ID), _line_of(_NUMBER)
+_ID_LINE, _NUMBER_LINE = _line_pattern(_ID), _line_pattern(_NUMBER)
 _IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*")
 _EMPTY_LIST = re.compile(rf"\s*{_ID}\s*\|[\s,]*")
 _DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from printing a list.
@@ -31,14 +31,14 @@ _DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from pri
 
 class IdLines(NamedTuple):
     name: str
-    numbers: NDArray[np.int64]  # Of the lines, from 1.
+    numbers: NDArray[np.int64]  # The line numbers, from 1.
     ids: NDArray[np.int64]
     lengths: NDArray[np.int64]
-    items: NDArray  # The lists, end to end.
+    items: NDArray  # The lists, concatenated.
 
 
 def looks_like_candidates(head: str) -> bool:
-    """Also under a header, or with a bad first line, so that the parser gets to name those."""
+    """Whether either of the first two lines is an id list. The parser reports a bad first one."""
     lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
     return any(map(_IDS_ONLY.fullmatch, islice(lines, 2)))
 
@@ -49,22 +49,22 @@ def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines
 
 
 def parse_id_lines(name: str, chunks: Iterable[str], *, of_ids: bool) -> Iterator[IdLines]:
-    """Yields blocks of lines. The lists hold int64 if they are `of_ids`, and else float64."""
+    """Yields the parsed lines in chunks. The lists hold int64 if `of_ids`, and else float64."""
     parse = (_ID_LINE if of_ids else _NUMBER_LINE).fullmatch
-    block: list[tuple[int, str, str]] = []
+    pending: list[tuple[int, str, str]] = []
     size = 0
     plain = (chunk.translate(_DECORATION) for chunk in chunks)
     for number, line in enumerate(whole_lines(plain), 1):
         if match := parse(line):
-            block.append((number, match[1], match[2]))
+            pending.append((number, match[1], match[2]))
             size += len(line)
         elif line.replace(",", "").strip():
             raise InputError(f"line {number} of {name!r} {_fault(line, of_ids)}")
-        if size >= _BLOCK_CHARACTERS:
-            yield _as_arrays(name, block, of_ids)
-            block, size = [], 0
-    if block:
-        yield _as_arrays(name, block, of_ids)
+        if size >= _CHUNK_CHARACTERS:
+            yield _as_arrays(name, pending, of_ids)
+            pending, size = [], 0
+    if pending:
+        yield _as_arrays(name, pending, of_ids)
 
 
 def _fault(line: str, of_ids: bool) -> str:
@@ -77,8 +77,8 @@ def _fault(line: str, of_ids: bool) -> str:
     )
 
 
-def _as_arrays(name: str, block: list[tuple[int, str, str]], of_ids: bool) -> IdLines:
-    numbers, ids, lists = zip(*block, strict=True)
+def _as_arrays(name: str, pending: list[tuple[int, str, str]], of_ids: bool) -> IdLines:
+    numbers, ids, lists = zip(*pending, strict=True)
     items = " ".join(lists).replace(",", " ")
     if not (items.isascii() and items.isprintable()):  # Other white space becomes plain spaces.
         items = " ".join(items.split())
@@ -91,7 +91,7 @@ def _as_arrays(name: str, block: list[tuple[int, str, str]], of_ids: bool) -> Id
     )
     # NumPy clamps what does not fit.
     if any(np.isin(each, [_INT64.min, _INT64.max]).any() for each in (lines.ids, lines.items)):
-        for number, head, listed in block:
+        for number, head, listed in pending:
             for each in re.findall(_ID, f"{head} {listed * of_ids}"):
                 if len(each.lstrip("+-0")) > 20 or not _INT64.min <= int(each) <= _INT64.max:
                     raise InputError(f"line {number} of {name!r} has an id past int64: {each:.30}")

@@ -1,7 +1,7 @@
-"""Numbers words as they first appear.
+"""Gives each distinct word a number, in order of first appearance.
 
 A dict would do, but it scatters each word over memory. With a million of them, a look-up waits for
-several misses of the cache. This hash table packs all spellings into one array.
+several cache misses. This hash table packs all spellings into one array.
 """
 
 import numba
@@ -35,13 +35,13 @@ class Numbering:
         self._edges = _with_room(self._edges, most + 1)
         if len(self._slots) < 2 * most:
             self._slots = np.full(1 << (2 * most).bit_length(), _FREE, np.int32)
-            _refill(self._slots, self._letters, self._edges, self._count)
-        table = self._slots, self._letters, self._edges, self._count
-        numbers, self._count = _number(*table, tokens.letters, tokens.edges, tokens.is_end)
+            _rehash(self._slots, self._letters, self._edges, self._count)
+        state = self._slots, self._letters, self._edges, self._count
+        numbers, self._count = _number(*state, tokens.letters, tokens.edges, tokens.is_end)
         return numbers
 
     def tokens_of(self, numbers: NDArray[np.int32]) -> Tokens:
-        """The way back."""
+        """Returns the tokens that have these numbers: the inverse of `numbers_of`."""
         is_end = numbers == SENTENCE_END
         starts = self._edges[numbers]
         sizes = np.where(is_end, 0, self._edges[numbers + 1] - starts)
@@ -64,8 +64,8 @@ def _number(
     cuts: NDArray,
     is_end: NDArray,
 ) -> tuple[NDArray, int]:
-    """Adds the words that are new, and returns the new count too."""
-    # Ahead of the look-ups, so that their misses of the cache overlap.
+    """Returns the tokens' numbers and the new count of words, adding unknown words as it goes."""
+    # Hashed first, so that the cache misses of the look-ups overlap.
     hashes = _hashes(text, cuts)
     numbers = np.full(len(is_end), SENTENCE_END, np.int32)
     for i in np.flatnonzero(~is_end):
@@ -93,7 +93,7 @@ def _are_same(one: NDArray, at: int, other: NDArray, other_at: int, size: int) -
 
 
 @compiled
-def _refill(slots: NDArray, letters: NDArray, edges: NDArray, count: int) -> None:
+def _rehash(slots: NDArray, letters: NDArray, edges: NDArray, count: int) -> None:
     for number, slot in enumerate(_hashes(letters, edges[: count + 1])):
         while slots[slot & (len(slots) - 1)] != _FREE:
             slot += 1
@@ -102,7 +102,7 @@ def _refill(slots: NDArray, letters: NDArray, edges: NDArray, count: int) -> Non
 
 @numba.njit
 def _hashes(letters: NDArray, edges: NDArray) -> NDArray:
-    """FNV-1a, scrambled because only the low bits are used."""
+    """Hashes each word with FNV-1a, scrambled because only the low bits are used."""
     hashes = np.empty(len(edges) - 1, np.int64)
     for i in range(len(hashes)):
         bits = _FNV_START

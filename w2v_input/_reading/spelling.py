@@ -1,8 +1,8 @@
-"""Apart from the tokenizers, so that looking a word up does not import Numba."""
+"""Normalizes words. Separate from the tokenizers, so that a look-up does not import Numba."""
 
 import unicodedata
 
 
 def normalize(text: str) -> str:
-    """The spelling that the default tokenizer gives a word."""
+    """Returns text in lower case and NFC, as the default tokenizer spells it."""
     return unicodedata.normalize("NFC", text.lower())

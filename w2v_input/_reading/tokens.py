@@ -1,4 +1,4 @@
-"""A batch of tokens as bytes. A Python string for each would cost more than all else in reading."""
+"""Holds a batch of tokens as bytes. A Python string for each would dominate the reading time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,12 +24,12 @@ class Tokens:
 
     @classmethod
     def of_text(cls, text: str) -> "Tokens":
-        """Spaces separate tokens, and line feeds end sentences."""
+        """Splits text into tokens at spaces, and into sentences at line feeds."""
         return cls(*_cut(np.frombuffer(text.encode(*CODEC), np.uint8)))
 
     @classmethod
     def of_list(cls, tokens: Sequence[str | None]) -> "Tokens":
-        """None ends a sentence."""
+        """Packs a list of tokens, in which None ends a sentence."""
         spelled = [(token or "").encode(*CODEC) for token in tokens]
         letters = np.frombuffer(bytearray().join(spelled), np.uint8)
         edges = np.cumsum([0, *map(len, spelled)], dtype=np.int64)

@@ -1,4 +1,4 @@
-"""Opens what a file holds. Compression is recognised by content."""
+"""Opens compressed files and zip archives, which are recognised by their content."""
 
 import bz2
 import gzip
@@ -17,8 +17,8 @@ from .files import is_hidden
 _HEAD_BYTES, _READ_BYTES = 512, 1 << 16
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda source: _JoinedStreams(source, bz2.BZ2Decompressor),
-    rb"\xfd7zXZ\x00": lambda source: _JoinedStreams(source, lzma.LZMADecompressor),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda file: _JoinedStreams(file, bz2.BZ2Decompressor),
+    rb"\xfd7zXZ\x00": lambda file: _JoinedStreams(file, lzma.LZMADecompressor),
 }
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _TAR = rb"(?s).{257}ustar[\0 ]+\0?0*\0"
@@ -30,6 +30,7 @@ _MAX_DEPTH = 8
 
 @contextmanager
 def naming_errors(name: str) -> Iterator[None]:
+    """Turns errors in reading or decompressing into an `InputError` that names the file."""
     try:
         yield
     except _DAMAGE as error:
@@ -37,28 +38,28 @@ def naming_errors(name: str) -> Iterator[None]:
         raise InputError(f"cannot read {name!r}: {reason}") from error
 
 
-class _Borrowed(io.BufferedReader):
-    """A second buffer. It is filled whole, where a pipe's own shows only what has arrived."""
+class _PeekableStream(io.BufferedReader):
+    """A buffer whose `peek` waits until it is full. A pipe's own shows only what has arrived."""
 
     def close(self) -> None:
-        """The source is its owner's to close: it may be standard input."""
+        """Leaves the underlying stream open for its owner: it may be standard input."""
 
-    def _dealloc_warn(self, source: object) -> None:
-        """Or a text wrapper that is done with this buffer would report the source as unclosed."""
+    def _dealloc_warn(self, file: object) -> None:
+        """Does nothing, or a discarded text wrapper would report the stream as unclosed."""
 
 
 class _JoinedStreams(io.RawIOBase):
-    """`bz2.open` and `lzma.open` take a damaged stream after the first for the end of the file."""
+    """Decompresses concatenated streams. `bz2.open` and `lzma.open` hide damage after the first."""
 
-    def __init__(self, source: IO[bytes], new_decompressor: Callable[[], Any]) -> None:
-        self._source, self._new_decompressor = source, new_decompressor
+    def __init__(self, file: IO[bytes], new_decompressor: Callable[[], Any]) -> None:
+        self._file, self._new_decompressor = file, new_decompressor
         self._decompressor = new_decompressor()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """Fills the buffer, so that a look at the head sees past a short first stream."""
+        """Fills the whole buffer, so that `peek` sees past a short first stream."""
         size = 0
         while size < len(buffer) and (packed := self._next_input()) is not None:
             plain = self._decompressor.decompress(packed, len(buffer) - size)
@@ -70,26 +71,26 @@ class _JoinedStreams(io.RawIOBase):
         if not self._decompressor.eof:
             if not self._decompressor.needs_input:
                 return b""
-            if packed := self._source.read(_READ_BYTES):
+            if packed := self._file.read(_READ_BYTES):
                 return packed
             raise EOFError
         packed = self._decompressor.unused_data
         while not (packed := packed.lstrip(b"\0")):  # Padding may stand between streams.
-            if not (packed := self._source.read(_READ_BYTES)):
+            if not (packed := self._file.read(_READ_BYTES)):
                 return None
         self._decompressor = self._new_decompressor()
         return packed
 
 
-def is_packed(head: bytes) -> bool:
+def is_compressed(head: bytes) -> bool:
     return any(re.match(mark, head) for mark in (*_DECOMPRESSORS, _ZIP))
 
 
-def unpack(name: str, source: Any, depth: int = 0) -> Iterator[tuple[str, io.BufferedReader]]:
-    """The plain streams in a file, with their names. Only a zip file has several."""
+def unpack(name: str, file: Any, depth: int = 0) -> Iterator[tuple[str, io.BufferedReader]]:
+    """Yields the name and decompressed stream of each file inside. Only a zip file has several."""
     if depth > _MAX_DEPTH:
         raise InputError(f"{name!r} is packed more than {_MAX_DEPTH} times over")
-    stream = _Borrowed(source)
+    stream = _PeekableStream(file)
     with naming_errors(name):
         head = stream.peek(_HEAD_BYTES)
         decompress = next((d for m, d in _DECOMPRESSORS.items() if re.match(m, head)), None)

@@ -1,4 +1,4 @@
-"""The files that a manifest lists, and the checks that they are those files."""
+"""Reads and writes the vocabulary file, and verifies the files that a manifest lists."""
 
 import hashlib
 import os
@@ -21,24 +21,24 @@ from .signed import read_json, write_json
 
 def is_staged_file(path: str) -> bool:
     folder, name = os.path.split(path)
-    # Other programs use these two names too.
-    witnesses = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
-    return (PART in witnesses or any(map(SHARD.fullmatch, witnesses))) and not gfile.isdir(path)
+    # Other programs use these two names too, so they only count beside a shard or a part.
+    names = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
+    return (PART in names or any(map(SHARD.fullmatch, names))) and not gfile.isdir(path)
 
 
 def describe_file(folder: str, name: str) -> File:
     digest, size = hashlib.sha256(), 0
     with gfile.GFile(gfile.join(folder, name), "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-            size += len(block)
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+            size += len(chunk)
     return File(name, size, digest.hexdigest())
 
 
 def file_problems(
     folder: str, files: Sequence[File], progress: bool = False, listing: str = MANIFEST
 ) -> list[str]:
-    """Reads every file. The records' own checksums would not show a shard that was swapped."""
+    """Verifies each file's size and SHA-256. TFRecord's checksums would miss a swapped shard."""
     problems = []
     with (
         progress_bar("checking", sum(file.size for file in files), "B", progress) as bar,

@@ -1,4 +1,4 @@
-"""The staged folder's manifest. docs/format.md describes it."""
+"""Reads, writes and validates the manifest of a staged folder. docs/format.md describes it."""
 
 import itertools
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ class Matrix:
         return [each for each in self.shards if each.columns[0] < stop and start < each.columns[1]]
 
     def tiles(self, rows: tuple[int, int]) -> int:
-        """The number of records in a shard of these rows."""
+        """Returns the number of tiles (TFRecord records) in a shard of these rows."""
         return -((rows[0] - rows[1]) // self.tile_rows)
 
 
@@ -70,7 +70,7 @@ class Manifest:
         return [*self.positive.shards, *self.negative.shards]
 
     def describe(self) -> str:
-        """Tells these shards from any others."""
+        """Returns a line that identifies these shards, by their shape and checksum."""
         rows, columns = self.positive.shape
         return f"{rows:,} x {columns:,} pairs, sha256 {checksum(_content(self))[:16]}"
 
@@ -115,9 +115,9 @@ def _content(manifest: Manifest) -> dict[str, Any]:
 
 
 def parse_manifest(content: dict[str, Any]) -> Manifest:
-    """A checksum shows that nothing has changed, not that the writer was right."""
+    """Validates and parses a manifest. Its checksum does not show that the writer was right."""
     vocab_size = check_integer("vocab_size", content["vocab_size"], maximum=MAX_IDS)
-    context_size, run = (
+    context_size, cohort_size = (
         None if content[key] is None else check_integer(key, content[key], maximum=MAX_IDS)
         for key in ("context_size", "run")
     )
@@ -136,7 +136,7 @@ def parse_manifest(content: dict[str, Any]) -> Manifest:
         _parse_matrix(name, content[name], context_size or vocab_size)
         for name in ("positive", "negative")
     )
-    return Manifest(vocab_size, context_size, run, settings, vocabulary, positive, negative)
+    return Manifest(vocab_size, context_size, cohort_size, settings, vocabulary, positive, negative)
 
 
 def _parse_matrix(name: str, content: dict[str, Any], id_count: int) -> Matrix:
@@ -169,5 +169,6 @@ def _pair(name: str, values: list[object]) -> tuple[int, int]:
 
 
 def _cover(ranges: list[tuple[int, int]], length: int) -> bool:
+    """Whether the ranges cover 0 to `length` in order, with no gap or overlap."""
     edges = [0, *(stop for _, stop in ranges)]
     return 0 < edges[-1] == length and ranges == list(itertools.pairwise(sorted({*edges})))

@@ -1,4 +1,4 @@
-"""JSON files, and those that carry their own checksum."""
+"""Reads and writes JSON files. A "signed" one holds the SHA-256 of its own content."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from .._util.storage.paths import gfile, reading, remove
 
 def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
     remove(path := gfile.join(folder, name))  # ram:// would append, in TensorFlow 2.18.
-    # With no line end after it, so that every cut shows.
+    # No final newline, so that any truncation makes the JSON invalid.
     with gfile.GFile(path, "wb") as file:
         file.write(json.dumps(content, indent=indent).encode())
 

@@ -21,7 +21,7 @@ _TILES_PER_SHARD = 16
 
 
 class Tiling:
-    """A matrix is written a band of columns at a time, in any order.
+    """Cuts a matrix into bands (ranges of columns), which can be written in any order.
 
     `edges` lists, from 0 to the matrix's width, the columns at which a band may begin or end.
     """

@@ -19,9 +19,9 @@ _VARIABLES = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PA
 
 @cache
 def keep_freed_buffers() -> None:
-    """Faulting an element's pages in anew costs more than filling them.
+    """Tunes malloc to keep freed memory, since faulting pages in costs more than filling them.
 
-    This holds for the whole process. Whoever has tuned malloc keeps their own settings.
+    This applies to the whole process, unless the user has tuned malloc already.
     """
     is_tuned = any(map(os.getenv, _VARIABLES)) or "malloc" in os.getenv("GLIBC_TUNABLES", "")
     if platform.libc_ver()[0] == "glibc" and not is_tuned:

@@ -1,4 +1,4 @@
-"""How the functions that Python calls are compiled."""
+"""The Numba decorator for the compiled functions that Python calls."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import numba
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Releases the GIL, and keeps the machine code on disk if there is a place for it.
+    """Compiles with `numba.njit`, releasing the GIL and caching the machine code if possible.
 
     As in NumPy, a division by zero is no error. Checking for one would slow the inner loops.
     """

@@ -1,4 +1,4 @@
-"""Refuses work that cannot fit, before it begins."""
+"""Measures memory and disk, and refuses work that cannot fit before it begins."""
 
 import re
 import shutil
@@ -12,16 +12,16 @@ import psutil
 from .errors import InputError, check_integer
 
 BYTES_PER_WORD = 200  # A string, its entry in a dict and its count.
-# By a line's controllers in /proc/self/cgroup, which version 2 leaves empty.
+# Where a cgroup's limit is, by the controllers in /proc/self/cgroup. Version 2 leaves them empty.
 _GROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(i?)B?", re.IGNORECASE)
 
-_chosen_sizes: list[int] = []  # They hold for the whole process, as its memory does.
+_chosen_sizes: list[int] = []  # The user's limits. They apply to the whole process.
 
 
 @contextmanager
 def memory_limited(memory: int | str | None) -> Iterator[None]:
-    """Makes all planning and all checks go by this size, such as "2G"."""
+    """Makes all planning and all memory checks assume this much memory, such as "2G"."""
     if memory is None:
         yield
         return
@@ -42,12 +42,13 @@ def _parse_size(size: int | str) -> int:
 
 
 def memory_size() -> int:
-    """The least of the machine's, the container's or the job's, and what the user chose."""
+    """Returns the memory limit: the least of the machine's, the cgroup's and the user's."""
     return min([_system_size(), *_chosen_sizes])
 
 
 def memory_held() -> int:
-    """By this process. The system can take back the pages of files, but a user counts those too."""
+    """Returns this process's memory use. Pages of files count only under a limit from the user."""
+    # The system can take those pages back, but a user who watches the process counts them.
     use = psutil.Process().memory_info()
     return use.rss if _chosen_sizes else use.rss - getattr(use, "shared", 0)
 

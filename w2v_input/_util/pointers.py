@@ -1,4 +1,4 @@
-"""Operations on bare addresses, for compiled code. Nothing here checks a bound."""
+"""Operations on raw addresses, for compiled code. Nothing here checks bounds."""
 
 import math
 from typing import Any
@@ -17,7 +17,7 @@ _MAX_BYTES_AHEAD = 1024  # The processor notices by itself that a longer row is 
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """Starts on a cache line."""
+    """Like `np.empty`, but the array starts on a cache line."""
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + LINE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
 
@@ -28,8 +28,8 @@ def address_of(array: NDArray) -> np.intp:
 
 
 @numba.njit(inline="always")
-def fetch_soon(address: int, size: int) -> None:
-    """Starts to bring a row into the cache, and does not wait for it."""
+def prefetch_row(address: int, size: int) -> None:
+    """Starts to load a row into the CPU's cache, without waiting for it."""
     for offset in range(0, min(size, _MAX_BYTES_AHEAD), LINE_BYTES):
         _prefetch(address + offset)
 

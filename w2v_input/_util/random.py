@@ -17,14 +17,14 @@ def permutation(count: int, seed: int) -> NDArray:
 
 
 def permuted(positions: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:
-    """What stands at `positions` in a random order of `range(count)`, which is never built."""
+    """Returns the items at `positions` of a permutation of `range(count)`, without building it."""
     half_bits = max(_MIN_HALF_BITS, -(-(count - 1).bit_length() // 2))
     return _walk_feistel(positions, count, half_bits, seed)
 
 
 @compiled
 def chances(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
-    """A number in [0, 1) for each key, which depends on no other key."""
+    """Returns a uniform number in [0, 1) for each key, independent of the other keys."""
     drawn = np.empty(len(keys))
     for i, key in enumerate(keys):
         _, drawn[i] = uniform(stream(np.uint64(seed), key))
@@ -33,7 +33,7 @@ def chances(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
 
 @compiled
 def _walk_feistel(positions: NDArray, count: int, bits: int, seed: int) -> NDArray:
-    """The network permutes a range of 4**n, so it is applied until the result is in ours."""
+    """Permutes by a Feistel network over `4**bits` values, repeated until one is below `count`."""
     half_bits = np.uint64(bits)
     mask = (np.uint64(1) << half_bits) - np.uint64(1)
     keys = np.array([stream(np.uint64(seed), turn) for turn in range(_FEISTEL_ROUNDS)])
@@ -61,13 +61,13 @@ def shuffle(state: np.uint64, items: NDArray) -> None:
 
 @numba.njit
 def stream(seed: np.uint64, key: int) -> np.uint64:
-    """The first state of a key's own stream."""
+    """Returns the initial state of a separate random stream for this key."""
     return _scramble(seed + np.uint64(key))
 
 
 @numba.njit
 def uniform(state: np.uint64) -> tuple[np.uint64, float]:
-    """SplitMix64. Its state is one integer, so it is cheap to seed for each word or example."""
+    """Returns the next state and a number in [0, 1), by SplitMix64, which is cheap to seed."""
     state += np.uint64(0x9E3779B97F4A7C15)
     return state, np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
 

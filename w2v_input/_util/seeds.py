@@ -6,6 +6,6 @@ DEFAULT_SEED = 1
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A 63-bit seed, unrelated to that of any other seed or purpose."""
+    """Returns a 63-bit seed, unrelated to that of any other seed or purpose."""
     digest = hashlib.sha256("/".join(map(str, (seed, *purpose))).encode()).digest()
     return int.from_bytes(digest[:8], "little") >> 1

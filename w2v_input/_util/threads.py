@@ -1,4 +1,4 @@
-"""Compiled functions release the GIL and run on plain thread pools.
+"""Thread pools for compiled functions, which release the GIL.
 
 Numba's own `prange` is avoided: its default threading layer aborts the process when two Python
 threads enter it, and its OpenMP layer spins on the cores that tf.data needs.
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 def thread_count(threads: int | None) -> int:
-    """The number asked for, or one for each core that this process may use."""
+    """Returns `threads`, or by default the number of cores that this process may use."""
     if threads is not None:
         return check_integer("threads", threads)
     if hasattr(os, "sched_getaffinity"):
@@ -29,7 +29,7 @@ def thread_count(threads: int | None) -> int:
 def map_ahead(
     function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int, threads: int
 ) -> Iterator[Result]:
-    """`map`, with up to `ahead` results made in the background before they are asked for."""
+    """Like `map`, but computes up to `ahead` results in background threads."""
     pool, tasks = ThreadPoolExecutor(min(threads, ahead)), iter(tasks)
     try:
         pending = deque(pool.submit(function, task) for task in islice(tasks, ahead))
@@ -37,14 +37,14 @@ def map_ahead(
             result = pending.popleft().result()
             pending.extend(pool.submit(function, task) for task in islice(tasks, 1))
             yield result
-            del result  # Or it would outlive its use by a whole read.
+            del result  # Or its memory would be held during the next read.
     finally:
         # The garbage collector may end this generator on one of the pool's own threads.
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def despite_parser_races(read: Callable[[], Result]) -> Result:
-    """NumPy reads a file's header with `ast`. In Python 3.11, that fails if threads meet there."""
+def retry_on_parser_race(read: Callable[[], Result]) -> Result:
+    """Calls `read`, retrying if NumPy's header parser (`ast`) hits Python 3.11's thread race."""
     while True:
         try:
             return read()

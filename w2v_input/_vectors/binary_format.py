@@ -16,7 +16,7 @@ _NOT_BLANK = re.compile(rb"\S")
 
 
 class RowsInFile:
-    """Vectors that are read when they are indexed. The words between them rule out an array."""
+    """A binary file's vectors, read when indexed. The words between them rule out an array."""
 
     ndim, dtype = 2, np.dtype(np.float32)
 
@@ -49,7 +49,7 @@ def write_binary(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> Non
 
 
 def read_binary(name: str, file: IO[bytes], loading: Loading) -> tuple[list[str], RowsInFile]:
-    """`file` must be one that can be mapped."""
+    """Returns the words and their memory-mapped vectors. `file` must be a real file."""
     data: NDArray = np.memmap(file, np.uint8, "r")
     text: Any = data.base
     header: Any = HEADER.match(text)
@@ -71,7 +71,7 @@ def read_binary(name: str, file: IO[bytes], loading: Loading) -> tuple[list[str]
         release(data)
     if position > len(data) or (count == promised and _NOT_BLANK.search(text, position)):
         raise misfit
-    # Only now: the words of a damaged file would be taken for a wrong encoding.
+    # Decoded last, or a damaged file would be reported as having the wrong encoding.
     for row, word in enumerate(words):
         try:
             words[row] = word.decode(loading.encoding, loading.unicode_errors)

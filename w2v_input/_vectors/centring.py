@@ -1,4 +1,4 @@
-"""Turns a trained table into vectors that are good for cosines."""
+"""Centres a trained table, which makes its cosine similarities more telling."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,7 +21,7 @@ def centred(
     word's own direction is uncertain, though, by about 1 / sqrt(count). Leaving it that much of
     the common one keeps it from turning up by chance among the neighbours of frequent words.
 
-    With a `folder`, the result is a mapped file there. `order` says which rows it has where.
+    With a `folder`, the result is memory-mapped there. Its row i comes from row `order[i]`.
     """
     total = sum(table[rows].sum(axis=0, dtype=np.float64) for rows in row_slices(table))
     mean = np.divide(total, len(table)).astype(np.float32)

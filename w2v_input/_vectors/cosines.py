@@ -1,4 +1,4 @@
-"""Lengths and directions of vectors."""
+"""Computes the norms and unit vectors behind cosine similarity."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from .._util.errors import InputError
 
 
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Never 0, so that a zero vector has a cosine of 0 with everything."""
+    """Returns L2 norms, raised above 0 so that a zero vector has a cosine of 0 with everything."""
     return np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), np.float32(1e-30))
 
 

@@ -1,4 +1,4 @@
-"""Vectors as Keras layers."""
+"""Converts vectors into Keras `StringLookup` and `Embedding` layers."""
 
 from collections.abc import Sequence
 from typing import Any

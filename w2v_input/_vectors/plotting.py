@@ -1,4 +1,4 @@
-"""Draws groups of words on a plane."""
+"""Plots words and their nearest neighbours in two dimensions."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -22,8 +22,8 @@ _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A word may 
 
 
 def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArray) -> Figure:
-    """`groups` has each chosen word's neighbours, and `units` a row for each of all `words`."""
-    places = dict(zip(words, flatten(units), strict=True))
+    """Plots `groups`, which maps words to their neighbours. `units` has the vectors of `words`."""
+    places = dict(zip(words, project_to_2d(units), strict=True))
     colours = dict(zip(groups, itertools.cycle(colormaps["tab10"](range(10))), strict=False))
     growth = max(1.0, len(words) / _WORDS_IN_SMALLEST_FIGURE) ** 0.5
     figure = Figure(figsize=(9 * growth, 7 * growth), dpi=120)
@@ -51,8 +51,8 @@ def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArr
     return figure
 
 
-def flatten(units: NDArray) -> NDArray:
-    """Points on a plane whose distances follow 1 - cosine, by metric scaling (SMACOF).
+def project_to_2d(units: NDArray) -> NDArray:
+    """Projects unit vectors to 2-D by metric MDS (SMACOF), so that distances follow 1 - cosine.
 
     It starts from the principal components, which alone would put close words on one spot.
     """
@@ -62,19 +62,19 @@ def flatten(units: NDArray) -> NDArray:
     points[:, : len(spread)] = (left * spread)[:, :2]
     for _ in range(_SCALING_ROUNDS):
         gaps = points[:, np.newaxis] - points
-        stretch = wanted / np.maximum(np.linalg.norm(gaps, axis=2), 1e-9)
-        points = np.einsum("ij,ijk->ik", stretch, gaps) / len(points)
+        ratio = wanted / np.maximum(np.linalg.norm(gaps, axis=2), 1e-9)
+        points = np.einsum("ij,ijk->ik", ratio, gaps) / len(points)
     return points
 
 
 def marker_boxes(points: ArrayLike, axes: Axes) -> list[Bbox]:
-    """In pixels, so the figure's layout must be final."""
+    """Returns each marker's bounding box in pixels, so the figure's layout must be final."""
     radius = _MARKER_POINTS * axes.figure.dpi / 72
     return [Bbox([centre - radius, centre + radius]) for centre in axes.transData.transform(points)]
 
 
 def move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
-    """To the nearest side of its point where it covers nothing, or else the least."""
+    """Moves a label to the nearest spot where it overlaps least, and returns its bounding box."""
 
     def move(gap: int, side: tuple[int, int]) -> Bbox:
         label.set_position((gap * side[0], gap * side[1]))
@@ -82,16 +82,14 @@ def move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
         label.set_verticalalignment(("center", "bottom", "top")[side[1]])
         return label.get_window_extent()
 
-    def harm(box: Bbox) -> int:
-        is_cut = not all(axes.bbox.contains(*corner) for corner in box.get_points())
-        return box.count_overlaps(taken) + 2 * is_cut
-
-    harms = {}
+    penalties = {}
     for choice in itertools.product(_GAP_POINTS, _SIDES):
-        harms[choice] = harm(move(*choice))
-        if not harms[choice]:
+        box = move(*choice)
+        is_cut = not all(axes.bbox.contains(*corner) for corner in box.get_points())
+        penalties[choice] = box.count_overlaps(taken) + 2 * is_cut
+        if not penalties[choice]:
             break
-    gap, (x, y) = min(harms, key=harms.__getitem__)
+    gap, (x, y) = min(penalties, key=penalties.__getitem__)
     if gap > _GAP_POINTS[0]:
         pointer = {"arrowstyle": "-", "color": "0.3", "linewidth": 0.6, "shrinkA": 0}
         axes.annotate("", label.xy, (gap * x, gap * y), **_FROM_POINT, arrowprops=pointer)

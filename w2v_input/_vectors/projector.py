@@ -1,4 +1,4 @@
-"""The files of TensorBoard's projector."""
+"""Writes the files for TensorBoard's embedding projector."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from .._util.errors import InputError
 from .._util.storage.files import check_replaceable, replacing
 from .cosines import checked_finite
 from .spelling import SEPARATORS
-from .text_format import spelled_rows
+from .text_format import format_rows
 
 _SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
@@ -20,7 +20,7 @@ _TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbt
 
 
 def write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite: bool) -> None:
-    """Other files may be in the folder: it can be the log folder of a run."""
+    """Writes the vectors, labels and config. It keeps other files, such as a run's logs."""
     if not words:
         raise InputError("the projector needs at least one word")
     if folder.exists() and not folder.is_dir():
@@ -44,12 +44,12 @@ def write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite:
         for rank, word in enumerate(words, 1):
             labels.write(f"{_label(word)}\t{rank}\n")
         for rows in row_slices(vectors):
-            block = checked_finite(words[rows], vectors[rows])
-            tensor.writelines(f"{row}\n" for row in spelled_rows(block, "\t"))
+            values = checked_finite(words[rows], vectors[rows])
+            tensor.writelines(f"{row}\n" for row in format_rows(values, "\t"))
 
 
 def _label(word: str) -> str:
-    """The projector would show 007 as 7, unless an invisible word joiner keeps it text."""
+    """Returns a word's label. An invisible word joiner stops the projector showing 007 as 7."""
     label = SEPARATORS.sub(" ", word)
     is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
     return f"{label}\u2060" if is_changed else label

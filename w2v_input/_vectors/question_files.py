@@ -1,4 +1,4 @@
-"""Reads files of rated word pairs and of analogies, however they are separated."""
+"""Reads test sets of rated word pairs or of analogies, and detects their separator."""
 
 import itertools
 import math
@@ -41,11 +41,11 @@ class _Row(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    """What a file would hold, if it had one separator or another."""
+    """The result of parsing a file with one candidate separator."""
 
     items: Questions
-    left_out: list[int]  # Lines, other than titles and the header.
-    doubt: str = ""
+    left_out: list[int]  # The numbers of the invalid lines. Titles and the header do not count.
+    warning: str = ""
 
 
 def read_questions(path: PathLike, encoding: str) -> Questions:
@@ -57,7 +57,7 @@ def read_questions(path: PathLike, encoding: str) -> Questions:
         raise InputError(f"{name!r} must hold one file, and has {len(texts)}; unpack it")
     lines = list(whole_lines(texts))
     attempts = [_attempt(lines, separator) for separator in SEPARATORS + SPACES]
-    # One more may be the header, which a wrong separator takes for a question.
+    # Allow one fewer than the most: a wrong separator may take the header for a question.
     enough = max(1, max(len(each.items) for each in attempts) - 1)
     best = next((each for each in attempts if len(each.items) >= enough), attempts[0])
     invalid = best.left_out
@@ -71,8 +71,8 @@ def read_questions(path: PathLike, encoding: str) -> Questions:
             f"left out {len(invalid):,} of the lines of {name!r}, which are not like the others; "
             f"line {invalid[0]:,} is {lines[invalid[0] - 1].strip()!r:.60}"
         )
-    if best.doubt:
-        warn(f"{name!r} {best.doubt}")
+    if best.warning:
+        warn(f"{name!r} {best.warning}")
     return best.items
 
 
@@ -96,11 +96,11 @@ def _attempt(lines: Sequence[str], separator: str) -> _Attempt:
     first = int(is_indexed or (width > 3 and 0 in numeric and 1 not in numeric))
     if not (rated := [i for i in numeric if i >= first + 2]):
         return _Attempt([], [])
-    doubt = (
+    warning = (
         f"has {width} columns; {first + 1} and {first + 2} are taken for the words, and "
         f"{rated[0] + 1} for the rating"
     )
-    return _pairs(rows, width, first, rated[0])._replace(doubt=doubt * (width > first + 3))
+    return _pairs(rows, width, first, rated[0])._replace(warning=warning * (width > first + 3))
 
 
 def _pairs(rows: Sequence[_Row], width: int, first: int, rated: int) -> _Attempt:
@@ -135,10 +135,10 @@ def _analogies(rows: Sequence[_Row]) -> _Attempt:
 
 
 def _counts_up(column: Sequence[str]) -> bool:
-    """As row numbers do, from 0 or 1, perhaps under a header."""
+    """Whether a column holds row numbers, from 0 or 1, perhaps under a header."""
     numbers = list(column[not column[0].isdecimal() :])
-    runs = ([str(i) for i in range(start, start + len(numbers))] for start in (0, 1))
-    return len(numbers) > 2 and numbers in runs
+    ranges = ([str(i) for i in range(start, start + len(numbers))] for start in (0, 1))
+    return len(numbers) > 2 and numbers in ranges
 
 
 def _is_mostly_numbers(column: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Opens a vector file of any format, which is told by content."""
+"""Reads a vector file, and detects its format from its content."""
 
 import io
 import itertools
@@ -10,7 +10,7 @@ from pathlib import Path
 from numpy.typing import NDArray
 
 from .._reading.decoding import marked_encoding
-from .._reading.unpacking import is_packed, naming_errors, unpack
+from .._reading.unpacking import is_compressed, naming_errors, unpack
 from .._util.errors import InputError, warn
 from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
 from .._util.storage.names import MODEL, VECTORS
@@ -33,17 +33,17 @@ _OTHER_KINDS = {
 def read_vectors(path: Path, loading: Loading) -> Found:
     if not path.is_dir():
         return _without_repeats(str(path), *_read_file(path, loading))
-    words, table = _read_file(path / VECTORS, loading)
+    words, vectors = _read_file(path / VECTORS, loading)
     saved = read_member(str(path / MODEL), VOCABULARY_MEMBER) or {"words": []}
     as_given = {spelled: word for word, spelled in respellings(saved["words"]).items()}
-    return [as_given.get(word, word) for word in words], table
+    return [as_given.get(word, word) for word in words], vectors
 
 
 def _read_file(path: Path, loading: Loading) -> Found:
     if read_member(str(path), "config.json") if path.is_file() else None:
         raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(str(path)), path.open("rb") as file:
-        if path.is_file() and not is_packed(head := file.peek()) and _is_binary(head):
+        if path.is_file() and not is_compressed(head := file.peek()) and _is_binary(head):
             return read_binary(str(path), file, loading)
         if file.seekable():
             names = [name for name, _ in itertools.islice(unpack(str(path), file), 5)]
@@ -71,7 +71,7 @@ def _read_stream(name: str, stream: io.BufferedReader, loading: Loading) -> Foun
 
 
 def _is_binary(head: bytes) -> bool:
-    """A line of raw floats ends in a written number once in thousands, so most lines never do."""
+    """Whether this is word2vec's binary format, where few lines happen to end in a text number."""
     if not (header := HEADER.match(head)):
         return False
     lines = [line for line in head[header.end() :].split(b"\n") if line.strip()][:_LINES_TO_JUDGE]
@@ -80,13 +80,13 @@ def _is_binary(head: bytes) -> bool:
     return 2 * written <= len(lines)
 
 
-def _without_repeats(name: str, words: list[str], table: NDArray | RowsInFile) -> Found:
-    """The first of each word counts, as in gensim."""
+def _without_repeats(name: str, words: list[str], vectors: NDArray | RowsInFile) -> Found:
+    """Drops repeated words and keeps the first of each, as gensim does."""
     if len({*words}) == len(words):
-        return words, table
+        return words, vectors
     first: dict[str, int] = {}
     repeated = [word for row, word in enumerate(words) if first.setdefault(word, row) != row]
     example = f"{repeated[0]!r:.60}"
     warn(f"{name!r} repeats {len(repeated):,} words, such as {example}; the first is kept")
     rows = list(first.values())
-    return list(first), table.only(rows) if isinstance(table, RowsInFile) else table[rows]
+    return list(first), vectors.only(rows) if isinstance(vectors, RowsInFile) else vectors[rows]

@@ -16,12 +16,12 @@ from .question_files import Pair, Questions
 
 USUAL_RESTRICTION = 300_000
 _GUESSES = 5  # gensim looks no further for a word that is not in the question.
-_BLOCK_COSINES = 1 << 24
+_SLICE_COSINES = 1 << 24
 
 
 @dataclass(frozen=True)
 class Score:
-    """`value` is NaN if too few questions are covered to give one."""
+    """The result of evaluating on one test set. `value` is NaN if too few questions are covered."""
 
     metric: str  # "spearman" or "accuracy".
     value: float
@@ -32,6 +32,7 @@ class Score:
 
     @property
     def coverage(self) -> float:
+        """The fraction of the questions whose words are all in the vocabulary."""
         return self.covered / self.total
 
 
@@ -44,7 +45,7 @@ class Scorer:
         self._words, self._vectors = words[:restrict_vocab], vectors
         self._fold = str.upper if case_insensitive else str
         self._rows: dict[str, int] = {}
-        # For each word, the row of the first one that is spelled like it.
+        # For each word, the first row with the same word after case folding.
         self._first_alike = np.array(
             [self._rows.setdefault(self._fold(word), row) for row, word in enumerate(self._words)]
         )
@@ -78,9 +79,9 @@ class Scorer:
         return Score("spearman", spearman, len(rows), total, _pearson(ratings, cosines))
 
     def _answers(self, rows: NDArray) -> NDArray:
-        """The word nearest to b + c - a, other than those three in any spelling."""
+        """Answers analogies: the word nearest to b + c - a, other than those three in any case."""
         units, answers = self._units, np.empty(len(rows), np.int64)
-        step = 1 + _BLOCK_COSINES // (1 + len(units))
+        step = 1 + _SLICE_COSINES // (1 + len(units))
         for start in range(0, len(rows), step):
             asked = rows[start : start + step, :3]
             a, b, c = units[asked.T]
@@ -102,7 +103,7 @@ def _accuracy(is_right: NDArray, is_covered: NDArray, sections: Mapping[str, Sco
 
 
 def _ranks(values: NDArray) -> NDArray:
-    """Ties share their mean rank."""
+    """Returns the rank of each value. Ties share their mean rank."""
     _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(sizes) - (sizes - 1) / 2)[group]
 

@@ -1,4 +1,4 @@
-"""What word2vec's formats make of a word, since they have no escapes."""
+"""Makes words safe for word2vec's file formats, which cannot escape white space."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def underscored(word: str) -> str:
 
 
 def respellings(words: Sequence[str]) -> dict[str, str]:
-    """For the words that need one. They stay distinct, and do not depend on the words' order."""
+    """Gives each word with white space a unique spelling with _, whatever the words' order."""
     changed = dict.fromkeys(sorted(filter(SEPARATORS.search, words)), "")
     taken = {*words} if changed else set()
     for word in changed:

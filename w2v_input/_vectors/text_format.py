@@ -16,7 +16,7 @@ from .options import Loading
 _HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
 _BLANKS = " \t\r\n"  # Other white space can be a word.
 _FIELD = re.compile(r"[^ \t]+")
-_BLOCK_VALUES = 1 << 18
+_CHUNK_VALUES = 1 << 18
 
 
 class _Line(NamedTuple):
@@ -25,14 +25,14 @@ class _Line(NamedTuple):
     is_ended: bool
 
 
-def spelled_rows(vectors: NDArray, separator: str) -> Iterator[str]:
-    """Nine digits give every float32 back exactly."""
+def format_rows(vectors: NDArray, separator: str) -> Iterator[str]:
+    """Formats each vector as text, with the nine digits that restore a float32 exactly."""
     template = separator.join(["%.9g"] * vectors.shape[1])
     return (template % tuple(row) for row in vectors.tolist())
 
 
 def write_text(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> None:
-    for word, row in zip(words, spelled_rows(vectors, " "), strict=True):
+    for word, row in zip(words, format_rows(vectors, " "), strict=True):
         file.write(f"{word} {row}\n".encode())
 
 
@@ -48,13 +48,13 @@ def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[l
 
     lines = itertools.islice(lines, loading.limit)
     words: list[str] = []
-    table = bytearray()  # It grows in place, where joining blocks would take twice the memory.
+    data = bytearray()  # It grows in place, where joining chunks would take twice the memory.
     last = first
-    while block := list(itertools.islice(lines, 1 + _BLOCK_VALUES // (1 + width))):
-        names, numbers = zip(*(_split(name, line, width) for line in block), strict=True)
+    while chunk := list(itertools.islice(lines, 1 + _CHUNK_VALUES // (1 + width))):
+        names, numbers = zip(*(_split(name, line, width) for line in chunk), strict=True)
         words += names
-        last = block[-1]
-        table += _parsed(name, block, numbers).data
+        last = chunk[-1]
+        data += _parsed(name, chunk, numbers).data
     if promised is not None and len(words) != min(promised, loading.limit or promised):
         raise InputError(
             f"{name!r} is {'cut short' if len(words) < promised else 'damaged'}: its first line "
@@ -62,7 +62,7 @@ def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[l
         )
     if not last.is_ended:
         warn(f"{name!r} has no line end after its last number, so it may be cut short")
-    return words, np.frombuffer(table, np.float32).reshape(len(words), width)
+    return words, np.frombuffer(data, np.float32).reshape(len(words), width)
 
 
 def _lines(name: str, stream: io.BufferedReader, loading: Loading) -> Iterator[_Line]:
@@ -94,7 +94,7 @@ def _glove_width(name: str, line: str) -> int:
 
 
 def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
-    """The word, and the text of `width` numbers."""
+    """Splits a line into its word and the text of its `width` numbers."""
     word, _, numbers = line.text.partition(" ")
     if numbers.count(" ") == width - 1 and "\t" not in numbers and "  " not in line.text:
         return word, numbers
@@ -109,22 +109,22 @@ def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
     return line.text[: fields[extra].end()], " ".join(each[0] for each in fields[extra + 1 :])
 
 
-def _parsed(name: str, block: Sequence[_Line], numbers: Sequence[str]) -> NDArray[np.float32]:
-    if (rows := _finite(numbers)) is not None:
+def _parsed(name: str, chunk: Sequence[_Line], numbers: Sequence[str]) -> NDArray[np.float32]:
+    if (rows := _parse_if_finite(numbers)) is not None:
         return rows
     line, value = next(
         (line, value)
-        for line, row in zip(block, numbers, strict=True)
-        if _finite([row]) is None
+        for line, row in zip(chunk, numbers, strict=True)
+        if _parse_if_finite([row]) is None
         for value in row.split(" ")
-        if _finite([value]) is None
+        if _parse_if_finite([value]) is None
     )
     raise InputError(
         f"{name!r} is cut short or damaged: line {line.number:,} has {value!r:.30} for a number"
     )
 
 
-def _finite(rows: Iterable[str]) -> NDArray[np.float32] | None:
+def _parse_if_finite(rows: Iterable[str]) -> NDArray[np.float32] | None:
     try:
         values = np.loadtxt(rows, np.float32, comments=None, delimiter=" ", ndmin=2)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Writes vectors in the format that is asked for, or that the file's name promises."""
+"""Writes vectors in the given format, or in the one that the file's suffix implies."""
 
 import bz2
 import gzip
@@ -18,12 +18,12 @@ from .text_format import write_text
 
 _WRITERS = {"binary": write_binary, "text": write_text}
 _BY_SUFFIX = {".bin": "binary", ".txt": "text", ".vec": "text"}
-# gensim goes by these suffixes.
-_PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# gensim detects compression by these suffixes.
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def format_by_name(path: Path) -> str | None:
-    plain = Path(path.stem) if path.suffix in _PACKERS else path
+    plain = Path(path.stem) if path.suffix in _OPENERS else path
     return _BY_SUFFIX.get(plain.suffix.lower())
 
 
@@ -37,7 +37,7 @@ def write_vectors(
     check_replaceable(path, overwrite)
     check_writable(words)
     changed = respellings(words)
-    with replacing(path) as draft, _PACKERS.get(path.suffix, open)(draft, "wb") as file:
+    with replacing(path) as draft, _OPENERS.get(path.suffix, open)(draft, "wb") as file:
         file.write(b"%d %d\n" % vectors.shape)
         for rows in row_slices(vectors):
             names = [changed.get(word, word) for word in words[rows]]

@@ -16,7 +16,7 @@ _TICKS = {"", "0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "x
 
 
 def as_sentences(baskets: Iterable[Iterable[str]]) -> Iterator[list[str]]:
-    """Sorted, so that the order of the items changes nothing. One item alone says nothing."""
+    """Yields each basket of two or more items, sorted so that their order changes nothing."""
     is_empty = True
     for basket in baskets:
         if len(items := sorted({*basket} - {""})) > 1:
@@ -42,10 +42,10 @@ def baskets_in(name: str, chunks: Iterator[str], separator: str | None) -> Itera
 
 
 def _header_labels(name: str, first: list[str], below: list[list[str]]) -> int | None:
-    """If `first` is a header, how many columns hold a row's label or count before its items."""
+    """Returns how many leading columns are labels or counts, or None if `first` is no header."""
     cells = {*itertools.chain(*below)} - {""}
     is_widest = len(first) >= max(map(len, below))
-    # pandas numbers both columns and rows, and then only the empty corner tells.
+    # pandas numbers both columns and rows, so only the empty corner shows that it is a header.
     if is_widest and first[:2] == ["", "0"] and are_numbered(first[1:]):
         return 1
     if not cells.isdisjoint(first):
@@ -54,9 +54,9 @@ def _header_labels(name: str, first: list[str], below: list[list[str]]) -> int |
     for labels in (0, 1):
         if is_widest and not are_ids and are_numbered(first[labels:]):
             return labels
-    is_table = {*map(len, below)} == {len(first)}
+    is_rectangular = {*map(len, below)} == {len(first)}
     for column in first:
-        if (match := _COLUMN_NAME.fullmatch(column)) and (match["id"] or is_table):
+        if (match := _COLUMN_NAME.fullmatch(column)) and (match["id"] or is_rectangular):
             raise InputError(
                 f"{name!r} has a column {column!r}, but a line must be one whole basket and "
                 "nothing else; group the items first, as in "

@@ -36,7 +36,7 @@ class _Columns(NamedTuple):
 
 
 def edges_in(name: str, chunks: Iterator[str], separator: str | None) -> Iterator[Edge]:
-    rows = read_rows(name, chunks, separator, _without_remarks)
+    rows = read_rows(name, chunks, separator, _without_comments)
     head = list(itertools.islice(rows, ROWS_TO_JUDGE))
     start, columns = _find_columns(name, head)
     source, target, weight, width = columns
@@ -79,7 +79,7 @@ def _bad_weight(place: str, weight: object) -> InputError:
     return InputError(f"a weight must be a number of at least 0, and {place} has {weight!r:.40}")
 
 
-def _without_remarks(line: str) -> str:
+def _without_comments(line: str) -> str:
     if _COMMENT.match(line):
         return ""
     if "{" in line and (attributes := _ATTRIBUTES.search(line)):
@@ -89,7 +89,7 @@ def _without_remarks(line: str) -> str:
 
 
 def _find_columns(name: str, head: Sequence[Row]) -> tuple[int, _Columns]:
-    """Also where the edges start, below any titles and header."""
+    """Returns the index of the first edge, below any titles and header, and the columns to use."""
     start = next((i for i, row in enumerate(head[: _MAX_TITLES + 1]) if len(row.cells) > 1), 0)
     first, *below = [row.cells for row in head[start:]] or [[]]
     source, target, weight = (
@@ -114,7 +114,7 @@ def _find_columns(name: str, head: Sequence[Row]) -> tuple[int, _Columns]:
 
 
 def _is_header(first: list[str], below: list[list[str]], is_named: bool) -> bool:
-    """Names that never come again, and are well known, numbered, or stand over numbers."""
+    """Detects a header: names that never recur, and are well known, numbered or above numbers."""
     if any(as_number(cell) is not None for cell in first):
         return False
     if not {*filter(None, first)}.isdisjoint(itertools.chain(*(cells[:2] for cells in below))):

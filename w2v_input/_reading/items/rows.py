@@ -10,7 +10,7 @@ from ..._util.errors import InputError
 from ..cells import SEPARATORS, SPACES, split_cells
 from ..decoding import whole_lines
 
-ROWS_TO_JUDGE = 200  # Whether the first is a header.
+ROWS_TO_JUDGE = 200  # The rows that are read to decide whether the first is a header.
 
 _QUOTED = re.compile(r'"[^"\n]*"')
 _SEPARATOR_HINT = re.compile(r"sep=(.)\n")  # A first line for Excel.
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 def read_rows(
     name: str, chunks: Iterator[str], separator: str | None, clean: Callable[[str], str] = str
 ) -> Iterator[Row]:
-    """The lines that are not empty after `clean`. By default the first ones show the separator."""
+    """Yields the rows that are not empty after `clean`. By default it detects the separator."""
     head = next(chunks, "")
     if _BRACKETED.match(head):
         raise InputError(
@@ -35,7 +35,7 @@ def read_rows(
         )
     if hint := _SEPARATOR_HINT.match(head):
         head, separator = head[hint.end() - 1 :], separator or hint[1]
-    separator = separator or _most_used(name, [clean(line) for line in head.split("\n")])
+    separator = separator or _detect_separator(name, [clean(line) for line in head.split("\n")])
     for number, line in enumerate(whole_lines(itertools.chain([head], chunks)), 1):
         text = unicodedata.normalize("NFC", clean(line)).replace("\xa0", " ")
         cells = split_cells(text, separator)
@@ -48,15 +48,15 @@ def read_rows(
 
 
 def are_numbered(names: list[str]) -> bool:
-    """As in a header: "Item 1", "Item 2" and so on."""
+    """Whether names count up like a header's: "Item 1", "Item 2" and so on."""
     return len(names) > 1 and any(
         names == [f"{names[0][:-1]}{number}" for number in range(start, start + len(names))]
         for start in (0, 1)
     )
 
 
-def _most_used(name: str, lines: list[str]) -> str:
-    """Spaces come last, since names have them."""
+def _detect_separator(name: str, lines: list[str]) -> str:
+    """Returns the separator that most lines hold. Spaces come last, since names have them."""
     bare = [_QUOTED.sub("_", line).strip() for line in lines]
     uses = {each: sum(each in line for line in bare) for each in f"{SEPARATORS}|"}
     best = max(uses, key=uses.__getitem__)

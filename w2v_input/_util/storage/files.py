@@ -1,4 +1,4 @@
-"""Local files: replaced in one step, or used as scratch space."""
+"""Replaces local files atomically, and keeps arrays in temporary files."""
 
 import math
 import os
@@ -50,10 +50,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def array_on_disk(folder: PathLike, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """Its file has no name, so it goes with the array, or with a process that is killed."""
+    """Returns zeros mapped from a nameless file, which goes with the array or a killed process."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     with tempfile.TemporaryFile(dir=folder) as file:
-        # A full disk is then an error here, and not a crash at some write into the mapping.
+        # A full disk is then an error here, not a crash at a later write.
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
         file.truncate(size)
@@ -61,7 +61,7 @@ def array_on_disk(folder: PathLike, shape: tuple[int, ...], dtype: DTypeLike) ->
 
 
 class Spill:
-    """Arrays that wait in a scratch file. Any thread may put and get them."""
+    """Holds arrays in a scratch file until they are needed. It is thread-safe."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._lock = file, threading.Lock()

@@ -37,11 +37,11 @@ def writing_into(
     Args:
         is_ours: Tells by its path whether an entry is part of such a result. A folder with any
             other entry is refused.
-        marker: The entry that goes first and arrives last, so that half a result never looks whole.
+        marker: The entry removed first and added last, so that half a result never looks whole.
         spare: Entries that are neither refused nor removed.
-        discard: Hidden entries that go with the earlier result.
+        discard: Hidden entries to remove with the earlier result.
     """
-    with _claimed(folder):
+    with _locked_folder(folder):
         finish_replacing(folder, is_locked=True)
         _earlier_result(folder, is_ours, overwrite, spare)
         for leftover in _work_folders(folder):
@@ -54,7 +54,7 @@ def writing_into(
             # Where there are no locks, the later of two runs takes the other's work for a leftover.
             if not gfile.exists(gfile.join(work, _DRAFT)):
                 raise InputError(f"another run has taken over {folder!r}")
-            # Asked again: the folder may have changed during the work.
+            # Checked again: the folder may have changed during the work.
             earlier = _earlier_result(folder, is_ours, overwrite, spare)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
             _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
@@ -76,8 +76,8 @@ def finish_replacing(folder: str, *, is_locked: bool = False) -> None:
 
 
 @contextmanager
-def _claimed(folder: str) -> Iterator[None]:
-    """Makes and locks the folder. One that was new and stays empty is removed again."""
+def _locked_folder(folder: str) -> Iterator[None]:
+    """Creates and locks the folder. A new folder that stays empty is removed again."""
     path = Path(folder)
     new = [each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)]
     try:
@@ -130,7 +130,7 @@ def _write_draft(work: str, text: str) -> None:
 
 
 def _carry_out_plan(folder: str, work: str) -> None:
-    """Can be cut off anywhere and begun again."""
+    """Moves a complete result into place. It can be interrupted anywhere and repeated."""
     if not gfile.exists(gfile.join(work, _PLAN)):
         return
     with gfile.GFile(gfile.join(work, _PLAN)) as file:

@@ -1,4 +1,4 @@
-"""The JSON files in a `.keras` archive, which can be read without Keras."""
+"""Reads and adds the JSON files in a `.keras` archive, without importing Keras."""
 
 import json
 import zipfile
@@ -12,7 +12,7 @@ DAMAGE = (OSError, ValueError, LookupError, EOFError, RuntimeError, zlib.error, 
 
 
 def read_member(path: str, name: str) -> Any:
-    """None if it cannot be had."""
+    """Returns a JSON file of the archive, parsed, or None if it is missing or unreadable."""
     try:
         with zipfile.ZipFile(path) as archive:
             return json.loads(archive.read(name))

@@ -1,4 +1,4 @@
-"""A lock on a folder. The system holds it, so it leaves no file and ends with its process."""
+"""Locks a folder with `flock`, which leaves no file behind and ends with its process."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def try_lock(folder: str | os.PathLike[str], *, wait: bool = False) -> Iterator[bool]:
-    """Yields False if someone else holds the lock, unless it is to `wait` for it.
+    """Locks a folder, and yields whether it could. With `wait`, it waits for the lock.
 
     Where there are no such locks, as on Windows and remote file systems, it yields True.
     """

@@ -1,4 +1,4 @@
-"""The names in the folders that this package writes."""
+"""The names of the files that this package writes, and tests that recognise its folders."""
 
 import re
 from collections.abc import Collection
@@ -26,10 +26,10 @@ def is_being_written(names: Collection[str]) -> bool:
 
 
 def own_entries(names: Collection[str]) -> set[str]:
-    """Those of a folder's entries that this package wrote. Other programs use the same names."""
+    """Returns the entries that this package wrote, judged together since others use the names."""
     visible, is_begun = _visible(names), is_being_written(names)
     if {PROFILE, CHART} <= visible:
-        return visible  # Its runs are folders of any name.
+        return visible  # A profile's traces are folders of any name.
     own = {PART, *filter(SHARD.fullmatch, visible)} & visible
     if own or is_begun or visible == {MANIFEST, VOCABULARY}:
         own |= {MANIFEST, VOCABULARY}

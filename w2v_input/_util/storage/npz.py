@@ -1,4 +1,4 @@
-"""NumPy's archives, written and read a few rows at a time."""
+"""Writes and reads NumPy's `.npz` archives, a slice of rows at a time."""
 
 import math
 import zipfile
@@ -23,7 +23,7 @@ def write_npz(path: Path, arrays: Mapping[str, NDArray]) -> None:
 
 
 class RowsInOrder:
-    """An array in a `.npy` stream. Each slice must begin where the last one ended."""
+    """Reads an array from a `.npy` stream. Each slice must begin where the last one ended."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

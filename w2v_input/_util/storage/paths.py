@@ -1,4 +1,4 @@
-"""Folders, local or wherever `tf.io.gfile` reaches."""
+"""Helpers for folders that are local, or on any file system that `tf.io.gfile` supports."""
 
 import os
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def local_folder(path: object, purpose: str) -> str:
 
 
 def entries(folder: str, *, hidden: bool = False) -> list[str]:
-    """Hidden entries are the file manager's, or work in progress."""
+    """Lists a folder. With `hidden`, also dot files: a file manager's, or unfinished work."""
     if not gfile.isdir(folder):
         return []
     # gfile stumbles over a name that is not UTF-8.
@@ -49,7 +49,7 @@ def remove(path: str) -> None:
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Names the file in whatever goes wrong."""
+    """Turns TensorFlow's file errors into an `InputError` that names the file."""
     try:
         yield
     except tf.errors.NotFoundError:
