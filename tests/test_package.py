@@ -8,19 +8,26 @@ import pytest
 import w2v_input
 
 STAGES = [
-    *("_storage", "_text", "_sources", "_vectors", "_matrices", "_shards", "_cluster"),
-    *("_pipeline", "_model", "_profiling", "_cli"),
+    *("_util", "_reading", "_vocabulary", "_matrices", "_shards", "_staging", "_kernel"),
+    *("_vectors", "_cluster", "_pipeline", "_model", "_training", "_sources", "_profiling", "_cli"),
 ]
 
 
 def test_every_public_name_loads():
     assert [getattr(w2v_input, name).__name__ for name in w2v_input.__all__] == w2v_input.__all__
-    with pytest.raises(AttributeError, match="train"):
-        _ = w2v_input.train
+    with pytest.raises(AttributeError, match="fit"):
+        _ = w2v_input.fit
 
 
 @pytest.mark.parametrize(
-    "module", ["_vectors.vectors", "_text.corpus", "_matrices.positive", "_sources.lookups.writing"]
+    "module",
+    [
+        "_vectors.vectors",
+        "_reading.corpus",
+        "_matrices.positive",
+        "_kernel.step",
+        "_sources.lookups.writing",
+    ],
 )
 def test_tensorflow_enters_only_at_the_shards(module):
     code = f"import sys, w2v_input.{module}; print('tensorflow' in sys.modules)"
@@ -30,15 +37,26 @@ def test_tensorflow_enters_only_at_the_shards(module):
 def test_each_folder_imports_only_from_those_before_it():
     root, backwards = Path(w2v_input.__file__).parent, []
     assert {path.parent.name for path in root.glob("*/__init__.py")} == set(STAGES)
-    rank = {name: index for index, name in enumerate(STAGES)}  # Single modules come first.
-    for path in root.rglob("*.py"):
+    assert {path.name for path in root.glob("*.py")} == {"__init__.py", "__main__.py"}
+    for path in root.glob("*/**/*.py"):
         parts = path.relative_to(root).parts
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module and node.level == len(parts):
-                target = node.module.partition(".")[0]
-                if rank.get(target, -1) > rank.get(parts[0], -1) and not parts[0].startswith("__"):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                target = (node.module or "the root").partition(".")[0]
+                if target not in {*STAGES[: STAGES.index(parts[0]) + 1]} - {"_sources"}:
                     backwards.append(f"{'/'.join(parts)} imports {target}")
     assert not backwards
+
+
+def test_only_the_command_line_prints():
+    root = Path(w2v_input.__file__).parent
+    printing = {
+        path.relative_to(root).parts[0]
+        for path in root.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Name) and node.id == "print"
+    }
+    assert printing == {"_cli"}
 
 
 def test_compiled_code_runs_with_nowhere_to_cache_it():

@@ -1,10 +1,7 @@
 """Fast word2vec for TensorFlow and Keras.
 
-    staged = w2v_input.stage("corpus.txt", "staged")
-    model = w2v_input.Word2Vec.for_shards(staged, vector_size=100)
-    model.compile()
-    model.fit(w2v_input.from_shards(staged, rows_per_step=6), epochs=2)
-    model.vectors.most_similar("king")
+    vectors = w2v_input.train("corpus.txt").vectors
+    vectors.most_similar("king")
 
 Names load on first use, so TensorFlow is imported only by those that need it.
 """
@@ -12,44 +9,27 @@ Names load on first use, so TensorFlow is imported only by those that need it.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ._model.checkpoint import Checkpoint
-    from ._model.evaluator import Evaluator
-    from ._model.word2vec import Word2Vec
-    from ._pipeline.matrices import build_pos_neg_dataset, from_matrices
-    from ._pipeline.shards import from_shards
-    from ._profiling.callback import StepProfiler
-    from ._sources.batches import Batches
-    from ._sources.chunks.files import ChunkedFiles
-    from ._sources.lookups.sampled import SampledLookups
-    from ._sources.lookups.writing import write_table
-    from ._sources.store.store import SequenceStore
-    from ._staging.parts import seal
-    from ._staging.stage import stage
-    from ._staging.write_shards import write_shards
-    from ._util.errors import InputError
-    from ._vectors.vectors import Vectors
+from ._util.version import __version__ as __version__
 
-__version__ = "0.1.0"
-__all__ = [
-    "Batches",
-    "Checkpoint",
-    "ChunkedFiles",
-    "Evaluator",
-    "InputError",
-    "SampledLookups",
-    "SequenceStore",
-    "StepProfiler",
-    "Vectors",
-    "Word2Vec",
-    "build_pos_neg_dataset",
-    "from_matrices",
-    "from_shards",
-    "seal",
-    "stage",
-    "write_shards",
-    "write_table",
-]
+if TYPE_CHECKING:
+    from ._model.checkpoint import Checkpoint as Checkpoint
+    from ._model.evaluator import Evaluator as Evaluator
+    from ._model.word2vec import Word2Vec as Word2Vec
+    from ._pipeline.matrices import build_pos_neg_dataset as build_pos_neg_dataset
+    from ._pipeline.matrices import from_matrices as from_matrices
+    from ._pipeline.shards import from_shards as from_shards
+    from ._profiling.callback import StepProfiler as StepProfiler
+    from ._sources.batches import Batches as Batches
+    from ._sources.chunks.files import ChunkedFiles as ChunkedFiles
+    from ._sources.lookups.sampled import SampledLookups as SampledLookups
+    from ._sources.lookups.writing import write_table as write_table
+    from ._sources.store.store import SequenceStore as SequenceStore
+    from ._staging.parts import seal as seal
+    from ._staging.stage import stage as stage
+    from ._staging.write_shards import write_shards as write_shards
+    from ._training.train import train as train
+    from ._util.errors import InputError as InputError
+    from ._vectors.vectors import Vectors as Vectors
 
 _HOMES = {
     "Batches": "._sources.batches",
@@ -67,9 +47,11 @@ _HOMES = {
     "from_shards": "._pipeline.shards",
     "seal": "._staging.parts",
     "stage": "._staging.stage",
+    "train": "._training.train",
     "write_shards": "._staging.write_shards",
     "write_table": "._sources.lookups.writing",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -6,7 +6,7 @@ import pytest
 from gensim.models import KeyedVectors
 
 from w2v_input import Vectors, Word2Vec, from_shards
-from w2v_input._cli import demo
+from w2v_input._cli import training
 
 QUICK = "--vector-size 20 --epochs 2"
 
@@ -86,7 +86,7 @@ def test_similar_prints_neighbours_and_fails_on_an_unknown_word(run):
 
 
 def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
-    monkeypatch.setattr(demo, "_MAX_WORDS", 30_000)
+    monkeypatch.setattr(training, "_MAX_WORDS", 30_000)
     status, out, _ = run("demo")
     assert status == 0
     assert len(out.partition(" file: ")[2].splitlines()[0].split(", ")) == 6

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from w2v_input import Word2Vec
-from w2v_input._training import train
+from w2v_input._training.progress import EpochProgress
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --checkpoint-every 0"
 
@@ -18,7 +18,7 @@ def earlier(request, run, monkeypatch):
 
     with monkeypatch.context() as patch:
         if request.param == "interrupted":
-            patch.setattr(train._Report, "on_epoch_end", interrupt)
+            patch.setattr(EpochProgress, "on_epoch_end", interrupt)
         assert run(f"{TRAIN} --resume")[0] == (130 if request.param == "interrupted" else 0)
     return request.param
 

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec, from_matrices, from_shards, stage
 from w2v_input._kernel import step as kernel_step
+from w2v_input._model.steps import KernelStep
 
 
 def test_fit_finds_the_topics(model, dataset, topic_purity):
@@ -81,9 +82,9 @@ def test_fit_takes_arrays(model):
 def rates(monkeypatch):
     """The rate of each of the kernel's steps."""
     rates = []
-    train = kernel_step.KernelStep.train
+    train = KernelStep.train
     monkeypatch.setattr(
-        kernel_step.KernelStep,
+        KernelStep,
         "train",
         lambda *args: rates.append(float(args[2])) or train(*args),
     )

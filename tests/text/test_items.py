@@ -2,15 +2,14 @@
 
 import itertools
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from w2v_input import InputError
-from w2v_input._reading.corpus import read_corpus
+from w2v_input._reading.corpus import open_corpus
 from w2v_input._reading.items import walks
-from w2v_input._staging.options import sort_options
+from w2v_input._staging.options import StagingOptions
 
 
 @pytest.fixture
@@ -19,8 +18,8 @@ def read(tmp_path):
         if isinstance(corpus, str):
             (tmp_path / "data.csv").write_text(corpus, newline="")
             corpus = tmp_path / "data.csv"
-        reading, _ = sort_options(format=format, **options)
-        tokens = itertools.chain.from_iterable(read_corpus(corpus, reading, Path("out"), False))
+        options = StagingOptions(corpus, format=format, **options)
+        tokens = itertools.chain.from_iterable(open_corpus(corpus, options, None))
         return [
             list(run)
             for is_end, run in itertools.groupby(tokens, {None}.__contains__)

@@ -5,17 +5,17 @@ An option that is not given stays out of the result, so the library's default ap
 """
 
 import argparse
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NoReturn
 
+from .._staging.options import StageArguments
+from .._training.options import TrainArguments
+from .._util.options import Options, declared_options, flags
 from .._util.version import __version__
 
 PROGRAM = "w2v-input"
-TEXT_ROWS_PER_STEP = 6  # Two positive rows and four negative ones.
-
-
-def flags(names: Iterable[str]) -> str:
-    return ", ".join(f"--{name.replace('_', '-')}" for name in names)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,39 +36,14 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
         return commands.add_parser(name, help=summary, description=summary)
 
     train = command("train", "train vectors; writes DIR/vectors.bin and DIR/model.keras")
-    _add_common(train, f"{_TEXT}; or one staged folder")
-    add = train.add_argument_group("training").add_argument
-    add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 100)")
-    add("--epochs", **_WHOLE, help="passes over the sampled pairs (default: 2)")
-    add("--learning-rate", **_REAL, help="the rate at the first step (usually 0.06)")
-    add("--rows-per-step", **_WHOLE, help="more make fewer, larger steps (default: 6)")
-    add(
-        "--average-tables",
-        action=argparse.BooleanOptionalAction,
-        help="write the mean of the word and context tables (default: for baskets, or as in MODEL)",
-    )
-    add("--start-from", metavar="MODEL", help="go on from this model, or the folder that has it")
-    add("--tables-on-disk", action="store_true", help="keep the vectors in mapped files, in DIR")
-    add("--resume", action="store_true", help="continue the run in DIR, if there is one")
-    add(
-        "--checkpoint-every",
-        type=float,
-        metavar="SECONDS",
-        help="(default: so as to take 2%% of the time)",
-    )
-    _add_staging(train).add_argument(
-        "--keep-shards", action="store_true", help="keep the shards, in DIR/staged"
-    )
-
+    _add_declared(train, TrainArguments, f"{_TEXT}; or one staged folder")
     stage = command("stage", "sample a corpus's training pairs into TFRecord shards")
-    _add_common(stage, _TEXT)
-    _add_staging(stage).add_argument(
-        "--part", type=_part, metavar="I/N", help="stage one of N shares, from 0/N, for seal"
-    )
+    _add_declared(stage, StageArguments, _TEXT)
 
     seal = command("seal", "join the parts from stage --part into one staged folder")
     seal.add_argument("parts", nargs="+", metavar="PART_DIR")
     _add_output(seal)
+    _add_overwrite(seal)
 
     verify = command("verify", "check a staged folder's checksums, and print what it holds")
     verify.add_argument("path", metavar="DIR")
@@ -105,13 +80,29 @@ def _character(text: str) -> str:
     return "\t" if text in ("tab", r"\t") else text
 
 
-def _add_common(parser: argparse.ArgumentParser, corpus_help: str) -> None:
-    add = parser.add_argument
-    add("corpus", nargs="+", metavar="CORPUS", help=corpus_help)
+_BY_NAME: dict[str, dict[str, Any]] = {
+    "memory": {"metavar": "SIZE"},
+    "part": {"type": _part, "metavar": "I/N"},
+    "separator": {"type": _character, "metavar": "CHARACTER|tab"},
+    "start_from": {"metavar": "MODEL"},
+}
+_BY_TYPE: dict[Any, dict[str, Any]] = {
+    bool: {"action": "store_true"},
+    bool | None: {"action": argparse.BooleanOptionalAction},
+} | {each: how for kind, how in [(int, _WHOLE), (float, _REAL)] for each in (kind, kind | None)}
+
+
+def _add_declared(parser: argparse.ArgumentParser, kind: type[Options], corpus_help: str) -> None:
+    """Adds a flag for each of the library's options, grouped by the class that declares it."""
+    parser.add_argument("corpus", nargs="+", metavar="CORPUS", help=corpus_help)
     _add_output(parser)
-    add("--seed", **_WHOLE, help="the same seed gives the same result (default: 1)")
-    add("--threads", **_WHOLE, help="does not change the result (default: one for each core)")
-    add("--memory", metavar="SIZE", help="the most to use, such as 2G (default: all there is)")
+    group_named = cache(parser.add_argument_group)
+    for option in declared_options(kind):
+        if option.name not in ("corpus", "output", "path", "callbacks", "progress"):
+            text = re.sub(r"`(\w+_\w+)`", lambda name: flags([name[1]]), option.help)
+            text = text.replace("%", "%%") + f" By default {option.default}." * bool(option.default)
+            how = _BY_NAME.get(option.name) or _BY_TYPE.get(option.type, {"metavar": "NAME"})
+            group_named(option.group.lower()).add_argument(flags([option.name]), help=text, **how)
 
 
 def _add_vectors(parser: argparse.ArgumentParser) -> None:
@@ -153,6 +144,7 @@ def _add_plot(parser: argparse.ArgumentParser) -> None:
 
 def _add_profile(parser: argparse.ArgumentParser) -> None:
     _add_output(parser)
+    _add_overwrite(parser)
     add = parser.add_argument
     add("--shards", metavar="DIR", help="a staged folder to use in place of random matrices")
     add("--num-ns", **_WHOLE, help="passes over the negatives (default: 7; with --shards, 1)")
@@ -169,54 +161,9 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, metavar="DIR", help="a new or empty folder"
     )
-    _add_overwrite(parser)
 
 
 def _add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace an earlier result in DIR, on success"
     )
-
-
-def _add_staging(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("staging")
-    add = group.add_argument
-    add("--window", **_WHOLE, help="the farthest a context may be from its word (default: 5)")
-    add(
-        "--min-count",
-        **_WHOLE,
-        help="leave out words seen less often (default: 5; for items and nodes, 1)",
-    )
-    add("--max-final-vocab", **_WHOLE, help="keep at most this many words, the most frequent")
-    add("--sample", **_REAL, help="thin out words above this share; 0 keeps all (usually 0.0003)")
-    add("--ns-exponent", **_REAL, help="negatives follow counts to this power (default: 0.75)")
-    add("--rows", **_WHOLE, help="rows of the positive matrix (by default it follows the corpus)")
-    add("--one-column-per-word", action="store_true", help="write the plain S x V matrix")
-    add(
-        "--tokenizer",
-        metavar="NAME",
-        help="words: lower-cased Unicode words; whitespace: tokens as written (default: words)",
-    )
-    add("--encoding", metavar="NAME", help="of files with no byte-order mark (default: utf-8)")
-    add("--field", metavar="NAME", help="the CSV column or the JSON Lines key that holds the text")
-    add(
-        "--format",
-        metavar="NAME",
-        help="text, csv, tsv, jsonl, candidates, baskets or edges (default: auto, which never "
-        "takes the last two)",
-    )
-    add = parser.add_argument_group("baskets and edges").add_argument
-    add(
-        "--separator",
-        type=_character,
-        metavar="CHARACTER",
-        help="between names, or tab (default: by the first lines)",
-    )
-    add("--directed", action="store_true", help="follow edges from source to target only")
-    add(
-        "--walks",
-        **_WHOLE,
-        help="random walks from each node (default: 10; fewer in a large graph)",
-    )
-    add("--walk-length", **_WHOLE, help="the nodes in a walk (default: 40)")
-    return group

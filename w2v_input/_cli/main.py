@@ -1,4 +1,4 @@
-"""Runs a command, and turns whatever the user can mend into one line on standard error."""
+"""Runs a command, and turns each error that the user can fix into one line on standard error."""
 
 import gc
 import signal
@@ -10,11 +10,13 @@ from typing import Any
 
 from .._util.errors import InputError
 from .arguments import PROGRAM, parse
-from .output import discard_output, escape_unprintable
+from .output import discard_output, escape_unprintable, printing_the_log
 from .quiet import import_tensorflow_quietly
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
-_WITHOUT_TENSORFLOW = ("similar", "evaluate", "export", "plot")
+_MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot"], "vectors") | {
+    "profile": "profile"
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # An exception, so that the work folder is removed as after Ctrl-C.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), printing_the_log():
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
             _run(**parse(argv))
         sys.stdout.flush()
@@ -44,12 +46,12 @@ def _run(command: str, **options: Any) -> None:
     # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow. What the
     # imports create lives until exit, so the collector would scan it over and over for nothing.
     gc.disable()
-    if command not in _WITHOUT_TENSORFLOW:
+    if (name := _MODULES.get(command, "training")) != "vectors":
         import_tensorflow_quietly()
-    module = import_module(f".{command}", __package__)
+    module = import_module(f".{name}", __package__)
     gc.freeze()
     gc.enable()
-    module.run(**options)
+    getattr(module, f"run_{command}")(**options)
 
 
 def _fail(message: str, status: int = 1) -> int:

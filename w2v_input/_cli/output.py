@@ -1,20 +1,42 @@
 """Standard output, which may be closed early or unable to hold a word's letters."""
 
 import io
+import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._util.progress import logger
 
 
 def report(line: str) -> None:
-    """News of the work, which goes on whether or not anyone is reading."""
+    """Prints a line of progress. The work continues even if nobody reads it any more."""
     try:
         print(line, flush=True)
     except BrokenPipeError:
         discard_output()
 
 
+class _Reporter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        report(record.getMessage())
+
+
+@contextmanager
+def printing_the_log() -> Iterator[None]:
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [_Reporter()], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)
+
+
 def discard_output() -> None:
-    """Or Python would flush into the broken pipe again at exit."""
+    """Redirects standard output to nowhere, so that Python does not flush into a broken pipe."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from .._model.tables import check_vector_size
 from .._shards.manifest import read_manifest
 from .._staging.write_shards import write_shards
 from .._util.arrays import narrowest_dtype
+from .._util.defaults import MAX_VECTOR_SIZE, TEXT_ROWS_PER_STEP
 from .._util.errors import MAX_IDS, InputError, check_integer, importing_extra
+from .._util.options import flags
 from .._util.seeds import DEFAULT_SEED, derive_seed
 from .._util.storage.folders import writing_into
 from .._util.storage.names import CHART, PROFILE
 from .._util.storage.paths import folder_name, local_folder
-from .arguments import TEXT_ROWS_PER_STEP, flags
 from .output import report
 
 with importing_extra("profile", "profile"):
@@ -28,7 +28,7 @@ _SIZES = {"vocab_size": 4096, "positive_rows": 16_384, "negative_rows": 4096}
 _ROW = "{:<11} {:<9} {:>9} {:>9} {:>9} {:>9} {:>11} {:>13}"
 
 
-def run(
+def run_profile(
     output: str,
     *,
     shards: str | None = None,
@@ -45,7 +45,7 @@ def run(
     for name, value in {**sizes, "num_ns": num_ns, "rows_per_step": rows_per_step}.items():
         if value is not None:
             check_integer(name, value, maximum=MAX_IDS)
-    check_vector_size(vector_size)
+    check_integer("vector_size", vector_size, maximum=MAX_VECTOR_SIZE)
     check_integer("steps", steps)
 
     with writing_into(folder, is_ours=_is_result, marker=PROFILE, overwrite=overwrite) as work:

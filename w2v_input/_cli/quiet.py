@@ -20,7 +20,7 @@ def import_tensorflow_quietly() -> None:
 
 @contextmanager
 def _log_hidden() -> Iterator[None]:
-    """Whoever sets TF_CPP_MIN_LOG_LEVEL wants to see the log, and gets all of it."""
+    """Hides TensorFlow's start-up log, unless the user has set TF_CPP_MIN_LOG_LEVEL."""
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         yield
         return

@@ -81,7 +81,7 @@ def noticing_lost_workers() -> Iterator[None]:
     except _LOST as error:
         raise ConnectionError(
             f"contact with another worker is lost ({type(error).__name__}); start all of them "
-            "again, to go on from the last checkpoint"
+            "again, to resume from the last checkpoint"
         ) from error
 
 

@@ -1,53 +1,29 @@
-"""What a step needs of the other workers."""
+"""Exchanges a step's updates among the workers of a cluster."""
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._kernel.grouping import Pairs
-from .._model.blocks import Block
+from .._kernel.workers import SingleWorker, Totals
 from .exchange import Shared, exchange
 from .shares import Shares, even_edges
 from .strategies import Place
-
-Sums = tuple[float, float]  # The loss and the weight.
-
-
-class SingleWorker:
-    def pairs_in(self, block: Block) -> tf.Tensor:
-        """In the whole step."""
-        return tf.size(block.contexts)
-
-    def trade_words(self, table: NDArray, sums: Sums = (0, 0)) -> Sums:
-        """Completes a table whose rows go by the shares of words. Returns the sums of all."""
-        return sums
-
-    def all_pairs(self, pairs: Pairs) -> Pairs:
-        return pairs
-
-    def own_contexts(self, by_context: Pairs, context_size: int) -> Pairs:
-        return by_context
-
-    def trade_contexts(self, table: NDArray) -> None:
-        """Completes the table that `own_contexts` has divided."""
 
 
 class WorkerGroup(SingleWorker):
     def __init__(self, place: Place, shares: Shares) -> None:
         self._place, self._shares = place, shares
         self._context_edges: tuple[int, ...] = ()
+        self.total_columns = shares.columns[-1]
 
-    def pairs_in(self, block: Block) -> tf.Tensor:
-        return tf.constant(len(block.contexts) * self._shares.columns[-1])
-
-    def trade_words(self, table: NDArray, sums: Sums = (0, 0)) -> Sums:
-        everyones = Shared.row_each(self._place, np.array(sums, np.float64))
+    def exchange_words(self, table: NDArray, totals: Totals = (0, 0)) -> Totals:
+        everyones = Shared.row_each(self._place, np.array(totals, np.float64))
         exchange(self._place, Shared(table, self._shares.words), everyones)
         loss, weight = everyones.array.sum(axis=0).tolist()
         return loss, weight
 
     def all_pairs(self, pairs: Pairs) -> Pairs:
-        """A context's pairs lie in any column, and they are smaller than its gradient."""
+        # A context's pairs lie in any column, and sending them is cheaper than its gradient.
         edges, own = self._shares.columns, self._shares.columns_of(self._place.rank)
         columns = np.empty((edges[-1], 1 + len(pairs.frozen)), np.int32)
         columns[own, 0], columns[own, 1:] = pairs.moving, pairs.frozen.T
@@ -62,5 +38,5 @@ class WorkerGroup(SingleWorker):
         own = slice(*np.searchsorted(by_context.moving, ids))
         return Pairs(by_context.moving[own], by_context.frozen[:, own], by_context.labels[:, own])
 
-    def trade_contexts(self, table: NDArray) -> None:
+    def exchange_contexts(self, table: NDArray) -> None:
         exchange(self._place, Shared(table, self._context_edges))

@@ -13,15 +13,15 @@ _SHRINK = 0.004
 @dataclass(frozen=True)
 class Update:
     negative_weight: float
-    # If so, the tables swap roles for a step's second half. If not, the pairs are turned round.
+    # In a step's second half: if so, the tables swap roles; if not, pairs are sorted by context.
     symmetric: bool
 
     @property
     def shrink(self) -> float:
-        """The L2 penalty of a pair. Both tables would otherwise learn the same pairs by heart."""
+        """The L2 penalty for each pair, without which both tables would overfit the same pairs."""
         return 0.0 if self.symmetric else _SHRINK
 
 
 def inertia_of(columns: NDArray[np.int64]) -> NDArray[np.float64]:
-    """A word with many columns gets there anyway, and smaller moves leave less noise in it."""
+    """Divides a word's rate by columns ** 0.25. Smaller moves leave a frequent word less noisy."""
     return columns**0.25 - 1

@@ -1,32 +1,31 @@
-"""The options of `stage` that decide the pairs."""
+"""The options that decide which pairs are sampled."""
 
 from dataclasses import dataclass
+from math import inf
+from typing import Annotated
 
-from .._util.errors import MAX_IDS, check_integer, check_number
-from .._util.seeds import DEFAULT_SEED
+from .._util.errors import MAX_IDS, check_number
+from .._util.options import Options, within
+
+USUAL_WINDOW, USUAL_MIN_COUNT, USUAL_SAMPLE = 5, 5, 3e-4
 
 
-@dataclass
-class Sampling:
-    window: int | None = 5  # None is the whole sentence, in no order.
-    min_count: int = 5
-    sample: float | None = None
-    ns_exponent: float = 0.75
-    max_final_vocab: int | None = None
-    rows: int | None = None
+@dataclass(kw_only=True)
+class SamplingOptions(Options):
+    """Sampling the pairs"""
+
+    window: Annotated[int | None, within(1, MAX_IDS)] = None
+    """The farthest that a context may be from its word. By default {USUAL_WINDOW}."""
+    min_count: Annotated[int | None, within(0, inf)] = None
+    """Leave out rarer words. By default {USUAL_MIN_COUNT}, and 1 for baskets and edges."""
+    sample: Annotated[float | None, within(0, 1, check_number)] = None
+    """Subsample words that make up more than about this share of the corpus; 0 keeps all. By
+    default {USUAL_SAMPLE}, or for V words 1 / V if that is more."""
+    ns_exponent: Annotated[float, within(-1, 2, check_number)] = 0.75
+    """Draw negatives in proportion to the subsampled counts to this power."""
+    max_final_vocab: Annotated[int | None, within(2, inf)] = None
+    """Keep at most this many words, the most frequent."""
+    rows: Annotated[int | None, within(1, MAX_IDS // 2)] = None
+    """The rows of the positive matrix. By default the corpus's size decides."""
     one_column_per_word: bool = False
-    seed: int = DEFAULT_SEED
-
-    def __post_init__(self) -> None:
-        if self.window is not None:
-            self.window = check_integer("window", self.window, maximum=MAX_IDS)
-        self.min_count = check_integer("min_count", self.min_count, minimum=0)
-        self.ns_exponent = check_number("ns_exponent", self.ns_exponent, -1, 2)
-        self.one_column_per_word = bool(self.one_column_per_word)
-        self.seed = check_integer("seed", self.seed, minimum=0)
-        if self.sample is not None:
-            self.sample = check_number("sample", self.sample, 0, 1)
-        if self.max_final_vocab is not None:
-            self.max_final_vocab = check_integer("max_final_vocab", self.max_final_vocab, minimum=2)
-        if self.rows is not None:
-            self.rows = check_integer("rows", self.rows, maximum=MAX_IDS // 2)
+    """Write the plain S x V matrix. Extra columns for frequent words give better vectors."""

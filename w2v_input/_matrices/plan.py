@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .layout import Layout
+from .options import USUAL_SAMPLE
 
-_USUAL_SAMPLE = 3e-4
 _USUAL_ROWS = 272
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
@@ -37,7 +37,7 @@ def make_plan(
     if sample is None:
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.
-        sample = max(_USUAL_SAMPLE, 1 / len(counts))
+        sample = max(USUAL_SAMPLE, 1 / len(counts))
     keep = keep_probability(counts, sample)
     expected = counts * keep
 

@@ -1,4 +1,4 @@
-"""The `.keras` file of a `Word2Vec`, as a file."""
+"""Finds, checks and safely replaces the `.keras` file of a `Word2Vec`."""
 
 import os
 import zipfile
@@ -15,7 +15,7 @@ PACKAGE = "w2v_input"
 
 
 def model_file(path: PathLike) -> str:
-    """The path itself, unless it is a folder that `train` wrote."""
+    """Returns the path itself, or for a folder that `train` wrote, the model file in it."""
     name = os.path.expanduser(path)
     return os.path.join(name, MODEL) if os.path.isdir(name) else name
 
@@ -43,7 +43,7 @@ def check_saved_model(path: str) -> None:
 
 
 def safe_path(path: PathLike, may_replace: bool) -> AbstractContextManager[PathLike]:
-    """Where Keras should write. Folders and remote files are left to it, as is asking the user."""
+    """Yields a draft for Keras to write, or `path` itself for a folder, a URL or its prompt."""
     name = os.path.expanduser(path)
     if may_replace and is_local(name) and name.endswith((".keras", ".h5")):
         return replacing(name)

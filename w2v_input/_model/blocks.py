@@ -1,4 +1,4 @@
-"""Brings any dataset's element into the one form that the steps work on."""
+"""Converts any dataset's element into a block, the one form that the steps work on."""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,4 @@
-"""`Checkpoint`: lets `fit` go on from the middle of an epoch."""
+"""`Checkpoint`: lets `fit` resume from the middle of an epoch."""
 
 import json
 import math
@@ -28,11 +28,11 @@ _WORK_PER_SAVE = 50  # In units of the time that a save takes.
 
 
 class Checkpoint(keras.callbacks.Callback):
-    """Saves a `Word2Vec`'s run as it goes. The same `fit`, called again, goes on from there.
+    """A callback that saves a `Word2Vec`'s run as it goes. The same `fit`, called again, resumes.
 
         model.fit(from_shards("staged", rows_per_step=6), epochs=2, callbacks=[Checkpoint("run")])
 
-    The vectors come out as if nothing had happened. After a finished run, `fit` only restores them.
+    The vectors are those of an uninterrupted run. After a finished run, `fit` only restores them.
 
     Args:
         path: A local folder for the checkpoint.
@@ -40,7 +40,7 @@ class Checkpoint(keras.callbacks.Callback):
             seconds apart, and far enough to take 2% of the time.
 
     Attributes:
-        steps_done: Of the whole run, with those that were restored.
+        steps_done: The steps trained so far, including those before the run was resumed.
     """
 
     def __init__(self, path: PathLike, *, every: float | None = None) -> None:
@@ -54,7 +54,7 @@ class Checkpoint(keras.callbacks.Callback):
     def _attached(
         self, model: keras.Model, cluster: Cluster, settings: dict[str, Any], extra: Sequence[Any]
     ) -> Iterator[int]:
-        """For `fit`. Restores the model and the `extra` variables, and yields the steps done.
+        """Restores the model and the `extra` variables for `fit`, and yields the steps done.
 
         All workers have the same weights, so the chief alone saves and restores them.
         """
@@ -67,13 +67,13 @@ class Checkpoint(keras.callbacks.Callback):
                 _assign(extra, state["extra"])
                 self._epoch_so_far = state["metrics"]
                 self.steps_done = self._saved = state["steps_done"]
-            self._set_alarm(last_save_took=0)
+            self._schedule_save(last_save_took=0)
             self._is_attached = True
             try:
                 yield self.steps_done
             finally:
                 self._is_attached = False
-                model.train_function = None  # In case it is still passing over steps.
+                model.train_function = None  # In case it is still skipping steps.
 
     def _open(self, model: keras.Model, stack: ExitStack) -> dict[str, Any] | None:
         self._file.parent.mkdir(parents=True, exist_ok=True)
@@ -89,21 +89,21 @@ class Checkpoint(keras.callbacks.Callback):
         self._epoch_start = epoch * self.params["steps"]
         if self.steps_done > self._epoch_start:
             _assign(self.model.metrics_variables, self._epoch_so_far)
-            self._pass_over(self.steps_done - self._epoch_start)
+            self._skip_steps(self.steps_done - self._epoch_start)
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
         self.steps_done = max(self.steps_done, self._epoch_start + batch + 1)
         # The last step waits for the epoch's end, which would otherwise be skipped on resuming.
-        if batch + 1 < self.params["steps"] and monotonic() >= self._alarm:
+        if batch + 1 < self.params["steps"] and monotonic() >= self._next_save:
             self._save()
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
         is_last = self.model.stop_training or epoch + 1 == self.params["epochs"]
-        if is_last or monotonic() >= self._alarm:
+        if is_last or monotonic() >= self._next_save:
             self._save()
 
-    def _pass_over(self, steps: int) -> None:
-        """Keras begins every epoch at its first step, so those that are done must do nothing."""
+    def _skip_steps(self, steps: int) -> None:
+        """Makes the next steps do nothing, since Keras begins every epoch at its first step."""
         model, train, left = self.model, self.model.train_function, steps
         logs = model.get_metrics_result()
 
@@ -115,9 +115,9 @@ class Checkpoint(keras.callbacks.Callback):
 
         model.train_function = idle
 
-    def _set_alarm(self, last_save_took: float) -> None:
+    def _schedule_save(self, last_save_took: float) -> None:
         usual = max(_MIN_SECONDS_APART, _WORK_PER_SAVE * last_save_took)
-        self._alarm = monotonic() + (usual if self._every is None else self._every)
+        self._next_save = monotonic() + (usual if self._every is None else self._every)
 
     def _save(self) -> None:
         if self.steps_done == self._saved or not self._is_chief:
@@ -136,7 +136,7 @@ class Checkpoint(keras.callbacks.Callback):
             with replacing(self._file) as draft:
                 write_npz(draft, {"state": np.array(text), **arrays})
             self._saved = self.steps_done
-        self._set_alarm(monotonic() - start)
+        self._schedule_save(monotonic() - start)
 
     def _restore(self, model: keras.Model) -> dict[str, Any]:
         name = str(self._file)

@@ -5,6 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -19,12 +20,14 @@ MODEL_SUFFIX, WEIGHTS_SUFFIX = ".keras", ".weights.h5"
 _WEIGHTS, _GROUP = "model.weights.h5", "layers/tables/vars"
 
 
-def is_one_local_file(path: object, *suffixes: str) -> bool:
-    return is_local(name := str(path)) and name.endswith(suffixes)
+def applies(tables: Tables, path: PathLike, options: dict[str, Any], *suffixes: str) -> bool:
+    """Whether the tables are on disk, and `path` is one local file that this module handles."""
+    is_one_file = is_local(name := str(path)) and name.endswith(suffixes)
+    return tables.folder is not None and is_one_file and not any(options.values())
 
 
 def save(tables: Tables, path: PathLike, overwrite: bool, write: Callable[[Path], None]) -> None:
-    """`write` is Keras's part: a file of weights, or a model as a folder."""
+    """Lets Keras `write` the weights or the unzipped model, and then adds the tables' rows."""
     if os.path.exists(name := os.path.expanduser(path)) and not overwrite:
         raise InputError(f"{name!r} exists; replace it with overwrite=True")
     with replacing(name) as draft, tables.saved_without_rows():

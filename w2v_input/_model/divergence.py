@@ -1,4 +1,4 @@
-"""Stops a run that has gone wrong, before anything keeps its numbers."""
+"""Stops a run that has diverged, before any checkpoint or file holds its weights."""
 
 from collections.abc import Callable
 
@@ -25,9 +25,8 @@ class DivergenceGuard(keras.callbacks.Callback):
             self._check_loss(logs)
 
     def on_epoch_end(self, epoch: int, logs: dict) -> None:
-        """Also leaves the variables up to date for the callbacks that follow."""
         self._check_loss(logs)
-        self._tables.settle()
+        self._tables.sync()  # For traced functions in the callbacks that follow.
         # A step's loss is taken before its update.
         if not all(map(is_finite, self._tables.read()[:2])):
             raise self._error("vectors that are not finite")

@@ -16,7 +16,7 @@ from .._vectors.scoring import USUAL_RESTRICTION, Scorer
 
 
 class Evaluator(keras.callbacks.Callback):
-    """Scores a `Word2Vec` on word-pair and analogy files after each epoch, for TensorBoard.
+    """A callback that scores the vectors on word-pair and analogy files after each epoch.
 
         model.fit(dataset, epochs=2, callbacks=[Evaluator(["pairs.tsv"], "logs/run1")])
 
@@ -25,7 +25,7 @@ class Evaluator(keras.callbacks.Callback):
 
     Args:
         files: One path or several. They are read at once, so a mistake costs no training.
-        log_dir: The run's folder. Without one, nothing is written.
+        log_dir: Where to write the scores for TensorBoard. Without it, nothing is written.
         restrict_vocab, case_insensitive, encoding: As for `Vectors.evaluate`.
     """
 

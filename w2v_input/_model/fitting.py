@@ -1,4 +1,4 @@
-"""What `Word2Vec.fit` settles before it hands over to Keras."""
+"""The checks and preparations of `Word2Vec.fit`, before it calls Keras's."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import tensorflow as tf
 from .._cluster.cluster import Cluster
 from .._cluster.shares import share_out
 from .._cluster.worker_group import WorkerGroup
-from .._pipeline.dataset import Recipe, recipe_of
+from .._pipeline.dataset import PairDataset
 from .._util.errors import InputError
 from .._util.version import __version__
 from .checkpoint import Checkpoint
@@ -34,8 +34,8 @@ def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Che
     return others, checkpoint
 
 
-def resumable_recipe(data: object, steps_per_execution: int, options: dict[str, Any]) -> Recipe:
-    if (recipe := recipe_of(data)) is None:
+def check_resumable(data: object, steps_per_execution: int, options: dict[str, Any]) -> None:
+    if not isinstance(data, PairDataset):
         raise InputError(
             "Checkpoint must find its place in the data again, so give fit a dataset just as "
             "from_shards, from_matrices or build_pos_neg_dataset returned it"
@@ -47,22 +47,21 @@ def resumable_recipe(data: object, steps_per_execution: int, options: dict[str, 
             )
     if steps_per_execution != 1:
         raise InputError(f"Checkpoint needs steps_per_execution=1, got {steps_per_execution}")
-    return recipe
 
 
 def own_share(
     data: object, cluster: Cluster, settings: dict[str, Any]
 ) -> tuple[tf.data.Dataset, WorkerGroup]:
-    """This worker's columns of the data, once all workers are known to run the same job."""
+    """Returns this worker's columns of the data, after checking that all run the same job."""
     with cluster.together():
-        if (recipe := recipe_of(data)) is None or recipe.serving.as_pairs:
+        if not isinstance(data, PairDataset) or data.serving.as_pairs:
             raise InputError(
                 "workers divide the data by columns, so give fit a dataset just as from_shards "
                 "or from_matrices returned it, without as_pairs"
             )
-        shares = share_out(recipe.targets, cluster.place.size)
-        own = recipe.share(shares.columns_of(cluster.place.rank))
-    cluster.check_agreement({"w2v_input's version": __version__} | recipe.settings() | settings)
+        shares = share_out(data.targets, cluster.place.size)
+        own = data.share(shares.columns_of(cluster.place.rank))
+    cluster.check_agreement({"w2v_input's version": __version__} | data.settings() | settings)
     return own, WorkerGroup(cluster.place, shares)
 
 

@@ -11,14 +11,16 @@ import tensorflow as tf
 
 from .._cluster.exchange import noticing_lost_workers
 from .._cluster.strategies import on_a_new_graph
-from .._cluster.worker_group import SingleWorker
 from .._kernel.update import Update
+from .._kernel.workers import SingleWorker
 from .blocks import Block
 from .tables import Tables, Variables
 from .tensorflow_step import Sums, TensorFlowStep
 
 
 class ReplicatedStep(TensorFlowStep):
+    runs_eagerly = True
+
     def __init__(
         self, tables: Tables, update: Update, strategy: tf.distribute.Strategy, jit_compile: bool
     ) -> None:
@@ -27,28 +29,22 @@ class ReplicatedStep(TensorFlowStep):
         self._mirrors: Variables | None = None
         self._train = tf.function(self._train_on, autograph=False, reduce_retracing=True)
 
-    def train(
-        self, block: Block, rate: tf.Tensor, team: SingleWorker
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def train(self, block: Block, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
         with on_a_new_graph():  # Keras calls from within the default strategy.
             if not self._tables.is_mirrored:
                 self._mirror()
             with self._strategy.scope(), noticing_lost_workers():
                 return self._train(self._mirrors, block, rate)
 
-    def measure(self, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
-        self._tables.settle()
-        return super().measure(block)
-
     def _mirror(self) -> None:
-        values = [tf.convert_to_tensor(each) for each in self._tables.own_variables()]
+        values = [tf.convert_to_tensor(each) for each in self._tables.as_variables()]
         with self._strategy.scope():
             if self._mirrors is None:
                 self._mirrors = Variables(*map(tf.Variable, values))
             for mirror, value in zip(self._mirrors, values, strict=True):
                 mirror.assign(value)
         local = self._strategy.experimental_local_results
-        self._tables.lend_to(Variables(*(local(mirror)[0] for mirror in self._mirrors)))
+        self._tables.move_to(Variables(*(local(mirror)[0] for mirror in self._mirrors)))
 
     def _summed(self, terms: Callable[..., Sums], block: Block, *tables: tf.Variable) -> Sums:
         strategy = self._strategy

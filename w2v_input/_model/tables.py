@@ -1,7 +1,8 @@
-"""The one owner of the model's numbers."""
+"""The Keras layer that owns the model's weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -10,47 +11,13 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._kernel.simd import padded, padded_width
+from .._kernel.tables import Arrays
 from .._util.arrays import copy_rows, row_slices
-from .._util.errors import InputError, check_ids, check_integer
-from .._util.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
+from .._util.errors import InputError, check_ids
 from .._util.seeds import derive_seed
 from .._util.storage.files import array_on_disk
 
 _START_DEVIATION = 0.03
-_MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
-# The variables, the kernel's arrays, one on its way to a file, and what TensorFlow keeps for reuse.
-_COPIES = 4
-
-
-def check_vector_size(value: object) -> int:
-    return check_integer("vector_size", value, maximum=_MAX_VECTOR_SIZE)
-
-
-def check_table_room(
-    sizes: tuple[int, int], vector_size: int, folder: str | None, step_bytes: int = 0
-) -> None:
-    """`sizes` are the rows of the two tables."""
-    what = f"the tables of {sizes[0]:,} words by {vector_size:,} dimensions"
-    advice = "lower --vector-size (vector_size), or stage with a lower --max-final-vocab"
-    rest = memory_held() + BYTES_PER_WORD * sizes[0] + step_bytes
-    if folder is None:
-        needed = rest + _COPIES * 4 * sum(sizes) * vector_size
-        check_memory(
-            f"this process and {what}", needed, f"use --tables-on-disk (table_dir), {advice}"
-        )
-    else:
-        fewer = "lower --rows-per-step, or stage with a lower --max-final-vocab"
-        check_memory(f"this process and the steps for {sizes[0]:,} words", rest, fewer)
-        check_disk(what, 4 * sum(sizes) * padded_width(vector_size), folder, advice)
-
-
-class Arrays(NamedTuple):
-    words: NDArray[np.float32]  # (V, D)
-    contexts: NDArray[np.float32]  # (context_size, D)
-    noise_ratio: NDArray[np.float32]  # (V,) For symmetric pairs.
-    # (context_size,) An id's rate is divided by 1 plus this. For symmetric pairs it is set at the
-    # start. For other pairs it counts the positives that a context has had.
-    inertia: NDArray[np.float64]
 
 
 class Variables(NamedTuple):
@@ -60,14 +27,32 @@ class Variables(NamedTuple):
     inertia: tf.Variable
 
 
-class Tables(keras.layers.Layer):
-    """The word and the context table, as Keras weights that can be lent out.
+class _Weight(keras.Variable):
+    """A variable that calls `sync` before it is read or written, whoever does that."""
 
-    TensorFlow does not promise that a variable's buffer may be written to, and a copy in and out
-    at every step costs a good part of the step. So the kernel works on arrays from `lend`,
-    and whoever is about to use the variables calls `settle` first.
+    def __init__(self, sync: Callable[[], None], *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._sync = sync
+
+    @property
+    def value(self) -> tf.Variable:
+        self._sync()
+        return super().value
+
+    def assign(self, value: Any) -> Any:
+        self._sync()
+        return super().assign(value)
+
+
+class Tables(keras.layers.Layer):
+    """The word and the context table, with the two arrays that scale their updates.
+
+    TensorFlow does not promise that a variable's buffer may be written to, and copying at every
+    step is slow. So the weights live in one place at a time: in the variables, or in the working
+    copy of a step. Any use of a variable moves them back.
 
     With a `folder`, the two tables are mapped files there, and their variables have no rows.
+    Keras stores the weights under this class's name, and TensorFlow under the attributes' names.
     """
 
     def __init__(
@@ -79,66 +64,54 @@ class Tables(keras.layers.Layer):
         if folder is not None:
             shapes = [(size, padded_width(vector_size)) for size in sizes]
             self._state.files = [array_on_disk(folder, shape, np.float32) for shape in shapes]
-        self.words, self.contexts = (
-            self.add_weight(
-                name=name,
-                shape=(size if folder is None else 0, vector_size),
-                initializer=lambda shape, dtype: _noise(rng, shape),
-            )
-            for name, size in zip(("words", "contexts"), sizes, strict=True)
-        )
-        self.noise_ratio = self.add_weight(
-            name="noise_ratio", shape=sizes[:1], initializer="ones", trainable=False
-        )
-        self.inertia = self.add_weight(
-            name="inertia",
-            shape=sizes[1:],
-            initializer="zeros",
-            dtype="float64",
-            trainable=False,
-        )
+        words, contexts = ((0 if folder else size, vector_size) for size in sizes)
+        with keras.name_scope(self.name):
+            weight = partial(_Weight, self.sync, dtype="float32")
+            self.words = weight(_noise(rng, words), name="words")
+            self.contexts = weight(_noise(rng, contexts), name="contexts")
+            weight = partial(weight, trainable=False)
+            self.noise_ratio = weight("ones", sizes[:1], name="noise_ratio")
+            self.inertia = weight("zeros", sizes[1:], dtype="float64", name="inertia")
+        self._state.variables = self.as_variables()
         self.built = True
 
-    def own_variables(self) -> Variables:
-        mine = self.words, self.contexts, self.noise_ratio, self.inertia
-        return Variables(*(variable.value for variable in mine))
+    def as_variables(self) -> Variables:
+        """Returns the weights for the TensorFlow step."""
+        return Variables(*(weight.value for weight in self.weights))
 
-    def lend(self) -> Arrays:
-        """Arrays that stand in for the variables until the next `settle`. The tables are padded."""
-        if not isinstance(self._state.loan, Arrays):
-            self.settle()
-            words, contexts, *rest = map(_view, self.own_variables())
-            tables = self._started_files() or (padded(words), padded(contexts))
-            self._state.loan = Arrays(*tables, *map(np.array, rest))
-        return self._state.loan
-
-    def lend_to(self, mirrors: Variables) -> None:
-        self._state.loan = mirrors
+    def as_arrays(self) -> Arrays:
+        """Returns the weights for the kernel to change in place. The tables are padded."""
+        if not isinstance(self._state.working_copy, Arrays):
+            words, contexts, *rest = map(_view, self.as_variables())
+            tables = self._initialized_files() or (padded(words), padded(contexts))
+            self._state.working_copy = Arrays(*tables, *map(np.array, rest))
+        return self._state.working_copy
 
     @property
     def is_mirrored(self) -> bool:
-        if isinstance(self._state.loan, Arrays):
-            self.settle()
-        return self._state.loan is not None
+        return isinstance(self._state.working_copy, Variables)
 
-    def settle(self) -> None:
-        """Brings the variables up to date, and ends the loan."""
-        if (loan := self._state.loan) is not None:
+    def move_to(self, mirrors: Variables) -> None:
+        """Makes a strategy's variables, which must hold the same values, the working copy."""
+        self._state.working_copy = mirrors
+
+    def sync(self) -> None:
+        """Moves the weights back into the variables, where a traced graph expects them."""
+        if (copy := self._state.working_copy) is not None:
             with tf.init_scope():
-                for variable, value in zip(self.own_variables(), self._unpadded(loan), strict=True):
+                for variable, value in zip(self._state.variables, self._trim(copy), strict=True):
                     if variable.shape[0]:
                         variable.assign(value)
-            self._state.loan = None
+            self._state.working_copy = None
 
     def read(self) -> Arrays:
-        """Not copies: only look at them, and only until the next step."""
-        if self.folder is not None or isinstance(self._state.loan, Arrays):
-            return Arrays(*self._unpadded(self.lend()))
-        self.settle()
-        return Arrays(*map(_view, self.own_variables()))
+        """Returns views of the weights, for reading only, and valid until the next step."""
+        if self.folder is not None or isinstance(self._state.working_copy, Arrays):
+            return Arrays(*self._trim(self.as_arrays()))
+        return Arrays(*map(_view, self.as_variables()))
 
     def copies(self) -> list[NDArray]:
-        """Those of tables on disk are on disk too."""
+        """Returns copies of the weights. Those of tables on disk are on disk too."""
         copies = []
         for array in self.read():
             if self.folder is not None and array.ndim == 2:
@@ -150,13 +123,13 @@ class Tables(keras.layers.Layer):
 
     @contextmanager
     def editing(self) -> Iterator[Arrays]:
-        yield Arrays(*self._unpadded(self.lend()))
-        self.settle()
+        yield Arrays(*self._trim(self.as_arrays()))
+        self.sync()
 
     def write(self, weights: Sequence[Any]) -> None:
-        """Takes anything whose rows can be sliced, and reads a few of them at a time."""
+        """Replaces the weights, a few rows at a time, from anything that can be sliced."""
         shapes = [(len(file), self.vector_size) for file in self._state.files]
-        shapes += [tuple(variable.shape) for variable in self.own_variables()[len(shapes) :]]
+        shapes += [tuple(variable.shape) for variable in self.weights[len(shapes) :]]
         if (given := [tuple(np.shape(weight)) for weight in weights]) != shapes:
             raise InputError(f"the weights must have the shapes {shapes}, got {given}")
         self._state.rng = None
@@ -179,7 +152,7 @@ class Tables(keras.layers.Layer):
 
     @contextmanager
     def saved_without_rows(self) -> Iterator[None]:
-        """For a writer that adds the rows of tables on disk itself."""
+        """Lets Keras save the empty variables of tables on disk. The caller adds their rows."""
         self._state.may_skip_rows = True
         try:
             yield
@@ -187,23 +160,22 @@ class Tables(keras.layers.Layer):
             self._state.may_skip_rows = False
 
     def save_own_variables(self, store: Any) -> None:
-        self.check_keras_sees_all()
+        self.check_in_memory()
         super().save_own_variables(store)
 
     def load_own_variables(self, store: Any) -> None:
-        self.check_keras_sees_all()
+        self.check_in_memory()
         super().load_own_variables(store)
 
-    def check_keras_sees_all(self) -> None:
+    def check_in_memory(self) -> None:
         if self.folder is not None and not self._state.may_skip_rows:
             raise InputError(
                 "tables on disk go to and from one local .keras or .weights.h5 file only, "
                 "through the model's save, save_weights, load and load_weights, with no options"
             )
-        self.settle()
 
-    def _started_files(self) -> list[NDArray]:
-        """Filled on first use, since weights may well be loaded before that."""
+    def _initialized_files(self) -> list[NDArray]:
+        """Fills the files with noise on first use, unless weights were loaded before that."""
         if (rng := self._state.rng) is not None:
             for file in self._state.files:
                 table = file[:, : self.vector_size]
@@ -212,24 +184,25 @@ class Tables(keras.layers.Layer):
             self._state.rng = None
         return self._state.files
 
-    def _unpadded(self, loan: Arrays | Variables) -> list[Any]:
-        if isinstance(loan, Variables):
-            return list(loan)
-        return [*(table[:, : self.vector_size] for table in loan[:2]), *loan[2:]]
+    def _trim(self, copy: Arrays | Variables) -> list[Any]:
+        if isinstance(copy, Variables):
+            return list(copy)
+        return [*(table[:, : self.vector_size] for table in copy[:2]), *copy[2:]]
 
 
 class _State:
     """A plain holder: Keras would wrap and track a tuple that is set on the layer itself."""
 
     def __init__(self) -> None:
-        self.loan: Arrays | Variables | None = None
+        self.variables: Sequence[tf.Variable] = ()
+        self.working_copy: Arrays | Variables | None = None
         self.files: list[NDArray] = []
         self.rng: np.random.Generator | None = None
         self.may_skip_rows = False
 
 
 def _view(variable: tf.Variable) -> NDArray:
-    """`numpy()` would copy."""
+    """Returns the variable's values without the copy that `numpy()` makes."""
     return np.asarray(memoryview(variable.read_value()))
 
 

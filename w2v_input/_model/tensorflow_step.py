@@ -1,4 +1,4 @@
-"""The frozen-context step in TensorFlow ops, for any device.
+"""The training step in TensorFlow ops, for any device.
 
 It is the kernel's damped update, but with all of a word's pairs in a single group.
 """
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._cluster.worker_group import SingleWorker
 from .._kernel.update import MAX_CONTEXT_SCALE, Update
+from .._kernel.workers import SingleWorker
 from .blocks import Block
 from .tables import Tables, Variables
 
@@ -18,7 +18,7 @@ _PAIRS_AT_ONCE = 1 << 16
 
 
 class Sums(NamedTuple):
-    """For each moving vector, over its pairs."""
+    """Sums over the pairs of each vector that is being updated."""
 
     pull: tf.Tensor  # (N, D) error * frozen vector
     error: tf.Tensor  # (N,) |error|
@@ -28,14 +28,13 @@ class Sums(NamedTuple):
 
 
 class TensorFlowStep:
+    runs_eagerly = False
+
     def __init__(self, tables: Tables, update: Update) -> None:
         self._tables, self._update = tables, update
 
-    def train(
-        self, block: Block, rate: tf.Tensor, team: SingleWorker
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the summed loss and weight of the pairs, as the words' half met them."""
-        return self._train_on(self._tables.own_variables(), block, rate)
+    def train(self, block: Block, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
+        return self._train_on(self._tables.as_variables(), block, rate)
 
     def measure(self, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
         sums = self._by_target(block, self._tables.words, self._tables.contexts)
@@ -60,7 +59,7 @@ class TensorFlowStep:
             self._change(contexts, self._move, turned, rates)
         return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
 
-    # On several devices, these two are all that differs.
+    # `ReplicatedStep` overrides these two.
 
     def _summed(self, terms: Callable[..., Sums], block: Block, *tables: tf.Variable) -> Sums:
         return terms(block, *tables)
@@ -96,7 +95,7 @@ class TensorFlowStep:
     def _terms(
         self, vectors: tf.Tensor, others: tf.Tensor, truth: tf.Tensor, factor: tf.Tensor | int
     ) -> Sums:
-        """What each pair of a row adds. `factor` weighs the negatives further."""
+        """Returns each pair's terms of the sums. `factor` multiplies a negative's weight."""
         scores = tf.reduce_sum(vectors * others, axis=1)
         weights = truth + (1 - truth) * self._update.negative_weight * factor
         errors = weights * (truth - tf.sigmoid(scores))
@@ -118,7 +117,7 @@ def _zeros(vectors: tf.Tensor) -> Sums:
 
 
 def _fold_rows(block: Block, add: Callable[..., Sums], sums: Sums) -> Sums:
-    """A row at a time, so that nothing has the size of all pairs by dimensions."""
+    """Adds up a block row by row, so that no tensor has the size of all pairs by dimensions."""
     contexts = tf.cast(block.contexts, tf.int64)
     labels = tf.broadcast_to(tf.cast(block.labels, tf.float32), tf.shape(contexts))
     _, sums = tf.while_loop(

@@ -1,27 +1,34 @@
-"""The Keras model."""
+"""The Keras model. Saved `.keras` files name this module, so it must stay here."""
 
+import json
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import current_strategy, outside_strategies, place_in
-from .._cluster.worker_group import SingleWorker
+from .._kernel.tables import check_table_room
 from .._kernel.update import Update, inertia_of
+from .._kernel.workers import SingleWorker
 from .._matrices.plan import noise_ratio
-from .._pipeline.dataset import recipe_of
+from .._pipeline.dataset import PairDataset
 from .._pipeline.from_disk import naming_shards
 from .._pipeline.identity import Ids, check_same_ids, digest
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
+from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE, TEXT_LEARNING_RATE
 from .._util.errors import (
     MAX_IDS,
     InputError,
+    check_bool,
     check_ids,
     check_integer,
     check_positive,
@@ -30,37 +37,42 @@ from .._util.errors import (
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
 from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
+from .._util.storage.names import VOCABULARY
 from .._util.storage.paths import folder_name, is_local, local_folder
 from .._util.threads import thread_count
-from .._vocabulary.vocabulary import checked_words
-from .archive import PACKAGE, check_saved_model, model_file
+from .._vectors.vectors import Vectors
+from .._vocabulary.vocabulary import Vocabulary, checked_words
+from . import disk_archive
+from .archive import PACKAGE, check_saved_model, model_file, safe_path
 from .blocks import as_block, split_pairs
 from .continuing import WordMatch, carry_over, check_same_size, merge
+from .disk_archive import MODEL_SUFFIX, WEIGHTS_SUFFIX
 from .divergence import DivergenceGuard
-from .fitting import StopTogether, own_share, resumable_recipe, split_callbacks
-from .naming import ModelWithWords
-from .schedule import USUAL_RATE, Schedule
+from .fitting import StopTogether, check_resumable, own_share, split_callbacks
+from .schedule import Schedule
 from .steps import choose_step
-from .tables import Tables, check_table_room, check_vector_size
+from .tables import Tables
 from .tensorflow_step import score_pairs
+from .word_vectors import context_vectors, word_vectors
 
-DEFAULT_VECTOR_SIZE = 100
-_FOR_TEXT: dict[str, Any] = {"negative_weight": 5}
+_TEXT_NEGATIVE_WEIGHT = 5
 _FORMAT_VERSION = 1
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
-class Word2Vec(ModelWithWords):
-    """Skip-gram with negative sampling, trained on `((targets, contexts), labels)`.
+class Word2Vec(keras.Model):
+    """A Keras model of skip-gram with negative sampling, for `((targets, contexts), labels)`.
+
+    `train` makes and fits one from a corpus. To run `fit` yourself:
 
         model = Word2Vec.for_shards("staged", vector_size=100)
         model.compile()
         model.fit(from_shards("staged", rows_per_step=6), epochs=2)
         model.vectors.most_similar("king")
 
-    A step moves the targets' word vectors against a frozen context table, and then the context
-    vectors against a frozen word table. Made in the scope of a mirrored strategy, the model shares
-    each step among that strategy's devices and workers.
+    A pair's logit is `words[target] @ contexts[context]`, from two tables of `vector_size` columns.
+    A step updates the word table while the context table is frozen, and then the other way round.
+    A model made in a mirrored strategy's scope divides each step among its devices and workers.
 
     Args:
         vocab_size: The number of target ids.
@@ -77,7 +89,7 @@ class Word2Vec(ModelWithWords):
 
     def __init__(
         self,
-        vocab_size: int,
+        vocab_size: int | None = None,
         vector_size: int = DEFAULT_VECTOR_SIZE,
         *,
         context_size: int | None = None,
@@ -88,15 +100,19 @@ class Word2Vec(ModelWithWords):
         table_dir: PathLike | None = None,
         **kwargs: Any,
     ) -> None:
+        if not isinstance(
+            vocab_size, int | float | np.number
+        ):  # gensim's constructor takes the sentences.
+            raise InputError("Word2Vec takes a vocab_size; for a corpus, use w2v_input.train()")
         if (backend := keras.backend.backend()) != "tensorflow":
             raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")
         strategy = current_strategy()
         with outside_strategies():
             super().__init__(**kwargs)
         self._strategy, self._cluster = strategy, Cluster(place_in(strategy))
-        self._team = SingleWorker()
+        self._workers = SingleWorker()
         self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
-        self.vector_size = check_vector_size(vector_size)
+        self.vector_size = check_integer("vector_size", vector_size, maximum=MAX_VECTOR_SIZE)
         self.context_size = check_integer(
             "context_size", vocab_size if context_size is None else context_size, maximum=MAX_IDS
         )
@@ -125,14 +141,13 @@ class Word2Vec(ModelWithWords):
         start_from: "PathLike | Word2Vec | None" = None,
         **options: Any,
     ) -> "Word2Vec":
-        """A new model with a staged folder's words. Options are the constructor's.
+        """Makes a model for a staged folder's vocabulary. `options` are the constructor's.
 
-        Windows over text give symmetric pairs, so for what `stage` wrote the model takes an
-        update that makes use of that, and a `negative_weight` of 5. For baskets it averages the
-        tables.
+        For a folder from `stage`, the model uses the update for symmetric pairs and a
+        `negative_weight` of 5. For baskets it averages the tables.
 
-        With `start_from`, a model or its file, that one's words begin with the vectors they have
-        there, and those that the folder lacks are kept as well. `word_match` has the numbers.
+        `start_from`, a model or its file, continues training: its words keep their vectors, also
+        those that the folder lacks. The new model's `word_match` counts them.
         """
         folder = folder_name(path)
         manifest = read_manifest(folder)
@@ -147,7 +162,8 @@ class Word2Vec(ModelWithWords):
         if options.get("context_size") is not None:
             raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
         settings, old = manifest.settings, None
-        defaults = _FOR_TEXT | {"average_tables": settings.get("format") == "baskets"}
+        defaults: dict[str, Any] = {"negative_weight": _TEXT_NEGATIVE_WEIGHT}
+        defaults["average_tables"] = settings.get("format") == "baskets"
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
         if start_from is not None:
             old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
@@ -224,11 +240,11 @@ class Word2Vec(ModelWithWords):
         for name, value in {"optimizer": optimizer, "loss": loss, **unused}.items():
             if value is not None:
                 raise InputError(
-                    f"Word2Vec would ignore {name}={value!r}: its step is plain SGD on the "
+                    f"Word2Vec would ignore {name}={value!r:.60}: its step is plain SGD on the "
                     "logistic loss; call compile() or compile(learning_rate=...)"
                 )
         rate = None if learning_rate is None else check_positive("learning_rate", learning_rate)
-        self._step, is_eager = choose_step(
+        self._step = choose_step(
             step,
             self._tables,
             Update(self.negative_weight, self._symmetric),
@@ -236,7 +252,7 @@ class Word2Vec(ModelWithWords):
             threads=thread_count(threads),
             jit_compile=jit_compile,
         )
-        self._tables.settle()
+        is_eager = self._step.runs_eagerly
         with outside_strategies():
             super().compile(
                 optimizer=None,
@@ -244,7 +260,7 @@ class Word2Vec(ModelWithWords):
                 jit_compile=False if is_eager else jit_compile,
                 steps_per_execution=steps_per_execution,
             )
-            start = rate or (USUAL_RATE if self._symmetric else None)
+            start = rate or (TEXT_LEARNING_RATE if self._symmetric else None)
             self._schedule = Schedule(start, self.vocab_size)
         # A graph call in place of a dozen eager ops, which would rival a small step's work.
         self._rate = tf.function(self._schedule.rate, autograph=False)
@@ -270,7 +286,7 @@ class Word2Vec(ModelWithWords):
     ) -> keras.callbacks.History:
         """Keras's `fit`, with the learning rate decaying over all of its steps.
 
-        A second call goes on from the current vectors, at the full rate again. To continue a run
+        A second call starts from the current vectors, at the full rate again. To resume a run
         that was stopped, give it a `Checkpoint`.
         """
         if not self.compiled:
@@ -291,27 +307,30 @@ class Word2Vec(ModelWithWords):
 
         with outside_strategies(), naming_shards(), ExitStack() as stack:
             stack.callback(self._schedule.rewind)
-            stack.callback(self._tables.settle)
-            stack.callback(setattr, self, "_team", SingleWorker())
+            stack.callback(self._tables.sync)
+            stack.callback(setattr, self, "_workers", SingleWorker())
             cluster, settings = self._cluster, self._run_settings(epochs)
             if checkpoint is not None:
-                settings |= resumable_recipe(x, self.steps_per_execution, kwargs).settings()
+                check_resumable(x, self.steps_per_execution, kwargs)
+                settings |= x.settings()
             if not cluster.is_alone:
                 how = {"step": type(self._step).__name__, "Checkpoint": checkpoint is not None}
                 how |= {name: kwargs.get(name) for name in ("steps_per_epoch", "initial_epoch")}
-                x, self._team = own_share(x, cluster, settings | how)
+                x, self._workers = own_share(x, cluster, settings | how)
                 callbacks.append(StopTogether(cluster))
 
-            if checkpoint is not None and (recipe := recipe_of(x)):
+            if checkpoint is not None:
                 done = stack.enter_context(
                     checkpoint._attached(self, cluster, settings, self._schedule.state)
                 )
                 self._schedule.is_resumed = done > 0
                 callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
                 kwargs |= {"steps_per_epoch": len(x), "initial_epoch": done // len(x)}
-                x = recipe.from_step(done)
+                x = x.from_step(done)
             elif (
-                recipe_of(x) and self.steps_per_execution == 1 and not kwargs.get("steps_per_epoch")
+                isinstance(x, PairDataset)
+                and self.steps_per_execution == 1
+                and not kwargs.get("steps_per_epoch")
             ):
                 # The same epochs as above. Keras would make and drop an iterator after each one.
                 kwargs["steps_per_epoch"], x = len(x), x.repeat()
@@ -321,17 +340,19 @@ class Word2Vec(ModelWithWords):
             return super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
 
     def _run_settings(self, epochs: int) -> dict[str, Any]:
-        """All that decides the tables, apart from the data."""
+        """Returns the settings that a checkpoint, and all workers, must agree on."""
         config = self.get_config()
         del config["name"], config["format_version"], config["average_tables"]
         return config | {"learning_rate": self._saved_options["learning_rate"], "epochs": epochs}
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Returns the weighted mean loss of the pairs, as Keras's `evaluate` does."""
         self._check_ids(x=x)
         with outside_strategies():
             return super().evaluate(x, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Returns each pair's logit. Arrays of targets and contexts broadcast together."""
         self._check_ids(x=x)
         if isinstance(x, tuple | list) and len(x) == 2:
             # Now, because Keras cuts each array into batches along its own first axis.
@@ -348,14 +369,15 @@ class Word2Vec(ModelWithWords):
             check_same_ids(name, dataset, ids, words if self._symmetric else None)
 
     def call(self, inputs: Any) -> tf.Tensor:
-        """The logit of each pair in `(targets, contexts)`."""
-        self._tables.settle()
+        """Returns the logit of each pair in `(targets, contexts)`."""
         return score_pairs(self._tables, *split_pairs(inputs))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         block = as_block(data)
-        rate = self._rate(self._team.pairs_in(block))
-        return self._record(tf.stack(self._step.train(block, rate, self._team)))
+        columns = self._workers.total_columns
+        pairs = tf.constant(len(block.contexts) * columns) if columns else tf.size(block.contexts)
+        rate = self._rate(pairs)
+        return self._record(tf.stack(self._step.train(block, rate, self._workers)))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         return self._record(tf.stack(self._step.measure(as_block(data))))
@@ -365,6 +387,81 @@ class Word2Vec(ModelWithWords):
         [tracker] = self.metrics
         tracker.update_state(tf.math.divide_no_nan(loss, weight), sample_weight=weight)
         return {"loss": tracker.result()}
+
+    @property
+    def vectors(self) -> Vectors:
+        """A centred copy of the word table, or with `average_tables` of both tables' mean."""
+        return word_vectors(self._tables, self._counted_words(), self.average_tables)
+
+    @property
+    def context_vectors(self) -> Vectors:
+        """A centred copy of the context table. With a `context_size`, its keys are the ids."""
+        vocabulary = self._counted_words() if self._contexts_are_words else None
+        return context_vectors(self._tables, vocabulary)
+
+    @property
+    def average_tables(self) -> bool:
+        """Whether `vectors` is the mean of both tables. It may be set at any time."""
+        return self._averaged
+
+    @average_tables.setter
+    def average_tables(self, value: bool) -> None:
+        if check_bool("average_tables", value) and not self._contexts_are_words:
+            raise InputError("average_tables needs contexts that are words, so no context_size")
+        self._averaged = bool(value)
+
+    def _words(self) -> list[str]:
+        return json.loads(self._vocabulary)["words"]
+
+    def _counted_words(self) -> Vocabulary:
+        """Returns the vocabulary, with counts of 0 where they are not known."""
+        saved = json.loads(self._vocabulary)
+        return Vocabulary(saved["words"], np.array(saved["counts"] or [0] * len(saved["words"])))
+
+    def _set_vocabulary(self, words: list[str], counts: list[int] | None) -> None:
+        # As JSON: Keras would inspect each item of a list, here and at every save.
+        self._vocabulary = json.dumps({"words": words, "counts": counts})
+
+    def get_weights(self) -> list[NDArray]:
+        """Returns copies of the word table, the context table, the noise ratio and the inertia."""
+        return self._tables.copies()
+
+    def set_weights(self, weights: Any) -> None:
+        self._tables.write(weights)
+
+    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        """Saves as Keras does, but replaces a local file only once the new one is complete."""
+        if disk_archive.applies(self._tables, filepath, kwargs, MODEL_SUFFIX):
+            as_folder = partial(keras.saving.save_model, self, zipped=False)
+            return disk_archive.save(self._tables, filepath, overwrite, as_folder)
+        with safe_path(filepath, overwrite or not os.path.exists(filepath)) as path:
+            return super().save(path, overwrite, **kwargs)
+
+    def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        if disk_archive.applies(self._tables, filepath, kwargs, WEIGHTS_SUFFIX):
+            return disk_archive.save(self._tables, filepath, overwrite, super().save_weights)
+        with safe_path(filepath, overwrite and not kwargs.get("max_shard_size")) as path:
+            return super().save_weights(path, overwrite, **kwargs)
+
+    def load_weights(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
+        if disk_archive.applies(self._tables, filepath, kwargs, MODEL_SUFFIX, WEIGHTS_SUFFIX):
+            return disk_archive.load_weights(self._tables, filepath)
+        self._tables.check_in_memory()  # With skip_mismatch, Keras would swallow the error.
+        return super().load_weights(filepath, *args, **kwargs)
+
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        self._tables.check_in_memory()
+        return super().export(*args, **kwargs)
+
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
+        self._tables.check_in_memory()  # For `tf.train.Checkpoint` and `tf.saved_model.save`.
+        return super()._trackable_children(*args, **kwargs)
+
+    def save_assets(self, dir_path: str) -> None:
+        Path(dir_path, VOCABULARY).write_text(self._vocabulary, "ascii")
+
+    def load_assets(self, dir_path: str) -> None:
+        self._vocabulary = Path(dir_path, VOCABULARY).read_text("ascii")
 
     def get_config(self) -> dict[str, Any]:
         return {

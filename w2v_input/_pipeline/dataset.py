@@ -1,66 +1,72 @@
-"""Remembers how a dataset was made, so that a run can take it up again at any step."""
+"""The dataset that `from_shards` and `from_matrices` return."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from weakref import WeakKeyDictionary
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from .identity import Ids, tagged
-from .mixing import Dataset, DatasetOptions, MatrixRows, Narrow, mix_rows
+from .mixing import Dataset, DatasetOptions, Narrow, RowSupply, mix_rows
 
 
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    targets: NDArray[np.int32]
-    source: MatrixRows
-    serving: DatasetOptions
-    ids: Ids
-    describe_data: Callable[[], str]
-    narrow: Narrow
-    _shares: dict[tuple[int, int], Dataset] = field(default_factory=dict, init=False)
+class PairDataset(tf.data.Dataset):
+    """Training pairs that can also be divided by columns among workers, and resumed at any step.
 
-    def dataset(self) -> Dataset:
-        dataset = tagged(mix_rows(self.targets, self.source, self.serving), self.ids)
-        _RECIPES[dataset] = self
-        return dataset
+    Transforming it, with `map` or `take` for example, gives a plain dataset that can do neither.
+    """
 
-    def share(self, columns: slice) -> Dataset:
-        """The same rows in the same order, with these columns alone.
+    def __init__(
+        self,
+        targets: NDArray[np.int32],
+        rows: RowSupply,
+        serving: DatasetOptions,
+        ids: Ids,
+        describe_data: Callable[[], str],
+        narrow: Narrow,
+    ) -> None:
+        self.targets, self.serving = targets, serving
+        self._rows, self._ids, self._describe_data, self._narrow = rows, ids, describe_data, narrow
+        self._shares: dict[tuple[int, int], PairDataset] = {}
+        self._epochs = tagged(mix_rows(targets, rows, serving), ids)
+        super().__init__(tf.data.experimental.to_variant(self._epochs))
 
-        Each call gives the same dataset, so that it too goes on through its sequence of epochs.
+    def _inputs(self) -> list[Dataset]:
+        return [self._epochs]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._epochs.element_spec
+
+    def share(self, columns: slice) -> "PairDataset":
+        """Returns the same rows in the same order, with these columns alone.
+
+        Each call gives the same dataset, so that a second `fit` gets the next epochs.
         """
         if (key := (columns.start, columns.stop)) not in self._shares:
-            own = replace(self, targets=self.targets[columns], source=self.narrow(columns))
-            self._shares[key] = own.dataset()
+            rest = self.serving, self._ids, self._describe_data, self._narrow
+            self._shares[key] = PairDataset(self.targets[columns], self._narrow(columns), *rest)
         return self._shares[key]
 
     def settings(self) -> dict[str, object]:
-        """All that decides the elements."""
+        """Returns the data's checksum and the options: all that decides the elements."""
         serving = {f"dataset.{name}": value for name, value in asdict(self.serving).items()}
-        return {"data": self.describe_data(), **serving}
+        return {"data": self._describe_data(), **serving}
 
     def from_step(self, step: int) -> Dataset:
-        """What `dataset().repeat()` has left after this many elements."""
-        dataset = self.dataset()
+        """Returns endless epochs, less their first `step` elements."""
+        # The random ops count their epochs and cannot be rewound, so this needs its own.
+        dataset = tagged(mix_rows(self.targets, self._rows, self.serving), self._ids)
         epochs, steps = divmod(step, len(dataset))
         for _ in range(epochs):
             _skip_epoch(dataset)
         return dataset.repeat().skip(steps)
 
 
-_RECIPES: WeakKeyDictionary[Dataset, Recipe] = WeakKeyDictionary()
-
-
-def recipe_of(data: object) -> Recipe | None:
-    """None also for a dataset of this package that has been transformed."""
-    return _RECIPES.get(data) if isinstance(data, tf.data.Dataset) else None
-
-
 def _skip_epoch(dataset: Dataset) -> None:
-    """An iteration has drawn all of its seeds once it has served both labels."""
+    """Iterates until both labels have come, by when the epoch has drawn all of its seeds."""
     seen: set[int] = set()
     for _, labels in dataset:
         seen.update(np.unique(labels))

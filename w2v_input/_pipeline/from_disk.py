@@ -1,4 +1,4 @@
-"""Reads a stored matrix."""
+"""Serves the rows of a matrix from its TFRecord shards."""
 
 import os
 import re

@@ -9,31 +9,31 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._util.arrays import mapped_file
-from .mixing import Dataset, MatrixRows, Narrow, Rows, permutations, rows_at_once
+from .mixing import Dataset, Narrow, Rows, RowSupply, permutations, rows_at_once
 
 _ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.
 
 Gather = Callable[[tf.Tensor], tf.Tensor]
 
 
-def source_in_memory(positive: NDArray, negative: NDArray, dtype: np.dtype) -> MatrixRows:
+def both_in_memory(positive: NDArray, negative: NDArray, dtype: np.dtype) -> RowSupply:
     """Mapped files are read in place. Anything else is copied once, as `dtype`."""
     if _stays_in_place(positive) or _stays_in_place(negative):
-        return MatrixRows(rows_in_memory(positive, dtype), rows_in_memory(negative, dtype))
+        return RowSupply(rows_in_memory(positive, dtype), rows_in_memory(negative, dtype))
     both = np.empty((len(positive) + len(negative), positive.shape[1]), dtype)
     np.concatenate([positive, negative], out=both, casting="unsafe")
-    return MatrixRows(
+    return RowSupply(
         _row_numbers(0, len(positive)),
         _row_numbers(len(positive), len(both)),
         look_up=_gather_from_copy(both, dtype),
     )
 
 
-def narrowing(source: MatrixRows, positive: NDArray, negative: NDArray, dtype: np.dtype) -> Narrow:
-    """For what `source_in_memory` made of these matrices. Those that it copied are not kept."""
-    if (look_up := source.look_up) is not None:
-        return lambda columns: replace(source, look_up=lambda rows: look_up(rows)[:, columns])
-    return lambda columns: source_in_memory(positive[:, columns], negative[:, columns], dtype)
+def narrowing(supply: RowSupply, positive: NDArray, negative: NDArray, dtype: np.dtype) -> Narrow:
+    """Makes the `Narrow` for a supply. It holds on to the matrices only if they are mapped."""
+    if (look_up := supply.look_up) is not None:
+        return lambda columns: replace(supply, look_up=lambda rows: look_up(rows)[:, columns])
+    return lambda columns: both_in_memory(positive[:, columns], negative[:, columns], dtype)
 
 
 def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:
@@ -43,8 +43,8 @@ def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:
 
     def passes(count: int, seed: int) -> Dataset:
         numbers = _row_numbers(0, len(matrix)).passes(count, seed)
-        chunks = numbers.rebatch(rows_at_once(matrix.shape[1]))
-        return chunks.map(lambda rows: tf.cast(gather(rows), dtype))
+        bundles = numbers.rebatch(rows_at_once(matrix.shape[1]))
+        return bundles.map(lambda rows: tf.cast(gather(rows), dtype))
 
     return Rows(len(matrix), passes)
 

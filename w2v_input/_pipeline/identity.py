@@ -18,7 +18,7 @@ class Ids(NamedTuple):
 
 
 def digest(words: list[str]) -> str | None:
-    """None for bare ids, which say nothing about their meaning."""
+    """Returns a checksum of the words, or None if they are just their ids."""
     if all(word == str(index) for index, word in enumerate(words)):
         return None
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
@@ -32,7 +32,7 @@ def tagged(dataset: tf.data.Dataset, ids: Ids) -> tf.data.Dataset:
 
 
 def check_same_ids(name: str, data: object, model: Ids, words: list[str] | None) -> None:
-    """A model that went on from another has more `words`, after those of its shards."""
+    """Refuses a dataset made for other ids. After `start_from`, a model may have more `words`."""
     tag = data.options().dataset_name if isinstance(data, tf.data.Dataset) else None
     if not tag or not tag.startswith(_PREFIX):
         return

@@ -12,10 +12,10 @@ from .._matrices.user_matrices import Matrices, MatrixLike, as_matrix, check_cel
 from .._util.arrays import narrowest_dtype
 from .._util.errors import InputError, check_integer
 from .._util.seeds import DEFAULT_SEED
-from .dataset import Recipe
-from .from_memory import narrowing, source_in_memory
+from .dataset import PairDataset
+from .from_memory import both_in_memory, narrowing
 from .identity import Ids
-from .mixing import DatasetOptions, MatrixRows, mix_rows, rows_at_once
+from .mixing import DatasetOptions, RowSupply, mix_rows, rows_at_once
 
 
 def from_matrices(
@@ -86,20 +86,20 @@ def build_pos_neg_dataset(
 def _serve(matrices: Matrices, serving: DatasetOptions) -> tf.data.Dataset:
     positive, negative, context_size = matrices
     stored = positive, negative, narrowest_dtype(context_size)
-    source = source_in_memory(*stored)
+    supply = both_in_memory(*stored)
     targets = np.arange(positive.shape[1], dtype=np.int32)
     ids = Ids(len(targets), context_size)
-    describe = cache(partial(_describe, targets, source))
-    return Recipe(targets, source, serving, ids, describe, narrowing(source, *stored)).dataset()
+    describe = cache(partial(_describe, targets, supply))
+    return PairDataset(targets, supply, serving, ids, describe, narrowing(supply, *stored))
 
 
-def _describe(targets: NDArray[np.int32], source: MatrixRows) -> str:
-    """Reads every row, in a fixed order."""
+def _describe(targets: NDArray[np.int32], supply: RowSupply) -> str:
+    """Returns the matrices' shapes and a checksum of all their rows."""
     serving = DatasetOptions(1, rows_at_once(len(targets)), "exact", as_pairs=False, seed=0)
     digest = hashlib.sha256()
-    for (_, contexts), _ in mix_rows(targets, source, serving).as_numpy_iterator():
+    for (_, contexts), _ in mix_rows(targets, supply, serving).as_numpy_iterator():
         digest.update(contexts)
-    rows = f"{source.positive.count:,} + {source.negative.count:,}"
+    rows = f"{supply.positive.count:,} + {supply.negative.count:,}"
     return f"{rows} rows of {len(targets):,}, sha256 {digest.hexdigest()[:16]}"
 
 

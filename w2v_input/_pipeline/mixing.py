@@ -1,9 +1,9 @@
-"""Mixes positive and negative rows into the elements of an epoch, whatever their source.
+"""Mixes positive and negative rows into the elements of an epoch, from memory or from disk.
 
-Each element of a dataset costs microseconds, however small. So rows travel in chunks for as
-long as they can, and whatever is constant is zipped in, not computed. Each function in the graph
-costs milliseconds at the start of every epoch, and far more if it holds other functions. So the
-graph is flat.
+Each element of a dataset costs microseconds, however small. So the rows of a matrix travel in
+bundles of many until they are mixed, and whatever is constant is zipped in, not computed. Each
+function in the graph costs milliseconds at the start of every epoch, and far more if it holds other
+functions. So the graph is flat.
 """
 
 import math
@@ -30,28 +30,30 @@ _STEPS_AHEAD = (2, 16)  # The least and the most.
 @dataclass(frozen=True)
 class Rows:
     count: int
-    # `passes(n, seed)` has every row n times, in chunks of the narrowest type. Each iteration of
+    # `passes(n, seed)` has every row n times, in bundles of the narrowest type. Each iteration of
     # it has a new order, which follows from the seed and the number of iterations before it.
     passes: Callable[[int, int], Dataset]
 
 
 @dataclass(frozen=True)
-class MatrixRows:
+class RowSupply:
+    """The rows of both matrices."""
+
     positive: Rows
     negative: Rows
-    # If given, the chunks hold row numbers. Mixing those saves a copy of every row.
+    # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
     look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
 
-    def contexts(self, chunk: tf.Tensor) -> tf.Tensor:
-        return tf.cast(chunk if self.look_up is None else self.look_up(chunk), tf.int32)
+    def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
+        return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)
 
 
-Narrow = Callable[[slice], MatrixRows]  # Gives some columns of a source, and reads no others.
+Narrow = Callable[[slice], RowSupply]  # Gives some of the columns, and reads no others.
 
 
 @dataclass(frozen=True)
 class DatasetOptions:
-    """The options that all sources share. Checked before any data is read."""
+    """The options of `from_shards` and `from_matrices`. Checked before any data is read."""
 
     num_ns: int
     rows_per_step: int | None
@@ -86,9 +88,9 @@ def rows_at_once(width: int) -> int:
     return max(1, _CELLS_AT_ONCE // width)
 
 
-def mix_rows(targets: NDArray[np.int32], source: MatrixRows, serving: DatasetOptions) -> Dataset:
+def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
     keep_freed_buffers()
-    positive, negative, num_ns = source.positive, source.negative, int(serving.num_ns)
+    positive, negative, num_ns = supply.positive, supply.negative, int(serving.num_ns)
     total = positive.count + num_ns * negative.count
     rows_per_step = min(total, int(serving.rows_per_step or 1))
     # Spread so that equal stretches hold equal numbers of positives, to one.
@@ -110,10 +112,10 @@ def mix_rows(targets: NDArray[np.int32], source: MatrixRows, serving: DatasetOpt
 
     if serving.rows_per_step is None:
         column = targets[:, np.newaxis] if serving.as_pairs else targets
-        epoch = choose([_single_rows(column, source, by_label[y], y) for y in (0, 1)])
+        epoch = choose([_single_rows(column, supply, by_label[y], y) for y in (0, 1)])
     else:
         height = rows_per_step if total % rows_per_step == 0 else None
-        element = partial(_block_element, targets, source, height, serving.as_pairs)
+        element = partial(_block_element, targets, supply, height, serving.as_pairs)
         if serving.mix == "exact":
             blocks = _stitched_blocks(by_label, labels, rows_per_step, element)
         else:
@@ -140,13 +142,13 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
 
 
 def _single_rows(
-    targets: NDArray[np.int32], source: MatrixRows, chunks: Dataset, label: int
+    targets: NDArray[np.int32], supply: RowSupply, bundles: Dataset, label: int
 ) -> Dataset:
     """Elements whose three parts all have the shape of `targets`."""
-    if source.look_up is not None:
-        chunks = chunks.rebatch(rows_at_once(len(targets)))
-    rows = chunks.map(lambda chunk: tf.reshape(source.contexts(chunk), (-1, *targets.shape)))
-    # By the chunk: handing each row from one thread to another would cost more than making it.
+    if supply.look_up is not None:
+        bundles = bundles.rebatch(rows_at_once(len(targets)))
+    rows = bundles.map(lambda bundle: tf.reshape(supply.contexts(bundle), (-1, *targets.shape)))
+    # By the bundle: handing each row from one thread to another would cost more than making it.
     rows = rows.prefetch(1).unbatch()
     return Dataset.zip((forever(targets), rows), forever(np.full_like(targets, label)))
 
@@ -154,11 +156,11 @@ def _single_rows(
 def _stitched_blocks(
     by_label: list[Dataset], labels: NDArray[np.int32], rows: int, element: Callable[..., Any]
 ) -> Dataset:
-    """What choosing row by row and batching gives, with no work for each row."""
+    """Builds each block from a bundle of each label, which is faster than choosing row by row."""
     starts = np.arange(0, len(labels), rows)
     parts = [
-        chunks.rebatch(np.add.reduceat(labels == label, starts, dtype=np.int64))
-        for label, chunks in enumerate(by_label)
+        bundles.rebatch(np.add.reduceat(labels == label, starts, dtype=np.int64))
+        for label, bundles in enumerate(by_label)
     ]
 
     def stitch(block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor) -> Any:
@@ -170,13 +172,13 @@ def _stitched_blocks(
 
 def _block_element(
     targets: NDArray[np.int32],
-    source: MatrixRows,
+    supply: RowSupply,
     height: int | None,
     as_pairs: bool,
-    chunk: tf.Tensor,
+    bundle: tf.Tensor,
     labels: tf.Tensor,
 ) -> tuple[tuple[tf.Tensor, tf.Tensor], tf.Tensor]:
-    contexts = tf.ensure_shape(source.contexts(chunk), (height, len(targets)))
+    contexts = tf.ensure_shape(supply.contexts(bundle), (height, len(targets)))
     parts = [tf.constant(targets[np.newaxis]), contexts, tf.reshape(labels, (height or -1, 1))]
     if as_pairs:
         parts = [tf.reshape(tf.broadcast_to(part, tf.shape(contexts)), (-1, 1)) for part in parts]

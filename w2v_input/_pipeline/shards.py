@@ -9,11 +9,11 @@ from .._shards.manifest import Matrix, read_manifest
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
-from .dataset import Recipe
+from .dataset import PairDataset
 from .from_disk import load_matrix, rows_on_disk
-from .from_memory import rows_in_memory, source_in_memory
+from .from_memory import both_in_memory, rows_in_memory
 from .identity import Ids, digest
-from .mixing import Dataset, DatasetOptions, MatrixRows, Rows, fresh_seeds, rows_at_once, shuffled
+from .mixing import Dataset, DatasetOptions, Rows, RowSupply, fresh_seeds, rows_at_once, shuffled
 
 _ALL = slice(None)
 
@@ -53,34 +53,36 @@ def from_shards(
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary(folder, manifest)
 
-    def narrow(columns: slice) -> MatrixRows:
-        # Shared negatives are permuted before they are dealt out, so any column may get any.
+    def narrow(columns: slice) -> RowSupply:
+        # Shared negatives are permuted before they are expanded, so any column may get any.
         wanted = columns, columns if manifest.run is None else _ALL
         matrices = list(zip((manifest.positive, manifest.negative), wanted, strict=True))
         # A worker may hold just its own shards, and `fit` will ask for those.
         is_read = columns != _ALL or not may_be_in_cluster()
         if is_read:
             check_files(folder, [shard for m, each in matrices for shard in m.shards_of(each)])
-        source = _source(folder, matrices, cache and is_read, is_shared=manifest.run is not None)
+        supply = _stored_rows(
+            folder, matrices, cache and is_read, is_shared=manifest.run is not None
+        )
         if manifest.run is None:
-            return source
-        return MatrixRows(
-            source.positive, _expand_shared_negatives(source.negative, layout, columns)
+            return supply
+        return RowSupply(
+            supply.positive, _expand_shared_negatives(supply.negative, layout, columns)
         )
 
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
-    return Recipe(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow).dataset()
+    return PairDataset(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow)
 
 
-def _source(
+def _stored_rows(
     folder: str, matrices: list[tuple[Matrix, slice]], cache: bool, is_shared: bool
-) -> MatrixRows:
+) -> RowSupply:
     if not cache:
-        return MatrixRows(rows_on_disk(folder, *matrices[0]), rows_on_disk(folder, *matrices[1]))
+        return RowSupply(rows_on_disk(folder, *matrices[0]), rows_on_disk(folder, *matrices[1]))
     positive, negative = (load_matrix(folder, *each) for each in matrices)
     if not is_shared:
-        return source_in_memory(positive, negative, positive.dtype)
-    return MatrixRows(
+        return both_in_memory(positive, negative, positive.dtype)
+    return RowSupply(
         rows_in_memory(positive, positive.dtype), rows_in_memory(negative, positive.dtype)
     )
 
@@ -93,9 +95,9 @@ def _expand_shared_negatives(stored: Rows, layout: Layout, columns: slice) -> Ro
         return tf.transpose(tf.gather(shuffled(tf.transpose(draws), seed), draw_of_column))
 
     def passes(count: int, seed: int) -> Dataset:
-        # At most a pass, since the rows of a chunk are all permuted alike.
+        # At most a pass, since the rows of a bundle are all permuted alike.
         height = min(stored.count, rows_at_once(int(layout.word_edges[-1])))
-        chunks = stored.passes(count, seed).rebatch(height)
-        return Dataset.zip(chunks, fresh_seeds(seed, "dealing")).map(expand)
+        bundles = stored.passes(count, seed).rebatch(height)
+        return Dataset.zip(bundles, fresh_seeds(seed, "dealing")).map(expand)
 
     return Rows(stored.count, passes)

@@ -1,84 +1,112 @@
-"""Turns whatever `stage` accepts as a corpus into one stream of tokens."""
+"""Tells what kind of corpus `stage` or `train` was given, and opens it as a stream of tokens."""
 
+import hashlib
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from numbers import Integral
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._util.errors import InputError
-from .._util.progress import progress_bar
-from .._util.storage.files import PathLike
-from .files import find_files
-from .items.baskets import as_sentences
-from .items.edges import checked_edges
-from .items.walks import random_walks
-from .text_files import Reading, TextFiles
-from .tokens import Tokens, batched
+from .files import find_files, is_file_name
+from .in_memory import document_tokens, is_missing, list_tokens
+from .options import Corpus, FileNames, ReadingOptions
+from .text_files import TextFiles
+from .tokens import Tokens
 
-Corpus = PathLike | Iterable[PathLike] | Iterable[Iterable[Any]]
-
-_KINDS = 'a path ("-" for standard input), a list of paths or an iterable of token lists'
+_KINDS = 'a path ("-" for standard input), or an iterable of paths, texts or token lists'
+_IF_TEXTS = '; for the texts themselves, give a list of them with format="documents"'
 
 
-def read_corpus(corpus: Corpus, reading: Reading, output: Path, progress: bool) -> Iterable[Tokens]:
-    """Checks at once that the corpus is there, then reads it lazily, a single time."""
-    if hasattr(corpus, "itertuples"):  # Iterating a data frame gives the names of its columns.
+class TokenStream:
+    """Tokens that Python objects or a user's tokenizer give, with a checksum of them."""
+
+    def __init__(self, read: Callable[[], Iterable[Tokens]], can_be_read_again: bool) -> None:
+        self._read, self.can_be_read_again, self._description = read, can_be_read_again, ""
+
+    def __iter__(self) -> Iterator[Tokens]:
+        digest, count = hashlib.sha256(), 0
+        for tokens in self._read():
+            for array in (tokens.letters, tokens.edges, tokens.is_end):
+                digest.update(array.data)
+            count += int(np.count_nonzero(~tokens.is_end))
+            yield tokens
+        self._description = f"{count:,} tokens, sha256 {digest.hexdigest()[:16]}"
+
+    def describe(self) -> str:
+        """Returns the size and the checksum. Reads the corpus now, unless it has been read."""
+        if not self._description:
+            deque(self, maxlen=0)
+        return self._description
+
+
+OpenCorpus = TextFiles | TokenStream
+
+
+def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> OpenCorpus:
+    """Checks at once that the corpus is there. It is read later, and nothing in `output` is."""
+    if isinstance(corpus, str | os.PathLike | FileNames):
+        if options.format == "documents":
+            raise InputError('format="documents" is for a list of texts in Python, not for files')
+        return _open_files(corpus if isinstance(corpus, FileNames) else [corpus], options, output)
+    # By their methods, so that pandas need not be installed.
+    if is_frame := hasattr(corpus, "itertuples"):
+        corpus = _column(corpus, options)
+    is_series, is_documents = hasattr(corpus, "dropna"), options.format == "documents"
+    given: Any = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus
+    is_open_file = isinstance(given, io.IOBase) and not is_documents
+    if not isinstance(given, Iterable) or isinstance(given, bytes) or is_open_file:
+        raise InputError(f"corpus must be {_KINDS}, got {type(given).__name__}")
+
+    first, items = _peek(given)
+    if can_be_read_again := is_series or isinstance(given, Sequence | np.ndarray):
+        items = given
+    if isinstance(first, str) and is_series and options.format in ("auto", "text"):
+        is_documents = is_frame or not (os.path.isfile(first) or all(map(is_file_name, items)))
+    if isinstance(first, str | os.PathLike) and not is_documents:
+        return _open_files(map(_checked_path, items), options, output)
+    for name in ("separator", *["field"] * (not is_frame)):
+        if (value := getattr(options, name)) is not None:
+            raise InputError(f"{name}={value!r:.60} applies to files, and the corpus is not one")
+    read = document_tokens if is_documents else list_tokens
+    return TokenStream(partial(read, items, options), can_be_read_again)
+
+
+def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> OpenCorpus:
+    advice = "" if isinstance(names, FileNames) else _IF_TEXTS
+    files = TextFiles(find_files(names, Path(output) if output else None, advice), options)
+    # The text alone cannot show whether a function has changed.
+    is_custom = callable(options.tokenizer)
+    return TokenStream(lambda: files, files.can_be_read_again) if is_custom else files
+
+
+def _column(frame: Any, options: ReadingOptions) -> Any:
+    if options.format in ("baskets", "edges"):
         raise InputError("for a data frame's rows, give frame.itertuples(index=False)")
-    if isinstance(corpus, str | os.PathLike):
-        corpus = [corpus]
-    if not isinstance(corpus, Iterable) or isinstance(corpus, bytes | io.IOBase):
-        raise InputError(f"corpus must be {_KINDS}, got {type(corpus).__name__}")
-    rest: Iterator[Any] = iter(corpus)
-    head = list(itertools.islice(rest, 1))
-    items = itertools.chain(head, rest)
-    if head and isinstance(head[0], str | os.PathLike):
-        files = find_files(map(_checked_path, items), output)
-        return TextFiles(files, reading, progress)
-    for name, value in {"field": reading.field, "separator": reading.separator}.items():
-        if value is not None:
-            raise InputError(f"{name}={value!r} applies to files, and the corpus is token lists")
-    if reading.walking:
-        return random_walks(checked_edges(items), reading.walking)
-    are_baskets = reading.format == "baskets"
-    sentences = _checked_sentences(items, are_baskets, progress)
-    return batched(as_sentences(sentences) if are_baskets else sentences)
+    if (labels := list(frame.columns)).count(options.field) != 1:
+        raise InputError(
+            f"field must name the one column that holds the texts, among {labels!r:.200}, "
+            f"got {options.field!r:.60}"
+        )
+    return frame[options.field]
 
 
-def _checked_path(item: object) -> PathLike:
+def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
+    """Returns the first item that is not missing, and all items."""
+    rest, head = iter(corpus), []
+    for item in rest:
+        head.append(item)
+        if not is_missing(item):
+            break
+    return head[-1] if head else None, itertools.chain(head, rest)
+
+
+def _checked_path(item: object) -> object:
     if not isinstance(item, str | os.PathLike):
-        raise InputError(f"corpus must be {_KINDS}, got a {type(item).__name__} among paths")
+        raise InputError(f"the corpus has a {type(item).__name__} among paths{_IF_TEXTS}")
     return item
-
-
-def _checked_sentences(
-    sentences: Iterable[Any], may_be_ids: bool, progress: bool
-) -> Iterator[list[str]]:
-    with progress_bar("reading", None, " sentences", progress) as bar:
-        for number, sentence in enumerate(sentences, 1):
-            yield _checked_tokens(sentence, number, may_be_ids)
-            bar.update()
-
-
-def _checked_tokens(sentence: object, number: int, may_be_ids: bool) -> list[str]:
-    if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
-        raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
-    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in "OTU":
-        if sentence.dtype.kind not in "iu" or sentence.shape[1:] not in ((), (1,)):
-            raise InputError(
-                f"an array of tokens must hold one integer id a row, but sentence {number} has "
-                f"{sentence.dtype} of shape {sentence.shape}"
-            )
-        return list(map(str, sentence.ravel().tolist()))
-    tokens = list(sentence)
-    kinds = set(map(type, tokens))
-    if may_be_ids and all(issubclass(kind, str | Integral) for kind in kinds):
-        return list(map(str, tokens))
-    if not all(issubclass(kind, str) for kind in kinds):
-        wrong = next(token for token in tokens if not isinstance(token, str))
-        raise InputError(f"tokens must be strings, but sentence {number} holds {wrong!r:.60}")
-    return tokens

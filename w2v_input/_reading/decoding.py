@@ -23,11 +23,12 @@ _MARK_ERRORS = "w2v_input.mark"
 codecs.register_error(_MARK_ERRORS, lambda error: ("\udcff", error.end))
 
 
-def check_encoding(encoding: str) -> None:
+def check_encoding(name: str, encoding: str) -> str:
     try:
         "a".encode(encoding).decode(encoding, _MARK_ERRORS)
     except (LookupError, TypeError, ValueError):
-        raise InputError(f"encoding must name a text encoding, got {encoding!r:.60}") from None
+        raise InputError(f"{name} must name a text encoding, got {encoding!r:.60}") from None
+    return encoding
 
 
 def marked_encoding(head: bytes) -> str | None:

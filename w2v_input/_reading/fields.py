@@ -11,19 +11,17 @@ from .csv_columns import column_texts, first_line, looks_like_csv
 from .decoding import first_surrogate, whole_lines
 from .id_lines import looks_like_candidates, parse_id_lines
 
-FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "baskets", "edges")
-
 _SUFFIX = re.compile(r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz))?$", re.I)
 _JSON = re.compile(r'\s*(?:\[?\s*\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")')
 _ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
 _HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it shortens a text.
-_BATCH_CHARACTERS = 1 << 16
+_CHUNK_CHARACTERS = 1 << 16
 
 
 def select_text(
     name: str, chunks: Iterator[str], format: str, field: str | None
 ) -> tuple[str, Iterator[str]]:
-    """The file's format, and prose as it is, or of a table a line for each record."""
+    """Returns the file's format and its text. A CSV or JSON record's `field` becomes a line."""
     head = next(chunks, "")
     chunks = itertools.chain([head], chunks)
     if format == "auto":
@@ -31,7 +29,7 @@ def select_text(
     if format in ("text", "baskets", "edges") or not head:
         return format, chunks
     if format == "candidates":
-        return format, _batched(_pairs(name, chunks))
+        return format, as_chunks(_pairs(name, chunks))
     if field is None:
         kind = "JSON Lines" if format == "jsonl" else "CSV"
         raise InputError(
@@ -40,8 +38,8 @@ def select_text(
         )
     lines = whole_lines(chunks)
     if format == "jsonl":
-        return format, _batched(_json_texts(name, lines, field))
-    return format, _batched(column_texts(name, head, lines, field, is_bare_tsv=format == "tsv"))
+        return format, as_chunks(_json_texts(name, lines, field))
+    return format, as_chunks(column_texts(name, head, lines, field, is_bare_tsv=format == "tsv"))
 
 
 def _recognise(name: str, head: str, field: str | None) -> str:
@@ -76,23 +74,31 @@ def _json_texts(name: str, lines: Iterable[str], field: str) -> Iterator[str]:
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object; {_ONE_A_LINE}")
         if field not in record:
-            raise InputError(f"{place} has no field {field!r}, only {list(record)!r:.200}")
+            raise InputError(f"{place} has no field {field!r:.60}, only {list(record)!r:.200}")
         text = "" if record[field] is None else record[field]
         if not isinstance(text, str):
-            raise InputError(f"the field {field!r} must hold text, but {place} has {text!r:.60}")
-        text = _HALF_AN_EMOJI.sub(" ", text)
-        if (index := first_surrogate(text)) is not None:
-            raise InputError(f"{place} holds {text[index]!r}, which is no character; mend it")
-        yield text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+            raise InputError(
+                f"the field {field!r:.60} must hold text, but {place} has {text!r:.60}"
+            )
+        yield checked_text(text, place)
 
 
-def _batched(texts: Iterable[str]) -> Iterator[str]:
+def checked_text(text: str, place: str) -> str:
+    """Returns the text as reading it from a file would give it."""
+    text = _HALF_AN_EMOJI.sub(" ", text)
+    if (index := first_surrogate(text)) is not None:
+        raise InputError(f"{place} holds {text[index]!r}, which is no character; mend it")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+
+
+def as_chunks(texts: Iterable[str]) -> Iterator[str]:
+    """Joins texts, a line each, and cuts them into chunks of bounded size."""
     batch = io.StringIO()
     for text in texts:
         batch.write(text + "\n")
-        if batch.tell() >= _BATCH_CHARACTERS:
+        if batch.tell() >= _CHUNK_CHARACTERS:
             batch.seek(0)
-            while chunk := batch.read(_BATCH_CHARACTERS):
+            while chunk := batch.read(_CHUNK_CHARACTERS):
                 yield chunk
             batch = io.StringIO()
     yield batch.getvalue()

@@ -11,6 +11,7 @@ from .._util.storage.files import PathLike
 from .._util.storage.names import is_output, own_entries
 
 STANDARD_INPUT = Path("-")
+_MAX_PATH = 4096
 _NOT_TEXT = {"__MACOSX", "Thumbs.db", "desktop.ini"}  # Hidden on the systems that write them.
 
 
@@ -18,23 +19,31 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _NOT_TEXT
 
 
-def find_files(sources: Iterable[PathLike], output: Path | None = None) -> list[Path]:
+def is_file_name(value: object) -> bool:
+    """Whether a value names a file or a folder that exists, or is a glob that matches one."""
+    if not isinstance(value, str | os.PathLike):
+        return False
+    return os.path.exists(name := os.path.expanduser(value)) or bool(_matches(name))
+
+
+def find_files(
+    names: Iterable[PathLike], output: Path | None = None, advice: str = ""
+) -> list[Path]:
     """Expands files, folders and globs, in a fixed order.
 
     Folders are read to any depth. Left out are hidden entries, the folder `output`, and whatever
-    else this package has written.
+    else this package has written. `advice` ends the error for a name that matches nothing.
     """
     output = output and output.resolve()
 
     @cache
     def ours_in(folder: Path) -> set[str]:
-        names = os.listdir(folder)
+        entries = os.listdir(folder)
         is_in_output = output and folder.resolve().is_relative_to(output)
-        return {*names} if is_in_output else own_entries(names)
+        return {*entries} if is_in_output else own_entries(entries)
 
     files = []
-    for source in sources:
-        name = os.path.expanduser(source)
+    for name in map(os.path.expanduser, names):
         if name == "-":
             files.append(STANDARD_INPUT)
             continue
@@ -43,16 +52,22 @@ def find_files(sources: Iterable[PathLike], output: Path | None = None) -> list[
         if os.path.exists(name):
             # "./-" is a file, and Path would drop its dot.
             matches = [Path(name).absolute() if Path(name) == STANDARD_INPUT else Path(name)]
-        elif matches := [Path(match) for match in sorted(glob.glob(name, recursive=True))]:
+        elif matches := _matches(name):
             matches = [match for match in matches if match.name not in ours_in(match.parent)]
         else:
-            raise InputError(f"no such file or folder: {name!r}")
+            raise InputError(f"no such file or folder: {name!r:.200}{advice}")
         # A recursive glob matches both a folder and the files in it.
         found = dict.fromkeys(file for match in matches for file in _walk(match, ours_in))
         if not found:
             raise InputError(f"there are no files to read in {name!r}")
         files += list(found)
     return files
+
+
+def _matches(pattern: str) -> list[Path]:
+    if "\0" in pattern or len(pattern) > _MAX_PATH:  # A text, on which `glob` would fail.
+        return []
+    return list(map(Path, sorted(glob.glob(pattern, recursive=True))))
 
 
 def _walk(path: Path, ours_in: Callable[[Path], set[str]]) -> Iterator[Path]:

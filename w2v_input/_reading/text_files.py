@@ -4,63 +4,28 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from .._util.errors import InputError, check_choice
+from .._util.errors import InputError
 from .._util.progress import progress_bar
-from .decoding import check_encoding, decode
-from .fields import FORMATS, select_text
+from .decoding import decode
+from .fields import select_text
 from .files import STANDARD_INPUT
 from .items.baskets import as_sentences, baskets_in
 from .items.edges import edges_in
-from .items.walks import Walking, random_walks
-from .tokenizers import TOKENIZERS, tokenize
+from .items.walks import random_walks
+from .options import ReadingOptions
+from .tokenizers import tokenize
 from .tokens import Tokens, batched
 from .unpacking import naming_errors, unpack
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The options of `stage` that say how to read a file."""
-
-    tokenizer: str = "words"
-    encoding: str = "utf-8"
-    field: str | int | None = None
-    format: str = "auto"
-    separator: str | None = None
-    walking: Walking | None = None  # For edges.
-
-    def __post_init__(self) -> None:
-        check_choice("tokenizer", self.tokenizer, TOKENIZERS)
-        check_encoding(self.encoding)
-        check_choice("format", self.format, FORMATS)
-        if not isinstance(self.field, str | int | None):
-            raise InputError(f"field must be one name or number, got {self.field!r:.60}")
-        if self.format in ("text", "candidates") and self.field is not None:
-            raise InputError(
-                f"format={self.format!r} has no fields, so it rules out field={self.field!r}"
-            )
-        separator: Any = self.separator
-        is_one = isinstance(separator, str) and len(separator) == 1 and separator not in '"\n\r'
-        if separator is not None and not is_one:
-            raise InputError(f"separator must be one character, and no quote, got {separator!r}")
-
-    def settings(self) -> dict[str, Any]:
-        """What a manifest says of how the tokens came about."""
-        if self.walking:
-            return {"format": self.format} | asdict(self.walking)
-        return (
-            {"format": self.format} if self.format == "baskets" else {"tokenizer": self.tokenizer}
-        )
-
-
 class TextFiles:
-    """The tokens of some files. They are read once, since a file may be a pipe."""
+    """The tokens of some files. The text is hashed as it is read, since a file may be a pipe."""
 
-    def __init__(self, files: list[Path], reading: Reading, progress: bool) -> None:
-        self._files, self.reading, self._progress = files, reading, progress
+    def __init__(self, files: list[Path], options: ReadingOptions) -> None:
+        self._files, self._options = files, options
         self._digest, self._characters, self._is_read = hashlib.sha256(), 0, False
 
     @property
@@ -68,21 +33,21 @@ class TextFiles:
         return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
 
     def __iter__(self) -> Iterator[Tokens]:
-        if self.reading.walking:
-            return random_walks(self._parsed(edges_in), self.reading.walking)
-        if self.reading.format == "baskets":
+        if self._options.format == "edges":
+            return random_walks(self._parsed(edges_in), self._options)
+        if self._options.format == "baskets":
             return batched(as_sentences(self._parsed(baskets_in)))
         return self._words()
 
     def _parsed(self, parse: Callable[..., Iterator[Any]]) -> Iterator[Any]:
         for name, _, chunks in self._read():
-            yield from parse(name, chunks, self.reading.separator)
+            yield from parse(name, chunks, self._options.separator)
 
     def _words(self) -> Iterator[Tokens]:
         has_words = False
         for name, format, chunks in self._read():
             # An id keeps its minus sign.
-            tokenizer = "whitespace" if format == "candidates" else self.reading.tokenizer
+            tokenizer = "whitespace" if format == "candidates" else self._options.tokenizer
             for tokens in tokenize(name, chunks, tokenizer):
                 has_words = has_words or not tokens.is_end.all()
                 yield tokens
@@ -92,7 +57,7 @@ class TextFiles:
             raise InputError(f"the corpus is empty: there are no words in {first!r}{more}")
 
     def describe(self) -> str:
-        """Tells this text from any other. It is read now, unless its tokens have been."""
+        """Returns the text's size and checksum. Reads it now, unless it has been read."""
         if not self._is_read:
             for _, _, chunks in self._read():
                 for _ in chunks:
@@ -102,8 +67,8 @@ class TextFiles:
     def _read(self) -> Iterator[tuple[str, str, Iterator[str]]]:
         self._digest, self._characters = hashlib.sha256(), 0
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
-        field = None if self.reading.field is None else str(self.reading.field)
-        with progress_bar("reading", sum(sizes) or None, "B", self._progress) as bar:
+        field = None if self._options.field is None else str(self._options.field)
+        with progress_bar("reading", sum(sizes) or None, "B", self._options.progress) as bar:
 
             def counted(chunks: Iterator[str]) -> Iterator[str]:
                 for chunk in chunks:
@@ -121,8 +86,8 @@ class TextFiles:
                     )
                 with opened as source:
                     for name, stream in unpack(_name(file), source):
-                        chunks = decode(name, stream, self.reading.encoding)
-                        format, chunks = select_text(name, chunks, self.reading.format, field)
+                        chunks = decode(name, stream, self._options.encoding)
+                        format, chunks = select_text(name, chunks, self._options.format, field)
                         yield name, format, counted(chunks)
                 done += size
         self._is_read = True

@@ -4,15 +4,17 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
 from .._util.errors import InputError
+from .decoding import whole_lines
+from .options import Tokenizer
 from .spelling import normalize
-from .tokens import Tokens
+from .tokens import Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
 
@@ -26,7 +28,7 @@ def _words_only(text: str) -> str:
     for character in _INVISIBLE:
         text = text.replace(character, "")
     # One table look-up over the whole chunk, where a regular expression would work word by word.
-    word_characters, is_attached = _tables()
+    word_characters, is_attached = _character_maps()
     kept = word_characters.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
     words = kept.tobytes().decode("utf-32-le")
     if not words.isascii() and np.any(is_attached.take(kept[1:]) & (kept[:-1] <= ord(" "))):
@@ -35,8 +37,8 @@ def _words_only(text: str) -> str:
 
 
 @cache
-def _tables() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
-    """For each code point: a space unless it is in words or a line feed, and if it is a mark."""
+def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
+    """Maps each code point to itself, or outside words to a space; and to whether it is a mark."""
     kept = np.arange(sys.maxunicode + 1, dtype="<u4")
     every_character = kept.tobytes().decode("utf-32-le", "surrogatepass")
     # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
@@ -48,23 +50,40 @@ def _tables() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
     return kept, is_attached
 
 
-class _Tokenizer(NamedTuple):
+class _BuiltIn(NamedTuple):
     rewrite: Callable[[str], str]  # So that spaces and line feeds alone separate the tokens.
     separator: str  # A pattern for one character.
 
 
-TOKENIZERS = {
-    "words": _Tokenizer(_words_only, rf"[^\w{_INVISIBLE}]"),
-    "whitespace": _Tokenizer(partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
+_BUILT_IN = {
+    "words": _BuiltIn(_words_only, rf"[^\w{_INVISIBLE}]"),
+    "whitespace": _BuiltIn(partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
 }
 
 
-def tokenize(name: str, chunks: Iterable[str], tokenizer: str) -> Iterator[Tokens]:
+def tokenize(name: str, chunks: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:
     """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
-    rewrite, separator = TOKENIZERS[tokenizer]
+    if callable(tokenizer):
+        lines = filter(str.strip, whole_lines(chunks))
+        yield from batched(_checked_call(tokenizer, line[:-1]) for line in lines)
+        return
+    rewrite, separator = _BUILT_IN[tokenizer]
     for chunk in _recut(name, chunks, separator):
         yield Tokens.of_text(rewrite(chunk))
     yield Tokens.of_text("\n")
+
+
+def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:
+    """Drops blank tokens, which segmenters give for the spaces in a text."""
+    result = tokenizer(line)
+    is_list = isinstance(result, Iterable) and not isinstance(result, str)
+    tokens: list[Any] = list(result) if is_list else [None]
+    if not all(isinstance(token, str) for token in tokens):
+        raise InputError(
+            "tokenizer must return a list of strings, "
+            f"and for {line!r:.40} it gave {tokens if is_list else result!r:.60}"
+        )
+    return list(filter(str.strip, tokens))
 
 
 def _recut(name: str, chunks: Iterable[str], separator: str) -> Iterator[str]:

@@ -1,38 +1,67 @@
-"""Sorts the options of `stage`, whose defaults and use depend on the kind of corpus."""
+"""The arguments of `stage`, and the rules that join the reading and the sampling options."""
 
-from dataclasses import fields
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, NamedTuple
 
-from .._matrices.options import Sampling
-from .._reading.fields import FORMATS
-from .._reading.items.walks import Walking
-from .._reading.text_files import Reading
-from .._util.errors import InputError, check_choice
+from .._matrices.options import USUAL_MIN_COUNT, USUAL_WINDOW, SamplingOptions
+from .._reading.options import Corpus, ReadingOptions
+from .._util.errors import InputError, check_integer
+from .._util.storage.files import PathLike
 
-_OF_TEXT, _OF_WALKS = ("tokenizer", "field"), ("directed", "walks", "walk_length")
-_USELESS = {"baskets": ("window", *_OF_TEXT, *_OF_WALKS), "edges": _OF_TEXT}
-_USELESS_FOR_TEXT = ("separator", *_OF_WALKS)
-# A rare word is often a typo, but every item and node is meant.
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "baskets": {"min_count": 1, "window": None},
-    "edges": {"min_count": 1},
-}
+_FOR_TEXT, _FOR_WALKS = ("tokenizer", "field"), ("directed", "walks", "walk_length")
+_UNUSED = {"baskets": ("window", *_FOR_TEXT, *_FOR_WALKS), "edges": _FOR_TEXT}
 
 
-def sort_options(**options: Any) -> tuple[Reading, Sampling]:
-    """None stands for an option that is not given."""
-    given = {name: value for name, value in options.items() if value is not None}
-    format = check_choice("format", given.get("format", Reading.format), FORMATS)
-    for name in _USELESS.get(format, _USELESS_FOR_TEXT):
-        if given.get(name, False) is not False:
-            advice = "" if format in _USELESS else "; give the format 'baskets' or 'edges'"
-            raise InputError(f"{name}={given[name]!r} has no use with format={format!r}{advice}")
-    given = _DEFAULTS.get(format, {}) | given
+class Part(NamedTuple):
+    number: int
+    total: int
 
-    def made(kind: Any) -> Any:
-        return kind(**{each.name: given[each.name] for each in fields(kind) if each.name in given})
 
-    sampling = made(Sampling)
-    if format == "edges":
-        given["walking"] = made(Walking)
-    return made(Reading), sampling
+def check_part(name: str, part: object) -> Part:
+    if not isinstance(part, tuple | list) or len(part) != 2:
+        raise InputError(f"{name} must be (index, count), such as (0, 4), got {part!r:.60}")
+    total = check_integer("the count of parts", part[1])
+    return Part(check_integer("a part's index", part[0], 0, total - 1), total)
+
+
+@dataclass
+class StagingOptions(ReadingOptions, SamplingOptions):
+    """The corpus"""
+
+    corpus: Corpus
+    """A file, folder or glob, or a list of those, with a sentence a line. Or a pandas Series of
+    texts, a DataFrame with `field`, any iterable of texts with `format="documents"`, or an iterable
+    of lists of tokens or of integers."""
+
+    def __post_init__(self) -> None:
+        """Refuses options that the format would ignore, and fills in those that it decides."""
+        super().__post_init__()
+        format, is_text = self.format, self.format not in _UNUSED
+        for name in _UNUSED.get(format, ("separator", *_FOR_WALKS)):
+            if (value := getattr(self, name)) != getattr(type(self), name):
+                advice = "; give the format 'baskets' or 'edges'" * is_text
+                raise InputError(f"{name}={value!r:.60} has no use with format={format!r}{advice}")
+        if format in ("text", "candidates") and self.field is not None:
+            raise InputError(
+                f"format={format!r} has no fields, so it rules out field={self.field!r:.60}"
+            )
+        if self.min_count is None:  # A rare word is often a typo, but every item is meant.
+            self.min_count = USUAL_MIN_COUNT if is_text else 1
+        if format != "baskets":  # There, None stands for the whole basket.
+            self.window = self.window or USUAL_WINDOW
+
+    def staging_settings(self) -> dict[str, Any]:
+        """Returns the options that decide the shards."""
+        return self.values_of(SamplingOptions) | {"seed": self.seed} | self.reading_settings()
+
+
+@dataclass
+class StageArguments(StagingOptions):
+    """Staging in parts"""
+
+    path: PathLike
+    """The folder to write. It must be new or empty."""
+    _: KW_ONLY
+    part: Annotated[tuple[int, int] | None, check_part] = None
+    """Stage only one share of the shards, for `seal` to join: its index from 0, and the count."""
+    progress: bool | None = False

@@ -17,32 +17,18 @@ from .._shards.manifest import (
     write_manifest,
 )
 from .._shards.signed import write_signed
-from .._util.errors import InputError, check_integer, describe_changes
+from .._util.errors import InputError, describe_changes
 from .._util.storage.files import PathLike
 from .._util.storage.folders import finish_replacing, writing_into
 from .._util.storage.names import MANIFEST, PART
 from .._util.storage.paths import folder_name, gfile, is_local, reading
+from .options import Part, check_part
 
 _FORMAT = "w2v_input.part"
 _MATRICES = ("positive", "negative")
 
 
-class Part(NamedTuple):
-    number: int
-    total: int
-
-    @classmethod
-    def checked(cls, part: object) -> "Part":
-        if not isinstance(part, tuple | list) or len(part) != 2:
-            raise InputError(f"part must be (index, count), such as (0, 4), got {part!r:.60}")
-        total = check_integer("the count of parts", part[1])
-        return cls(check_integer("a part's index", part[0], 0, total - 1), total)
-
-    def of(self, band_count: int) -> range:
-        return range(self.number, band_count, self.total)
-
-
-class _Staged(NamedTuple):
+class _StoredPart(NamedTuple):
     folder: str
     part: Part
     shared: dict[str, Any]  # What all parts of one staging have in common.
@@ -74,14 +60,14 @@ def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) 
     _check_one_of_each(staged)
     manifest = _joined(staged)
     with writing_into(folder, is_ours=is_staged_file, marker=MANIFEST, overwrite=overwrite) as work:
-        _bring(staged[0].folder, [manifest.vocabulary], work)
+        _link_or_copy(staged[0].folder, [manifest.vocabulary], work)
         for each in staged:
-            _bring(each.folder, each.shards, work)
+            _link_or_copy(each.folder, each.shards, work)
         write_manifest(work, manifest)
     return folder
 
 
-def _read_part(folder: str) -> _Staged:
+def _read_part(folder: str) -> _StoredPart:
     path = gfile.join(folder, PART)
     with reading(path):
         finish_replacing(folder)
@@ -89,14 +75,14 @@ def _read_part(folder: str) -> _Staged:
             raise InputError(f"{folder!r} is not a finished part: there is no {path!r}")
     content = read_versioned(folder, PART, _FORMAT)
     with naming_mistakes(path):
-        part, manifest = Part.checked(content["part"]), content["manifest"]
+        part, manifest = check_part("part", content["part"]), content["manifest"]
         shared = {"the count of parts": part.total, **manifest["settings"]}
         shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
         shards = [Shard.parse(shard) for name in _MATRICES for shard in manifest[name]["shards"]]
-    return _Staged(folder, part, shared, manifest, shards)
+    return _StoredPart(folder, part, shared, manifest, shards)
 
 
-def _check_one_of_each(staged: list[_Staged]) -> None:
+def _check_one_of_each(staged: list[_StoredPart]) -> None:
     if not staged:
         raise InputError("there are no parts to seal")
     first, folders = staged[0], dict[int, str]()
@@ -115,7 +101,7 @@ def _check_one_of_each(staged: list[_Staged]) -> None:
         raise InputError(f"part {number}/{first.part.total} is missing{others}")
 
 
-def _joined(staged: list[_Staged]) -> Manifest:
+def _joined(staged: list[_StoredPart]) -> Manifest:
     content = dict(staged[0].manifest)
     with naming_mistakes(gfile.join(staged[0].folder, PART)):
         for name in _MATRICES:
@@ -125,7 +111,7 @@ def _joined(staged: list[_Staged]) -> Manifest:
         return parse_manifest(content)
 
 
-def _bring(folder: str, files: Sequence[File], work: str) -> None:
+def _link_or_copy(folder: str, files: Sequence[File], work: str) -> None:
     check_files(folder, files, listing=PART)
     for file in files:
         source, target = gfile.join(folder, file.name), gfile.join(work, file.name)
@@ -134,7 +120,7 @@ def _bring(folder: str, files: Sequence[File], work: str) -> None:
 
 
 def _linked(source: str, target: str) -> bool:
-    """A second name takes no time and no space, and a shard is never changed in place."""
+    """Tries a hard link, which is safe because a shard is never changed in place."""
     try:
         os.link(os.path.realpath(source), target)
     except OSError:

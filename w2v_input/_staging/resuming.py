@@ -5,6 +5,7 @@ so it needs no format version, and whatever is not understood is done again.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -37,33 +38,27 @@ class Unfinished:
     def __init__(self, folder: str) -> None:
         self._root = gfile.join(folder, STAGING)
 
-    @property
-    def has_corpus(self) -> bool:
-        return gfile.exists(gfile.join(self._root, _CORPUS))
-
-    def corpus(self, origin: str) -> Encoded | None:
+    def corpus(self, origin: Callable[[], str | None]) -> Encoded | None:
+        """Returns the kept ids, if they have this origin. Finding that out may read the text."""
         with suppress(InputError, KeyError):
             saved = read_signed(self._root, _CORPUS)
-            if saved["origin"] == origin and not file_problem(self._root, File(**saved["file"])):
+            if saved["origin"] == origin() and not file_problem(self._root, File(**saved["file"])):
                 vocabulary = Vocabulary(saved["words"], np.array(saved["counts"], np.int64))
                 return Encoded(vocabulary, self._root, File(**saved["file"]))
         return None
 
-    def keep_corpus(self, origin: str, corpus: Encoded) -> None:
-        if corpus.folder == self._root:
-            return
-        saved: dict[str, Any] = {"origin": origin, "file": asdict(corpus.file)}
-        saved |= {"words": corpus.vocabulary.words, "counts": corpus.vocabulary.counts.tolist()}
-        with suppress(PermissionError):  # Windows does not move a file that is mapped.
-            os.replace(os.path.join(corpus.folder, IDS), os.path.join(self._root, IDS))
-            write_signed(self._root, _CORPUS, saved, indent=None)
-
-    def begin(self, job: str) -> None:
-        """Clears the bands of any other job."""
+    def begin(self, job: str, origin: str | None, corpus: Encoded) -> None:
+        """Removes the bands of any other job, and keeps the ids if their origin is known."""
         self.bands_folder = gfile.join(self._root, job)
         for name in {*entries(self._root)} - {job, _CORPUS}:
             remove(gfile.join(self._root, name))
         gfile.makedirs(self.bands_folder)
+        if origin and corpus.folder != self._root:
+            saved: dict[str, Any] = {"origin": origin, "file": asdict(corpus.file)}
+            saved |= {"words": corpus.vocabulary.words, "counts": corpus.vocabulary.counts.tolist()}
+            with suppress(PermissionError):  # Windows does not move a file that is mapped.
+                os.replace(os.path.join(corpus.folder, IDS), os.path.join(self._root, IDS))
+                write_signed(self._root, _CORPUS, saved, indent=None)
 
     def band(self, job: str, matrix: str, index: int) -> list[Shard] | None:
         folder = gfile.join(self._root, job)
@@ -77,9 +72,10 @@ class Unfinished:
         receipt = {"shards": list(map(asdict, shards))}
         write_signed(self.bands_folder, _receipt(matrix, index), receipt, indent=None)
 
-    def drop_if_useless(self) -> None:
+    def close(self) -> None:
+        """Removes the folder unless it holds something to resume from."""
         names = (name for job in entries(self._root) for name in entries(f"{self._root}/{job}"))
-        if not (self.has_corpus or any(name.endswith(".json") for name in names)):
+        if not (_CORPUS in entries(self._root) or any(name.endswith(".json") for name in names)):
             remove(self._root)
 
 

@@ -2,22 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from .._matrices.budget import make_budget
 from .._matrices.negative import sample_negatives
-from .._matrices.options import Sampling
 from .._matrices.plan import make_plan
 from .._matrices.positive import Band, PositiveSampler
-from .._reading.text_files import Reading, TextFiles
-from .._reading.tokens import Tokens
+from .._reading.corpus import OpenCorpus
+from .._reading.options import ReadingOptions
+from .._reading.text_files import TextFiles
 from .._shards.contents import describe_file, is_staged_file, write_vocabulary
 from .._shards.manifest import Manifest, Shard, write_manifest
 from .._shards.signed import checksum
@@ -28,9 +27,11 @@ from .._util.progress import progress_bar
 from .._util.storage.folders import writing_into
 from .._util.storage.names import MANIFEST, PART, STAGING
 from .._util.storage.paths import gfile, is_local
+from .._util.threads import thread_count
 from .._util.version import __version__
 from .._vocabulary.word_ids import encode
-from .parts import Part, write_part
+from .options import Part, StagingOptions
+from .parts import write_part
 from .resuming import IDS, Encoded, Unfinished
 
 _WHOLE = Part(0, 1)
@@ -43,126 +44,123 @@ class Sizes(NamedTuple):
     bytes_to_write: int
 
 
-@dataclass
-class Staging:
-    folder: str
-    sampling: Sampling
-    reading: Reading
-    threads: int
-    progress: bool
-    overwrite: bool = False
-    part: Part | None = None
-    before_sampling: Callable[[Sizes], None] = lambda sizes: None  # It may still refuse the work.
+@contextmanager
+def staging(
+    corpus: OpenCorpus, folder: str, options: StagingOptions, part: Part | None = None
+) -> Iterator[Sizes]:
+    """Reads the corpus and yields the shards' sizes. Writes them unless the block then raises."""
+    rules: dict[str, Any] = {"marker": PART if part else MANIFEST, "overwrite": options.overwrite}
+    with (
+        writing_into(folder, is_ours=is_staged_file, discard=[STAGING], **rules) as work,
+        # Beside the shards if possible: the system's temporary folder is often held in memory.
+        nullcontext(work) if is_local(work) else tempfile.TemporaryDirectory() as scratch,
+        closing(Unfinished(folder)) as unfinished,
+    ):
+        origin = partial(_origin, corpus, options, folder)
+        encoded = unfinished.corpus(origin) or _encode(corpus, options, scratch)
+        job = _Job(encoded, options, part or _WHOLE, unfinished, work)
+        yield job.check_room(scratch, is_local(work))
 
-    def run(self, tokens: Iterable[Tokens]) -> None:
-        with ExitStack() as stack:
-            work = stack.enter_context(
-                writing_into(
-                    self.folder,
-                    is_ours=is_staged_file,
-                    marker=PART if self.part else MANIFEST,
-                    overwrite=self.overwrite,
-                    discard=[STAGING],
-                )
-            )
-            # Beside the shards if possible: the system's temporary folder is often held in memory.
-            scratch = work if is_local(work) else stack.enter_context(tempfile.TemporaryDirectory())
-            self._unfinished = Unfinished(self.folder)
-            stack.callback(self._unfinished.drop_if_useless)
-            corpus = self._encoded(tokens, scratch)
-            manifest = self._sample(corpus, self._origin(tokens), work, scratch)
-            for shard in manifest.shards:
-                source = gfile.join(self._unfinished.bands_folder, shard.name)
-                gfile.rename(source, gfile.join(work, shard.name))
-            if self.part:
-                write_part(work, self.part, f"sha256 {corpus.file.sha256[:16]}", manifest)
-            else:
-                write_manifest(work, manifest)
+        unfinished.begin(job.name, origin(), encoded)
+        manifest = job.sample(scratch)
+        for shard in manifest.shards:
+            source = gfile.join(unfinished.bands_folder, shard.name)
+            gfile.rename(source, gfile.join(work, shard.name))
+        if part:
+            write_part(work, part, f"sha256 {encoded.file.sha256[:16]}", manifest)
+        else:
+            write_manifest(work, manifest)
 
-    def _origin(self, tokens: Iterable[Tokens]) -> str | None:
-        """All that decides the ids, if that can be known without tokenizing."""
-        if not (
-            isinstance(tokens, TextFiles) and tokens.can_be_read_again and is_local(self.folder)
-        ):
-            return None
-        limits = self.sampling.min_count, self.sampling.max_final_vocab
-        return checksum([__version__, tokens.describe(), asdict(tokens.reading), limits])
 
-    def _encoded(self, tokens: Iterable[Tokens], scratch: str) -> Encoded:
-        origin = self._unfinished.has_corpus and self._origin(tokens)
-        if kept := origin and self._unfinished.corpus(origin):
-            return kept
-        with open(os.path.join(scratch, IDS), "w+b") as file:
-            vocabulary = encode(
-                tokens, file, self.sampling.min_count, self.sampling.max_final_vocab
-            )
-        return Encoded(vocabulary, scratch, describe_file(scratch, IDS))
+def _origin(corpus: OpenCorpus, options: StagingOptions, folder: str) -> str | None:
+    """Returns a checksum of all that decides the ids, if it can be had without tokenizing."""
+    if not (isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(folder)):
+        return None
+    reading = options.values_of(ReadingOptions), options.seed * (options.format == "edges")
+    limits = options.min_count, options.max_final_vocab
+    return checksum([__version__, corpus.describe(), reading, limits])
 
-    def _sample(self, corpus: Encoded, origin: str | None, work: str, scratch: str) -> Manifest:
-        sampling, vocabulary, ids = self.sampling, corpus.vocabulary, corpus.ids()
-        plan = make_plan(
-            vocabulary.counts,
-            sample=sampling.sample,
-            ns_exponent=sampling.ns_exponent,
-            rows=sampling.rows,
-            one_column_per_word=sampling.one_column_per_word,
+
+def _encode(corpus: OpenCorpus, options: StagingOptions, scratch: str) -> Encoded:
+    with open(os.path.join(scratch, IDS), "w+b") as file:
+        vocabulary = encode(corpus, file, options.min_count or 0, options.max_final_vocab)
+    return Encoded(vocabulary, scratch, describe_file(scratch, IDS))
+
+
+class _Job:
+    """The two matrices to sample. Bands that an earlier job of the same `name` wrote are kept."""
+
+    def __init__(
+        self, corpus: Encoded, options: StagingOptions, part: Part, earlier: Unfinished, work: str
+    ) -> None:
+        self._ids, self._counts, self._options = corpus.ids(), corpus.vocabulary.counts, options
+        plan = self._plan = make_plan(
+            self._counts,
+            sample=options.sample,
+            ns_exponent=options.ns_exponent,
+            rows=options.rows,
+            one_column_per_word=options.one_column_per_word,
         )
-        used = {"sample": plan.sample, "rows": plan.positive_rows} | self.reading.settings()
-        settings, size = asdict(sampling) | used, len(vocabulary)
-        vocabulary_file = write_vocabulary(work, vocabulary, plan.layout)
+        chosen = {"sample": plan.sample, "rows": plan.positive_rows}
+        self._settings = options.staging_settings() | chosen
+        self._vocabulary_file = write_vocabulary(work, corpus.vocabulary, plan.layout)
         tilings = (
-            Tiling("positive", plan.positive_rows, plan.layout.word_edges, size),
-            Tiling("negative", plan.negative_rows, plan.layout.cohort_edges, size),
+            Tiling("positive", plan.positive_rows, plan.layout.word_edges, len(self._counts)),
+            Tiling("negative", plan.negative_rows, plan.layout.cohort_edges, len(self._counts)),
         )
-        what = corpus.file.sha256, vocabulary_file.sha256, settings, [t.bands for t in tilings]
-        job = checksum([__version__, *what])[:16]
-        positive, negative = (
-            _Bands(tiling, self.part or _WHOLE, self._unfinished, job) for tiling in tilings
-        )
+        inputs = corpus.file.sha256, self._vocabulary_file.sha256, self._settings
+        self.name = checksum([__version__, *inputs, [each.bands for each in tilings]])[:16]
+        self._positive, self._negative = (_Bands(t, part, earlier, self.name) for t in tilings)
 
-        cells = [*positive.cells_left(), *negative.cells_left()]
+    def check_room(self, scratch: str, has_shards: bool) -> Sizes:
+        """Divides the memory, and checks the disk of `scratch`, which may also get the shards."""
+        plan, options, size = self._plan, self._options, len(self._counts)
+        cells = [*self._positive.cells_left(), *self._negative.cells_left()]
         shard_bytes = sum(cells) * narrowest_dtype(size).itemsize
-
-        def check_room(what: str, scratch_bytes: int) -> None:
-            advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
-            check_disk(what, shard_bytes * is_local(work) + scratch_bytes, scratch, advice)
-
-        check_room(f"shards of {plan.positive_rows:,} rows", 0)
-        sampler = PositiveSampler(ids, vocabulary.counts, plan, sampling.window, sampling.seed)
-        budget = make_budget(
-            sampler,
-            positive.left(),
+        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+        needed = shard_bytes * has_shards
+        check_disk(f"shards of {plan.positive_rows:,} rows", needed, scratch, advice)
+        self._sampler = PositiveSampler(self._ids, self._counts, plan, options.window, options.seed)
+        self._budget = make_budget(
+            self._sampler,
+            self._positive.left(),
             band_cells=max(cells, default=1),
-            tokens=len(ids),
+            tokens=len(self._ids),
             vocab_size=size,
-            threads=self.threads,
+            threads=thread_count(options.threads),
         )
-        check_room("the shards, and the contexts that memory cannot hold,", budget.scratch_bytes)
+        needed += self._budget.scratch_bytes
+        check_disk("the shards, and the contexts that memory cannot hold,", needed, scratch, advice)
         rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
-        self.before_sampling(Sizes(size, rows, columns, shard_bytes))
+        return Sizes(size, rows, columns, shard_bytes)
 
-        self._unfinished.begin(job)
-        if origin:
-            self._unfinished.keep_corpus(origin, corpus)
+    def sample(self, scratch: str) -> Manifest:
+        plan, budget, progress = self._plan, self._budget, self._options.progress
         with (
             tempfile.TemporaryFile(dir=scratch) as spill,
             ThreadPoolExecutor(budget.threads) as pool,
         ):
-            with progress_bar("windows", len(ids), " tokens", self.progress) as bar:
-                for tokens in sampler.read(positive.left(), budget.stretch, spill, pool):
+            with progress_bar("windows", len(self._ids), " tokens", progress) as bar:
+                for tokens in self._sampler.read(
+                    self._positive.left(), budget.stretch, spill, pool
+                ):
                     bar.update(tokens)
-            positive.write(sampler.sample, pool, self.progress)
-            negative.write(partial(sample_negatives, plan, sampling.seed), pool, self.progress)
-        matrices = (bands.tiling.matrix(bands.done.values()) for bands in (positive, negative))
-        return Manifest(size, None, plan.layout.cohort_size, settings, vocabulary_file, *matrices)
+            self._positive.write(self._sampler.sample, pool, progress)
+            self._negative.write(
+                partial(sample_negatives, plan, self._options.seed), pool, progress
+            )
+        matrices = (b.tiling.matrix(b.done.values()) for b in (self._positive, self._negative))
+        size, cohort = len(self._counts), plan.layout.cohort_size
+        return Manifest(size, None, cohort, self._settings, self._vocabulary_file, *matrices)
 
 
 class _Bands:
-    """Those of one matrix that are this part's to write."""
+    """The bands of one matrix that this part writes, less those that are already done."""
 
     def __init__(self, tiling: Tiling, part: Part, unfinished: Unfinished, job: str) -> None:
         self.tiling, self._unfinished = tiling, unfinished
-        kept = {i: unfinished.band(job, tiling.name, i) for i in part.of(len(tiling.bands))}
+        own = range(part.number, len(tiling.bands), part.total)
+        kept = {index: unfinished.band(job, tiling.name, index) for index in own}
         self.done = {index: shards for index, shards in kept.items() if shards}
         self._left = sorted(kept.keys() - self.done.keys())
 
@@ -172,7 +170,9 @@ class _Bands:
     def cells_left(self) -> list[int]:
         return list(map(self.tiling.cells, self._left))
 
-    def write(self, sample: Callable[[Band], NDArray], pool: Executor, progress: bool) -> None:
+    def write(
+        self, sample: Callable[[Band], NDArray], pool: Executor, progress: bool | None
+    ) -> None:
         def write_band(index: int) -> list[Shard]:
             band = sample(tiling.bands[index])
             shards = tiling.write_band(self._unfinished.bands_folder, index, band)

@@ -1,90 +1,81 @@
-"""What `train` can be given: text, or a staged folder."""
+"""What `train` can be given: a corpus to stage, or a folder that is staged already."""
 
 import os
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from .._cli.arguments import flags
-from .._cli.stage import report_staged
-from .._reading.files import find_files
-from .._reading.text_files import TextFiles
+from .._matrices.options import SamplingOptions
+from .._reading.corpus import open_corpus
+from .._reading.options import ReadingOptions
 from .._shards.contents import is_intact
 from .._shards.manifest import Manifest, read_manifest
-from .._staging.options import sort_options
-from .._staging.staging import Sizes, Staging
+from .._staging.stage import summarize
+from .._staging.staging import Sizes, staging
 from .._util.errors import InputError
+from .._util.options import flags
+from .._util.progress import logger
 from .._util.storage.names import is_being_written, is_output, is_staged
-from .._util.storage.paths import entries, folder_name, is_local, remove
+from .._util.storage.paths import entries, folder_name, remove
+from .options import TrainArguments
 
-OnRead = Callable[[Sizes], None]  # Called once the data is known, before any long work on it.
+_REMOTE = re.compile(r"(?!https?:)[\w+.-]+://.*")
 
 
-class Text:
-    def __init__(self, corpus: Sequence[str], output: str, seed: int, options: dict) -> None:
-        reading, self._sampling = sort_options(**options, seed=seed)
-        self._texts = TextFiles(find_files(corpus, Path(output)), reading, sys.stderr.isatty())
-        # How the text is saved does not matter, as long as it reads the same.
-        self.options: dict[str, Any] = {"format": None, "field": reading.field}
-        self.options |= {"separator": reading.separator} | reading.settings()
-        self.options |= asdict(self._sampling)
-        self.can_be_read_again = self._texts.can_be_read_again
+class Unstaged:
+    def __init__(self, arguments: TrainArguments, output: str | None) -> None:
+        self._arguments, self._corpus = arguments, open_corpus(arguments.corpus, arguments, output)
+        self.describe = self._corpus.describe
+        self.can_be_read_again = self._corpus.can_be_read_again
+        # The encoding and the file format do not matter, as long as the text reads the same.
+        self.settings = {"format": None, "field": arguments.field, "separator": arguments.separator}
+        self.settings |= arguments.staging_settings()
 
-    def describe(self) -> str:
-        return self._texts.describe()
-
-    def staged(self, folder: str, reuse: bool, threads: int, on_read: OnRead) -> str:
-        """Stages into `folder`, unless whole shards are there and may be reused."""
+    @contextmanager
+    def staging(self, folder: str, reuse: bool) -> Iterator[tuple[str, Sizes]]:
+        """Yields the shards' folder and sizes. The shards are sampled when the block ends."""
         if not is_intact(folder):
-            for name in entries(folder):  # Not the hidden ones, which staging can go on from.
+            for name in entries(folder):  # Not the hidden ones, from which staging can resume.
                 remove(os.path.join(folder, name))
         elif reuse:
-            on_read(_sizes(read_manifest(folder)))
-            return folder
-        Staging(
-            folder,
-            self._sampling,
-            self._texts.reading,
-            threads=threads,
-            progress=sys.stderr.isatty(),
-            overwrite=True,
-            before_sampling=on_read,
-        ).run(self._texts)
-        report_staged(folder)
-        return folder
+            yield folder, _sizes(read_manifest(folder))
+            return
+        with staging(self._corpus, folder, replace(self._arguments, overwrite=True)) as sizes:
+            yield folder, sizes
+        logger.info(summarize(folder))
 
 
-class Shards:
+class Staged:
+    can_be_read_again = True
+
     def __init__(self, folder: str) -> None:
         self._folder, self._manifest = folder, read_manifest(folder)
-        self.options: dict[str, Any] = {}
-        self.can_be_read_again = True
+        self.describe = self._manifest.describe
+        self.settings: dict[str, Any] = {}
 
-    def describe(self) -> str:
-        return self._manifest.describe()
-
-    def staged(self, folder: str, reuse: bool, threads: int, on_read: OnRead) -> str:
-        on_read(_sizes(self._manifest))
-        return self._folder
+    @contextmanager
+    def staging(self, folder: str, reuse: bool) -> Iterator[tuple[str, Sizes]]:
+        yield self._folder, _sizes(self._manifest)
 
 
-def open_data(
-    corpus: Sequence[str], output: str, seed: int, keep_shards: bool, staging: dict[str, Any]
-) -> Text | Shards:
-    staged = next(filter(_is_staged_folder, corpus), None)
-    if staged is None:
-        return Text(corpus, output, seed, staging)
-    if len(corpus) > 1:
+def open_data(arguments: TrainArguments, output: str | None) -> Unstaged | Staged:
+    names = arguments.corpus if isinstance(arguments.corpus, list | tuple) else [arguments.corpus]
+    staged = arguments.format != "documents" and next(filter(_is_staged_folder, names), None)
+    if not staged:
+        return Unstaged(arguments, output)
+    if len(names) > 1:
         raise InputError(
-            f"{staged!r} is a staged folder, so it must be the only input; seal joins parts"
+            f"{staged!r:.200} is a staged folder, so it must be the only input; seal joins parts"
         )
-    if given := [*staging, *["keep_shards"] * keep_shards]:
+    of_staging = [*arguments.values_of(ReadingOptions), *arguments.values_of(SamplingOptions)]
+    given = [name for name in arguments.given if name in (*of_staging, "keep_shards")]
+    if unusable := [name for name in given if getattr(arguments, name) is not False]:
         raise InputError(
-            f"{staged!r} is already staged, so {flags(given)} cannot apply; give the text"
+            f"{staged!r} is already staged, so {flags(unusable)} cannot apply; give the text"
         )
-    return Shards(folder_name(staged))
+    return Staged(folder_name(staged))
 
 
 def _sizes(manifest: Manifest) -> Sizes:
@@ -92,9 +83,10 @@ def _sizes(manifest: Manifest) -> Sizes:
     return Sizes(manifest.vocab_size, rows + manifest.negative.shape[0], columns, bytes_to_write=0)
 
 
-def _is_staged_folder(name: str) -> bool:
-    if not is_local(name):
+def _is_staged_folder(path: object) -> bool:
+    if not isinstance(path, str | os.PathLike):
+        return False
+    if _REMOTE.fullmatch(folder := os.path.expanduser(path)):
         return True  # Text is always local.
-    folder = Path(name).expanduser()
-    names = os.listdir(folder) if folder.is_dir() else []
+    names = os.listdir(folder) if os.path.isdir(folder) else []
     return is_staged(names) or (is_output(names) and is_being_written(names))

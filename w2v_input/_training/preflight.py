@@ -1,11 +1,11 @@
-"""Whether `train` has the memory and the disk for its whole run."""
+"""Checks, before the long work, that there is memory and disk for a whole run."""
 
 import os
 
-from .._model.tables import check_table_room
+from .._kernel.tables import check_table_room
 from .._staging.staging import Sizes
 from .._util.limits import check_disk
-from .._util.storage.names import CHECKPOINT, UNFINISHED
+from .._util.storage.names import CHECKPOINT
 
 _TABLES_SAVED = 5  # Two in the checkpoint, two in the model and one in the vectors.
 _TABLES_MAPPED = 4  # The two themselves, and their copies on the way into the model's file.
@@ -27,7 +27,7 @@ def check_memory_room(
 def check_disk_room(sizes: Sizes, vector_size: int, folder: str, tables_on_disk: bool) -> None:
     tables = _TABLES_SAVED + _TABLES_MAPPED * tables_on_disk
     needed = sizes.bytes_to_write + tables * 4 * sizes.words * vector_size
-    if os.path.exists(saved := os.path.join(folder, UNFINISHED, CHECKPOINT)):
+    if os.path.exists(saved := os.path.join(folder, CHECKPOINT)):
         needed -= os.path.getsize(saved)
-    advice = "lower --vector-size, --max-final-vocab or --rows, or give -o a folder on another disk"
+    advice = "lower --vector-size, --max-final-vocab or --rows, or choose a folder on another disk"
     check_disk("the shards, the checkpoint and the result", needed, folder, advice)

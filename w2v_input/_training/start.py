@@ -1,37 +1,66 @@
-"""The model that `train --start-from` goes on from, before it is loaded."""
+"""Makes the model that a run starts with: a new one, or one that continues `start_from`."""
 
+import hashlib
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._cli.output import report
 from .._model.archive import check_saved_model, model_file
-from .._model.continuing import WordMatch, check_same_size
+from .._model.continuing import check_same_size
+from .._model.word2vec import Word2Vec
 from .._shards.contents import describe_file
+from .._util.arrays import scan
+from .._util.defaults import DEFAULT_VECTOR_SIZE
 from .._util.errors import InputError
+from .._util.progress import logger
 from .._util.storage.keras_archive import read_member
+from .options import TrainArguments
 
 
 class Start(NamedTuple):
-    file: str
-    checksum: str
-    vocab_size: int
+    """What is known of the starting model before it is loaded."""
+
     vector_size: int
+    vocab_size: int = 0
+    model: str | Word2Vec | None = None
+    checksum: str | None = None
 
     @classmethod
-    def checked(cls, path: str, vector_size: int | None) -> "Start":
-        if os.path.isfile(file := model_file(path)) and not file.endswith(".keras"):
-            raise InputError(
-                f"--start-from needs a .keras file or the folder that train wrote, got {file!r}; "
-                "a vector file lacks the context table"
-            )
-        check_saved_model(file)
-        config = read_member(file, "config.json")["config"]
+    def checked(cls, given: Any, vector_size: int | None) -> "Start":
+        if given is None:
+            return cls(vector_size or DEFAULT_VECTOR_SIZE)
+        if isinstance(given, Word2Vec):
+            config, digest = given.get_config(), hashlib.sha256(given._vocabulary.encode())
+            for rows in (rows for weight in given._tables.read() for rows in scan(weight)):
+                digest.update(rows.tobytes())
+            checksum = digest.hexdigest()
+        else:
+            given = _checked_file(given)
+            config = read_member(given, "config.json")["config"]
+            checksum = describe_file(*os.path.split(os.path.abspath(given))).sha256
         check_same_size(config["vector_size"], vector_size)
-        checksum = describe_file(*os.path.split(os.path.abspath(file))).sha256
-        return cls(file, f"sha256 {checksum[:16]}", config["vocab_size"], config["vector_size"])
+        return cls(config["vector_size"], config["vocab_size"], given, f"sha256 {checksum[:16]}")
 
-    def report(self, match: WordMatch) -> None:
-        report(
-            f"starting from {self.file}: matched {match.matched:,} words, added {match.added:,} "
-            f"new ones, and kept {match.kept:,} that the new corpus lacks"
+    def make_model(self, staged: str, arguments: TrainArguments, table_dir: str | None) -> Word2Vec:
+        options = {"seed": arguments.seed, "table_dir": table_dir}
+        model = Word2Vec.for_shards(staged, self.vector_size, start_from=self.model, **options)
+        if arguments.average_tables is not None:
+            model.average_tables = arguments.average_tables
+        if match := model.word_match:
+            logger.info(
+                f"starting from {self.model}: matched {match.matched:,} words, added "
+                f"{match.added:,} new ones, and kept {match.kept:,} that the new corpus lacks"
+            )
+        model.compile(learning_rate=arguments.learning_rate, threads=arguments.threads)
+        return model
+
+
+def _checked_file(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"start_from must be a Word2Vec or its file, got {path!r:.60}")
+    if os.path.isfile(file := model_file(path)) and not file.endswith(".keras"):
+        raise InputError(
+            f"--start-from needs a .keras file or the folder that train wrote, got {file!r}; "
+            "a vector file lacks the context table"
         )
+    check_saved_model(file)
+    return file

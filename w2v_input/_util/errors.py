@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 
+import numpy as np
 from numpy.typing import NDArray
 
 MAX_IDS = 2**31 - 1  # Ids are served as int32.
@@ -16,7 +17,7 @@ class InputError(ValueError):
 
 
 class UnknownKeyError(InputError, KeyError):
-    """Also a `KeyError`, which is what code written for a mapping or for gensim catches."""
+    """A word or an id is unknown. It is also the `KeyError` that code for gensim catches."""
 
     def __init__(self, message: str, hint: Callable[[], str] = str) -> None:
         super().__init__(message)
@@ -30,11 +31,11 @@ class UnknownKeyError(InputError, KeyError):
 
 
 class DivergedError(InputError):
-    """Resuming would not help."""
+    """Training has diverged, so the run cannot be resumed."""
 
 
 def warn(message: str) -> None:
-    """For input that is used, but perhaps not as it was meant."""
+    """Warns of input that is used, but perhaps not as it was meant."""
     warnings.warn(message, stacklevel=2)
 
 
@@ -50,28 +51,36 @@ def importing_extra(extra: str, purpose: str) -> Iterator[None]:
 
 def check_integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+        raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r:.60}")
     if int(value) > maximum:
-        raise InputError(f"{name} must be at most {maximum:,}, got {value!r}")
+        raise InputError(f"{name} must be at most {maximum:,}, got {value!r:.60}")
     return int(value)
 
 
 def check_number(name: str, value: object, minimum: float, maximum: float) -> float:
     if not minimum <= _as_float(value) <= maximum:
-        raise InputError(f"{name} must be a number from {minimum} to {maximum}, got {value!r}")
+        raise InputError(f"{name} must be a number from {minimum} to {maximum}, got {value!r:.60}")
     return _as_float(value)
 
 
 def check_positive(name: str, value: object) -> float:
     if not 0 < _as_float(value) < math.inf:
-        raise InputError(f"{name} must be a number above 0, got {value!r}")
+        raise InputError(f"{name} must be a number above 0, got {value!r:.60}")
     return _as_float(value)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+        raise InputError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r:.60}"
+        )
     return value
+
+
+def check_bool(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, got {value!r:.60}")
+    return bool(value)
 
 
 def check_ids(name: str, ids: NDArray, vocab_size: int) -> None:
@@ -105,7 +114,7 @@ def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, o
 
 def describe_changes(saved: Mapping[str, object], given: Mapping[str, object]) -> str:
     def spell(value: object) -> str:
-        return "not set" if value is None else str(value)
+        return "not set" if value is None else f"{value!s:.200}"
 
     return "; ".join(
         f"{name} was {spell(value)} and is now {spell(given.get(name))}"
@@ -115,7 +124,7 @@ def describe_changes(saved: Mapping[str, object], given: Mapping[str, object]) -
 
 
 def _as_float(value: object) -> float:
-    """NaN, which fails every comparison, for anything that a float cannot hold."""
+    """Returns NaN, which fails every comparison, for anything that a float cannot hold."""
     with suppress(OverflowError):
         if isinstance(value, Real) and not isinstance(value, bool):
             return float(value)

@@ -25,7 +25,7 @@ def memory_limited(memory: int | str | None) -> Iterator[None]:
     if memory is None:
         yield
         return
-    _chosen_sizes.append(size := _parse_size(memory))
+    _chosen_sizes.append(size := parse_size("memory", memory))
     try:
         check_memory("Python and its libraries", memory_held(), "leave it out")
         yield
@@ -33,11 +33,11 @@ def memory_limited(memory: int | str | None) -> Iterator[None]:
         _chosen_sizes.remove(size)
 
 
-def _parse_size(size: int | str) -> int:
+def parse_size(name: str, size: int | str) -> int:
     if not isinstance(size, str):
-        return check_integer("memory", size)
+        return check_integer(name, size)
     if not (match := _SIZE.fullmatch(size.strip())):
-        raise InputError(f"memory must be a size such as 2G, 1500M or 2GiB, got {size!r:.60}")
+        raise InputError(f"{name} must be a size such as 2G, 1500M or 2GiB, got {size!r:.60}")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** "..MGT".index(match[2].upper()))
 
 

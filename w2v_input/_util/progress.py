@@ -1,8 +1,15 @@
-"""Progress bars, all of one style."""
+"""How the library tells of its work: progress bars, and the logger "w2v_input"."""
+
+import logging
+import sys
 
 from tqdm import tqdm
 
+logger = logging.getLogger("w2v_input")
 
-def progress_bar(label: str, total: int | None, unit: str, show: bool) -> tqdm:
-    """A bar on standard error. It is wiped when done, so an error stands alone."""
+
+def progress_bar(label: str, total: int | None, unit: str, show: bool | None) -> tqdm:
+    """Returns a bar on standard error, which is erased when done. None decides by the stream."""
+    if show is None:
+        show = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     return tqdm(desc=label, total=total, unit=unit, unit_scale=True, leave=False, disable=not show)

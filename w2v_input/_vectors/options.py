@@ -15,7 +15,7 @@ class Loading:
     def __post_init__(self) -> None:
         if self.limit is not None:
             check_integer("limit", self.limit)
-        check_encoding(self.encoding)
+        check_encoding("encoding", self.encoding)
         check_choice("unicode_errors", self.unicode_errors, ("strict", "replace", "ignore"))
 
     def undecodable(self, place: str) -> InputError:

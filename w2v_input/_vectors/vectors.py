@@ -4,6 +4,7 @@ import difflib
 import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,14 +28,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_PLOTTED = 500
-_Query = str | NDArray | Iterable[str | NDArray]
+_Key = str | int
+_Query = _Key | NDArray | Iterable[_Key | NDArray]
 
 
 class Vectors:
-    """Word vectors, under the names that gensim's `KeyedVectors` uses.
+    """Words and their vectors, with the method names of gensim's `KeyedVectors`.
 
         vectors = Vectors.load("out/vectors.bin")
         vectors.most_similar(["king", "woman"], negative=["man"])
+
+    An integer stands for the word that its digits spell, and never for a row: `vectors[50]` is
+    `vectors["50"]`.
 
     Attributes:
         index_to_key: The words.
@@ -53,7 +58,7 @@ class Vectors:
             )
         if len({*self.index_to_key}) < len(self):
             word = next(w for i, w in enumerate(self) if self.key_to_index[w] != i)
-            raise InputError(f"words must all differ, and {word!r} is repeated")
+            raise InputError(f"words must all differ, and {word!r:.60} is repeated")
 
     @classmethod
     def load(
@@ -69,11 +74,11 @@ class Vectors:
 
         Args:
             path: The file, or the folder that `train` wrote. From that, words keep their spaces.
-            mmap: Of a binary file, load only the words. `vectors` is then no array, but reads the
-                rows that it is indexed with. `np.asarray` reads them all.
+            mmap: Leave a binary file's vectors on disk. `vectors` then reads the rows that it is
+                indexed with, and `np.asarray` reads them all.
             limit: Read only this many words, the first.
-            encoding: Of the words.
-            unicode_errors: "replace" or "ignore" lets pass bytes that do not decode.
+            encoding: The encoding of the words.
+            unicode_errors: "replace" or "ignore" accepts bytes that do not decode.
         """
         loading = Loading(limit, encoding, unicode_errors)
         words, rows = read_vectors(Path(path).expanduser(), loading)
@@ -82,18 +87,20 @@ class Vectors:
     def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
         """Writes word2vec's "binary" or "text" format, or a folder for TensorBoard's "projector".
 
-        By default a name in .txt or .vec gets text, and any other binary. One in .gz, .bz2 or .xz
-        is compressed. word2vec's formats cannot hold a space or a tab in a word. They get a `_`,
-        with a warning.
+        By default a name that ends in .txt or .vec gets text, and any other gets binary. With .gz,
+        .bz2 or .xz the file is compressed. In word2vec's formats, a space or a tab in a word
+        becomes `_`, with a warning.
         """
         write_vectors(Path(path).expanduser(), self.index_to_key, self.vectors, format, overwrite)
 
     @cached_property
     def key_to_index(self) -> dict[str, int]:
+        """Each word's row in `vectors`."""
         return {word: index for index, word in enumerate(self.index_to_key)}
 
     @property
     def vector_size(self) -> int:
+        """The dimensions of a vector."""
         return self.vectors.shape[1]
 
     def __len__(self) -> int:
@@ -103,10 +110,10 @@ class Vectors:
         return iter(self.index_to_key)
 
     def __contains__(self, word: object) -> bool:
-        return word in self.key_to_index
+        return _as_word(word) in self.key_to_index
 
-    def __getitem__(self, key: str | Iterable[str]) -> NDArray[np.float32]:
-        """A word's vector, or a row for each of several words."""
+    def __getitem__(self, key: _Key | Iterable[_Key]) -> NDArray[np.float32]:
+        """Returns a word's vector, or a row for each of several words."""
         if isinstance(key, str) or not isinstance(key, Iterable):
             return self.vectors[self._index(key)].copy()
         return self.vectors[[self._index(word) for word in key]]
@@ -114,19 +121,19 @@ class Vectors:
     def __repr__(self) -> str:
         return f"<Vectors: {len(self):,} words, {self.vector_size} dimensions>"
 
-    def similarity(self, first: str, second: str) -> float:
-        """The cosine of two words' vectors."""
+    def similarity(self, first: _Key, second: _Key) -> float:
+        """Returns the cosine of two words' vectors."""
         return float(unit(self[first]) @ unit(self[second]))
 
     def most_similar(
         self, positive: _Query | None = None, negative: _Query | None = None, topn: int = 10
     ) -> list[tuple[str, float]]:
-        """The words nearest to the positive ones minus the negative ones, with their cosines.
+        """Returns the words nearest to the positive minus the negative ones, with their cosines.
 
-        A vector may stand for a word. As in gensim, it keeps its length, and a word's is made 1.
+        A vector may stand for a word. As in gensim, only words' vectors are normalized first.
         """
         check_integer("topn", topn)
-        added, taken = _as_list(positive), _as_list(negative)
+        added, taken = self._as_list(positive), self._as_list(negative)
         if not added and not taken:
             raise InputError("most_similar needs at least one word")
         query = np.asarray(sum(map(self._term, added)) - sum(map(self._term, taken)))
@@ -134,7 +141,7 @@ class Vectors:
         for rows in row_slices(self.vectors):
             block = self.vectors[rows]
             cosines[rows] = block @ direction / lengths(block)
-        asked = {self._index(term) for term in (*added, *taken) if isinstance(term, str)}
+        asked = {self._index(term) for term in (*added, *taken) if np.ndim(term) == 0}
         nearest = np.argsort(-cosines, kind="stable")[: topn + len(asked)]
         return [(self.index_to_key[i], float(cosines[i])) for i in nearest if i not in asked][:topn]
 
@@ -146,7 +153,7 @@ class Vectors:
         case_insensitive: bool = True,
         encoding: str = "utf-8",
     ) -> Score:
-        """Spearman's correlation on a file of rated word pairs, or the accuracy on analogies.
+        """Scores the vectors: Spearman's correlation on rated word pairs, or analogy accuracy.
 
             score = vectors.evaluate("wordsim353.tsv")
             score.value, score.coverage
@@ -159,14 +166,14 @@ class Vectors:
         scorer = Scorer(self.index_to_key, self.vectors, restrict_vocab, case_insensitive)
         return scorer.score(read_questions(path, encoding))
 
-    def plot(self, words: str | Iterable[str], topn: int = 6) -> "Figure":
-        """A Matplotlib figure of these words, each with its `topn` nearest neighbours."""
+    def plot(self, words: _Key | Iterable[_Key], topn: int = 6) -> "Figure":
+        """Returns a Matplotlib figure of these words, each with its `topn` nearest neighbours."""
         with importing_extra("plot", "plot"):
             from .plotting import draw
         check_integer("topn", topn, minimum=0)
         groups = {
             word: [other for other, _ in self.most_similar(word, topn=topn or 1)[:topn]]
-            for word in _as_list(words)
+            for word in map(_as_word, self._as_list(words))
         }
         shown = list(dict.fromkeys(itertools.chain(groups, *groups.values())))
         if not 1 <= len(shown) <= _MAX_PLOTTED:
@@ -177,7 +184,7 @@ class Vectors:
         return draw(groups, shown, unit(checked_finite(shown, self[shown])))
 
     def to_keras(self, *, trainable: bool = False) -> tuple["StringLookup", "Embedding"]:
-        """A layer from words to ids, and one from those ids to copies of the vectors.
+        """Returns a `StringLookup` from words to ids, and an `Embedding` that holds the vectors.
 
             lookup, embedding = vectors.to_keras()
             embedding(lookup([["the", "king", ""]]))
@@ -190,36 +197,39 @@ class Vectors:
         return as_layers(self.index_to_key, self.vectors, trainable)
 
     def to_gensim(self) -> "KeyedVectors":
-        """A copy, with the words exactly as they are here."""
+        """Returns a copy as gensim's `KeyedVectors`, with the words exactly as they are here."""
         with importing_extra("gensim", "to_gensim"):
             from gensim.models import KeyedVectors
         copy = KeyedVectors(self.vector_size)
         copy.add_vectors(self.index_to_key, np.asarray(self.vectors))
         return copy
 
-    def _term(self, term: str | NDArray) -> NDArray[np.float32]:
+    def _term(self, term: _Key | NDArray) -> NDArray[np.float32]:
         if not isinstance(term, np.ndarray):
             return unit(self.vectors[self._index(term)])
         if term.shape != (self.vector_size,):
             raise InputError(f"a vector must have shape ({self.vector_size},), got {term.shape}")
         return term.astype(np.float32)
 
-    def _index(self, word: str) -> int:
-        if not isinstance(word, str):
-            raise UnknownKeyError(f"a word must be a string, got {word!r:.60}")
+    def _index(self, key: _Key) -> int:
+        if not isinstance(word := _as_word(key), str):
+            raise UnknownKeyError(f"a word must be a string or an integer id, got {key!r:.60}")
         if word not in self:
             hint = partial(_close_spellings, word, self.index_to_key)
-            raise UnknownKeyError(f"{word!r} is not in the vocabulary", hint)
+            raise UnknownKeyError(f"{word!r:.60} is not in the vocabulary", hint)
         return self.key_to_index[word]
 
+    def _as_list(self, query: _Query | None) -> list[Any]:
+        if isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind in "iuf":
+            are_ids = query.dtype.kind != "f" and len(query) != self.vector_size
+            return query.tolist() if are_ids else [query]
+        if isinstance(query, str) or not isinstance(query, Iterable):
+            return [] if query is None else [query]
+        return list(query)
 
-def _as_list(query: _Query | None) -> list[Any]:
-    if query is None:
-        return []
-    is_vector = isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind in "iuf"
-    if is_vector or isinstance(query, str) or not isinstance(query, Iterable):
-        return [query]
-    return list(query)
+
+def _as_word(key: Any) -> Any:
+    return str(key) if isinstance(key, Integral) and not isinstance(key, bool) else key
 
 
 def _close_spellings(word: str, words: list[str]) -> str:

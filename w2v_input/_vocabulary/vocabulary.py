@@ -25,25 +25,25 @@ class Vocabulary:
 def most_frequent(
     words: Numbering, counts: NDArray[np.int64], min_count: int, limit: int | None
 ) -> NDArray[np.intp]:
-    """Positions of the words to keep, by falling count. Ties go to the word seen first."""
+    """Returns the words to keep, as positions, by falling count. Ties go to the one seen first."""
     order = np.argsort(-counts, kind="stable")
     kept = order[: np.count_nonzero(counts >= min_count)][:limit]
     if len(kept) == 0:
         raise InputError(
             f"no word occurs min_count={min_count} times: the most frequent, "
-            f"{words[order[0]]!r}, has a count of {counts[order[0]]}; lower --min-count"
+            f"{words[order[0]]!r:.60}, has a count of {counts[order[0]]}; lower --min-count"
         )
     if len(kept) == 1:
         advice = "; lower --min-count" if len(words) > 1 else ""
         raise InputError(
-            f"a vocabulary needs two words, and only {words[kept[0]]!r} occurs "
+            f"a vocabulary needs two words, and only {words[kept[0]]!r:.60} occurs "
             f"min_count={min_count} times{advice}"
         )
     return kept
 
 
 def checked_words(words: Iterable[str] | None, size: int) -> list[str]:
-    """A user's name for each of `size` ids. By default "0", "1" and so on."""
+    """Returns the user's name for each of `size` ids. By default "0", "1" and so on."""
     if isinstance(words, Mapping | Set):
         raise InputError(
             f"words must be a list in the order of the ids, got a {type(words).__name__}; "
@@ -54,5 +54,5 @@ def checked_words(words: Iterable[str] | None, size: int) -> list[str]:
         raise InputError(f"words must name each of the {size} ids, got {len(names)} words")
     [(word, times)] = Counter(names).most_common(1)
     if times > 1:
-        raise InputError(f"words must all differ, got {word!r} {times} times")
+        raise InputError(f"words must all differ, got {word!r:.60} {times} times")
     return names

@@ -16,7 +16,7 @@ from .vocabulary import Vocabulary, most_frequent
 
 MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
-_BLOCK = 1 << 20
+_PIECE = 1 << 20
 _BATCHES_AHEAD = 8
 _BYTES_TO_COME = 100  # For each distinct token: a larger hash table, or the counting.
 
@@ -29,35 +29,35 @@ def encode(
     Words outside the vocabulary are left out, so windows close over them, as in gensim.
     Every sentence has a `SENTENCE_END` on either side.
     """
-    seen = _spill(batches, scratch)
+    seen = _write_numbers(batches, scratch)
     if not seen:
         raise InputError("the corpus is empty: it has no words")
 
     counts = np.zeros(len(seen) + 1, np.int64)  # The last slot, index -1, takes sentence ends.
-    for block in _blocks(scratch):
-        np.add.at(counts, block, 1)
+    for piece in _read_pieces(scratch):
+        np.add.at(counts, piece, 1)
     kept = most_frequent(seen, counts[:-1], min_count, max_words)
 
     final_id = np.full(len(counts), _DROPPED, np.int32)
     final_id[kept] = np.arange(len(kept))
     final_id[SENTENCE_END] = SENTENCE_END
     size = 0
-    for block in _blocks(scratch):
-        ids = final_id[block]
+    for piece in _read_pieces(scratch):
+        ids = final_id[piece]
         scratch.seek(size)
         size += scratch.write(ids[ids != _DROPPED].data)
     scratch.truncate(size)
     return Vocabulary([seen[i] for i in kept.tolist()], counts[kept])
 
 
-def _blocks(file: IO[bytes]) -> Iterator[NDArray[np.int32]]:
-    for start in range(0, file.seek(0, 2), 4 * _BLOCK):
+def _read_pieces(file: IO[bytes]) -> Iterator[NDArray[np.int32]]:
+    for start in range(0, file.seek(0, 2), 4 * _PIECE):
         file.seek(start)
-        yield np.frombuffer(file.read(4 * _BLOCK), np.int32)
+        yield np.frombuffer(file.read(4 * _PIECE), np.int32)
 
 
-def _spill(batches: Iterable[Tokens], scratch: IO[bytes]) -> Numbering:
-    """Writes each token's number."""
+def _write_numbers(batches: Iterable[Tokens], scratch: IO[bytes]) -> Numbering:
+    """Numbers the tokens in order of first appearance, and writes those numbers to `scratch`."""
     seen, checked = Numbering(), 0
     batches = itertools.chain([Tokens.of_list([None])], batches)
     # One thread numbers the batches, in order, while this one reads and cuts the next.

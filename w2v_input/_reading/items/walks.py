@@ -2,40 +2,24 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
-from ..._util.errors import MAX_IDS, InputError, check_integer
+from ..._util.errors import InputError
 from ..._util.limits import check_memory, memory_held
 from ..._util.random import stream, uniform
-from ..._util.seeds import DEFAULT_SEED, derive_seed
+from ..._util.seeds import derive_seed
 from ..numbering import Numbering
+from ..options import MAX_WALK_LENGTH, USUAL_WALKS, ReadingOptions
 from ..tokens import SENTENCE_END, Tokens
 from .edges import Edge
 
-_USUAL_WALKS = 10
 _ENOUGH_TOKENS = 40_000_000
-_BATCH_EDGES, _BATCH_TOKENS = 1 << 14, 1 << 18
+_BATCH_EDGES, _BATCH_TOKENS = 1 << 14, MAX_WALK_LENGTH
 _BYTES_TO_COME = 80  # For each edge, while both of its directions are sorted.
-
-
-@dataclass
-class Walking:
-    directed: bool = False
-    walks: int | None = None
-    walk_length: int = 40
-    seed: int = DEFAULT_SEED
-
-    def __post_init__(self) -> None:
-        self.directed = bool(self.directed)
-        self.walk_length = check_integer("walk_length", self.walk_length, 2, _BATCH_TOKENS)
-        self.seed = check_integer("seed", self.seed, minimum=0)
-        if self.walks is not None:
-            self.walks = check_integer("walks", self.walks, maximum=MAX_IDS)
 
 
 class _Graph(NamedTuple):
@@ -46,13 +30,13 @@ class _Graph(NamedTuple):
     weights: NDArray[np.float64]  # Cumulative within each node's.
 
 
-def random_walks(edges: Iterable[Edge], walking: Walking) -> Iterator[Tokens]:
-    """Each step takes an edge with a chance in proportion to its weight."""
+def random_walks(edges: Iterable[Edge], options: ReadingOptions) -> Iterator[Tokens]:
+    """Yields walks as sentences. Each move takes an edge with a chance in proportion to its weight."""
     names = Numbering()
-    graph, length = _build(edges, names, walking.directed), walking.walk_length
-    usual = min(_USUAL_WALKS, max(1, _ENOUGH_TOKENS // (len(names) * length)))
-    total, step = len(names) * (walking.walks or usual), _BATCH_TOKENS // length
-    seed = np.uint64(derive_seed(walking.seed, "walks"))
+    graph, length = _build(edges, names, options.directed), options.walk_length
+    usual = min(USUAL_WALKS, max(1, _ENOUGH_TOKENS // (len(names) * length)))
+    total, step = len(names) * (options.walks or usual), _BATCH_TOKENS // length
+    seed = np.uint64(derive_seed(options.seed, "walks"))
     for first in range(0, total, step):
         yield names.tokens_of(_walk(graph, seed, first, min(first + step, total), length))
 
@@ -80,7 +64,7 @@ def _build(edges: Iterable[Edge], names: Numbering, directed: bool) -> _Graph:
 
 @compiled
 def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
-    """Node by node: in one running sum, large weights would swallow a later node's small ones."""
+    """Makes a running sum for each node. In a single one, large weights would hide others."""
     for node in range(len(starts) - 1):
         for edge in range(starts[node] + 1, starts[node + 1]):
             weights[edge] += weights[edge - 1]
@@ -89,7 +73,7 @@ def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
 
 @compiled
 def _walk(graph: _Graph, seed: np.uint64, first: int, last: int, length: int) -> NDArray:
-    """The walks of these numbers, end to end. One that comes to a dead end stops there."""
+    """Returns the walks numbered `first` to `last`, end to end. A walk stops at a dead end."""
     nodes, size = np.empty((last - first) * (length + 1), np.int32), 0
     for walk in range(first, last):
         state, node = stream(seed, walk), walk % (len(graph.starts) - 1)

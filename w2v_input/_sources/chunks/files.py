@@ -129,7 +129,7 @@ def _reader(reader: Any, options: dict[str, Any], paths: list[str]) -> Reader:
     if reader == "npy":
         return NpyReader()
     if reader == "text":
-        check_encoding(encoding := options.get("encoding", "utf-8"))
+        check_encoding("encoding", encoding := options.get("encoding", "utf-8"))
         return TextReader(encoding)
     from .wav_reader import WavReader  # It loads a native library.
 

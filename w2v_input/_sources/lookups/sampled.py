@@ -59,7 +59,7 @@ class SampledLookups(Batches):
     ) -> None:
         serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
         k = check_integer("k", k)
-        check_encoding(encoding)
+        check_encoding("encoding", encoding)
         if not isinstance(candidates, str | os.PathLike):
             raise InputError(f"candidates must be a path, got a {type(candidates).__name__}")
         vectors = LookupTable(table, ids)

@@ -46,7 +46,7 @@ def write_table(
     with suppress(TypeError):
         dtype = np.dtype(dtype).name
     dtype = check_choice("dtype", dtype, ("float16", "float32", "float64"))
-    check_encoding(encoding)
+    check_encoding("encoding", encoding)
     if isinstance(vectors, str | os.PathLike):
         chunks, unit = read_id_lines(os.path.expanduser(vectors), encoding, of_ids=False), "line"
     else:

@@ -1,3 +1,0 @@
-from .._training.train import run
-
-__all__ = ["run"]

@@ -1,0 +1,93 @@
+"""The commands that stage and train."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .._cluster.joining import join_cluster
+from .._cluster.strategies import configured_place
+from .._reading.docstrings import paragraphs
+from .._reading.options import FileNames
+from .._shards.contents import file_problems, read_vocabulary
+from .._shards.manifest import VERSION, Matrix, read_manifest
+from .._staging.parts import seal
+from .._staging.stage import stage, summarize
+from .._training.options import TrainArguments
+from .._training.train import run_training, train
+from .._util.errors import InputError
+from .._util.storage.names import SHARD
+from .._util.storage.paths import entries, folder_name
+from .output import report
+
+_MAX_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
+_WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")
+
+
+def run_train(corpus: list[str], **options: Any) -> None:
+    if configured_place().size > 1:
+        # Python's handlers cannot run while TensorFlow waits for a worker. A kill harms nothing.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+    _, cluster = join_cluster()
+    with cluster.together():
+        arguments = TrainArguments.parse(FileNames(corpus), **options)
+    run_training(arguments, accept_finished=False)
+
+
+def run_stage(corpus: list[str], output: str, **options: Any) -> None:
+    folder = stage(FileNames(corpus), output, progress=sys.stderr.isatty(), **options)
+    if "part" in options:
+        report("staged part {}/{}; join all parts with seal".format(*options["part"]))
+    else:
+        report(summarize(folder))
+
+
+def run_seal(parts: Sequence[str], output: str, overwrite: bool = False) -> None:
+    report(summarize(seal(parts, output, overwrite=overwrite)))
+
+
+def run_verify(path: str) -> None:
+    folder = folder_name(path)
+    manifest = read_manifest(folder)
+    problems = file_problems(folder, manifest.shards, progress=sys.stderr.isatty())
+    try:
+        vocabulary, _ = read_vocabulary(folder, manifest)
+    except InputError as error:
+        problems.append(str(error))
+    if problems:
+        for problem in problems[1:]:
+            print(problem, file=sys.stderr)
+        raise InputError(problems[0] + f", and the {len(problems) - 1} above" * (len(problems) > 1))
+
+    listed = {shard.name for shard in manifest.shards}
+    tokens = f", from {vocabulary.counts.sum():,} tokens" * manifest.is_text
+    facts = {
+        "format": f"version {VERSION}",
+        "words": f"{manifest.vocab_size:,}{tokens}",
+        "context ids": manifest.context_size and f"{manifest.context_size:,}",
+        "positive": _describe(manifest.positive),
+        "negative": _describe(manifest.negative),
+        "settings": ", ".join(f"{name}={value}" for name, value in manifest.settings.items()),
+        "not listed": ", ".join(sorted({*filter(SHARD.fullmatch, entries(folder))} - listed)),
+    }
+    for label, fact in facts.items():
+        if fact:
+            print(f"{label:<12}{fact}")
+    print(f"all {len(listed) + 2:,} files match their checksums")
+
+
+def _describe(matrix: Matrix) -> str:
+    (rows, columns), count = matrix.shape, len(matrix.shards)
+    size = sum(shard.size for shard in matrix.shards)
+    shards = f"{count:,} shard{'s' * (count > 1)}"
+    return f"{rows:,} x {columns:,} {matrix.dtype}, {size / 1e6:,.1f} MB in {shards}"
+
+
+def run_demo(output: str | None = None, overwrite: bool = False) -> None:
+    report("reading the docstrings of Python and its installed packages")
+    texts = paragraphs(_MAX_WORDS)
+    vectors = train(texts, output, format="documents", overwrite=overwrite).vectors
+    print("\nnearest neighbours:")
+    for word in filter(vectors.__contains__, _WORDS_SHOWN):
+        print(f"{word:>9}: {', '.join(other for other, _ in vectors.most_similar(word, topn=6))}")

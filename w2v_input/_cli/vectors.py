@@ -1,0 +1,98 @@
+"""The commands that read vectors. They do not import TensorFlow."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from .._reading.spelling import normalize
+from .._util.errors import InputError, check_choice
+from .._util.storage.files import check_replaceable, replacing
+from .._vectors.options import Loading
+from .._vectors.question_files import read_questions
+from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer
+from .._vectors.spelling import underscored
+from .._vectors.vectors import Vectors
+from .._vectors.writing import format_by_name
+from .output import report
+
+_HEADER = ("file", "metric", "score", "pearson", "covered", "of", "coverage")
+_KINDS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+def run_similar(path: str, word: str, **options: Any) -> None:
+    vectors = _open_vectors(path, options)
+    for neighbour, cosine in vectors.most_similar(_known_spelling(word, vectors), **options):
+        print(f"{neighbour}\t{cosine:.3f}")
+
+
+def run_evaluate(
+    path: str,
+    files: Sequence[str],
+    *,
+    restrict_vocab: int = USUAL_RESTRICTION,
+    case_sensitive: bool = False,
+    sections: bool = False,
+    files_encoding: str = "utf-8",
+    **options: Any,
+) -> None:
+    questions = {file: read_questions(file, files_encoding) for file in files}
+    vectors = _open_vectors(path, options)
+    scorer = Scorer(vectors.index_to_key, vectors.vectors, restrict_vocab, not case_sensitive)
+    scores = {file: scorer.score(each) for file, each in questions.items()}
+    rows = [_HEADER]
+    for file, score in scores.items():
+        rows.append(_row(file, score))
+        if sections:
+            rows += [_row(f"  {name}", part) for name, part in score.sections.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:], widths[2:]), sep="  ")
+    for file, score in scores.items():
+        if math.isnan(score.value):
+            raise InputError(f"too few questions of {file!r} are covered to give a score")
+
+
+def _row(name: str, score: Score) -> tuple[str, str, str, str, str, str, str]:
+    value, pearson = (
+        "-" if each is None or math.isnan(each) else f"{each:.4f}"
+        for each in (score.value, score.pearson)
+    )
+    covered, total = str(score.covered), str(score.total)
+    return name, score.metric, value, pearson, covered, total, f"{score.coverage:.1%}"
+
+
+def run_export(path: str, output: str, format: str | None = None, **options: Any) -> None:
+    format = format or format_by_name(Path(output)) or "projector"
+    vectors = _open_vectors(path, options)
+    vectors.save(output, format=format, **options)
+    report(f"wrote {len(vectors):,} vectors to {output}")
+    if format == "projector":
+        report(f"see them with: tensorboard --logdir {shlex.quote(output)}")
+
+
+def run_plot(
+    path: str, words: Sequence[str], output: str, overwrite: bool = False, **options: Any
+) -> None:
+    picture = Path(output).expanduser()
+    check_choice("the picture's suffix", picture.suffix.lower(), _KINDS)
+    check_replaceable(picture, overwrite)
+    vectors = _open_vectors(path, options)
+    figure = vectors.plot([_known_spelling(word, vectors) for word in words], **options)
+    with replacing(picture) as draft:
+        figure.savefig(draft)
+    report(f"wrote {output}")
+
+
+def _open_vectors(path: str, options: dict[str, Any]) -> Vectors:
+    """Loads the vectors, and removes the options that it used from `options`."""
+    names = {field.name for field in fields(Loading)} & options.keys()
+    return Vectors.load(path, mmap=True, **{name: options.pop(name) for name in names})
+
+
+def _known_spelling(word: str, vectors: Vectors) -> str:
+    """Returns the word as typed, or else as tokenizing or saving would have spelled it."""
+    spellings = word, underscored(word), normalize(word), underscored(normalize(word))
+    return next(filter(vectors.__contains__, spellings), word)

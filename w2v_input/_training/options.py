@@ -1,0 +1,69 @@
+"""The arguments of `train`."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from math import inf
+from typing import TYPE_CHECKING, Annotated, Any, Union
+
+from .._staging.options import StagingOptions
+from .._util import defaults
+from .._util.errors import InputError, check_bool, check_integer, check_number, check_positive
+from .._util.options import Options, within
+from .._util.storage.files import PathLike
+
+if TYPE_CHECKING:
+    from keras.callbacks import Callback
+
+    from .._model.word2vec import Word2Vec
+
+
+def _check_callbacks(name: str, value: Any) -> list[Any]:
+    value = getattr(value, "callbacks", value)  # A `CallbackList`.
+    callbacks = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(hasattr(each, "set_model") and not isinstance(each, type) for each in callbacks):
+        raise InputError(f"{name} must be a list of Keras callbacks, got {value!r:.60}")
+    return callbacks
+
+
+@dataclass(kw_only=True)
+class ModelOptions(Options):
+    """Training the model"""
+
+    vector_size: Annotated[int | None, within(1, defaults.MAX_VECTOR_SIZE)] = None
+    """The dimensions of a vector. By default {defaults.DEFAULT_VECTOR_SIZE}."""
+    epochs: Annotated[int, check_integer] = 2
+    """Passes over the sampled pairs. They are not passes over the text, as gensim's are."""
+    learning_rate: Annotated[float | None, check_positive] = None
+    """The rate at the first step. By default {defaults.TEXT_LEARNING_RATE} for a corpus."""
+    rows_per_step: Annotated[int, check_integer] = defaults.TEXT_ROWS_PER_STEP
+    """The rows of the two matrices in a step. More make fewer, larger steps, as a cluster needs."""
+    average_tables: Annotated[bool | None, check_bool] = None
+    """Make the vectors the mean of the word and the context table. By default for baskets only."""
+    start_from: Union[PathLike, "Word2Vec", None] = None
+    """Continue training this model: its file, its folder, or in Python the model itself. It sets
+    the defaults of `vector_size` and `average_tables`."""
+
+
+@dataclass
+class TrainArguments(StagingOptions, ModelOptions):
+    """Running and saving"""
+
+    output: PathLike | None = None
+    """A new or empty folder for vectors.bin and model.keras. By default nothing is saved."""
+    _: KW_ONLY
+    resume: bool = False
+    """Continue the interrupted run in the output folder, if there is one."""
+    checkpoint_every: Annotated[float | None, within(0, inf, check_number)] = None
+    """Seconds between checkpoints. By default they are far enough apart to take 2% of the time."""
+    keep_shards: bool = False
+    """Keep the shards, as the folder "staged" in the output folder."""
+    tables_on_disk: bool = False
+    """Keep the tables in memory-mapped files. It does not change the result."""
+    callbacks: Annotated[Sequence["Callback"], _check_callbacks] = ()
+    """Keras callbacks for `fit`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("resume", "checkpoint_every", "keep_shards"):
+            if self.output is None and getattr(self, name) is not getattr(type(self), name):
+                raise InputError(f"{name} needs an output folder, as in train(corpus, 'out')")
