@@ -14,7 +14,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec, from_shards, stage
-from w2v_input._cluster.shares import share_out
+from w2v_input._cluster.shares import divide_words
 from w2v_input._shards import tiles
 
 JOBS = Path(__file__).with_name("jobs.py")
@@ -48,7 +48,7 @@ def test_three_devices_train_as_one(banded, alone, tmp_path):
 
 
 def test_three_workers_train_as_one_on_their_own_shards(banded, alone, tmp_path, start_cluster):
-    edges = share_out(from_shards(banded).targets, 3).columns
+    edges = divide_words(from_shards(banded).targets, 3).columns
     assert len(set(np.diff(edges))) > 1
     shards = json.loads(Path(banded, "manifest.json").read_text())["positive"]["shards"]
     for rank in range(3):

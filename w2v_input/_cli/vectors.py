@@ -10,7 +10,7 @@ from typing import Any
 from .._reading.spelling import normalize
 from .._util.errors import InputError, check_choice
 from .._util.storage.files import check_replaceable, replacing
-from .._vectors.options import Loading
+from .._vectors.options import LoadOptions
 from .._vectors.question_files import read_questions
 from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer
 from .._vectors.spelling import underscored
@@ -88,7 +88,7 @@ def run_plot(
 
 def _open_vectors(path: str, options: dict[str, Any]) -> Vectors:
     """Loads the vectors, and removes the options that it used from `options`."""
-    names = {field.name for field in fields(Loading)} & options.keys()
+    names = {field.name for field in fields(LoadOptions)} & options.keys()
     return Vectors.load(path, mmap=True, **{name: options.pop(name) for name in names})
 
 

@@ -19,7 +19,7 @@ class Shares(NamedTuple):
         return slice(*self.columns[rank : rank + 2])
 
 
-def share_out(targets: NDArray[np.int32], workers: int) -> Shares:
+def divide_words(targets: NDArray[np.int32], workers: int) -> Shares:
     columns = np.bincount(targets)
     words = even_edges(columns, workers)
     return Shares(words, tuple(edges_of(columns)[list(words)].tolist()))

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from .._cluster.cluster import Cluster
-from .._cluster.shares import share_out
+from .._cluster.shares import divide_words
 from .._cluster.worker_group import WorkerGroup
 from .._pipeline.dataset import PairDataset
 from .._util.errors import InputError
@@ -59,7 +59,7 @@ def own_share(
                 "workers divide the data by columns, so give fit a dataset just as from_shards "
                 "or from_matrices returned it, without as_pairs"
             )
-        shares = share_out(data.targets, cluster.place.size)
+        shares = divide_words(data.targets, cluster.place.size)
         own = data.share(shares.columns_of(cluster.place.rank))
     cluster.check_agreement({"w2v_input's version": __version__} | data.settings() | settings)
     return own, WorkerGroup(cluster.place, shares)

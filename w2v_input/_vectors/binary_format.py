@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._util.arrays import copy_rows, release, row_slices
 from .._util.errors import InputError
-from .options import Loading
+from .options import LoadOptions
 
 HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
 _NOT_BLANK = re.compile(rb"\S")
@@ -48,13 +48,13 @@ def write_binary(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> Non
         file.write(b"%s %s\n" % (word.encode(), vector.tobytes()))
 
 
-def read_binary(name: str, file: IO[bytes], loading: Loading) -> tuple[list[str], RowsInFile]:
+def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> tuple[list[str], RowsInFile]:
     """Returns the words and their memory-mapped vectors. `file` must be a real file."""
     data: NDArray = np.memmap(file, np.uint8, "r")
     text: Any = data.base
     header: Any = HEADER.match(text)
     promised, width = int(header[1]), int(header[2])
-    count = min(promised, loading.limit or promised)
+    count = min(promised, options.limit or promised)
     misfit = InputError(
         f"{name!r} is cut short or damaged: its first line promises {promised:,} words of "
         f"{width:,} dimensions, and the rest is not that in word2vec's binary or text format"
@@ -74,7 +74,7 @@ def read_binary(name: str, file: IO[bytes], loading: Loading) -> tuple[list[str]
     # Decoded last, or a damaged file would be reported as having the wrong encoding.
     for row, word in enumerate(words):
         try:
-            words[row] = word.decode(loading.encoding, loading.unicode_errors)
+            words[row] = word.decode(options.encoding, options.unicode_errors)
         except UnicodeError as error:
-            raise loading.undecodable(f"word {row + 1:,} of {name!r}") from error
+            raise options.undecodable(f"word {row + 1:,} of {name!r}") from error
     return words, RowsInFile(data, offsets, width)

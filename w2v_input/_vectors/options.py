@@ -7,7 +7,7 @@ from .._util.errors import InputError, check_choice, check_integer
 
 
 @dataclass(frozen=True)
-class Loading:
+class LoadOptions:
     limit: int | None
     encoding: str
     unicode_errors: str

@@ -15,7 +15,7 @@ from .._util.errors import InputError, warn
 from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
 from .._util.storage.names import MODEL, VECTORS
 from .binary_format import HEADER, RowsInFile, read_binary
-from .options import Loading
+from .options import LoadOptions
 from .spelling import respellings
 from .text_format import read_text
 
@@ -30,44 +30,44 @@ _OTHER_KINDS = {
 }
 
 
-def read_vectors(path: Path, loading: Loading) -> Found:
+def read_vectors(path: Path, options: LoadOptions) -> Found:
     if not path.is_dir():
-        return _without_repeats(str(path), *_read_file(path, loading))
-    words, vectors = _read_file(path / VECTORS, loading)
+        return _without_repeats(str(path), *_read_file(path, options))
+    words, vectors = _read_file(path / VECTORS, options)
     saved = read_member(str(path / MODEL), VOCABULARY_MEMBER) or {"words": []}
     as_given = {spelled: word for word, spelled in respellings(saved["words"]).items()}
     return [as_given.get(word, word) for word in words], vectors
 
 
-def _read_file(path: Path, loading: Loading) -> Found:
+def _read_file(path: Path, options: LoadOptions) -> Found:
     if read_member(str(path), "config.json") if path.is_file() else None:
         raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(str(path)), path.open("rb") as file:
         if path.is_file() and not is_compressed(head := file.peek()) and _is_binary(head):
-            return read_binary(str(path), file, loading)
+            return read_binary(str(path), file, options)
         if file.seekable():
             names = [name for name, _ in itertools.islice(unpack(str(path), file), 5)]
             if len(names) != 1:
                 raise InputError(f"{str(path)!r} must hold one file, got {names}; unpack it")
             file.seek(0)
         streams = unpack(str(path), file)
-        return _read_stream(*next(streams), loading)
+        return _read_stream(*next(streams), options)
 
 
-def _read_stream(name: str, stream: io.BufferedReader, loading: Loading) -> Found:
+def _read_stream(name: str, stream: io.BufferedReader, options: LoadOptions) -> Found:
     head = stream.peek()
     if _is_binary(head):
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(stream, copy)
             copy.flush()
-            return read_binary(name, copy, loading)
+            return read_binary(name, copy, options)
     for mark, kind in _OTHER_KINDS.items():
         if re.match(mark, head):
             raise InputError(f"{name!r} is not a vector file, but {kind}")
-    is_wide = marked_encoding(head) or b"\0" in "a".encode(loading.encoding)
+    is_wide = marked_encoding(head) or b"\0" in "a".encode(options.encoding)
     if b"\0" in head and not (is_wide or HEADER.match(head)):
         raise InputError(f"{name!r} is not a vector file: it is binary, but not word2vec's")
-    return read_text(name, stream, loading)
+    return read_text(name, stream, options)
 
 
 def _is_binary(head: bytes) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._reading.decoding import first_surrogate, marked_encoding
 from .._util.errors import InputError, warn
-from .options import Loading
+from .options import LoadOptions
 
 _HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
 _BLANKS = " \t\r\n"  # Other white space can be a word.
@@ -36,8 +36,10 @@ def write_text(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> None:
         file.write(f"{word} {row}\n".encode())
 
 
-def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[list[str], NDArray]:
-    lines = _lines(name, stream, loading)
+def read_text(
+    name: str, stream: io.BufferedReader, options: LoadOptions
+) -> tuple[list[str], NDArray]:
+    lines = _lines(name, stream, options)
     if (first := next(lines, None)) is None:
         raise InputError(f"{name!r} is empty")
     if header := _HEADER.fullmatch(first.text):
@@ -46,7 +48,7 @@ def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[l
         promised, width = None, _glove_width(name, first.text)
         lines = itertools.chain([first], lines)
 
-    lines = itertools.islice(lines, loading.limit)
+    lines = itertools.islice(lines, options.limit)
     words: list[str] = []
     data = bytearray()  # It grows in place, where joining chunks would take twice the memory.
     last = first
@@ -55,7 +57,7 @@ def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[l
         words += names
         last = chunk[-1]
         data += _parsed(name, chunk, numbers).data
-    if promised is not None and len(words) != min(promised, loading.limit or promised):
+    if promised is not None and len(words) != min(promised, options.limit or promised):
         raise InputError(
             f"{name!r} is {'cut short' if len(words) < promised else 'damaged'}: its first line "
             f"promises {promised:,} words, and it has {len(words):,}"
@@ -65,9 +67,9 @@ def read_text(name: str, stream: io.BufferedReader, loading: Loading) -> tuple[l
     return words, np.frombuffer(data, np.float32).reshape(len(words), width)
 
 
-def _lines(name: str, stream: io.BufferedReader, loading: Loading) -> Iterator[_Line]:
-    encoding = marked_encoding(stream.peek(4)) or loading.encoding
-    errors = "surrogateescape" if loading.unicode_errors == "strict" else loading.unicode_errors
+def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterator[_Line]:
+    encoding = marked_encoding(stream.peek(4)) or options.encoding
+    errors = "surrogateescape" if options.unicode_errors == "strict" else options.unicode_errors
     try:
         for number, line in enumerate(io.TextIOWrapper(stream, encoding, errors, newline="\n"), 1):
             text = line.removeprefix("\ufeff" * (number == 1)).rstrip(_BLANKS)
@@ -75,7 +77,7 @@ def _lines(name: str, stream: io.BufferedReader, loading: Loading) -> Iterator[_
             if not text.isascii() and first_surrogate(text) is not None:
                 if not is_ended:
                     raise UnicodeError
-                raise loading.undecodable(f"line {number:,} of {name!r}")
+                raise options.undecodable(f"line {number:,} of {name!r}")
             if text:
                 yield _Line(number, text, is_ended)
     except UnicodeError as error:

@@ -16,7 +16,7 @@ from .._util.errors import InputError, UnknownKeyError, check_integer, importing
 from .._util.storage.files import PathLike
 from .binary_format import RowsInFile
 from .cosines import checked_finite, lengths, unit
-from .options import Loading
+from .options import LoadOptions
 from .question_files import read_questions
 from .reading import read_vectors
 from .scoring import USUAL_RESTRICTION, Score, Scorer
@@ -80,8 +80,8 @@ class Vectors:
             encoding: The encoding of the words.
             unicode_errors: "replace" or "ignore" accepts bytes that do not decode.
         """
-        loading = Loading(limit, encoding, unicode_errors)
-        words, rows = read_vectors(Path(path).expanduser(), loading)
+        options = LoadOptions(limit, encoding, unicode_errors)
+        words, rows = read_vectors(Path(path).expanduser(), options)
         return cls(words, rows if mmap else np.asarray(rows))
 
     def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
