@@ -8,7 +8,7 @@ from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
 from w2v_input import InputError, StepProfiler, Word2Vec, from_matrices
 from w2v_input._profiling.baseline import stock_model
-from w2v_input._profiling.traces import read_step_times
+from w2v_input._profiling.comparison import read_step_times
 
 DELAY = 0.03
 

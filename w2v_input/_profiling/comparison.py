@@ -1,25 +1,37 @@
 """Profiles each input pipeline with each consumer (no model, stock Keras, `Word2Vec`)."""
 
 import itertools
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
 from .._model.word2vec import Word2Vec
 from .._pipeline.shards import from_shards
 from .._shards.manifest import read_manifest
+from .._util.errors import InputError
 from .baseline import generator_dataset, stock_model
 from .callback import StepProfiler
-from .traces import StepTimes, read_step_times
 
 INPUTS = ("generators", "memory", "shards")
 CONSUMERS = ("alone", "stock", "word2vec")
 _WARM_UP_STEPS = 5
 _MAX_GENERATOR_CELLS = 1 << 26  # Of each matrix. The generators hold theirs in full, as int32.
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    mean_ms: float
+    min_ms: float
+    max_ms: float
+    input_share: float  # The fraction of the step time that is spent waiting for input.
 
 
 @dataclass(frozen=True)
@@ -109,3 +121,19 @@ def _trace(workload: Workload, dataset: tf.data.Dataset, consumer: str, trace_di
         model.compile()
     steps = _WARM_UP_STEPS + traced
     model.fit(dataset, steps_per_epoch=steps, callbacks=[profiler], shuffle=False, verbose=0)
+
+
+def read_step_times(trace_dir: str) -> StepTimes:
+    """Reads step times out of a trace, with the code behind TensorBoard's own pages."""
+    traces = [str(path) for path in Path(trace_dir).rglob("*.xplane.pb")]
+    page, _ = xspace_to_tool_data(traces, "input_pipeline_analyzer", {"use_saved_result": False})
+    for section in json.loads(page or "[]"):
+        columns = [column["id"] for column in section.get("cols", [])]
+        if "stepTimeMs" in columns and section.get("rows"):
+            # The page's own summary is rounded to 0.1 ms, so it is recomputed from the steps.
+            step, waiting = (
+                [row["c"][columns.index(name)]["v"] for row in section["rows"]]
+                for name in ("stepTimeMs", "infeedTimeMs")
+            )
+            return StepTimes(fmean(step), min(step), max(step), sum(waiting) / sum(step))
+    raise InputError(f"the trace in {trace_dir!r} holds no step times")
