@@ -2,8 +2,9 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -143,8 +144,8 @@ class Batches:
 
     def _serve(self, read_all: ReadAll | None) -> Iterator[Batch]:
         """Yields one pass, and tracks the position. Reads in threads if `read_all` is None."""
-        read_all = read_all or self._read_in_threads
         source, epoch, step = start = _Start(*self._next_start())  # A new object marks this pass.
+        read_all = read_all or partial(map_ahead, source.read, threads=self._threads)
         self._peeks = self._peeks + 1 if start == self._unfinished else 0
         if self._peeks == _MANY_PEEKS:
             warnings.warn(
@@ -159,9 +160,6 @@ class Batches:
                 if done == source.steps:  # Keras stops here, without exhausting the iterator.
                     self._move_to(epoch + 1, 0)
             yield batch
-
-    def _read_in_threads(self, tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
-        return map_ahead(self._source.read, tasks, ahead, self._threads)
 
     def _next_start(self) -> _Start:
         """Returns where the next pass begins.

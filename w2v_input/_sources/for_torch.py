@@ -4,7 +4,9 @@ There are two loaders. The user's stays in the training process, so it knows the
 and the position. It sends its reads to the DataLoader workers of a second one, which are stateless.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,11 +14,11 @@ import numpy as np
 import optree
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from .._util.errors import InputError, check_choice, check_integer
+from .._util.pointers import LINE_BYTES
 from .source import Batch, ReadAll, Source
-from .torch_workers import LoaderWorkers, SharedMemoryWorkers, unchanged
 
 Serve = Callable[[ReadAll | None], Iterator[Batch]]  # Starts a pass. None reads in threads.
 
@@ -28,6 +30,7 @@ _WORKER_OPTIONS = (
     "timeout",
     "generator",
 )
+_SEGMENT_BYTES, _MAX_SEGMENT_READS = 4 << 20, 16
 
 
 def as_loader(
@@ -41,19 +44,19 @@ def as_loader(
 ) -> DataLoader:
     for name in worker_options:
         check_choice("an option for the workers", name, _WORKER_OPTIONS)
-    collate: Callable[[Any], Any] = partial(_collated, collate_fn or unchanged, unchanged)
+    collate: Callable[[Any], Any] = partial(_collated, collate_fn or _unchanged, _unchanged)
     read_all: ReadAll | None
     if not check_integer("num_workers", num_workers, minimum=0):
         read_all = None
     elif not source.reads_whole_batches:
         # Chunks are large and a container has little shared memory, so they come by pipe.
-        read_all = LoaderWorkers(source.read, num_workers, {"prefetch_factor": 1} | worker_options)
+        read_all = _LoaderWorkers(source.read, num_workers, {"prefetch_factor": 1} | worker_options)
     elif collate_fn is None:
-        read_all = SharedMemoryWorkers(source.read, num_workers, worker_options)
+        read_all = _SharedMemoryWorkers(source.read, num_workers, worker_options)
     else:
         read = partial(_collated, collate_fn, source.read)
-        read_all = LoaderWorkers(read, num_workers, worker_options)
-        collate = unchanged
+        read_all = _LoaderWorkers(read, num_workers, worker_options)
+        collate = _unchanged
     passes = _Passes(partial(serve, read_all), length)
     return DataLoader(passes, batch_size=None, collate_fn=collate, pin_memory=pin_memory)
 
@@ -77,3 +80,77 @@ def _collated(collate: Callable[[Any], Any], read: Callable[[Any], Batch], task:
 
 def _as_tensor(array: NDArray) -> Any:
     return array.tolist() if array.dtype == np.object_ else torch.from_numpy(array)
+
+
+class _LoaderWorkers:
+    """A `ReadAll` that reads in DataLoader workers."""
+
+    def __init__(self, read: Callable[[Any], Any], count: int, options: dict[str, Any]) -> None:
+        self._tasks = _Tasks()
+        self._loader = DataLoader(
+            _Reads(read),
+            batch_size=None,
+            sampler=self._tasks,
+            num_workers=count,
+            collate_fn=_unchanged,
+            **options,
+        )
+
+    def __call__(self, tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
+        self._tasks.current = tasks
+        return iter(self._loader)
+
+
+class _SharedMemoryWorkers(_LoaderWorkers):
+    """Returns several batches per segment of shared memory, since a segment costs a millisecond."""
+
+    def __init__(self, read: Callable[[Any], Any], count: int, options: dict[str, Any]) -> None:
+        super().__init__(partial(_pack, read), count, options)
+        self._reads = 1  # Until a batch's size is known.
+
+    def __call__(self, tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
+        rest = iter(tasks)
+        groups = iter(lambda: list(itertools.islice(rest, self._reads)), [])
+        for pickled, spans, shared in super().__call__(groups, ahead):
+            memory = shared.numpy()
+            batches = pickle.loads(pickled, buffers=[memory[span] for span in spans])
+            fitting = _SEGMENT_BYTES * len(batches) // len(memory)
+            self._reads = max(1, min(fitting, _MAX_SEGMENT_READS))
+            yield from batches
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def _pack(read: Callable[[Any], Any], tasks: list[Any]) -> tuple[bytes, list[slice], torch.Tensor]:
+    """Reads the tasks, and pickles the batches with all their arrays in one shared tensor."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(list(map(read, tasks)), protocol=5, buffer_callback=arrays.append)
+    spans, size = [], 0
+    for array in arrays:
+        spans.append(slice(size, size + len(array.raw())))
+        size = -(-spans[-1].stop // LINE_BYTES) * LINE_BYTES
+    # As `default_collate` does it. `share_memory_` would copy what is there.
+    storage = torch.UntypedStorage._new_shared(max(1, size))
+    shared = torch.empty(0, dtype=torch.uint8).set_(storage)
+    for array, span in zip(arrays, spans, strict=True):
+        shared.numpy()[span] = np.frombuffer(array.raw(), np.uint8)
+    return pickled, spans, shared
+
+
+class _Tasks:
+    """A sampler whose items change from pass to pass, also under persistent workers."""
+
+    current: Iterable[Any] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.current)
+
+
+class _Reads(Dataset):
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
+
+    def __getitem__(self, task: Any) -> Any:
+        return self._read(task)

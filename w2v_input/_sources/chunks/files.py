@@ -1,26 +1,27 @@
 """`ChunkedFiles`: the source for large files of text, `.npy` rows, WAV or any other format."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ..._reading.decoding import check_encoding
 from ..._reading.files import find_files
+from ..._reading.unpacking import naming_errors
 from ..._util.errors import InputError, check_choice, check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
 from ..batches import Batches
-from ..cache import FileInfo, digest, entry_folder
+from ..cache import FileInfo, digest, entry_folder, locked, read_notes, write_notes
 from ..columns import as_column
-from ..shares import Serving
+from ..source import Serving
 from .function_reader import FunctionReader
 from .mixing import ChunkSource, FileChunk, LoadReader
 from .npy_reader import NpyReader
-from .reader import Reader
+from .reader import Chunk, Reader, Survey
 from .schedule import CHUNKS_IN_BUFFER
-from .surveys import survey_all
 from .text_reader import TextReader
 
 _OPTIONS = {"text": {"encoding"}, "npy": set(), "wav": {"window", "hop", "pad_end"}}
@@ -87,7 +88,7 @@ class ChunkedFiles(Batches):
             limit = min(limit, total // (_CHUNKS_FOR_A_RANK * serving.world_size))
         root = os.path.commonpath([os.path.dirname(path) for path in paths])
         cache = entry_folder(cache_dir, "chunks", root, chosen.key(limit))
-        surveys = survey_all(found, chosen, limit, cache)
+        surveys = _survey_all(found, chosen, limit, cache)
 
         file_chunks = [
             FileChunk(file, chunk, None if labels is None else labels[index : index + 1])
@@ -136,3 +137,44 @@ def _reader(reader: Any, options: dict[str, Any], paths: list[str]) -> Reader:
     window = check_integer("window", options.get("window"))
     hop = check_integer("hop", options.get("hop", window))
     return WavReader(window, hop, bool(options.get("pad_end")))
+
+
+def _survey_all(files: Sequence[FileInfo], reader: Reader, limit: int, cache: Path) -> list[Survey]:
+    """Returns each file's survey, without empty chunks. Reads only new and changed files."""
+
+    def survey(file: FileInfo) -> list:
+        with naming_errors(file.path):
+            kind, chunks = reader.survey(file.path, limit)
+        file.check_unchanged()
+        return [file.size, file.modified, kind, [chunk for chunk in chunks if chunk.samples]]
+
+    with locked(cache):
+        notes = read_notes(cache)
+        new = [file for file in files if not _is_known(file, notes.get(file.path))]
+        try:
+            notes.update(zip((file.path for file in new), map(survey, new), strict=True))
+        finally:
+            if new:  # Keep the surveys made so far, even if a file is bad.
+                write_notes(cache, notes)
+    known = (notes[file.path] for file in files)
+    surveys = [Survey(kind, [Chunk(*chunk) for chunk in chunks]) for _, _, kind, chunks in known]
+    _check_one_kind(files, surveys)
+    return surveys
+
+
+def _is_known(file: FileInfo, note: list | None) -> bool:
+    """Whether a cached survey is valid. Reads check the counts, but an empty file is never read."""
+    return note is not None and note[:2] == [file.size, file.modified] and bool(note[3])
+
+
+def _check_one_kind(files: Sequence[FileInfo], surveys: list[Survey]) -> None:
+    examples: dict[str, str] = {}
+    for file, survey in zip(files, surveys, strict=True):
+        if survey.chunks:
+            examples.setdefault(survey.kind, file.path)
+    if not examples:
+        others = f" and {len(files) - 1} more" * (len(files) > 1)
+        raise InputError(f"there are no samples in {files[0].path!r}{others}")
+    if len(examples) > 1:
+        found = [f"{path!r} has {kind}" for kind, path in examples.items()]
+        raise InputError(f"the files' samples must be alike, but {' and '.join(found[:2])}")

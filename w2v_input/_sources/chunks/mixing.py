@@ -2,19 +2,74 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.random import permutation
-from ..shares import Serving, Share
-from ..source import Batch, ReadAll, Record, Source, Spec
+from ..._reading.unpacking import naming_errors
+from ..._util.errors import InputError
+from ..._util.random import permutation, shuffle
+from ..cache import FileInfo, delete_notes
+from ..source import Batch, ReadAll, Record, Serving, Share, Source, Spec
 from . import schedule
-from .buffers import BufferPool
-from .loading import ORDER_DTYPE, FileChunk, LoadReader
-from .picking import pick
+from .buffers import BufferPool, Empty
+from .picking import Load, pick
+from .reader import Chunk, Reader
+from .samples import Samples, count_of, joined, spec_of
 from .schedule import BufferPlan, Piece
+
+_ORDER_DTYPE = np.dtype(np.uint32)
+
+
+class FileChunk(NamedTuple):
+    file: FileInfo
+    chunk: Chunk
+    label: NDArray | None  # The file's label, as an array of one row.
+
+
+@dataclass(frozen=True)
+class LoadReader:
+    """Reads a load. DataLoader workers get a copy of it, so it holds no list of chunks."""
+
+    reader: Reader
+    spec: Batch
+    cache: Path
+
+    def __call__(self, task: tuple[list[FileChunk], int | None, BufferPool]) -> Load:
+        file_chunks, seed, pool = task
+        empty = pool.new_allocator()
+        if len(file_chunks) == 1:
+            samples = self._read(file_chunks[0], empty)
+        else:
+            samples = joined([self._read(each, np.empty) for each in file_chunks], empty)
+        order = empty((count_of(samples),), _ORDER_DTYPE)
+        order[:] = np.arange(len(order), dtype=_ORDER_DTYPE)
+        if seed is not None:
+            shuffle(np.uint64(seed), order)
+        return samples, order
+
+    def _read(self, file_chunk: FileChunk, empty: Empty) -> Samples:
+        file, chunk, label = file_chunk
+        with naming_errors(file.path):
+            try:
+                samples = self.reader.read(file.path, chunk.start, chunk.stop, empty)
+            finally:
+                file.check_unchanged()  # The better explanation, if the read has failed too.
+        if (count_of(samples), spec_of(samples)) != (chunk.samples, self.spec):
+            delete_notes(self.cache)
+            raise InputError(
+                f"{file.path!r} gives {count_of(samples):,} samples of {spec_of(samples)}, and "
+                f"gave {chunk.samples:,} of {self.spec} when they were counted; open the files "
+                "again to count anew, with a reader that gives as many every time"
+            )
+        if label is None:
+            return samples
+        labels = empty((chunk.samples, *label.shape[1:]), label.dtype)
+        labels[:] = label
+        return samples, labels
 
 
 class ChunkSource(Source):
@@ -28,7 +83,7 @@ class ChunkSource(Source):
         label, buffer_bytes = found[0].label, options["buffer_bytes"]
         self.spec = read.spec if label is None else (read.spec, Spec.of(label))
         self._samples = np.array([each.chunk.samples for each in found])
-        overhead = ORDER_DTYPE.itemsize + (0 if label is None else label.nbytes)  # Per sample.
+        overhead = _ORDER_DTYPE.itemsize + (0 if label is None else label.nbytes)  # Per sample.
         self._nbytes = np.array([each.chunk.nbytes for each in found]) + self._samples * overhead
         largest_in = found[self._nbytes.argmax()].file.path
         plan = BufferPlan.for_size(buffer_bytes, self._nbytes, largest_in)

@@ -9,12 +9,13 @@ import numpy as np
 import optree
 from numpy.typing import NDArray
 
-from ..columns import empty_column
-from ..gathering import copy_rows
+from ..columns import copy_rows, empty_column
 from ..source import Batch
-from .lines import Lines, strings_at
-from .loading import Load
+from .samples import Lines, Samples, strings_at
 from .schedule import Piece
+
+# Chunks that enter the shuffle buffer together: their samples, and the shuffled indices of those.
+Load = tuple[Samples, NDArray]
 
 _ENDLESS_BATCH = slice(0, sys.maxsize // 2)
 _SPAN_BYTES = 16
@@ -23,10 +24,10 @@ _SPAN_BYTES = 16
 class _HeldLoad:
     """A load in the shuffle buffer, with the memory addresses of its columns."""
 
-    def __init__(self, load: Load) -> None:
-        self.order = load.order
+    def __init__(self, samples: Samples, order: NDArray) -> None:
+        self.order = order
         self.columns: list[Any]
-        self.columns, self.structure = optree.tree_flatten(load.samples)
+        self.columns, self.structure = optree.tree_flatten(samples)
         # Rows are found by address, with no bounds checked.
         assert all(isinstance(each, Lines) or each.flags.c_contiguous for each in self.columns)
         # For each column: the address of its rows and, for `Lines`, that of their bytes.
@@ -53,7 +54,7 @@ def pick(
         window = range(piece.first_load, piece.first_load + len(piece.starts))
         oldest = int(load_of.min(initial=window.start))
         held = {number: load for number, load in held.items() if number >= oldest}
-        held |= {number: _HeldLoad(next(loads)) for number in window if number not in held}
+        held |= {number: _HeldLoad(*next(loads)) for number in window if number not in held}
 
         parts = zip(window, piece.starts.tolist(), piece.stops.tolist(), strict=True)
         new_rows = np.concatenate([held[number].order[start:stop] for number, start, stop in parts])

@@ -13,9 +13,9 @@ from ..._util.limits import memory_size
 from ..._util.pointers import address_of, advise
 from ..._util.random import permuted, shuffle, stream, uniform
 from ..cache import FileInfo
-from ..gathering import average, gather
+from ..columns import average, gather
 from ..npy import map_npy
-from ..shares import Serving
+from ..source import Serving
 from .lists import ListIndex
 
 _MEMORY_SHARE = 0.8  # Files larger than this share of memory will not stay in the page cache.

@@ -12,8 +12,7 @@ from ..._util.errors import InputError
 from ..._util.storage.files import PathLike, replacing
 from ..cache import FileInfo, digest, entry_folder, locked, read_notes, write_notes
 from ..npy import NpyWriter
-from .id_index import UNKNOWN
-from .table import LookupTable
+from .table import UNKNOWN, LookupTable
 
 
 class ListIndex(NamedTuple):

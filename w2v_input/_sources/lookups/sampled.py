@@ -9,9 +9,8 @@ from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
 from ..batches import Batches
 from ..cache import FileInfo
-from ..gathering import dtype_of_mean
-from ..shares import Serving
-from ..source import BATCHES_AHEAD, Batch, ReadAll, Source, Spec
+from ..columns import dtype_of_mean
+from ..source import BATCHES_AHEAD, Batch, ReadAll, Serving, Source, Spec
 from .fetching import Fetcher
 from .lists import ListIndex, index_lists
 from .table import LookupTable

@@ -18,8 +18,7 @@ from ..._util.errors import InputError, check_choice
 from ..._util.storage.files import PathLike, replacing
 from ..._util.storage.locks import try_lock
 from ..npy import NpyWriter, map_npy
-from .id_index import IdIndex
-from .table import IDS, VECTORS
+from .table import IDS, VECTORS, IdIndex
 
 _CHUNK_VALUES = 1 << 18
 

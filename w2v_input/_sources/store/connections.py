@@ -2,16 +2,21 @@
 
 import os
 import sqlite3
+import struct
+import sys
 import threading
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 from ..._util.errors import InputError
-from .presence import InUseLock
+
+if sys.platform == "linux":
+    import fcntl
 
 Result = TypeVar("Result")
 Work = Callable[[sqlite3.Connection], Result]
@@ -19,6 +24,7 @@ Work = Callable[[sqlite3.Connection], Result]
 READ, WRITE = "BEGIN", "BEGIN IMMEDIATE"
 _WAIT_SECONDS, _TRY_SECONDS = 600, 1  # For another writer. SQLite's own wait ignores Ctrl-C.
 _MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest page by page.
+_SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
 _SETTINGS = (
     "synchronous = NORMAL",  # With a write-ahead log, a power cut loses only the last commits.
     "wal_autocheckpoint = 65536",  # Pages. `LogKeeper` acts first, unless many processes write.
@@ -32,7 +38,8 @@ class Connection:
 
     def __init__(self, path: str, mode: str, use_mmap: bool = False) -> None:
         self._path, self._mode, self._use_mmap = path, mode, use_mmap
-        self._lock, self._in_use = threading.Lock(), InUseLock(path)
+        self._lock = threading.Lock()
+        self._in_use: int | None = None  # The descriptor that `_show_in_use` has locked.
         self._open: sqlite3.Connection | None = None
         with _FORK_LOCK:
             _CONNECTIONS.add(self)
@@ -65,10 +72,15 @@ class Connection:
             self._disconnect()
 
     def _disconnect(self) -> None:
-        with self._in_use.releasing():
-            if self._open is not None:
-                self._open.close()
-                self._open = None
+        descriptor, self._in_use = self._in_use, None
+        if descriptor is not None:  # First, since the last to close needs an exclusive lock.
+            with suppress(OSError):
+                _set_lock(descriptor, fcntl.F_UNLCK)
+        if self._open is not None:
+            self._open.close()
+            self._open = None
+        if descriptor is not None:
+            os.close(descriptor)
 
     def __del__(self) -> None:
         self._disconnect()
@@ -81,7 +93,7 @@ class Connection:
             if self._mode == "ro" and is_unwritable and not os.path.exists(f"{self._path}-wal"):
                 uri += "&immutable=1"
             if self._mode != "rwc":  # Creating a store needs an exclusive lock.
-                self._in_use.acquire()
+                self._show_in_use()
             database = sqlite3.connect(
                 uri, _TRY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
@@ -89,6 +101,23 @@ class Connection:
                 database.execute(f"PRAGMA {setting}")
             self._open = database
         return self._open
+
+    def _show_in_use(self) -> None:
+        """Shows other processes that the store is in use, whatever else is done with its file.
+
+        SQLite shows that with a POSIX lock, which is lost when the process closes any descriptor of
+        the file, as copying it does. The next process to leave would then delete the log, and every
+        later write with it. On Linux, a lock that belongs to one descriptor stands in for it.
+        """
+        if sys.platform == "linux" and self._in_use is None:
+            with suppress(OSError):  # If it matters, SQLite will say so.
+                self._in_use = os.open(self._path, os.O_RDONLY)
+                _set_lock(self._in_use, fcntl.F_RDLCK)
+
+
+def _set_lock(descriptor: int, kind: int) -> None:
+    request = struct.pack("hhqqi4x", kind, os.SEEK_SET, _SHARED_START, _SHARED_SIZE, 0)
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, request)
 
 
 class ReaderPool:

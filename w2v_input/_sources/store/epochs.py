@@ -1,20 +1,24 @@
-"""Decides which sequences of a snapshot form each batch."""
+"""Serves a snapshot as batches: decides which sequences form each, and reads them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
 from numpy.typing import NDArray
 
+from ..._util.arrays import edges_of
 from ..._util.errors import InputError, check_integer
 from ..._util.random import chances, permutation
-from ..shares import Serving
-from ..source import BATCHES_AHEAD, Batch, Ragged, ReadAll, Record, Source, Spec
-from .layouts import BatchReader, BatchRequest, bucket_widths
+from ..columns import empty_column
+from ..source import BATCHES_AHEAD, Batch, Ragged, ReadAll, Record, Serving, Source, Spec
+from .contents import Contents, RowRanges
 from .metadata import VALUES
 from .snapshot import Snapshot
+
+LAYOUTS = ("padded", "ragged", "windows")
+_Columns = dict[str, NDArray]  # For each field, a value per sequence.
 
 
 @dataclass(frozen=True)
@@ -25,27 +29,29 @@ class BatchOptions:
     window: int | None
     fields: Any
     pad_value: float
+    follow: bool
+
+
+class _BatchRequest(NamedTuple):
+    ranges: RowRanges
+    width: int | None  # The rows to pad to. None for ragged.
+    columns: _Columns
 
 
 class SequenceSource(Source):
     def __init__(
-        self,
-        snapshot: Snapshot,
-        options: BatchOptions,
-        serving: Serving,
-        follows: bool,
-        earlier: dict[str, NDArray] | None = None,
+        self, snapshot: Snapshot, options: BatchOptions, serving: Serving, earlier: _Columns
     ) -> None:
         # `earlier` holds the previous snapshot's metadata, whose shapes and dtypes must not change.
         if not len(snapshot.keys):
             raise InputError(f"the selection has no sequences of {snapshot.path!r}")
         self._snapshot, self._batch_options = snapshot, options
-        self.serving, self.follows = serving, follows
+        self.serving, self.follows = serving, options.follow
         self._share = serving.round_robin_share(len(snapshot.keys), "sequences")
         self.steps = self._share.steps
         names = {*optree.tree_leaves(options.fields)} - {VALUES}
         self._columns = snapshot.columns(sorted(names))
-        for name, like in (earlier or {}).items():
+        for name, like in earlier.items():
             self._columns[name] = _cast_like(name, self._columns[name], like)
 
         rows = snapshot.contents.rows
@@ -54,7 +60,7 @@ class SequenceSource(Source):
         except InputError:
             got = f"{options.pad_value!s:.60}"
             raise InputError(f"pad_value must fit {rows.dtype}, got {got}") from None
-        self.read = BatchReader(snapshot.contents, options.fields, padding)
+        self.read = _BatchReader(snapshot.contents, options.fields, padding)
         row_shape, dtype = rows.shape or (), padding.dtype.name
         ragged = Ragged(Spec((None, *row_shape), dtype), Spec((None,), "int64"))
         padded = Spec((None, options.window, *row_shape), dtype)
@@ -71,7 +77,7 @@ class SequenceSource(Source):
         if "store_version" not in snapshot:
             return self
         version = check_integer("store_version", snapshot["store_version"], minimum=0)
-        source = self._at(version, None)
+        source = self._at(version, earlier={})
         if source.snapshot != snapshot and not source._snapshot.is_complete:
             raise InputError(
                 f"cannot resume: {self._snapshot.path!r} no longer has version {version}, as after "
@@ -82,10 +88,12 @@ class SequenceSource(Source):
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
         return read_all(self._tasks(epoch, first_step), BATCHES_AHEAD)
 
-    def _tasks(self, epoch: int, first_step: int) -> Iterator[BatchRequest]:
+    def _tasks(self, epoch: int, first_step: int) -> Iterator[_BatchRequest]:
         serving, snapshot, window = self.serving, self._snapshot, self._batch_options.window
         order, steps = np.arange(len(snapshot.keys)), np.arange(self.steps)
-        widths = bucket_widths(snapshot.lengths) if self._batch_options.layout == "padded" else None
+        widths = (
+            _bucket_widths(snapshot.lengths) if self._batch_options.layout == "padded" else None
+        )
         if serving.shuffle:
             order = permutation(len(order), serving.seed_for(epoch, "order"))
         if serving.shuffle and widths is not None:
@@ -105,11 +113,11 @@ class SequenceSource(Source):
                 ranges = ranges._replace(starts=starts, sizes=sizes)
             width = window if widths is None else int(widths[chosen].max())
             columns = {name: column[chosen] for name, column in self._columns.items()}
-            yield BatchRequest(ranges, width, columns)
+            yield _BatchRequest(ranges, width, columns)
 
-    def _at(self, version: int | None, earlier: dict[str, NDArray] | None) -> "SequenceSource":
+    def _at(self, version: int | None, earlier: _Columns) -> "SequenceSource":
         snapshot = Snapshot.take(self._snapshot.contents.readers, self._snapshot.condition, version)
-        return SequenceSource(snapshot, self._batch_options, self.serving, self.follows, earlier)
+        return SequenceSource(snapshot, self._batch_options, self.serving, earlier)
 
 
 def _cast_like(name: str, column: NDArray, like: NDArray) -> NDArray:
@@ -121,3 +129,34 @@ def _cast_like(name: str, column: NDArray, like: NDArray) -> NDArray:
             f"{Spec.of(column)}; write it in one type, such as 0.0 for 0"
         )
     return column.astype(like.dtype)
+
+
+@dataclass(frozen=True)
+class _BatchReader:
+    """Reads a batch of sequences, and lays it out as ragged, padded or windows."""
+
+    contents: Contents
+    fields: Any
+    padding: np.generic
+
+    def __call__(self, request: _BatchRequest) -> Batch:
+        ranges, width, columns = request
+        values = self._ragged(ranges) if width is None else self._padded(ranges, width)
+        by_name = columns | {VALUES: values, "length": ranges.sizes}
+        return optree.tree_map(by_name.get, self.fields)
+
+    def _ragged(self, ranges: RowRanges) -> Ragged:
+        return Ragged(self.contents.read(ranges), edges_of(ranges.sizes))
+
+    def _padded(self, ranges: RowRanges, width: int) -> NDArray:
+        rows, count = self.contents.rows, len(ranges.keys)
+        padded = empty_column((count, width, *(rows.shape or ())), rows.stored_dtype)
+        padded[:, ranges.sizes.min() :] = self.padding
+        self.contents.read_into(padded, np.arange(count) * width, ranges)
+        return padded
+
+
+def _bucket_widths(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Rounds lengths up to three significant bits: few shapes, and under a fifth of padding."""
+    step = np.int64(1) << np.maximum(0, np.frexp(lengths)[1] - 3)
+    return np.minimum(-(-lengths // step) * step, lengths.max())

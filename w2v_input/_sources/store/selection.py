@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from ..._util.errors import InputError, check_choice, check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..batches import Batches
-from ..shares import Serving
-from .epochs import BatchOptions, SequenceSource
-from .layouts import LAYOUTS
+from ..source import Serving
+from .epochs import LAYOUTS, BatchOptions, SequenceSource
 from .metadata import VALUES
 from .snapshot import Snapshot
 
@@ -108,8 +107,8 @@ class Selection:
                 "ranks must agree on the sequences, and a write may fall between their queries; "
                 "give every rank's select() the same version"
             )
-        form = BatchOptions(layout, window, _checked_fields(fields), pad_value)
-        source = SequenceSource(self._snapshot, form, serving, bool(follow))
+        form = BatchOptions(layout, window, _checked_fields(fields), pad_value, bool(follow))
+        source = SequenceSource(self._snapshot, form, serving, earlier={})
         rows = self._snapshot.contents.rows
         is_short = self._snapshot.lengths.mean() * rows.row_bytes < _PARALLEL_BYTES
         if threads is None and is_short and not rows.compress:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._util.errors import InputError, check_integer
 from ..._util.storage.files import PathLike
-from . import schema, spool
+from . import schema
 from .connections import WRITE, Connection, ReaderPool, Result
 from .contents import Contents, ReclaimedError, RowRanges
 from .log import LogKeeper
@@ -22,7 +22,7 @@ from .metadata import condition, encode_metadata
 from .rows import checked_dtype, checked_sequence
 from .selection import Selection
 from .snapshot import Snapshot
-from .writes import Change, Entry, checked_id, current_entry, reclaim
+from .writes import SPOOL_BYTES, Change, Entry, checked_id, current_entry, fill_spool, reclaim
 
 
 class SequenceStore:
@@ -130,17 +130,9 @@ class SequenceStore:
     ) -> list[int]:
         """Adds many sequences in one transaction (all or none), and returns their ids."""
         self._writable()
-
-        def add_all(change: Change) -> list[int]:
-            ids: list[int] = []
-            for sequence, text in spool.replay(file, count):
-                with spool.at_index(len(ids)):
-                    ids.append(change.add(sequence, text))
-            return ids
-
-        with SpooledTemporaryFile(spool.SPOOL_BYTES, dir=os.path.dirname(self._path)) as file:
-            count = spool.fill(file, arrays, metadata)
-            return self._write(add_all)
+        with SpooledTemporaryFile(SPOOL_BYTES, dir=os.path.dirname(self._path)) as spool:
+            count = fill_spool(spool, arrays, metadata)
+            return self._write(lambda change: change.add_spooled(spool, count))
 
     def replace(self, id: int, array: ArrayLike | None = None, /, **metadata: Any) -> None:
         """Replaces a sequence's values, its metadata or both. What is not given is kept."""

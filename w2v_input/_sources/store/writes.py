@@ -2,18 +2,24 @@
 
 import json
 import operator
+import pickle
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from ..._util.errors import InputError, UnknownKeyError
 from .connections import WRITE, Connection
+from .metadata import encode_metadata
+from .rows import checked_sequence
 from .schema import read_header
 
 _RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers wait that long.
+SPOOL_BYTES = 64 << 20  # Held in memory. More goes to a temporary file.
 
 
 class Entry(NamedTuple):
@@ -64,6 +70,14 @@ class Change:
         self.add_entry(id, len(array), self._next_key, metadata)
         return id
 
+    def add_spooled(self, spool: IO[bytes], count: int) -> list[int]:
+        spool.seek(0)
+        ids = []
+        for index in range(count):
+            with _at_index(index):
+                ids.append(self.add(*pickle.load(spool)))
+        return ids
+
     def add_entry(self, id: int, length: int, content: int, metadata: str) -> None:
         self.database.execute(
             "INSERT INTO sequences VALUES (?, ?, NULL, ?, ?, ?, ?)",
@@ -113,3 +127,32 @@ def _remove(found: list[Any], oldest_version: int, database: sqlite3.Connection)
         database.execute("DELETE FROM sequences WHERE key = ?", [key])
         if not is_needed:
             database.execute("DELETE FROM contents WHERE content = ?", [content])
+
+
+def fill_spool(spool: IO[bytes], arrays: Iterable[Any], metadata: Iterable[Any] | None) -> int:
+    """Checks the sequences and their metadata, pickles them into `spool`, and returns how many.
+
+    The user's iterables may be slow, fork, or use the store. None of that may happen under its
+    lock, so `extend` buffers all its input before its transaction begins.
+    """
+    if isinstance(metadata, Mapping):
+        raise InputError("metadata must be a list, with a dict for each sequence")
+    records, missing, count = iter(repeat({}) if metadata is None else metadata), object(), 0
+    for array in arrays:
+        record: Any = next(records, missing)
+        if record is missing:
+            raise InputError(f"metadata has {count} dicts, and there are more sequences")
+        with _at_index(count):
+            pickle.dump((checked_sequence(array), encode_metadata(record)), spool)
+        count += 1
+    if metadata is not None and next(records, missing) is not missing:
+        raise InputError(f"there are {count} sequences, and metadata has more dicts")
+    return count
+
+
+@contextmanager
+def _at_index(index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"at index {index}: {error}") from error
