@@ -16,13 +16,34 @@ from .paging import Turn, buffer_rows, turns
 from .simd import as_rows
 from .tables import Arrays
 from .update import MAX_CONTEXT_SCALE, Update
-from .workers import SingleWorker, Totals
 
 # The work of one task. It depends on the block alone, so that not even the loss's rounding
 # changes with the number of threads.
 _TASK_PAIRS = 1 << 15
 
 Block = Sequence[NDArray]
+Totals = tuple[float, float]  # The summed loss and the summed weight of some pairs.
+
+
+class SingleWorker:
+    """What a step needs from other workers: here nothing. `WorkerGroup` overrides each method."""
+
+    total_columns: int | None = None  # Of all workers, where there are several.
+
+    def exchange_words(self, table: NDArray, totals: Totals = (0, 0)) -> Totals:
+        """Fills in the rows of the other workers' words. Returns the totals over all workers."""
+        return totals
+
+    def all_pairs(self, pairs: Pairs) -> Pairs:
+        """Returns the step's pairs from all workers' columns."""
+        return pairs
+
+    def own_contexts(self, by_context: Pairs, context_size: int) -> Pairs:
+        """Returns the pairs of those contexts that this worker updates."""
+        return by_context
+
+    def exchange_contexts(self, table: NDArray) -> None:
+        """Fills in the rows of the contexts that the other workers have updated."""
 
 
 class Kernel:

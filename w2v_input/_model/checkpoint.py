@@ -2,24 +2,24 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import IO, Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
-from .._util.arrays import is_finite
+from .._util.arrays import is_finite, row_slices
 from .._util.errors import InputError, check_number, check_same_run, check_version
-from .._util.storage.files import PathLike, replacing
+from .._util.storage.files import PathLike, replacing, try_lock
 from .._util.storage.keras_archive import DAMAGE
-from .._util.storage.locks import try_lock
 from .._util.storage.names import CHECKPOINT
-from .._util.storage.npz import RowsInOrder, write_npz
 from .._util.storage.paths import local_folder
 
 _VERSION = 1
@@ -163,3 +163,28 @@ def _values(variables: Sequence[Any]) -> list[float]:
 def _assign(variables: Sequence[Any], values: list[float]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
+
+
+def write_npz(path: Path, arrays: Mapping[str, NDArray]) -> None:
+    """Like `np.savez`, but a slice of rows at a time."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                for rows in row_slices(lines := np.atleast_1d(array)):
+                    file.write(lines[rows].tobytes())
+
+
+class RowsInOrder:
+    """Reads an array from a `.npy` stream. Each slice must begin where the last one ended."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        np.lib.format.read_magic(file)
+        self.shape, _, self._dtype = np.lib.format.read_array_header_1_0(file)
+
+    def __getitem__(self, rows: slice) -> NDArray:
+        shape = (rows.stop - rows.start, *self.shape[1:])
+        data = self._file.read(math.prod(shape) * self._dtype.itemsize)
+        return np.frombuffer(data, self._dtype).reshape(shape)

@@ -1,20 +1,28 @@
-"""The checks and preparations of `Word2Vec.fit`, before it calls Keras's."""
+"""What `Word2Vec.fit` adds to Keras's: its checks, and the callbacks that it brings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from .._cluster.cluster import Cluster
-from .._cluster.shares import divide_words
-from .._cluster.worker_group import WorkerGroup
+from .._cluster.shares import WorkerGroup, divide_words
 from .._pipeline.dataset import PairDataset
-from .._util.errors import InputError
+from .._util.arrays import is_finite
+from .._util.defaults import TEXT_LEARNING_RATE
+from .._util.errors import DivergedError, InputError
 from .._util.version import __version__
 from .checkpoint import Checkpoint
+from .tables import Tables
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
+_FINAL_SHARE = 0.01
+# With no rate given, a run of n pairs for each word starts at 5.5 / sqrt(n).
+_RATE_AT_ONE_PAIR, _MAX_RATE = 5.5, 0.2
+_DIVERGED_LOSS = 2  # Guessing scores 0.69.
+_STEPS_BETWEEN_LOOKS = 100  # Reading the loss makes a GPU wait.
 
 
 def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:
@@ -76,3 +84,86 @@ class StopTogether(keras.callbacks.Callback):
         self.model.stop_training = self._cluster.any(bool(self.model.stop_training))
 
     on_epoch_end = on_train_batch_end
+
+
+class Schedule(keras.callbacks.Callback):
+    """Lowers the rate linearly to 1% at the last step. It follows from the epoch and the step."""
+
+    def __init__(self, start: float | None, vocab_size: int) -> None:
+        super().__init__()
+        self._given, self._vocab_size = start, vocab_size
+        self._epoch = 0
+        self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
+        self._start = tf.Variable(start or TEXT_LEARNING_RATE, trainable=False)
+        self._share = tf.Variable(1.0, trainable=False)
+        self._steps_to_fit_rate = tf.Variable(0.0, trainable=False)
+
+    def rate(self, pairs: tf.Tensor) -> tf.Tensor:
+        """Returns a step's rate. With no rate given, the first step's `pairs` decide the start."""
+        steps = tf.identity(self._steps_to_fit_rate)
+        pairs_per_word = steps * tf.cast(pairs, tf.float32) / self._vocab_size
+        fitted = tf.minimum(_MAX_RATE, _RATE_AT_ONE_PAIR * tf.math.rsqrt(pairs_per_word))
+        self._start.assign(tf.where(steps > 0, fitted, self._start))
+        self._steps_to_fit_rate.assign(0.0)
+        return self._start * self._share
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        if self.params["steps"] is None:
+            raise InputError(
+                "the learning rate cannot decay over a dataset of unknown length; give fit "
+                "steps_per_epoch, or apply tf.data.experimental.assert_cardinality"
+            )
+        if self._given is None and not self.is_resumed:
+            self._steps_to_fit_rate.assign(self.params["steps"] * self.params["epochs"])
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._epoch = epoch
+
+    def on_train_batch_begin(self, batch: int, logs: dict | None = None) -> None:
+        steps, epochs = self.params["steps"], self.params["epochs"]
+        done = (self._epoch * steps + batch) / max(1, epochs * steps - 1)
+        self._share.assign(1 - (1 - _FINAL_SHARE) * done, read_value=False)
+
+    @property
+    def state(self) -> list[tf.Variable]:
+        """The variables that a checkpoint must hold. The rest follows from the step's number."""
+        return [self._start]
+
+    def start_rate(self) -> float:
+        return float(self._start)
+
+    def rewind(self) -> None:
+        self._share.assign(1.0)
+        self.is_resumed = False
+
+
+class DivergenceGuard(keras.callbacks.Callback):
+    """Stops a run that has diverged, before any checkpoint or file holds its weights."""
+
+    def __init__(self, tables: Tables, start_rate: Callable[[], float]) -> None:
+        super().__init__()
+        self._tables, self._start_rate, self._epoch = tables, start_rate, 0
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._epoch = epoch
+
+    def on_train_batch_end(self, batch: int, logs: dict) -> None:
+        if (batch + 1) % _STEPS_BETWEEN_LOOKS == 0:
+            self._check_loss(logs)
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        self._check_loss(logs)
+        self._tables.sync()  # For traced functions in the callbacks that follow.
+        # A step's loss is taken before its update.
+        if not all(map(is_finite, self._tables.read()[:2])):
+            raise self._error("vectors that are not finite")
+
+    def _check_loss(self, logs: dict) -> None:
+        if not (loss := float(logs.get("loss", 0))) < _DIVERGED_LOSS:
+            raise self._error(f"a loss of {loss:.3g}")
+
+    def _error(self, symptom: str) -> DivergedError:
+        return DivergedError(
+            f"training diverged in epoch {self._epoch + 1}, to {symptom}; start again with a "
+            f"--learning-rate (learning_rate) well below {self._start_rate():.3g}"
+        )

@@ -5,14 +5,12 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from .._kernel.step import Kernel
+from .._kernel.step import Kernel, SingleWorker
 from .._kernel.update import Update
-from .._kernel.workers import SingleWorker
 from .._util.errors import InputError, check_choice
 from .blocks import Block
-from .replicated_step import ReplicatedStep
 from .tables import Tables
-from .tensorflow_step import TensorFlowStep
+from .tensorflow_step import ReplicatedStep, TensorFlowStep
 
 
 class Step(Protocol):

@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
 from .._cluster.strategies import current_strategy, outside_strategies, place_in
+from .._kernel.step import SingleWorker
 from .._kernel.tables import check_table_room
 from .._kernel.update import Update, inertia_of
-from .._kernel.workers import SingleWorker
 from .._matrices.plan import noise_ratio
-from .._pipeline.dataset import PairDataset
+from .._pipeline.dataset import Ids, PairDataset, check_same_ids, digest
 from .._pipeline.from_disk import naming_shards
-from .._pipeline.identity import Ids, check_same_ids, digest
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
 from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE, TEXT_LEARNING_RATE
@@ -47,9 +46,14 @@ from .archive import PACKAGE, check_saved_model, model_file, safe_path
 from .blocks import as_block, split_pairs
 from .continuing import WordMatch, carry_over, check_same_size, merge
 from .disk_archive import MODEL_SUFFIX, WEIGHTS_SUFFIX
-from .divergence import DivergenceGuard
-from .fitting import StopTogether, check_resumable, own_share, split_callbacks
-from .schedule import Schedule
+from .fitting import (
+    DivergenceGuard,
+    Schedule,
+    StopTogether,
+    check_resumable,
+    own_share,
+    split_callbacks,
+)
 from .steps import choose_step
 from .tables import Tables
 from .tensorflow_step import score_pairs

@@ -12,9 +12,8 @@ from .._matrices.user_matrices import Matrices, MatrixLike, as_matrix, check_cel
 from .._util.arrays import narrowest_dtype
 from .._util.errors import InputError, check_integer
 from .._util.seeds import DEFAULT_SEED
-from .dataset import PairDataset
+from .dataset import Ids, PairDataset
 from .from_memory import both_in_memory, narrowing
-from .identity import Ids
 from .mixing import DatasetOptions, RowSupply, mix_rows, rows_at_once
 
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from .._reading.unpacking import naming_errors
 from .._util.errors import InputError
-from .._util.storage.files import PathLike, replacing
-from .._util.storage.locks import try_lock
+from .._util.storage.files import PathLike, replacing, try_lock
 
 _VERSION = 1  # Part of every entry's name: a cache is rebuilt, never migrated.
 _NOTES = "notes.json"

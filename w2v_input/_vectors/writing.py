@@ -3,23 +3,28 @@
 import bz2
 import gzip
 import lzma
+import os
+import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from .._util.arrays import row_slices
-from .._util.errors import check_choice, warn
+from .._util.errors import InputError, check_choice, warn
 from .._util.storage.files import check_replaceable, replacing
 from .binary_format import write_binary
 from .cosines import checked_finite
-from .projector import write_projector
-from .spelling import check_writable, respellings
-from .text_format import write_text
+from .spelling import SEPARATORS, check_writable, respellings
+from .text_format import format_rows, write_text
 
 _WRITERS = {"binary": write_binary, "text": write_text}
 _BY_SUFFIX = {".bin": "binary", ".txt": "text", ".vec": "text"}
 # gensim detects compression by these suffixes.
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
+_PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
+_TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
 
 
 def format_by_name(path: Path) -> str | None:
@@ -32,7 +37,7 @@ def write_vectors(
 ) -> None:
     format = (format_by_name(path) or "binary") if format is None else format
     if check_choice("format", format, [*_WRITERS, "projector"]) == "projector":
-        write_projector(path, words, vectors, overwrite)
+        _write_projector(path, words, vectors, overwrite)
         return
     check_replaceable(path, overwrite)
     check_writable(words)
@@ -47,3 +52,39 @@ def write_vectors(
             f"{path.name} cannot hold spaces in a word, so it has _ for them in {len(changed):,} "
             f"of its words, as in {next(iter(changed.values()))!r:.60}"
         )
+
+
+def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite: bool) -> None:
+    """Writes the files of TensorBoard's projector. It keeps others, such as a run's logs."""
+    if not words:
+        raise InputError("the projector needs at least one word")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"the projector's files need a folder, and {str(folder)!r} is a file")
+    paths = [folder / name for name in (_CONFIG, _LABELS, _TENSOR)]
+    for path in paths:
+        check_replaceable(path, overwrite)
+    os.makedirs(folder, exist_ok=True)
+    with ExitStack() as stack:  # All are written before any is replaced, and the config comes last.
+        drafts = [stack.enter_context(replacing(path)) for path in paths]
+        config, labels, tensor = (
+            stack.enter_context(draft.open("w", encoding="utf-8", errors="replace", newline="\n"))
+            for draft in drafts
+        )
+        config.write(
+            f'embeddings {{\n  tensor_name: "vectors"\n  tensor_path: "{_TENSOR}"\n'
+            f'  metadata_path: "{_LABELS}"\n}}\n'
+        )
+        # With a second column no line is blank. The projector skips those, and shifts the rest.
+        labels.write("word\trank\n")
+        for rank, word in enumerate(words, 1):
+            labels.write(f"{_label(word)}\t{rank}\n")
+        for rows in row_slices(vectors):
+            values = checked_finite(words[rows], vectors[rows])
+            tensor.writelines(f"{row}\n" for row in format_rows(values, "\t"))
+
+
+def _label(word: str) -> str:
+    """Returns a word's label. An invisible word joiner stops the projector showing 007 as 7."""
+    label = SEPARATORS.sub(" ", word)
+    is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
+    return f"{label}\u2060" if is_changed else label

@@ -15,8 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..._reading.decoding import check_encoding
 from ..._reading.id_lines import IdLines, read_id_lines
 from ..._util.errors import InputError, check_choice
-from ..._util.storage.files import PathLike, replacing
-from ..._util.storage.locks import try_lock
+from ..._util.storage.files import PathLike, replacing, try_lock
 from ..npy import NpyWriter, map_npy
 from .table import IDS, VECTORS, IdIndex
 

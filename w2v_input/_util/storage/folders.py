@@ -15,7 +15,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from ..errors import InputError
-from .locks import try_lock
+from .files import try_lock
 from .names import WORK_PREFIX
 from .paths import entries, gfile, is_local, remove
 
