@@ -1,7 +1,6 @@
 """Validates the positive and negative matrices that a user supplies."""
 
 import os
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,16 +15,10 @@ MatrixLike = ArrayLike | PathLike
 _MIN_ROWS_TO_SUSPECT = 32
 
 
-class Matrices(NamedTuple):
-    positive: NDArray  # (S, V)
-    negative: NDArray  # (S', V)
-    context_size: int
-
-
 def checked_matrices(
     positive: MatrixLike, negative: MatrixLike, context_size: int | None
-) -> Matrices:
-    """Checks that both are S x V matrices of ids below `context_size`, which defaults to V."""
+) -> tuple[NDArray, NDArray, int]:
+    """Returns both as S x V matrices of ids below `context_size`, and that: by default V."""
     if context_size is not None:
         context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
     positive, negative = as_matrix("positive", positive), as_matrix("negative", negative)
@@ -40,7 +33,7 @@ def checked_matrices(
     if context_size is not None:
         for name, matrix in matrices.items():
             check_cells(name, matrix, context_size)
-        return Matrices(positive, negative, context_size)
+        return positive, negative, context_size
 
     highest = {name: highest_id(name, matrix) for name, matrix in matrices.items()}
     name = max(highest, key=highest.__getitem__)
@@ -56,7 +49,7 @@ def checked_matrices(
             f"positive and negative look transposed: they must be S x V, {got} with ids up to "
             f"{highest[name]}; pass positive.T and negative.T, or confirm with context_size={width}"
         )
-    return Matrices(positive, negative, width)
+    return positive, negative, width
 
 
 def as_matrix(name: str, value: MatrixLike) -> NDArray:

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._matrices.user_matrices import Matrices, MatrixLike, as_matrix, check_cells, checked_matrices
+from .._matrices.user_matrices import MatrixLike, as_matrix, check_cells, checked_matrices
 from .._util.arrays import narrowest_dtype
 from .._util.errors import InputError, check_integer
 from .._util.seeds import DEFAULT_SEED
 from .dataset import Ids, PairDataset
 from .from_memory import both_in_memory, narrowing
-from .mixing import DatasetOptions, RowSupply, mix_rows, rows_at_once
+from .mixing import Dataset, DatasetOptions, RowSupply, mix_rows, rows_at_once
 
 
 def from_matrices(
@@ -39,7 +39,7 @@ def from_matrices(
         context_size: The number of context ids, if it is not V, as with users and items.
     """
     serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed)
-    return _serve(checked_matrices(positive, negative, context_size), serving)
+    return _serve(*checked_matrices(positive, negative, context_size), serving)
 
 
 def build_pos_neg_dataset(
@@ -79,11 +79,12 @@ def build_pos_neg_dataset(
 
     positive = transposed("positive_matrix", positive_matrix, "num_pos_columns")
     negative = transposed("negative_matrix", negative_matrix, "num_neg_columns")
-    return _serve(Matrices(positive, negative, size), serving)
+    return _serve(positive, negative, size, serving)
 
 
-def _serve(matrices: Matrices, serving: DatasetOptions) -> tf.data.Dataset:
-    positive, negative, context_size = matrices
+def _serve(
+    positive: NDArray, negative: NDArray, context_size: int, serving: DatasetOptions
+) -> Dataset:
     stored = positive, negative, narrowest_dtype(context_size)
     supply = both_in_memory(*stored)
     targets = np.arange(positive.shape[1], dtype=np.int32)

@@ -5,7 +5,7 @@ import tensorflow as tf
 from .._cluster.strategies import may_be_in_cluster
 from .._matrices.layout import Layout
 from .._shards.contents import check_files, read_vocabulary
-from .._shards.manifest import Matrix, read_manifest
+from .._shards.manifest import read_manifest
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
@@ -54,36 +54,25 @@ def from_shards(
 
     def narrow(columns: slice) -> RowSupply:
         # Shared negatives are permuted before they are expanded, so any column may get any.
-        wanted = columns, columns if manifest.run is None else _ALL
-        matrices = list(zip((manifest.positive, manifest.negative), wanted, strict=True))
+        is_shared = manifest.run is not None
+        wanted = (manifest.positive, columns), (manifest.negative, _ALL if is_shared else columns)
         # A worker may hold just its own shards, and `fit` will ask for those.
         is_read = columns != _ALL or not may_be_in_cluster()
         if is_read:
-            check_files(folder, [shard for m, each in matrices for shard in m.shards_of(each)])
-        supply = _stored_rows(
-            folder, matrices, cache and is_read, is_shared=manifest.run is not None
-        )
-        if manifest.run is None:
-            return supply
-        return RowSupply(
-            supply.positive, _expand_shared_negatives(supply.negative, layout, columns)
-        )
+            check_files(folder, [shard for m, each in wanted for shard in m.shards_of(each)])
+        if cache and is_read:
+            loaded = [load_matrix(folder, *each) for each in wanted]
+            if not is_shared:
+                return both_in_memory(loaded[0], loaded[1], loaded[0].dtype)
+            positive, negative = (rows_in_memory(each, each.dtype) for each in loaded)
+        else:
+            positive, negative = (rows_on_disk(folder, *each) for each in wanted)
+        if is_shared:
+            negative = _expand_shared_negatives(negative, layout, columns)
+        return RowSupply(positive, negative)
 
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
     return PairDataset(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow)
-
-
-def _stored_rows(
-    folder: str, matrices: list[tuple[Matrix, slice]], cache: bool, is_shared: bool
-) -> RowSupply:
-    if not cache:
-        return RowSupply(rows_on_disk(folder, *matrices[0]), rows_on_disk(folder, *matrices[1]))
-    positive, negative = (load_matrix(folder, *each) for each in matrices)
-    if not is_shared:
-        return both_in_memory(positive, negative, positive.dtype)
-    return RowSupply(
-        rows_in_memory(positive, positive.dtype), rows_in_memory(negative, positive.dtype)
-    )
 
 
 def _expand_shared_negatives(stored: Rows, layout: Layout, columns: slice) -> Rows:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -115,14 +116,8 @@ def _link_or_copy(folder: str, files: Sequence[File], work: str) -> None:
     check_files(folder, files, listing=PART)
     for file in files:
         source, target = gfile.join(folder, file.name), gfile.join(work, file.name)
-        if not (is_local(folder) and is_local(work) and _linked(source, target)):
-            gfile.copy(source, target)
-
-
-def _linked(source: str, target: str) -> bool:
-    """Tries a hard link, which is safe because a shard is never changed in place."""
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError:
-        return False
-    return True
+        if is_local(folder) and is_local(work):
+            with suppress(OSError):  # A hard link is safe: a shard is never changed in place.
+                os.link(os.path.realpath(source), target)
+                continue
+        gfile.copy(source, target)

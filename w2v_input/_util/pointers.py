@@ -15,6 +15,10 @@ LINE_BYTES = 64
 ROWS_AHEAD = 8
 _MAX_BYTES_AHEAD = 1024  # The processor notices by itself that a longer row is being read.
 
+# From C. `memchr` returns the address of the first such byte, or 0.
+memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Like `np.empty`, but the array starts on a cache line."""
@@ -40,28 +44,6 @@ def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
         cgutils.raw_memcpy(builder, *(_pointer(builder, each) for each in args[:2]), args[2], 1)
 
     return types.void(types.intp, types.intp, types.intp), emit
-
-
-@intrinsic
-def find_byte(_: Any, address: Any, byte: Any, size: Any) -> Any:
-    """C's `memchr`: the address of the first such byte, or 0."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = _pointer(builder, args[0])
-        found = emit_call(builder, "memchr", cgutils.voidptr_t, start, *args[1:])
-        return builder.ptrtoint(found, cgutils.intp_t)
-
-    return types.intp(types.intp, types.intc, types.intp), emit
-
-
-@intrinsic
-def advise(_: Any, address: Any, size: Any, advice: Any) -> Any:
-    """C's `madvise`."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_call(builder, "madvise", cgutils.int32_t, _pointer(builder, args[0]), *args[1:])
-
-    return types.intc(types.intp, types.intp, types.intc), emit
 
 
 @intrinsic

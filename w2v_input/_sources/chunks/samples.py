@@ -11,7 +11,7 @@ import optree
 from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
-from ..._util.pointers import ROWS_AHEAD, address_of, copy_bytes, find_byte, prefetch_row
+from ..._util.pointers import ROWS_AHEAD, address_of, copy_bytes, memchr, prefetch_row
 from ..source import Batch, Spec
 from .buffers import Empty
 
@@ -120,7 +120,7 @@ def _find_lines(data: NDArray) -> NDArray:
 
 @numba.njit(inline="always")
 def _find_next(data: NDArray, start: int, byte: int) -> int:
-    found = find_byte(address_of(data) + start, byte, len(data) - start)
+    found = memchr(address_of(data) + start, byte, len(data) - start)
     return found - address_of(data) if found else len(data)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
 from ..._util.limits import memory_size
-from ..._util.pointers import address_of, advise
+from ..._util.pointers import address_of, madvise
 from ..._util.random import permuted, shuffle, stream, uniform
 from ..cache import FileInfo
 from ..columns import average, gather
@@ -76,7 +76,7 @@ def _request_rows(array: NDArray, starts: NDArray, stops: NDArray) -> None:
     """Asks the disk for all these ranges of rows at once. Page faults would ask one at a time."""
     for i in range(len(starts)):
         first = (address_of(array) + starts[i] * array.strides[0]) // _PAGE * _PAGE
-        advise(first, address_of(array) + stops[i] * array.strides[0] - first, _WILL_NEED)
+        madvise(first, address_of(array) + stops[i] * array.strides[0] - first, _WILL_NEED)
 
 
 @compiled
