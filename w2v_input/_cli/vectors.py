@@ -13,9 +13,8 @@ from .._util.storage.files import check_replaceable, replacing
 from .._vectors.options import LoadOptions
 from .._vectors.question_files import read_questions
 from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer
-from .._vectors.spelling import underscored
 from .._vectors.vectors import Vectors
-from .._vectors.writing import format_by_name
+from .._vectors.writing import format_by_name, underscored
 from .output import report
 
 _HEADER = ("file", "metric", "score", "pearson", "covered", "of", "coverage")

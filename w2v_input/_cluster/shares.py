@@ -9,7 +9,7 @@ from .._kernel.grouping import Pairs
 from .._kernel.step import SingleWorker, Totals
 from .._util.arrays import edges_of
 from .._util.errors import InputError
-from .exchange import Shared, exchange
+from .cluster import Shared, exchange
 from .strategies import Place
 
 

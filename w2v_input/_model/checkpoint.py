@@ -148,7 +148,7 @@ class Checkpoint(keras.callbacks.Callback):
                 if damaged := archive.zip.testzip():  # Before any weight is replaced.
                     raise ValueError(damaged)
                 members = (f"weight_{i}.npy" for i in range(len(model.weights)))
-                model.set_weights([RowsInOrder(archive.zip.open(each)) for each in members])
+                model.set_weights([_RowsInOrder(archive.zip.open(each)) for each in members])
         except InputError:
             raise
         except DAMAGE as error:
@@ -176,7 +176,7 @@ def write_npz(path: Path, arrays: Mapping[str, NDArray]) -> None:
                     file.write(lines[rows].tobytes())
 
 
-class RowsInOrder:
+class _RowsInOrder:
     """Reads an array from a `.npy` stream. Each slice must begin where the last one ended."""
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._cluster.exchange import noticing_lost_workers
+from .._cluster.cluster import noticing_lost_workers
 from .._cluster.strategies import on_a_new_graph
 from .._kernel.step import SingleWorker
 from .._kernel.update import MAX_CONTEXT_SCALE, Update

@@ -14,7 +14,7 @@ from .._util.options import flags, takes
 from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, UNFINISHED, VECTORS
 from .._util.storage.paths import local_folder
-from .._vectors.spelling import check_writable
+from .._vectors.writing import check_writable
 from .data import open_data
 from .options import ModelOptions, TrainArguments
 from .output import OutputFolder, load_finished, scratch_folder

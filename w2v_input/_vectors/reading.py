@@ -16,8 +16,8 @@ from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
 from .._util.storage.names import MODEL, VECTORS
 from .binary_format import HEADER, RowsInFile, read_binary
 from .options import LoadOptions
-from .spelling import respellings
 from .text_format import read_text
+from .writing import respellings
 
 Found = tuple[list[str], NDArray | RowsInFile]
 

@@ -15,7 +15,6 @@ from .._util.errors import InputError, check_choice, warn
 from .._util.storage.files import check_replaceable, replacing
 from .binary_format import write_binary
 from .cosines import checked_finite
-from .spelling import SEPARATORS, check_writable, respellings
 from .text_format import format_rows, write_text
 
 _WRITERS = {"binary": write_binary, "text": write_text}
@@ -25,6 +24,8 @@ _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, "
 _SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
 _TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
+_SEPARATORS = re.compile(r"[ \t\n\r\v\f]")  # Each ends a word for one reader or another.
+_UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")
 
 
 def format_by_name(path: Path) -> str | None:
@@ -85,6 +86,31 @@ def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite
 
 def _label(word: str) -> str:
     """Returns a word's label. An invisible word joiner stops the projector showing 007 as 7."""
-    label = SEPARATORS.sub(" ", word)
+    label = _SEPARATORS.sub(" ", word)
     is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
     return f"{label}\u2060" if is_changed else label
+
+
+def check_writable(words: Sequence[str]) -> None:
+    for word in filter(_UNWRITABLE.search, words):
+        raise InputError(f"a file cannot hold the word {word!r:.60}, which is empty or not Unicode")
+
+
+def underscored(word: str) -> str:
+    return _SEPARATORS.sub("_", word)
+
+
+def respellings(words: Sequence[str]) -> dict[str, str]:
+    """Gives each word with white space a unique spelling with _, whatever the words' order.
+
+    word2vec's formats cannot escape white space.
+    """
+    changed = dict.fromkeys(sorted(filter(_SEPARATORS.search, words)), "")
+    taken = {*words} if changed else set()
+    for word in changed:
+        spelled = underscored(word)
+        while spelled in taken:
+            spelled += "_"
+        changed[word] = spelled
+        taken.add(spelled)
+    return changed

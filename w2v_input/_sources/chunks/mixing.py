@@ -15,10 +15,9 @@ from ..._util.random import permutation, shuffle
 from ..cache import FileInfo, delete_notes
 from ..source import Batch, ReadAll, Record, Serving, Share, Source, Spec
 from . import schedule
-from .buffers import BufferPool, Empty
 from .picking import Load, pick
 from .reader import Chunk, Reader
-from .samples import Samples, count_of, joined, spec_of
+from .samples import BufferPool, Empty, Samples, count_of, joined, spec_of
 from .schedule import BufferPlan, Piece
 
 _ORDER_DTYPE = np.dtype(np.uint32)

@@ -9,9 +9,8 @@ from ..._util.errors import InputError
 from ..columns import NUMBERS, as_column
 from ..npy import map_npy
 from ..source import Batch
-from .buffers import Empty
 from .reader import Reader, Survey, even_chunks, read_into
-from .samples import Samples, bytes_of, joined, spec_of
+from .samples import Empty, Samples, bytes_of, joined, spec_of
 
 
 class NpyReader(Reader):

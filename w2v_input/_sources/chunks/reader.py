@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..source import Batch, Record
-from .buffers import Empty
-from .samples import Samples
+from .samples import Empty, Samples
 
 
 class Chunk(NamedTuple):

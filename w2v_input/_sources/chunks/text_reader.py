@@ -13,9 +13,8 @@ import numpy as np
 from ..._reading.decoding import decode_file, marked_encoding, whole_lines
 from ..._reading.unpacking import is_compressed
 from ..source import Spec
-from .buffers import Empty
 from .reader import Chunk, Reader, Survey, read_into
-from .samples import Lines
+from .samples import Empty, Lines
 
 _WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
 _LINE_END = re.compile(rb"[\r\n]")

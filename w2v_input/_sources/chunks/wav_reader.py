@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..._util.errors import InputError
 from ..source import Record, Spec
-from .buffers import Empty
 from .reader import Reader, Survey, even_chunks
+from .samples import Empty
 
 # libsndfile reads what there is of a truncated file, and says so only in its log.
 _CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)

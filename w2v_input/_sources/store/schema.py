@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..._util.errors import InputError, check_version
 from .connections import WRITE, Connection
-from .rows import RowFormat, checked_dtype
+from .contents import RowFormat, checked_dtype
 
 _APPLICATION_ID, _VERSION = int.from_bytes(b"w2vs", "big"), 1
 _STATEMENTS = f"""

@@ -16,10 +16,9 @@ from ..._util.errors import InputError, check_integer
 from ..._util.storage.files import PathLike
 from . import schema
 from .connections import WRITE, Connection, ReaderPool, Result
-from .contents import Contents, ReclaimedError, RowRanges
+from .contents import Contents, ReclaimedError, RowRanges, checked_dtype, checked_sequence
 from .log import LogKeeper
 from .metadata import condition, encode_metadata
-from .rows import checked_dtype, checked_sequence
 from .selection import Selection
 from .snapshot import Snapshot
 from .writes import SPOOL_BYTES, Change, Entry, checked_id, current_entry, fill_spool, reclaim

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from ..._util.errors import InputError, UnknownKeyError
 from .connections import WRITE, Connection
+from .contents import checked_sequence
 from .metadata import encode_metadata
-from .rows import checked_sequence
 from .schema import read_header
 
-_RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers wait that long.
 SPOOL_BYTES = 64 << 20  # Held in memory. More goes to a temporary file.
+_RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers wait that long.
 
 
 class Entry(NamedTuple):

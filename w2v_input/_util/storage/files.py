@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def try_lock(folder: str | os.PathLike[str], *, wait: bool = False) -> Iterator[bool]:
+def try_lock(folder: PathLike, *, wait: bool = False) -> Iterator[bool]:
     """Locks a folder, and yields whether it could. With `wait`, it waits for the lock.
 
     `flock` leaves no file behind, and ends with its process. Where there are no such locks, as on
