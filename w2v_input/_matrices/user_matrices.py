@@ -18,7 +18,7 @@ _MIN_ROWS_TO_SUSPECT = 32
 def checked_matrices(
     positive: MatrixLike, negative: MatrixLike, context_size: int | None
 ) -> tuple[NDArray, NDArray, int]:
-    """Returns both as S x V matrices of ids below `context_size`, and that: by default V."""
+    """Checks that both are S x V ids below `context_size` (by default V). Returns all three."""
     if context_size is not None:
         context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
     positive, negative = as_matrix("positive", positive), as_matrix("negative", negative)

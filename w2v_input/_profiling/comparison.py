@@ -1,6 +1,5 @@
 """Profiles each input pipeline with each consumer (no model, stock Keras, `Word2Vec`)."""
 
-import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -20,8 +19,10 @@ from .._util.errors import InputError
 from .baseline import generator_dataset, stock_model
 from .callback import StepProfiler
 
-INPUTS = ("generators", "memory", "shards")
+_INPUTS = ("generators", "memory", "shards")
 CONSUMERS = ("alone", "stock", "word2vec")
+# Each combination, by the name of its trace's folder.
+RUNS = {f"{name}-{consumer}": (name, consumer) for consumer in CONSUMERS for name in _INPUTS}
 _WARM_UP_STEPS = 5
 _MAX_GENERATOR_CELLS = 1 << 26  # Of each matrix. The generators hold theirs in full, as int32.
 
@@ -52,16 +53,12 @@ class Result:
     pairs_per_second: float
 
 
-def run_name(input_name: str, consumer: str) -> str:
-    return f"{input_name}-{consumer}"
-
-
 def compare(workload: Workload, log_dir: str) -> Iterator[Result]:
     """Yields each combination's timing. The stock model takes one row per step, as is usual."""
     columns = read_manifest(workload.shards).positive.shape[1]
-    for consumer, input_name in itertools.product(CONSUMERS, INPUTS):
+    for run, (input_name, consumer) in RUNS.items():
         rows = None if consumer == "stock" else workload.rows_per_step
-        trace_dir = os.path.join(log_dir, run_name(input_name, consumer))
+        trace_dir = os.path.join(log_dir, run)
         _trace(workload, _repeating_dataset(workload, input_name, rows), consumer, trace_dir)
         step = read_step_times(trace_dir)
         pairs_per_second = (rows or 1) * columns / step.mean_ms * 1e3

@@ -19,7 +19,7 @@ from .._util.seeds import DEFAULT_SEED, derive_seed
 from .._util.storage.folders import writing_into
 from .._util.storage.names import CHART, PROFILE
 from .._util.storage.paths import folder_name, local_folder
-from .comparison import CONSUMERS, INPUTS, Result, Workload, compare, run_name
+from .comparison import CONSUMERS, RUNS, Result, Workload, compare
 
 _SIZES = {"vocab_size": 4096, "positive_rows": 16_384, "negative_rows": 4096}
 _TITLES = {"alone": "The input alone", "stock": "Stock Keras model", "word2vec": "Word2Vec"}
@@ -90,8 +90,7 @@ def _random_shards(work: str, vocab_size: int, positive_rows: int, negative_rows
 
 
 def _is_result(path: str) -> bool:
-    runs = [run_name(source, consumer) for source in INPUTS for consumer in CONSUMERS]
-    return os.path.basename(path) in (PROFILE, CHART, *runs)
+    return os.path.basename(path) in (PROFILE, CHART, *RUNS)
 
 
 def _draw(results: Sequence[Result], title: str, path: str) -> None:
