@@ -17,6 +17,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
 def test_freed_buffers_are_reused_even_after_a_generator_has_run():
     run = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, check=True)

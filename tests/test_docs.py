@@ -19,8 +19,13 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
-def test_python_examples_run(page, staged, tmp_path, monkeypatch):
+def with_marks(page):
+    return pytest.param(page, marks=[pytest.mark.torch] * (".loader(" in examples(page)))
+
+
+@pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if examples(page)], ids=name)
+def test_python_examples_run(page, staged, tmp_path, monkeypatch, caplog):
+    caplog.set_level("WARNING", "w2v_input")  # So that it is restored after an example sets it.
     monkeypatch.chdir(tmp_path)
     Path("corpus.txt").write_text("the king is a man\nthe queen is a woman\n" * 10)
     if "stage(" not in examples(page):
@@ -31,5 +36,17 @@ def test_python_examples_run(page, staged, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_reference_is_up_to_date():
+    generated = runpy.run_path(ROOT / "docs/generate.py")["page"]()
+    assert (ROOT / "docs/api.md").read_text("utf-8") == generated, "run: python docs/generate.py"

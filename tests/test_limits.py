@@ -51,6 +51,7 @@ def test_counts_past_32_bits_stay_exact(tmp_path, monkeypatch):
         assert json.loads(archive.read("assets/vocabulary.json"))["counts"] == counts
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_30_epochs(tmp_path):
     script = """
 import sys, keras, numpy as np, psutil, w2v_input

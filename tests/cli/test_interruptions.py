@@ -32,6 +32,7 @@ def wait_for(process, pattern):
         time.sleep(0.002)
 
 
+@pytest.mark.slow
 def test_killed_at_each_stage_the_vectors_are_those_of_a_plain_run(corpus_file, capsys, contents):
     assert main(["train", str(corpus_file), *TRAIN, "-o", "plain"]) == 0
     again = [*TRAIN, "--checkpoint-every", "0"]
@@ -65,6 +66,7 @@ def test_killed_at_each_stage_the_vectors_are_those_of_a_plain_run(corpus_file, 
     assert Path("out/vectors.bin").read_bytes() == Path("plain/vectors.bin").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_until_the_first_is_killed(sentences, staged, contents, capsys):
     with start("stage", "-", "-o", "out", stdin=subprocess.PIPE) as first:
         wait_for(first, "out/.partial-*")

@@ -35,6 +35,7 @@ def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
     assert not modules & {b"tensorflow", b"keras", b"numba"}
 
 
+@pytest.mark.slow
 def test_optional_packages_are_skipped_but_stay_importable():
     code = """
 import sys
@@ -47,6 +48,7 @@ import matplotlib, scipy.sparse
     assert printed == "[True, False, False]\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "ending"),
     [(signal.SIGINT, (130, "w2v-input: interrupted\n")), (signal.SIGTERM, (143, ""))],
@@ -68,6 +70,7 @@ def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, endin
     assert os.listdir("out") == [".unfinished"]
 
 
+@pytest.mark.slow
 def test_training_outlives_whoever_reads_its_output(corpus_file):
     arguments = ["train", corpus_file, "-o", "out", "--rows", "8"]
     with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE) as process:
@@ -75,6 +78,7 @@ def test_training_outlives_whoever_reads_its_output(corpus_file):
     assert (process.returncode, len(Vectors.load("out/vectors.bin"))) == (0, 60)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_progress_bars(corpus_file):
     fcntl, termios = map(pytest.importorskip, ["fcntl", "termios"])
     reader, terminal = os.openpty()

@@ -7,6 +7,7 @@ from w2v_input._cli.main import main
 QUICK = ["--vector-size", "4", "--steps", "3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_shards", [False, True])
 def test_profile_traces_each_input_under_each_consumer(tmp_path, staged, capsys, own_shards):
     sizes = ["--vocab-size", "30", "--positive-rows", "50", "--negative-rows", "9"]

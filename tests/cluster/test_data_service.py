@@ -47,6 +47,7 @@ def blocks(dataset):
     return sorted(contexts.tobytes() for (_, contexts), _ in dataset.as_numpy_iterator())
 
 
+@pytest.mark.slow
 def test_one_worker_trains_to_the_same_vectors(staged, monkeypatch):
     with running_service(1) as target:
         monkeypatch.chdir(Path(staged).parent)
@@ -59,12 +60,14 @@ def test_one_worker_trains_to_the_same_vectors(staged, monkeypatch):
     np.testing.assert_array_equal(*(model.get_weights()[0] for model in models))
 
 
+@pytest.mark.slow
 def test_two_workers_serve_each_step_once(staged, two_workers):
     local, remote = (from_shards(staged, rows_per_step=6).repeat(2) for _ in range(2))
     served = remote.apply(service.distribute(service.ShardingPolicy.DATA, two_workers))
     assert blocks(served) == blocks(local)
 
 
+@pytest.mark.slow
 def test_two_workers_take_an_epoch_each(staged, two_workers):
     def epochs():
         each = [from_shards(staged, rows_per_step=6, seed=seed) for seed in range(3)]

@@ -42,11 +42,13 @@ def check_results(folder, expected):
     return results
 
 
+@pytest.mark.slow
 def test_three_devices_train_as_one(banded, alone, tmp_path):
     subprocess.run([sys.executable, JOBS, "devices", banded, tmp_path], check=True)
     check_results(tmp_path, alone)
 
 
+@pytest.mark.slow
 def test_three_workers_train_as_one_on_their_own_shards(banded, alone, tmp_path, start_cluster):
     edges = divide_words(from_shards(banded).targets, 3).columns
     assert len(set(np.diff(edges))) > 1

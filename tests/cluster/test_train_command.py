@@ -18,6 +18,7 @@ def finish(workers):
     return [(out, CHATTER.sub("", errors), status) for out, errors, status in ended]
 
 
+@pytest.mark.slow
 def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_path, start_cluster):
     """All columns lie in one shard, so there are fewer shards than workers."""
     assert main(["train", str(corpus_file), "-o", str(tmp_path / "plain"), *OPTIONS]) == 0
@@ -43,6 +44,7 @@ def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_p
     assert len({path.read_bytes() for path in tmp_path.glob("*/vectors.bin")}) == 1
 
 
+@pytest.mark.slow
 def test_one_workers_refusal_stops_all(staged, start_cluster):
     line = ["-m", "w2v_input", "train", "-o", "out"]
     for _, errors, status in finish(start_cluster([*line, staged], [*line, "nowhere"])):

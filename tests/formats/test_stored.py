@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from w2v_input import Checkpoint, Vectors, Word2Vec, from_shards
+from w2v_input import Checkpoint, Vectors, Word2Vec, from_shards, train
 from w2v_input._cli.main import main
 
 WORDS = ["thé", "cat", "sat", "dog"]
@@ -59,3 +59,12 @@ def test_a_checkpoint_in_mid_epoch(stored):
         on_train_begin=lambda _: np.testing.assert_array_equal(model.get_weights()[0], words)
     )
     assert model.fit(dataset, epochs=2, verbose=0, callbacks=[saver, check]).epoch == [1]
+
+
+def test_an_interrupted_run_of_the_command_resumes(stored, caplog):
+    options = {"rows": 8, "vector_size": 3}
+    with caplog.at_level("INFO", "w2v_input"):
+        model = train(stored / "corpus.txt", stored / "interrupted", resume=True, **options)
+    assert caplog.messages[0] == "resuming after step 3 of 8"
+    expected = train(stored / "corpus.txt", **options).vectors
+    np.testing.assert_allclose(model.vectors.vectors, expected.vectors, atol=1e-5)

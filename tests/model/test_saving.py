@@ -77,3 +77,15 @@ def test_backup_and_restore_resumes_at_the_next_epoch(model, dataset, tmp_path):
 def test_a_newer_format_is_refused_by_its_number():
     with pytest.raises(InputError, match="version 2"):
         Word2Vec.from_config(Word2Vec(5).get_config() | {"format_version": 2})
+
+
+def test_a_variable_that_was_taken_earlier_follows_the_kernel(dataset):
+    model = Word2Vec(60, 20)
+    model.compile(step="numba")
+    words, before = model.weights[0], model.get_weights()[0]
+    model.train_on_batch(*next(iter(dataset)))
+    assert not np.array_equal(words.numpy(), before)
+    np.testing.assert_array_equal(words.numpy(), model.get_weights()[0])
+    model.train_on_batch(*next(iter(dataset)))
+    words.assign(before)
+    np.testing.assert_array_equal(model.get_weights()[0], before)

@@ -141,6 +141,7 @@ def test_mapped_vectors_answer_as_loaded_ones(on_disk, tmp_path):
     assert (tmp_path / "copy.bin").read_bytes() == path.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_nothing_holds_the_tables(tmp_path):
     """They take 600 MB, and 300 MB are left."""

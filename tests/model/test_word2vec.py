@@ -72,6 +72,7 @@ def test_the_loss_is_the_mean_over_all_pairs(model, capsys):
     assert float(capsys.readouterr().out.split(" loss: ")[-1].split()[0]) == expected
 
 
+@pytest.mark.slow
 def test_fit_takes_arrays(model):
     pairs = (np.array([0, 1, 0, 2]), np.array([1, 0, 2, 0]))
     model.fit(pairs, np.array([1, 1, 0, 0]), batch_size=4, epochs=150, verbose=0)

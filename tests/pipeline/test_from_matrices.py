@@ -57,6 +57,7 @@ for each in (dataset, loaded):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files and ru_maxrss in KiB")
 def test_a_matrix_past_2_gb_is_served_and_a_mapped_one_is_not_loaded(tmp_path):
     matrix = np.lib.format.open_memmap(tmp_path / "large.npy", "w+", np.int32, (33_000, 16_384))

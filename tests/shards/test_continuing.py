@@ -103,6 +103,7 @@ def test_little_memory_gives_the_same_bytes(sentences, staged, tmp_path, monkeyp
     assert budgets[0].stretch == 1000
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_corpus_larger_than_the_memory_is_never_held(tmp_path):
     """Its ids and their positions take 320 MB, and 150 MB are left."""

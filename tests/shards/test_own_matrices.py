@@ -11,6 +11,7 @@ from w2v_input import InputError, Word2Vec, from_shards, write_shards
 from w2v_input._shards import tiles
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(1, 200), st.integers(1, 20), st.integers(2, 300), st.sampled_from([256, 4096]))
 def test_any_shape_comes_back_whole(read_matrix, positive_rows, negative_rows, size, tile_bytes):

@@ -48,6 +48,7 @@ class Counting:
         return np.load(path)
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.integers(0, 300), min_size=1, max_size=8).filter(any),
     st.integers(1, 90),
@@ -206,6 +207,7 @@ def test_an_option_of_another_reader_is_named():
         in_order("npy", window=3)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 150)])
 def test_a_file_that_is_harmed_later_is_named(harm, workers):

@@ -13,9 +13,8 @@ import numpy as np
 import optree
 import pytest
 import tensorflow as tf
-import torch
 
-from w2v_input import InputError, SequenceStore
+from w2v_input import Batches, InputError, SequenceStore
 
 COUNT = 203
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -154,12 +153,15 @@ def test_a_state_must_have_a_version(kind):
         batches.load_state_dict(state)
 
 
-def test_a_peek_takes_nothing(kind):
+@pytest.mark.parametrize(
+    "served", [iter, pytest.param(Batches.loader, marks=pytest.mark.torch)], ids=["numpy", "torch"]
+)
+def test_a_peek_takes_nothing(kind, served):
     reference, batches = kind.open(batch_size=10), kind.open(batch_size=10)
     list(itertools.islice(running := iter(reference), 4))
     batches.load_state_dict(reference.state_dict())
     next(iter(batches.dataset()))
-    list(itertools.islice(batches.loader(), 2))
+    list(itertools.islice(served(batches), 2))
     assert epoch(batches) == epoch(running)
     with pytest.warns(UserWarning, match="keep one iterator"):
         for _ in range(11):
@@ -238,12 +240,15 @@ def test_fit_stops_and_resumes_at_the_exact_step(kind):
         epoch(rest)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize(
     "options",
     [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}],
     ids=["threads", "workers", "persistent"],
 )
 def test_the_loader_serves_the_same_epochs_and_keeps_the_position(kind, options):
+    import torch
+
     reference, batches = kind.open(batch_size=16), kind.open(batch_size=16)
     expected = [epoch(reference) for _ in range(3)]
     loader = batches.loader(**options)
@@ -260,13 +265,17 @@ def test_the_loader_serves_the_same_epochs_and_keeps_the_position(kind, options)
     assert epoch(loader) == expected[1][5:]
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("workers", [0, 2])
 def test_collate_fn_gets_whole_batches(kind, workers):
     loader = kind.open(batch_size=16).loader(workers, collate_fn=kind.numbers)
     assert list(loader) == [kind.numbers(batch) for batch in kind.open(batch_size=16)]
 
 
+@pytest.mark.torch
 def test_a_second_set_of_workers_is_refused(kind):
+    import torch
+
     dataset = kind.open(batch_size=16).loader().dataset
     with pytest.raises(InputError, match=r"give num_workers to loader\(\)"):
         list(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=1))
@@ -298,6 +307,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.torch
 def test_spawned_workers_under_torch_distributed_need_no_tensorflow(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -253,6 +253,7 @@ def test_wrong_batches_are_refused(path, options, message):
         store.select(label=2).batches(2)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_epoch_keeps_its_snapshot_and_the_next_follows(store, workers):
     store.extend(rows(i, 1) for i in range(200))

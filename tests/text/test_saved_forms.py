@@ -143,6 +143,8 @@ def test_utf_8_is_not_garbled_by_another_encoding(read, tmp_path):
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 def test_damage_to_a_later_stream_never_shortens_the_text(read, tmp_path, compress):
     first, second = compress(PLAIN), compress(PLAIN)
+    (tmp_path / "a").write_bytes(first + second)
+    assert len(read(tmp_path / "a")) == 2 * len(LINES)
     for place in range(len(second)):
         flipped = second[:place] + bytes([second[place] ^ 1]) + second[place + 1 :]
         (tmp_path / "a").write_bytes(first + flipped)
@@ -216,18 +218,28 @@ def test_prose_is_not_taken_for_a_table(read, tmp_path, text):
     assert len(read(tmp_path / "a")) == len(text.splitlines())
 
 
-@settings(max_examples=300)
-@given(
-    st.sampled_from([*PROSE.values(), *TABLES.values()]), st.sampled_from([None, "text"]), st.data()
-)
-def test_any_damage_gives_words_or_one_clear_line(read, saved, field, data):
-    start = data.draw(st.integers(0, len(saved)))
-    stop = data.draw(st.integers(start, start + 3) | st.just(len(saved)))
-    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
-        path = Path(folder, "damaged")
-        path.write_bytes(saved[:start] + data.draw(st.binary(max_size=3)) + saved[stop:])
-        assert all(
-            word.isprintable() or "\u200d" in word
-            for line in read(path, field=field)
-            for word in line
-        )
+@pytest.mark.parametrize(("forms", "field"), [(PROSE, None), (TABLES, "text")])
+def test_any_damage_gives_words_or_one_clear_line(read, tmp_path, forms, field):
+    path, was_read = tmp_path / "damaged", []
+
+    @settings(max_examples=150)
+    @given(st.sampled_from([*forms.values()]), st.data())
+    def check(saved, data):
+        start = data.draw(st.integers(0, len(saved)))
+        stop = data.draw(st.integers(start, start + 3) | st.just(len(saved)))
+        damaged = saved[:start] + data.draw(st.binary(max_size=3)) + saved[stop:]
+        path.write_bytes(damaged)
+        try:
+            words = [word for line in read(path, field=field) for word in line]
+        except InputError as refusal:
+            assert damaged != saved
+            assert str(path) in str(refusal)
+            assert "\n" not in str(refusal)
+            was_read.append(False)
+        else:
+            assert words
+            assert all(word.isprintable() or "\u200d" in word for word in words)
+            was_read.append(True)
+
+    check()
+    assert 0.2 < np.mean(was_read) < 0.9

@@ -18,7 +18,7 @@ from w2v_input._vocabulary import word_ids
 def test_ids_go_by_count_and_close_over_dropped_words(
     monkeypatch, min_count, max_words, words, counts, ids
 ):
-    monkeypatch.setattr(word_ids, "_BLOCK", 4)
+    monkeypatch.setattr(word_ids, "_PIECE", 4)
     batches = [["c", "a", "rare", "b", None, "a"], ["a", "b", "c", None]]
     with tempfile.TemporaryFile() as scratch:
         vocabulary = word_ids.encode(map(Tokens.of_list, batches), scratch, min_count, max_words)

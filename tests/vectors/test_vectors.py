@@ -70,3 +70,18 @@ def test_vectors_and_lists_of_words_are_taken_as_gensim_takes_them():
         assert dict(ours.most_similar(query, topn=3)) == pytest.approx(
             dict(peer.most_similar(query, topn=3)), abs=1e-6
         )
+
+
+def test_an_integer_is_the_word_of_its_digits_and_never_a_row():
+    vectors = Vectors(["50", "7", "-3", "1", "True"], np.random.default_rng(0).normal(size=(5, 4)))
+    assert [key in vectors for key in (50, np.int8(-3), 0, True, 50.0)] == [1, 1, 0, 0, 0]
+    np.testing.assert_array_equal(vectors[1], vectors["1"])
+    np.testing.assert_array_equal(vectors[np.array([50, 7])], vectors[["50", "7"]])
+    assert vectors.similarity(50, 7) == vectors.similarity("50", "7")
+    assert vectors.most_similar(50, np.int64(7)) == vectors.most_similar("50", "7")
+    for ids in ([50, 7], np.array([50, 7])):
+        assert vectors.most_similar(ids) == vectors.most_similar(["50", "7"])
+    assert len(vectors.most_similar(np.array([50, 7, 1, 1]))) == 5  # As wide as a vector.
+    assert {text.get_text() for text in vectors.plot(50, topn=4).axes[0].texts} >= {*vectors}
+    with pytest.raises(KeyError, match="'0' is not in the vocabulary"):
+        vectors[0]

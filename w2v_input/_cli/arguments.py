@@ -81,6 +81,7 @@ def _character(text: str) -> str:
 
 
 _BY_NAME: dict[str, dict[str, Any]] = {
+    "checkpoint_every": _REAL | {"metavar": "SECONDS"},
     "memory": {"metavar": "SIZE"},
     "part": {"type": _part, "metavar": "I/N"},
     "separator": {"type": _character, "metavar": "CHARACTER|tab"},
@@ -89,7 +90,11 @@ _BY_NAME: dict[str, dict[str, Any]] = {
 _BY_TYPE: dict[Any, dict[str, Any]] = {
     bool: {"action": "store_true"},
     bool | None: {"action": argparse.BooleanOptionalAction},
-} | {each: how for kind, how in [(int, _WHOLE), (float, _REAL)] for each in (kind, kind | None)}
+    int: _WHOLE,
+    int | None: _WHOLE,
+    float: _REAL,
+    float | None: _REAL,
+}
 
 
 def _add_declared(parser: argparse.ArgumentParser, kind: type[Options], corpus_help: str) -> None:

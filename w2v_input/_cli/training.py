@@ -31,7 +31,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
             signal.signal(number, signal.SIG_DFL)
     _, cluster = join_cluster()
     with cluster.together():
-        arguments = TrainArguments.parse(FileNames(corpus), **options)
+        arguments = TrainArguments(FileNames(corpus), **options)
     run_training(arguments, accept_finished=False)
 
 

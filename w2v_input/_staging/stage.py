@@ -1,23 +1,26 @@
 """`stage`: from a corpus to a staged folder."""
 
+from typing import Any
+
 from .._reading.corpus import open_corpus
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
 from .._util.limits import memory_limited
-from .._util.options import takes
+from .._util.options import with_signature
 from .._util.storage.paths import folder_name
 from .options import Part, StageArguments
 from .staging import staging
 
 
-@takes(StageArguments)
-def stage(arguments: StageArguments) -> str:
+@with_signature(StageArguments)
+def stage(*args: Any, **kwargs: Any) -> str:
     """Samples a corpus's training pairs into TFRecord shards, and returns their folder.
 
         staged = stage("corpus.txt", "staged", min_count=10)
 
     The corpus is read once. After an interruption, the same call resumes.
     """
+    arguments = StageArguments(*args, **kwargs)
     folder, part = folder_name(arguments.path), arguments.part and Part(*arguments.part)
     with memory_limited(arguments.memory):
         corpus = open_corpus(arguments.corpus, arguments, folder)

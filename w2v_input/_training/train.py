@@ -3,6 +3,7 @@
 import os
 import tempfile
 from contextlib import ExitStack, closing
+from typing import Any
 
 from .._cluster.joining import join_cluster
 from .._model.checkpoint import Checkpoint
@@ -10,7 +11,7 @@ from .._model.fitting import split_callbacks
 from .._model.word2vec import Word2Vec
 from .._pipeline.shards import from_shards
 from .._util.limits import memory_limited
-from .._util.options import flags, takes
+from .._util.options import flags, with_signature
 from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, UNFINISHED, VECTORS
 from .._util.storage.paths import local_folder
@@ -23,8 +24,8 @@ from .progress import EpochProgress
 from .start import Start
 
 
-@takes(TrainArguments)
-def train(arguments: TrainArguments) -> Word2Vec:
+@with_signature(TrainArguments)
+def train(*args: Any, **kwargs: Any) -> Word2Vec:
     """Trains word2vec on a corpus, and returns the model, with its `vectors` and `history`.
 
         vectors = train("corpus.txt").vectors
@@ -33,6 +34,7 @@ def train(arguments: TrainArguments) -> Word2Vec:
     `corpus` may also be a folder from `stage`. Without `output`, nothing is left on disk. If
     `output` holds the finished result of the same corpus and options, that model is returned.
     """
+    arguments = TrainArguments(*args, **kwargs)
     model = run_training(arguments, accept_finished=True)
     return load_finished(arguments) if model is None else model
 

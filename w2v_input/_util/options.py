@@ -14,17 +14,17 @@ import inspect
 import itertools
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
-from functools import partial, wraps
-from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
+from dataclasses import MISSING, dataclass, fields
+from functools import partial
+from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, cast, get_args, get_origin
 
 from .errors import check_integer
 from .limits import parse_size
 from .seeds import DEFAULT_SEED
 
 Parameters = ParamSpec("Parameters")
-Arguments = TypeVar("Arguments", bound="Options")
 Result = TypeVar("Result")
 
 
@@ -55,22 +55,23 @@ class Options:
     progress: bool | None = None
     """Whether to show progress bars. None shows them in a terminal and in a notebook."""
 
-    def __post_init__(self) -> None:
-        self.given: list[str] = []  # The options that the caller of `parse` named.
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.type is bool:
-                setattr(self, field.name, bool(value))
-            elif value is not None and get_origin(field.type) is Annotated:
-                setattr(self, field.name, get_args(field.type)[1](field.name, value))
+    given = cast("list[str]", ())  # The options that the caller named. It is not a field.
 
-    @classmethod
-    def parse(cls: type[Arguments], *args: Any, **kwargs: Any) -> Arguments:
-        """Checks a call's arguments. None stands for an option's default."""
-        given = {name: v for name, v in kwargs.items() if v is not None or not hasattr(cls, name)}
-        arguments = cls(*args, **given)
-        arguments.given = list(given)
-        return arguments
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if unknown := kwargs.keys() - {field.name for field in fields(cls)}:
+            raise TypeError(f"there is no option {min(unknown)!r:.60}; help() lists the options")
+        options = super().__new__(cls)
+        options.given = [name for name, value in kwargs.items() if value is not None]
+        return options
+
+    def __post_init__(self) -> None:
+        """Checks each value. None stands for the option's default."""
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is None:
+                value = None if field.default is MISSING else field.default
+            elif get_origin(field.type) is Annotated:
+                value = get_args(field.type)[1](field.name, value)
+            setattr(self, field.name, bool(value) if field.type is bool else value)
 
     def values_of(self, group: type["Options"]) -> dict[str, Any]:
         """Returns the options that this base class declares."""
@@ -79,42 +80,46 @@ class Options:
 
 def declared_options(kind: type[Options]) -> list[Option]:
     """Returns the options in the order of the signature, with the help from their source."""
-    described = {}
+    described: dict[str, tuple[str, str]] = defaultdict(lambda: ("", "Options"))
     for base in kind.__mro__[:-1]:
-        body = ast.parse(inspect.getsource(base)).body[0].body  # type: ignore[attr-defined]
-        for field, after in itertools.pairwise(body):
+        try:
+            declaration: Any = ast.parse(inspect.getsource(base)).body[0]
+        except OSError:  # A frozen program has no source, and needs no help.
+            break
+        for field, after in itertools.pairwise(declaration.body):
             if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
                 text = ast.literal_eval(after.value).format_map(vars(sys.modules[base.__module__]))
                 described[ast.unparse(field.target)] = " ".join(text.split()), str(base.__doc__)
+    return [Option(p.name, p.annotation, p.default, *described[p.name]) for p in _parameters(kind)]
+
+
+def _parameters(kind: type[Options]) -> list[inspect.Parameter]:
+    """Returns the constructor's parameters, with their types but without their checks."""
+    _, *parameters = inspect.signature(kind.__init__).parameters.values()
     return [
-        Option(name, _without_check(each.annotation), each.default, *described[name])
-        for name, each in inspect.signature(kind).parameters.items()
+        each.replace(annotation=get_args(each.annotation)[0])
+        if get_origin(each.annotation) is Annotated
+        else each
+        for each in parameters
     ]
-
-
-def _without_check(annotation: Any) -> Any:
-    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
 
 
 def flags(names: Iterable[str]) -> str:
     return ", ".join(f"--{name.replace('_', '-')}" for name in names)
 
 
-def takes(
-    arguments: Callable[Parameters, Arguments],
-) -> Callable[[Callable[[Arguments], Result]], Callable[Parameters, Result]]:
-    """Gives a function a dataclass's fields as its parameters, for editors and for `help()`."""
+def with_signature(
+    arguments: Callable[Parameters, Options],
+) -> Callable[[Callable[..., Result]], Callable[Parameters, Result]]:
+    """Shows editors and `help()` a dataclass's fields as a function's `*args` and `**kwargs`."""
     kind: Any = arguments
 
-    def decorate(function: Callable[[Arguments], Result]) -> Any:
-        call: Any = wraps(function)(lambda *args, **kwargs: function(kind.parse(*args, **kwargs)))
-        options, parameters = declared_options(kind), inspect.signature(kind).parameters
+    def decorate(function: Any) -> Any:
+        options, parameters = declared_options(kind), _parameters(kind)
         wrap = partial(textwrap.fill, width=96, initial_indent=" " * 4, subsequent_indent=" " * 8)
         args = "\n".join(wrap(f"{option.name}: {option.help}") for option in options)
-        call.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:\n{args}"
-        call.__signature__ = inspect.signature(function).replace(
-            parameters=[parameters[each.name].replace(annotation=each.type) for each in options]
-        )
-        return call
+        function.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:\n{args}"
+        function.__signature__ = inspect.signature(function).replace(parameters=parameters)
+        return function
 
     return decorate

@@ -31,7 +31,7 @@ class _Graph(NamedTuple):
 
 
 def random_walks(edges: Iterable[Edge], options: ReadingOptions) -> Iterator[Tokens]:
-    """Yields walks as sentences. A move takes an edge with a chance in proportion to its weight."""
+    """Yields walks as sentences. Each move picks an edge in proportion to its weight."""
     names = Numbering()
     graph, length = _build(edges, names, options.directed), options.walk_length
     usual = min(USUAL_WALKS, max(1, _ENOUGH_TOKENS // (len(names) * length)))

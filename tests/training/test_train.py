@@ -1,0 +1,219 @@
+"""`train`, the one call."""
+
+import inspect
+import logging
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import w2v_input
+from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_shards, train
+from w2v_input._cli.arguments import parse
+from w2v_input._cli.main import main
+
+QUICK = {"vector_size": 20, "rows": 16}
+FLAGS = ["--vector-size", "20", "--rows", "16"]
+
+
+@pytest.fixture(autouse=True)
+def empty_folders(tmp_path, monkeypatch):
+    """The working folder is `tmp_path`, and the temporary one is "tmp" in it."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def plain(corpus_file):
+    return train(corpus_file, **QUICK)
+
+
+def same(first, second):
+    first, second = first.vectors, second.vectors
+    return first.index_to_key == second.index_to_key and np.array_equal(
+        first.vectors, second.vectors
+    )
+
+
+def at_step(number, action):
+    callback = keras.callbacks.Callback()
+    callback.on_train_batch_end = lambda batch, logs: batch == number and action(callback.model)
+    return callback
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def test_it_gives_the_commands_bytes_and_prints_nothing(corpus_file, capsys, topic_purity):
+    model = train(corpus_file)
+    assert capsys.readouterr() == ("", "")
+    assert (os.listdir(), os.listdir("tmp")) == (["tmp"], [])
+    assert topic_purity(model.vectors) == 1
+    assert len(model.history.history["loss"]) == 2
+    model.vectors.save("ours.bin")
+    assert main(["train", str(corpus_file), "-o", "out"]) == 0
+    assert Path("ours.bin").read_bytes() == Path("out/vectors.bin").read_bytes()
+
+
+def test_each_option_reaches_the_result_as_its_flag_does(corpus_file, plain):
+    options = {"epochs": 1, "learning_rate": 0.1, "rows_per_step": 9, "seed": 4, "window": 2}
+    options |= {"min_count": 100, "sample": 0.01, "ns_exponent": 0.5, "max_final_vocab": 30}
+    model = train(corpus_file, "ours", average_tables=True, keep_shards=True, **QUICK, **options)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    assert main(["train", str(corpus_file), "-o", "out", "--average-tables", *FLAGS, *flags]) == 0
+    assert Path("ours/vectors.bin").read_bytes() == Path("out/vectors.bin").read_bytes()
+    assert len(model.vectors) == 30
+
+    by_hand = Word2Vec.for_shards("ours/staged", 20, seed=4, average_tables=True)
+    by_hand.compile(learning_rate=0.1)
+    by_hand.fit(from_shards("ours/staged", rows_per_step=9, seed=4), verbose=0)
+    assert same(model, by_hand)
+
+
+@pytest.mark.parametrize("command", ["train", "stage"])
+def test_the_signature_the_docstring_and_the_flags_have_the_same_options(command, capsys):
+    function = getattr(w2v_input, command)
+    parameters = inspect.signature(function).parameters
+    assert re.findall(r"^    (\w+): \S", function.__doc__, re.M) == list(parameters)
+    with pytest.raises(SystemExit):
+        parse([command, "--help"])
+    flags = re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.M)
+    keywords = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+    assert {flag.replace("-", "_") for flag in flags} == keywords - {"callbacks", "progress"}
+
+
+def test_the_signatures_own_defaults_and_none_change_nothing(corpus_file, plain):
+    _, *parameters = inspect.signature(train).parameters.values()
+    defaults = {each.name: each.default for each in parameters}
+    for options in (defaults, dict.fromkeys(defaults)):
+        assert same(train(corpus_file, **options | QUICK), plain)
+
+
+@pytest.mark.parametrize("when", ["reading", "training"])
+def test_ctrl_c_leaves_nothing(sentences, when):
+    corpus = (
+        each if i < 900 or when == "training" else interrupt() for i, each in enumerate(sentences)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus, callbacks=[at_step(3, interrupt)], tables_on_disk=True, **QUICK)
+    assert (os.listdir(), os.listdir("tmp")) == (["tmp"], [])
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+def test_an_interrupted_run_resumes_on_the_same_tokens_only(sentences, plain, kind, caplog):
+    options = QUICK | {"checkpoint_every": 0, "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        train(kind(sentences), "out", callbacks=[at_step(3, interrupt)], **options)
+    with pytest.raises(InputError, match=r"the data was 15,000 tokens.* is now 14,990 tokens"):
+        train(kind(sentences[1:]), "out", **options)
+    with caplog.at_level(logging.INFO, "w2v_input"):
+        assert same(train(kind(sentences), "out", **options), plain)
+    assert caplog.messages[0] == "resuming after step 3 of 16"
+    assert sorted(os.listdir("out")) == ["model.keras", "vectors.bin"]
+
+
+def test_the_command_resumes_what_the_call_began(corpus_file, plain, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus_file, "out", callbacks=at_step(3, interrupt), checkpoint_every=0, **QUICK)
+    assert main(["train", str(corpus_file), "-o", "out", "--resume", *FLAGS]) == 0
+    assert "resuming after step 3" in capsys.readouterr().out
+    np.testing.assert_array_equal(Vectors.load("out").vectors, plain.vectors.vectors)
+
+
+@pytest.mark.parametrize("options", [{}, {"resume": True}, {"resume": True, "overwrite": True}])
+def test_a_cell_can_be_run_twice(sentences, options, contents, caplog):
+    first = train(sentences, "out", **QUICK, **options)
+    before = contents("out")
+    second = train(sentences, "out", **QUICK, **options)
+    assert same(first, second)
+    assert (second.history.history, contents("out")) == (first.history.history, before)
+    assert ("nothing to do" in caplog.text) == (not options)
+
+
+def test_another_result_is_replaced_only_when_asked(sentences, corpus_file, contents):
+    train(sentences, "out", **QUICK)
+    before = contents("out")
+    for corpus, options in [(sentences[1:], {}), (sentences, {"epochs": 1})]:
+        with pytest.raises(InputError, match="overwrite=True"):
+            train(corpus, "out", **QUICK, **options)
+    assert contents("out") == before
+    assert len(train(sentences[:9], "out", resume=True, overwrite=True, **QUICK).vectors) < 60
+
+
+def test_a_run_that_a_callback_cut_short_is_not_taken_for_a_whole_one(sentences):
+    stop = at_step(1, lambda model: setattr(model, "stop_training", True))
+    for _ in range(2):
+        assert len(train(sentences, "out", callbacks=[stop], **QUICK).history.history["loss"]) == 1
+    with pytest.raises(InputError, match="overwrite=True"):
+        train(sentences, "out", **QUICK)
+
+
+@pytest.mark.parametrize("output", [None, "out"])
+def test_tables_on_disk_outlive_the_call(corpus_file, plain, output):
+    model = train(corpus_file, output, tables_on_disk=True, **QUICK)
+    assert same(model, plain)
+    model.save("again.keras")
+    assert same(Word2Vec.load("again.keras"), plain)
+    assert os.listdir("tmp") == []
+
+
+def test_training_continues_from_a_model_as_from_its_file(plain):
+    more = [["fruit0", "kiwi", "fruit1"]] * 9
+    plain.save("model.keras")
+    model = train(more, "out", start_from=plain, rows=8)
+    assert same(model, train(more, start_from="model.keras", rows=8))
+    assert model.word_match == (2, 1, 58)
+    with pytest.raises(InputError, match="--start-from was sha256"):
+        train(more, "out", start_from=model, rows=8, resume=True)
+
+
+def test_it_takes_a_staged_folder_and_a_strategys_scope(staged):
+    expected = train(Path(staged), vector_size=20)
+    with tf.distribute.MirroredStrategy().scope():
+        assert same(train(staged, vector_size=20), expected)
+
+
+def test_progress_ends_with_each_epochs_loss(corpus_file, capsys):
+    losses = train(corpus_file, progress=True, **QUICK).history.history["loss"]
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert re.findall(r"epoch \d/2: 100%.*loss ([\d.]+)\]\n", err) == [f"{x:.4f}" for x in losses]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"resume": True}, "resume needs an output folder"),
+        ({"keep_shards": True}, "keep_shards needs an output folder"),
+        ({"checkpoint_every": 0}, "checkpoint_every needs an output folder"),
+        ({"callbacks": [print]}, "list of Keras callbacks"),
+        ({"callbacks": [keras.callbacks.History]}, "list of Keras callbacks"),
+        ({"callbacks": [keras.callbacks.ReduceLROnPlateau()]}, "needs an optimizer"),
+        ({"output": "out", "callbacks": [Checkpoint("other")]}, "cannot share a fit"),
+        ({"output": "gs://bucket/out"}, "local folder"),
+        ({"average_tables": "no"}, "True or False"),
+        ({"start_from": 7}, "must be a Word2Vec or its file"),
+        *(({name: ["word"] * 999}, name) for name in ("epochs", "sample", "format", "memory")),
+    ],
+)
+def test_bad_options_are_refused_briefly_before_the_corpus_is_read(sentences, options, cause):
+    corpus = iter(sentences)
+    with pytest.raises(InputError, match=cause) as refusal:
+        train(corpus, **options)
+    assert len(str(refusal.value)) < 250
+    assert len(list(corpus)) >= len(sentences) - 1
+    assert (os.listdir(), os.listdir("tmp")) == (["tmp"], [])
+
+
+@pytest.mark.parametrize("keyword", [None, "sentences", "corpus_file"])
+def test_gensims_constructor_points_to_train(sentences, keyword):
+    args, options = ([], {keyword: sentences}) if keyword else ([sentences], {})
+    with pytest.raises(InputError, match=r"^.{,80}w2v_input\.train\(\)$"):
+        Word2Vec(*args, **options, vector_size=100, window=5, workers=4)
