@@ -1,0 +1,1 @@
+"""Vectors of graph nodes and of the items in baskets."""

@@ -1,0 +1,39 @@
+"""The list of benchmarks.
+
+A benchmark is a module with a function `run` that returns a `Report`. The first line of the
+module's docstring is its summary, and the parameters of `run` are its command-line options.
+
+Only the benchmark that runs is imported. On Linux a child's peak memory starts from its parent's,
+so a parent that had imported TensorFlow would inflate gensim's figure.
+"""
+
+import ast
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+_BY_FOLDER = {
+    "word2vec": ("peers", "subsampling", "phases", "one_call", "continuing", "tensorflow_step"),
+    "inputs": ("generators", "profiler", "stock_model"),
+    "items": ("graphs", "baskets", "many_items"),
+    "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers"),
+    "sources": (
+        "lookups",
+        "lookups_in_little_memory",
+        "chunked_files",
+        "sequence_store",
+        "speakers",
+    ),
+}
+# Each benchmark's name, with its folder.
+BENCHMARKS = {name: folder for folder, names in _BY_FOLDER.items() for name in names}
+
+
+def load(name: str) -> ModuleType:
+    return import_module(f"{__package__}.{BENCHMARKS[name]}.{name}")
+
+
+def summary(name: str) -> str:
+    """Returns the first line of the benchmark's docstring, without importing it."""
+    source = Path(__file__).parent / BENCHMARKS[name] / f"{name}.py"
+    return (ast.get_docstring(ast.parse(source.read_bytes())) or "").partition("\n")[0]

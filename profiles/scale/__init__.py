@@ -1,0 +1,1 @@
+"""Long runs, large corpora, large tables and several workers."""

@@ -1,0 +1,1 @@
+"""The speed of training on text, and the quality of its vectors."""

@@ -1,0 +1,48 @@
+"""Each peer of the benchmark `peers`, as a process of its own: NAME CORPUS FOLDER SEED.
+
+It leaves its vectors in FOLDER, with its context table and its words' counts.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..common.processes import CORES, VECTORS
+
+SKIP_GRAM, FASTTEXT = "gensim skip-gram", "fastText skip-gram"
+EXTRAS = "extras.npz"
+
+
+def by_gensim(corpus: str, folder: Path, seed: int, **options: float) -> None:
+    from gensim.models import Word2Vec
+
+    model = Word2Vec(corpus_file=corpus, workers=CORES, seed=seed, **options)
+    model.wv.save_word2vec_format(str(folder / VECTORS), binary=True)
+    np.savez(folder / EXTRAS, contexts=model.syn1neg, counts=model.wv.expandos["count"])
+
+
+def by_fasttext(corpus: str, folder: Path, seed: int) -> None:
+    """Without subwords. Its Python interface takes no seed for this."""
+    import fasttext
+
+    from w2v_input import Vectors
+
+    model = fasttext.train_unsupervised(corpus, "skipgram", maxn=0, thread=CORES, verbose=0)
+    (words, counts), table = model.get_words(include_freq=True), model.get_input_matrix()
+    Vectors(words, table).save(folder / VECTORS)
+    np.savez(folder / EXTRAS, contexts=model.get_output_matrix(), counts=counts)
+
+
+PEERS: dict[str, Callable[[str, Path, int], None]] = {
+    SKIP_GRAM: partial(by_gensim, sg=1),
+    f"{SKIP_GRAM}, sample=3e-4": partial(by_gensim, sg=1, sample=3e-4),
+    "gensim CBOW": partial(by_gensim, sg=0),
+    FASTTEXT: by_fasttext,
+}
+
+if __name__ == "__main__":
+    name, corpus, folder, seed = sys.argv[1:]
+    PEERS[name](corpus, Path(folder), int(seed))
