@@ -1,0 +1,303 @@
+"""Each benchmark runs to its end on a tiny input, and gives the tables that the README shows.
+
+They run in this process, which spares an import of TensorFlow for each. Nothing asserts a time.
+"""
+
+import gzip
+import json
+import os
+import re
+from contextlib import nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gensim.test.utils import datapath
+
+from profiles import registry, saving
+from profiles.__main__ import parse
+from profiles.common.cgroups import limited_group
+from profiles.common.processes import Cost
+from profiles.word2vec.chart import draw
+from w2v_input._cli.main import main
+
+pytestmark = pytest.mark.slow
+CGROUP = os.getenv("W2V_INPUT_TEST_CGROUP")
+
+
+def run(name, *arguments):
+    options = vars(parse([name, *map(str, arguments)]))
+    del options["name"], options["save"], options["label"]
+    report = registry.load(name).run(**options)
+    for table in report.tables.values():
+        assert table.rows
+        assert not re.search(r"\b(nan|inf)", table.markdown())
+    stored = saving.read_runs(name).values()
+    assert {key for each in stored for key in each["tables"]} <= report.tables.keys()
+    shown = re.findall(rf"<!-- results: {name}\.(\w+)", (saving.FOLDER / "README.md").read_text())
+    assert shown
+    assert set(shown) <= report.tables.keys()
+    return report
+
+
+def column(table, name):
+    return [row[table.header.index(name)] for row in table.rows]
+
+
+def numbers(table, name):
+    return np.array([float(cell.replace(",", "").rstrip("%")) for cell in column(table, name)])
+
+
+def assert_like_stored(report, key, naming_columns=1):
+    """The header, and the columns that name the rows, are those of the stored table."""
+    table, stored = report.tables[key.partition(".")[2]], saving.stored_table(key)
+    assert table.header == stored.header
+    for name in stored.header[:naming_columns]:
+        assert column(table, name) == column(stored, name)
+
+
+def assert_scored(table):
+    assert (abs(numbers(table, "Similarity")) <= 1).all()
+    assert (abs(numbers(table, "Analogy") - 0.5) <= 0.5).all()
+
+
+@pytest.fixture(scope="module")
+def words():
+    """Enough of each test set's words for all scores to be defined."""
+    found = set()
+    for name in ("wordsim353.tsv", "simlex999.txt", "questions-words.txt"):
+        lines = Path(datapath(name)).read_text().lower().splitlines()[2:22]
+        found |= {word for line in lines for word in line.split() if word.isalpha()}
+    return sorted(found)
+
+
+@pytest.fixture(scope="module")
+def corpus(words, tmp_path_factory):
+    path = tmp_path_factory.mktemp("benchmarks") / "corpus.txt"
+    np.savetxt(path, np.random.default_rng(0).choice(words, (600, 10)), "%s")
+    return path
+
+
+@pytest.fixture(scope="module")
+def own_pairs(words, corpus):
+    path = corpus.with_name("own.tsv")
+    path.write_text("".join(f"{words[i]}\t{words[i + 1]}\t{i}\n" for i in range(10)))
+    return path
+
+
+@pytest.fixture(autouse=True)
+def fewer_processes(monkeypatch):
+    """A process takes seconds to import TensorFlow, so these run their commands in this one."""
+
+    def run_cli(*arguments):
+        assert main(list(map(str, arguments))) == 0
+        return Cost(seconds=1, peak_bytes=10**9, epoch_ends=[])
+
+    for name in ("subsampling", "continuing", "profiler", "many_items", "long_runs"):
+        monkeypatch.setattr(registry.load(name), "run_cli", run_cli)
+
+
+@pytest.fixture
+def cgroup(tmp_path, monkeypatch):
+    """Unless the environment names a control group, two plain files stand in for one."""
+    if CGROUP:
+        return CGROUP
+    (tmp_path / "peak").write_text("0")
+    group = nullcontext((tmp_path / "members", tmp_path / "peak"))
+    for name in ("tables_on_disk", "lookups_in_little_memory"):
+        monkeypatch.setattr(registry.load(name), "limited_group", lambda *_: group)
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def peers(corpus, own_pairs):
+    without = [] if find_spec("fasttext") else ["--no-fasttext"]
+    with pytest.MonkeyPatch.context() as patch:
+        # fastText 0.9.3 initialises a tenth of its table for each thread. The rest of a large table
+        # is fresh, zeroed memory, but that of a tiny one can hold NaN. This makes malloc zero it.
+        patch.setenv("MALLOC_PERTURB_", "255")
+        return run("peers", corpus, "--others", own_pairs, "--full", *without)
+
+
+def test_every_benchmark_has_a_test_here():
+    assert [name for name in registry.BENCHMARKS if f"test_{name}" not in globals()] == []
+
+
+def test_peers(peers, tmp_path):
+    runs = peers.tables["runs"]
+    names = column(runs, "Trainer")
+    assert names[:3] == ["gensim skip-gram", "gensim skip-gram, sample=3e-4", "gensim CBOW"]
+    settings = ["cold", "1 epoch", "3 epochs", "thorough"]
+    assert names[-5:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
+    assert runs.header[6:] == ["wordsim353", "simlex999", "own"]
+    assert runs.rows[-5][4:] == runs.rows[-4][4:]  # The cold run has the same seed.
+    assert_scored(runs)
+    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:-5]
+    draw(runs, tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.skipif(not find_spec("fasttext"), reason="fastText is not installed")
+def test_peers_include_fasttext(peers):
+    assert_like_stored(peers, "peers.post_processing")
+    assert "thorough: both scores above fastText's" in peers.targets
+
+
+def test_subsampling(corpus, own_pairs):
+    table = run("subsampling", corpus, "--others", own_pairs).tables["scores"]
+    assert table.header == ["`--sample`", "Similarity", "Analogy", "own"]
+    assert column(table, "`--sample`") == ["1e-4", "1e-3"]
+    assert_scored(table)
+
+
+def test_phases(corpus):
+    report = run("phases", corpus, "--side", 64, "--rounds", 1)
+    assert_like_stored(report, "phases.phases")
+    assert numbers(report.tables["kernel"], "The step, pairs a second") > 0
+
+
+def test_one_call(corpus):
+    report = run("one_call", corpus, "--rounds", 1)
+    table = report.tables["costs"]
+    assert column(table, "Program") == ["`w2v-input train`", "`w2v_input.train()`"]
+    assert (numbers(table, "Peak GB") > 0).all()
+    assert column(table, "Same `vectors.bin`") == ["yes", "yes"]
+    assert not report.missed
+
+
+def test_continuing(corpus, words):
+    table = run("continuing", corpus, "--first", 4000, "--later", 2000).tables["scores"]
+    names = ["The first 0.004M tokens", "Then the next 0.002M", "Both at once, afresh"]
+    assert column(table, "Trained on") == names
+    assert (numbers(table, "Words") == len(words)).all()
+    assert_scored(table)
+
+
+def test_tensorflow_step(corpus):
+    report = run("tensorflow_step", corpus)
+    assert_like_stored(report, "tensorflow_step.scores")
+    assert_scored(report.tables["scores"])
+
+
+def test_generators():
+    table = run("generators", "--sizes", 32, "--cells", 32 * 128, "--rounds", 1).tables["rates"]
+    assert column(table, "Path") == column(saving.stored_table("generators.rates"), "Path")
+    assert column(table, "V = 32")[0].endswith("(1.0x)")
+
+
+def test_profiler():
+    report = run("profiler", "--vocab-size", 32, "--rows", 64, "--steps", 3)
+    assert_like_stored(report, "profiler.steps", naming_columns=3)
+    assert (numbers(report.tables["steps"], "Pairs a second") > 0).all()
+    assert report.pictures["profile.png"].startswith(b"\x89PNG")
+
+
+def test_stock_model(corpus):
+    report = run("stock_model", corpus, "--rows", 16)
+    assert_like_stored(report, "stock_model.scores", naming_columns=2)
+    assert_scored(report.tables["scores"])
+
+
+def test_graphs(tmp_path):
+    """Two cliques of 20 nodes, each of one class."""
+    edges = [(a, b) for a in range(40) for b in range(a) if a % 2 == b % 2]
+    np.savetxt(tmp_path / "edges.txt", edges, "%d")
+    np.savetxt(tmp_path / "labels.txt", [(node, node % 2) for node in range(40)], "%d")
+    report = run("graphs", tmp_path / "edges.txt", tmp_path / "labels.txt", "--seeds", 1)
+    assert_like_stored(report, "graphs.scores", naming_columns=2)
+    assert (numbers(report.tables["scores"], "Accuracy, 50% labelled")[2:] > 0.9).all()
+
+
+def test_baskets(tmp_path):
+    """A basket has 3 items from one of two groups of 8."""
+    rng = np.random.default_rng(0)
+    baskets = [8 * rng.integers(2) + rng.choice(8, 3, replace=False) for _ in range(600)]
+    np.savetxt(tmp_path / "baskets.csv", baskets, "item%d", ",")
+    report = run("baskets", tmp_path / "baskets.csv", "--seeds", 1)
+    assert_like_stored(report, "baskets.scores")
+    assert numbers(report.tables["scores"], "Both tables, centred")[0] > 0.5
+
+
+def test_many_items():
+    report = run("many_items", "--names", 300)
+    assert_like_stored(report, "many_items.runs")
+    assert column(report.tables["runs"], "Lines") == ["1,200", "600"]
+    assert (numbers(report.tables["runs"], "Neighbours in the group") > 0.5).all()  # Chance is 1/3.
+
+
+def test_long_runs(corpus):
+    table = run("long_runs", corpus, "--epochs", 6, "--line-mb", 0.1).tables["costs"]
+    assert column(table, "What")[2:] == ["The same, of all 6", "`train` on one line of 0.1 MB"]
+    early, late = (float(cell.removesuffix(" GB")) for cell in column(table, "Measured")[1:3])
+    assert 0 < early <= late
+
+
+def test_large_corpus():
+    report = run("large_corpus", "--tokens", 1000, "--words", 20)
+    assert_like_stored(report, "large_corpus.runs", naming_columns=0)
+    assert column(report.tables["runs"], "Tokens") == ["1,000", "10,000", "10,000"]
+    assert report.targets["the same bytes as with no limit"]
+
+
+def test_tables_on_disk(cgroup):
+    report = run("tables_on_disk", cgroup, "--tokens", 2000, "--words", 50, "--query", "100")
+    assert_like_stored(report, "tables_on_disk.runs")
+    assert report.missed == ["tables of twice the limit"]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="each of two workers needs a core")
+def test_workers(corpus):
+    report = run("workers", corpus, "--rows", 96, "--rounds", 1)
+    assert_like_stored(report, "workers.runs", naming_columns=0)
+    assert column(report.tables["estimates"], "Rows a step") == ["96"]
+    assert report.targets["the same vectors with 96 rows a step"]
+
+
+def test_lookups():
+    pytest.importorskip("torch")
+    report = run("lookups", "--rows", 100, "--width", 4, "--examples", 300, "--rounds", 1)
+    assert_like_stored(report, "lookups.rates")
+    assert (numbers(report.tables["rates"], "Stacks a second") > 0).all()
+
+
+def test_lookups_in_little_memory(cgroup):
+    report = run("lookups_in_little_memory", cgroup, "--rows", 1024, "--examples", 300)
+    assert_like_stored(report, "lookups_in_little_memory.costs")
+    assert report.tables["costs"].rows[-1] == ["Examples served once and right", "300 of 300"]
+
+
+@pytest.mark.skipif(not CGROUP, reason="W2V_INPUT_TEST_CGROUP names no writable control group")
+def test_a_control_group_is_made_and_removed():
+    with limited_group(Path(CGROUP), 1 << 30) as (members, peak):
+        assert members.read_text() == ""
+        assert int(peak.read_text()) < 1 << 30
+    assert not members.parent.exists()
+
+
+def test_chunked_files(corpus):
+    pytest.importorskip("torch")
+    sizes = "--files", 3, "--file-mb", 2, "--buffer-mb", 32
+    report = run("chunked_files", corpus, *sizes, "--rounds", 1)
+    assert_like_stored(report, "chunked_files.rates")
+    assert_like_stored(report, "chunked_files.shuffles")
+    assert numbers(report.tables["shuffles"], "Files in a batch")[-1] == 3  # A full shuffle.
+
+
+def test_sequence_store():
+    sizes = "--few", 10, "--many-long", 20, "--many-short", 30
+    report = run("sequence_store", *sizes, "--turns", 1, "--rounds", 1)
+    assert_like_stored(report, "sequence_store.rates", naming_columns=0)
+    assert column(report.tables["rates"], "Store") == ["HDF5", "SequenceStore"] * 4
+    assert (numbers(report.tables["rates"], "Size over raw") >= 1).all()
+
+
+def test_speakers(tmp_path):
+    """Each of two speakers always says the same."""
+    pytest.importorskip("torch")
+    with gzip.open(tmp_path / "data.jsonl.gz", "wt") as file:
+        for i in range(128):
+            record = {"values": [[(-1) ** i] * 12] * (3 + i % 3), "label": 1 + i % 2}
+            print(json.dumps(record | {"split": "train" if i < 112 else "test"}), file=file)
+    table = run("speakers", file.name, "--seeds", 1, "--epochs", 4).tables["accuracy"]
+    assert table.rows == [["Keras", "1.000"], ["PyTorch", "1.000"]]
