@@ -50,7 +50,7 @@ def open_files(kind: str, paths: list[Path], batch: int, buffer: int) -> w2v_inp
 def read_in_order(files: w2v_input.ChunkedFiles) -> Iterator[Sized]:
     """The same reader over the same chunks, with no batches, threads or shuffling."""
     source: Any = files._source
-    for file, chunk, _ in source._parts:
+    for file, chunk, _ in source._chunks:
         samples = source.read.reader.read(file.path, chunk.start, chunk.stop, np.empty)
         if not isinstance(samples, np.ndarray):  # Lines are still bytes, and a user needs strings.
             samples = str(samples.data.data, "utf-8").split("\n")[:-1]

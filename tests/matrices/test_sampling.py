@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from w2v_input._matrices import windows
 from w2v_input._matrices.negative import sample_negatives
+from w2v_input._matrices.options import SamplingOptions
 from w2v_input._matrices.plan import keep_probability, make_plan
 from w2v_input._matrices.positive import PositiveSampler
 from w2v_input._util import arrays
@@ -17,7 +18,7 @@ from w2v_input._util import arrays
 
 def plan_for(counts, **options):
     defaults = {"sample": 0, "ns_exponent": 0.75, "rows": None, "one_column_per_word": False}
-    return make_plan(np.asarray(counts), **defaults | options)
+    return make_plan(np.asarray(counts), SamplingOptions(**defaults | options))
 
 
 def sampled(lines, window, stretch=10**9, bands=1, **options):

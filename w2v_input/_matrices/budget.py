@@ -24,15 +24,10 @@ class Budget(NamedTuple):
 
 
 def make_budget(
-    sampler: PositiveSampler,
-    bands: Sequence[Band],
-    *,
-    band_cells: int,
-    tokens: int,
-    vocab_size: int,
-    threads: int,
+    sampler: PositiveSampler, bands: Sequence[Band], band_cells: int, threads: int
 ) -> Budget:
     """Chooses the threads and stretch that fit. `band_cells` is the size of the largest band."""
+    tokens, vocab_size = len(sampler.windows.ids), len(sampler.windows.occurrences)
     contexts = [sampler.contexts_read(band) for band in bands] or [np.zeros(1, np.int64)]
     most_per_word, per_band = (np.array(list(map(total, contexts))) for total in (np.max, np.sum))
     task_bytes = _CELL_BYTES * band_cells + (2 * _CELL_BYTES + _WEIGHT_BYTES) * most_per_word

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .layout import Layout
-from .options import USUAL_SAMPLE
+from .options import USUAL_SAMPLE, SamplingOptions
 
 _USUAL_ROWS = 272
 _NEGATIVE_ROWS_PER_POSITIVE = 2
@@ -26,14 +26,8 @@ class Plan:
     noise: NDArray[np.float64]  # (V,) The distribution of negatives.
 
 
-def make_plan(
-    counts: NDArray[np.int64],
-    *,
-    sample: float | None,
-    ns_exponent: float,
-    rows: int | None,
-    one_column_per_word: bool,
-) -> Plan:
+def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
+    sample, rows = options.sample, options.rows
     if sample is None:
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.
@@ -44,7 +38,7 @@ def make_plan(
     columns = np.maximum(1, np.rint((expected / 8) ** 0.75)).astype(np.int64)
     # Columns grow more slowly than the corpus, so rows make up for it in a large one.
     cells = max(_USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * expected.sum())
-    if one_column_per_word:
+    if options.one_column_per_word:
         columns = np.ones_like(columns)
     if rows is None:
         rows = 8 * math.ceil(cells / columns.sum() / 8)
@@ -57,7 +51,7 @@ def make_plan(
         negative_rows=_NEGATIVE_ROWS_PER_POSITIVE * rows,
         sample=sample,
         keep=keep,
-        noise=_normalized(expected**ns_exponent),
+        noise=_normalized(expected**options.ns_exponent),
     )
 
 

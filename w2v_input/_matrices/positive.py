@@ -58,20 +58,20 @@ class PositiveSampler:
         wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts)
         keep = plan.keep.astype(np.float32)
         size, reach = (window, min(window, longest)) if window else (WHOLE, DRAWS_FROM_WHOLE // 2)
-        self._windows = Windows(ids, counts, wanted, keep, size, reach)
+        self.windows = Windows(ids, counts, wanted, keep, size, reach)
         self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
         self._cursors = new_cursors(np.uint64(derive_seed(seed, "positive")), len(counts))
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
 
     def contexts_read(self, band: Band) -> NDArray[np.int64]:
         """Returns the most contexts that are read for each word of a band."""
-        return 2 * self._windows.reach * self._windows.wanted[slice(*self._words_of(band))]
+        return 2 * self.windows.reach * self.windows.wanted[slice(*self._words_of(band))]
 
     def read(
         self, bands: Sequence[Band], stretch_size: int, scratch: IO[bytes], pool: Executor
     ) -> Iterator[int]:
         """Reads the corpus, ready to `sample` these bands. Yields the size of each stretch read."""
-        ids, self._spill = self._windows.ids, Spill(scratch)
+        ids, self._spill = self.windows.ids, Spill(scratch)
         # From the end, so that the stretch that is not spilled is a full one.
         for stop in reversed(range(len(ids), 0, -stretch_size)):
             start = max(0, stop - stretch_size)
@@ -87,7 +87,7 @@ class PositiveSampler:
         first, last = self._words_of(band)
         cells = np.empty((self._plan.positive_rows, band[1] - band[0]), np.int32)
         column_edges = self._plan.layout.word_edges[first : last + 1] - band[0]
-        reading = self._windows, self._stretch, self._cursors
+        reading = self.windows, self._stretch, self._cursors
         earlier = self._spilled_contexts(band, last - first)
         _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise)
         return cells
@@ -97,7 +97,7 @@ class PositiveSampler:
 
     def _spill_contexts(self, band: Band) -> None:
         first, last = self._words_of(band)
-        contexts, edges = read_words(self._windows, self._stretch, self._cursors, first, last)
+        contexts, edges = read_words(self.windows, self._stretch, self._cursors, first, last)
         self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts)))
 
     def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:

@@ -94,13 +94,7 @@ class _Job:
         self, corpus: Encoded, options: StagingOptions, part: Part, earlier: Unfinished, work: str
     ) -> None:
         self._ids, self._counts, self._options = corpus.ids(), corpus.vocabulary.counts, options
-        plan = self._plan = make_plan(
-            self._counts,
-            sample=options.sample,
-            ns_exponent=options.ns_exponent,
-            rows=options.rows,
-            one_column_per_word=options.one_column_per_word,
-        )
+        plan = self._plan = make_plan(self._counts, options)
         chosen = {"sample": plan.sample, "rows": plan.positive_rows}
         self._settings = options.staging_settings() | chosen
         self._vocabulary_file = write_vocabulary(work, corpus.vocabulary, plan.layout)
@@ -121,14 +115,8 @@ class _Job:
         needed = shard_bytes * has_shards
         check_disk(f"shards of {plan.positive_rows:,} rows", needed, scratch, advice)
         self._sampler = PositiveSampler(self._ids, self._counts, plan, options.window, options.seed)
-        self._budget = make_budget(
-            self._sampler,
-            self._positive.left(),
-            band_cells=max(cells, default=1),
-            tokens=len(self._ids),
-            vocab_size=size,
-            threads=thread_count(options.threads),
-        )
+        largest, threads = max(cells, default=1), thread_count(options.threads)
+        self._budget = make_budget(self._sampler, self._positive.left(), largest, threads)
         needed += self._budget.scratch_bytes
         check_disk("the shards, and the contexts that memory cannot hold,", needed, scratch, advice)
         rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
