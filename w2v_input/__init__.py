@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from ._model.checkpoint import Checkpoint as Checkpoint
     from ._model.evaluator import Evaluator as Evaluator
     from ._model.word2vec import Word2Vec as Word2Vec
-    from ._pipeline.matrices import build_pos_neg_dataset as build_pos_neg_dataset
-    from ._pipeline.matrices import from_matrices as from_matrices
-    from ._pipeline.shards import from_shards as from_shards
+    from ._pipeline.from_matrices import build_pos_neg_dataset as build_pos_neg_dataset
+    from ._pipeline.from_matrices import from_matrices as from_matrices
+    from ._pipeline.from_shards import from_shards as from_shards
     from ._profiling.callback import StepProfiler as StepProfiler
     from ._sources.batches import Batches as Batches
     from ._sources.chunks.files import ChunkedFiles as ChunkedFiles
@@ -42,9 +42,9 @@ _HOMES = {
     "StepProfiler": "._profiling.callback",
     "Vectors": "._vectors.vectors",
     "Word2Vec": "._model.word2vec",
-    "build_pos_neg_dataset": "._pipeline.matrices",
-    "from_matrices": "._pipeline.matrices",
-    "from_shards": "._pipeline.shards",
+    "build_pos_neg_dataset": "._pipeline.from_matrices",
+    "from_matrices": "._pipeline.from_matrices",
+    "from_shards": "._pipeline.from_shards",
     "seal": "._staging.parts",
     "stage": "._staging.stage",
     "train": "._training.train",

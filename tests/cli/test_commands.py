@@ -86,7 +86,7 @@ def test_similar_prints_neighbours_and_fails_on_an_unknown_word(run):
 
 
 def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
-    monkeypatch.setattr(training, "_MAX_WORDS", 30_000)
+    monkeypatch.setattr(training, "_MAX_DEMO_WORDS", 30_000)
     status, out, _ = run("demo")
     assert status == 0
     assert len(out.partition(" file: ")[2].splitlines()[0].split(", ")) == 6

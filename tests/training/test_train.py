@@ -4,6 +4,8 @@ import inspect
 import logging
 import os
 import re
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -133,6 +135,7 @@ def test_a_cell_can_be_run_twice(sentences, options, contents, caplog):
     before = contents("out")
     second = train(sentences, "out", **QUICK, **options)
     assert same(first, second)
+    assert second.history.epoch == [0, 1]
     assert (second.history.history, contents("out")) == (first.history.history, before)
     assert ("nothing to do" in caplog.text) == (not options)
 
@@ -140,8 +143,12 @@ def test_a_cell_can_be_run_twice(sentences, options, contents, caplog):
 def test_another_result_is_replaced_only_when_asked(sentences, corpus_file, contents):
     train(sentences, "out", **QUICK)
     before = contents("out")
-    for corpus, options in [(sentences[1:], {}), (sentences, {"epochs": 1})]:
-        with pytest.raises(InputError, match="overwrite=True"):
+    for corpus, options, cause in [
+        (sentences[1:], {}, "14,990 tokens"),
+        (sentences, {"epochs": 1}, "epochs was 2"),
+        (sentences, {"keep_shards": True}, "already holds"),
+    ]:
+        with pytest.raises(InputError, match=f"{cause}.*overwrite=True"):
             train(corpus, "out", **QUICK, **options)
     assert contents("out") == before
     assert len(train(sentences[:9], "out", resume=True, overwrite=True, **QUICK).vectors) < 60
@@ -151,8 +158,17 @@ def test_a_run_that_a_callback_cut_short_is_not_taken_for_a_whole_one(sentences)
     stop = at_step(1, lambda model: setattr(model, "stop_training", True))
     for _ in range(2):
         assert len(train(sentences, "out", callbacks=[stop], **QUICK).history.history["loss"]) == 1
-    with pytest.raises(InputError, match="overwrite=True"):
-        train(sentences, "out", **QUICK)
+    for others in ([], [keras.callbacks.TerminateOnNaN()]):
+        with pytest.raises(InputError, match=r"stopped it.*overwrite=True"):
+            train(sentences, "out", callbacks=others, **QUICK)
+
+
+def test_callbacks_may_write_into_the_output_folder(sentences):
+    for _ in range(2):
+        log = keras.callbacks.CSVLogger("out/loss.csv", append=True)
+        train(sentences, "out", callbacks=[log], overwrite=True, **QUICK)
+    assert sorted(os.listdir("out")) == ["loss.csv", "model.keras", "vectors.bin"]
+    assert len(Path("out/loss.csv").read_text().splitlines()) == 5
 
 
 @pytest.mark.parametrize("output", [None, "out"])
@@ -169,7 +185,7 @@ def test_training_continues_from_a_model_as_from_its_file(plain):
     plain.save("model.keras")
     model = train(more, "out", start_from=plain, rows=8)
     assert same(model, train(more, start_from="model.keras", rows=8))
-    assert model.word_match == (2, 1, 58)
+    assert model.word_match == train(more, "out", start_from=plain, rows=8).word_match == (2, 1, 58)
     with pytest.raises(InputError, match="--start-from was sha256"):
         train(more, "out", start_from=model, rows=8, resume=True)
 
@@ -217,3 +233,46 @@ def test_gensims_constructor_points_to_train(sentences, keyword):
     args, options = ([], {keyword: sentences}) if keyword else ([sentences], {})
     with pytest.raises(InputError, match=r"^.{,80}w2v_input\.train\(\)$"):
         Word2Vec(*args, **options, vector_size=100, window=5, workers=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("workers", "'threads'"), ("mincount", "'min_count'"), ("sg", "help")]
+)
+def test_an_unknown_option_gets_advice(name, advice):
+    with pytest.raises(TypeError, match=f"'{name}'.*{advice}"):
+        train("corpus.txt", **{name: 1})
+
+
+def test_a_corpus_in_the_wrong_place_is_not_printed(plain, sentences):
+    text = "many words " * 9999
+    for mistake in (
+        lambda: Word2Vec(60, sentences=sentences),
+        lambda: plain.fit(sentences),
+        lambda: train(sentences, text),
+        lambda: train(sentences, start_from=text),
+        lambda: from_shards(text),
+        lambda: Vectors.load(text),
+    ):
+        with pytest.raises(InputError) as refusal:
+            mistake()
+        assert len(str(refusal.value)) < 1100
+
+
+@pytest.mark.slow
+def test_a_real_ctrl_c_at_any_moment_of_staging_is_only_an_interruption(corpus_file):
+    script = """
+import os, random, signal, sys, threading, time, w2v_input
+signal.signal(signal.SIGINT, signal.default_int_handler)
+start = w2v_input.stage(sys.argv[1], "warm") and time.monotonic()
+w2v_input.stage(sys.argv[1], "timed")
+took = time.monotonic() - start
+for step in range(100):
+    try:
+        threading.Timer(took * step / 100, os.kill, (os.getpid(), signal.SIGINT)).start()
+        w2v_input.stage(sys.argv[1], str(step))
+        time.sleep(2)
+    except KeyboardInterrupt:
+        pass
+print("survived")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, corpus_file]) == b"survived\n"

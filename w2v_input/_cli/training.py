@@ -1,5 +1,6 @@
 """The commands that stage and train."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from .._util.storage.names import SHARD
 from .._util.storage.paths import entries, folder_name
 from .output import report
 
-_MAX_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
+_MAX_DEMO_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
 _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")
 
 
@@ -32,7 +33,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
     _, cluster = join_cluster()
     with cluster.together():
         arguments = TrainArguments(FileNames(corpus), **options)
-    run_training(arguments, accept_finished=False)
+    run_training(arguments, reuse_finished=False)
 
 
 def run_stage(corpus: list[str], output: str, **options: Any) -> None:
@@ -86,7 +87,8 @@ def _describe(matrix: Matrix) -> str:
 
 def run_demo(output: str | None = None, overwrite: bool = False) -> None:
     report("reading the docstrings of Python and its installed packages")
-    texts = paragraphs(_MAX_WORDS)
+    os.environ.pop("TF_CONFIG", None)  # The demo never waits for a cluster.
+    texts = paragraphs(_MAX_DEMO_WORDS)
     vectors = train(texts, output, format="documents", overwrite=overwrite).vectors
     print("\nnearest neighbours:")
     for word in filter(vectors.__contains__, _WORDS_SHOWN):

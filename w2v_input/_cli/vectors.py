@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .._reading.spelling import normalize
+from .._reading.decoding import normalize
 from .._util.errors import InputError, check_choice
 from .._util.storage.files import check_replaceable, replacing
 from .._vectors.options import LoadOptions

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.compiling import compiled
+from .._util.compiling import compiled_off_main_thread
 
 
 class Pairs(NamedTuple):
@@ -26,7 +26,7 @@ def grouped(
     return Pairs(moving, frozen[np.newaxis], labels[np.newaxis]), label_sums
 
 
-@compiled
+@compiled_off_main_thread
 def _counting_sort(
     keys: NDArray, ids: NDArray, labels: NDArray, key_count: int
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:

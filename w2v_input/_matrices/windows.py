@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._reading.tokens import SENTENCE_END
 from .._util.arrays import scan
-from .._util.compiling import compiled
+from .._util.compiling import compiled, compiled_off_main_thread
 from .._util.random import stream, uniform
 
 STRETCH_BYTES = 8  # For each token: its id and its position.
@@ -64,13 +64,13 @@ def longest_sentence(ids: NDArray[np.int32]) -> int:
     return longest
 
 
-@compiled
+@compiled_off_main_thread
 def new_cursors(seed: np.uint64, vocab_size: int) -> Cursors:
     states = np.array([stream(seed, word) for word in range(vocab_size)])
     return Cursors(states, np.zeros(vocab_size, np.int64), np.zeros(vocab_size, np.int64))
 
 
-@compiled
+@compiled_off_main_thread
 def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stretch:
     """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort."""
     edges = np.zeros(vocab_size + 1, np.int64)

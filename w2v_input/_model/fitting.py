@@ -95,6 +95,7 @@ class Schedule(keras.callbacks.Callback):
         self._epoch = 0
         self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
         self._start = tf.Variable(start or TEXT_LEARNING_RATE, trainable=False)
+        self.state = [self._start]  # For a checkpoint. The rest follows from the step's number.
         self._share = tf.Variable(1.0, trainable=False)
         self._steps_to_fit_rate = tf.Variable(0.0, trainable=False)
 
@@ -123,11 +124,6 @@ class Schedule(keras.callbacks.Callback):
         steps, epochs = self.params["steps"], self.params["epochs"]
         done = (self._epoch * steps + batch) / max(1, epochs * steps - 1)
         self._share.assign(1 - (1 - _FINAL_SHARE) * done, read_value=False)
-
-    @property
-    def state(self) -> list[tf.Variable]:
-        """The variables that a checkpoint must hold. The rest follows from the step's number."""
-        return [self._start]
 
     def start_rate(self) -> float:
         return float(self._start)

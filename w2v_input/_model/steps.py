@@ -40,7 +40,6 @@ def choose_step(
     name: str,
     tables: Tables,
     update: Update,
-    *,
     strategy: tf.distribute.Strategy | None,
     threads: int,
     jit_compile: bool | str,

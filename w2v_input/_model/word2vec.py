@@ -20,7 +20,7 @@ from .._kernel.tables import check_table_room
 from .._kernel.update import Update, inertia_of
 from .._matrices.plan import noise_ratio
 from .._pipeline.dataset import Ids, PairDataset, check_same_ids, digest
-from .._pipeline.from_disk import naming_shards
+from .._pipeline.disk_rows import naming_shards
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
 from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE, TEXT_LEARNING_RATE
@@ -41,19 +41,9 @@ from .._util.storage.paths import folder_name, is_local, local_folder
 from .._util.threads import thread_count
 from .._vectors.vectors import Vectors
 from .._vocabulary.vocabulary import Vocabulary, checked_words
-from . import disk_archive
-from .archive import PACKAGE, check_saved_model, model_file, safe_path
+from . import archive, fitting
 from .blocks import as_block, split_pairs
 from .continuing import WordMatch, carry_over, check_same_size, merge
-from .disk_archive import MODEL_SUFFIX, WEIGHTS_SUFFIX
-from .fitting import (
-    DivergenceGuard,
-    Schedule,
-    StopTogether,
-    check_resumable,
-    own_share,
-    split_callbacks,
-)
 from .steps import choose_step
 from .tables import Tables
 from .tensorflow_step import score_pairs
@@ -61,9 +51,10 @@ from .word_vectors import context_vectors, word_vectors
 
 _TEXT_NEGATIVE_WEIGHT = 5
 _FORMAT_VERSION = 1
+_USE_TRAIN = "for a corpus, use w2v_input.train()"
 
 
-@keras.saving.register_keras_serializable(PACKAGE)
+@keras.saving.register_keras_serializable(archive.PACKAGE)
 class Word2Vec(keras.Model):
     """A Keras model of skip-gram with negative sampling, for `((targets, contexts), labels)`.
 
@@ -104,10 +95,8 @@ class Word2Vec(keras.Model):
         table_dir: PathLike | None = None,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(
-            vocab_size, int | float | np.number
-        ):  # gensim's constructor takes the sentences.
-            raise InputError("Word2Vec takes a vocab_size; for a corpus, use w2v_input.train()")
+        if "sentences" in kwargs or not isinstance(vocab_size, int | float | np.number):
+            raise InputError(f"Word2Vec takes a vocab_size; {_USE_TRAIN}")
         if (backend := keras.backend.backend()) != "tensorflow":
             raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")
         strategy = current_strategy()
@@ -203,9 +192,9 @@ class Word2Vec(keras.Model):
     @classmethod
     def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
         """Opens a `.keras` file, or the one in a folder that `train` wrote."""
-        file = model_file(path)
+        file = archive.model_file(path)
         if is_local(file):
-            check_saved_model(file)
+            archive.check_saved_model(file)
         if table_dir is None:
             return keras.models.load_model(file)
         saved = read_member(local_folder(file, "table_dir"), "config.json")
@@ -248,14 +237,8 @@ class Word2Vec(keras.Model):
                     "logistic loss; call compile() or compile(learning_rate=...)"
                 )
         rate = None if learning_rate is None else check_positive("learning_rate", learning_rate)
-        self._step = choose_step(
-            step,
-            self._tables,
-            Update(self.negative_weight, self._symmetric),
-            strategy=self._strategy,
-            threads=thread_count(threads),
-            jit_compile=jit_compile,
-        )
+        update, threads = Update(self.negative_weight, self._symmetric), thread_count(threads)
+        self._step = choose_step(step, self._tables, update, self._strategy, threads, jit_compile)
         is_eager = self._step.runs_eagerly
         with outside_strategies():
             super().compile(
@@ -265,7 +248,7 @@ class Word2Vec(keras.Model):
                 steps_per_execution=steps_per_execution,
             )
             start = rate or (TEXT_LEARNING_RATE if self._symmetric else None)
-            self._schedule = Schedule(start, self.vocab_size)
+            self._schedule = fitting.Schedule(start, self.vocab_size)
         # A graph call in place of a dozen eager ops, which would rival a small step's work.
         self._rate = tf.function(self._schedule.rate, autograph=False)
         self._record = tf.function(self._record_loss, autograph=False)
@@ -293,6 +276,8 @@ class Word2Vec(keras.Model):
         A second call starts from the current vectors, at the full rate again. To resume a run
         that was stopped, give it a `Checkpoint`.
         """
+        if y is None and isinstance(x, str | list):
+            raise InputError(f"fit takes pairs of ids with labels; {_USE_TRAIN}")
         if not self.compiled:
             raise InputError("call compile() before fit()")
         if not self.trainable:
@@ -300,12 +285,9 @@ class Word2Vec(keras.Model):
         if current_strategy() not in (None, self._strategy):
             raise InputError("to train under a strategy, make or load the model in its scope")
         self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
-        given, checkpoint = split_callbacks(callbacks)
-        callbacks = [
-            self._schedule,
-            DivergenceGuard(self._tables, self._schedule.start_rate),
-            *given,
-        ]
+        given, checkpoint = fitting.split_callbacks(callbacks)
+        guard = fitting.DivergenceGuard(self._tables, self._schedule.start_rate)
+        callbacks = [self._schedule, guard, *given]
         if isinstance(x, tf.data.Dataset):
             kwargs.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
 
@@ -315,14 +297,15 @@ class Word2Vec(keras.Model):
             stack.callback(setattr, self, "_workers", SingleWorker())
             cluster, settings = self._cluster, self._run_settings(epochs)
             if checkpoint is not None:
-                check_resumable(x, self.steps_per_execution, kwargs)
+                fitting.check_resumable(x, self.steps_per_execution, kwargs)
                 settings |= x.settings()
             if not cluster.is_alone:
                 how = {"step": type(self._step).__name__, "Checkpoint": checkpoint is not None}
                 how |= {name: kwargs.get(name) for name in ("steps_per_epoch", "initial_epoch")}
-                x, self._workers = own_share(x, cluster, settings | how)
-                callbacks.append(StopTogether(cluster))
+                x, self._workers = fitting.own_share(x, cluster, settings | how)
+                callbacks.append(fitting.StopTogether(cluster))
 
+            is_ours = isinstance(x, PairDataset)
             if checkpoint is not None:
                 done = stack.enter_context(
                     checkpoint._attached(self, cluster, settings, self._schedule.state)
@@ -331,11 +314,7 @@ class Word2Vec(keras.Model):
                 callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
                 kwargs |= {"steps_per_epoch": len(x), "initial_epoch": done // len(x)}
                 x = x.from_step(done)
-            elif (
-                isinstance(x, PairDataset)
-                and self.steps_per_execution == 1
-                and not kwargs.get("steps_per_epoch")
-            ):
+            elif is_ours and self.steps_per_execution == 1 and not kwargs.get("steps_per_epoch"):
                 # The same epochs as above. Keras would make and drop an iterator after each one.
                 kwargs["steps_per_epoch"], x = len(x), x.repeat()
             if not cluster.is_alone:
@@ -435,21 +414,21 @@ class Word2Vec(keras.Model):
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """Saves as Keras does, but replaces a local file only once the new one is complete."""
-        if disk_archive.applies(self._tables, filepath, kwargs, MODEL_SUFFIX):
+        if archive.can_stream(self._tables, filepath, kwargs, ".keras"):
             as_folder = partial(keras.saving.save_model, self, zipped=False)
-            return disk_archive.save(self._tables, filepath, overwrite, as_folder)
-        with safe_path(filepath, overwrite or not os.path.exists(filepath)) as path:
+            return archive.stream_out(self._tables, filepath, overwrite, as_folder)
+        with archive.safe_path(filepath, overwrite or not os.path.exists(filepath)) as path:
             return super().save(path, overwrite, **kwargs)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
-        if disk_archive.applies(self._tables, filepath, kwargs, WEIGHTS_SUFFIX):
-            return disk_archive.save(self._tables, filepath, overwrite, super().save_weights)
-        with safe_path(filepath, overwrite and not kwargs.get("max_shard_size")) as path:
+        if archive.can_stream(self._tables, filepath, kwargs, ".weights.h5"):
+            return archive.stream_out(self._tables, filepath, overwrite, super().save_weights)
+        with archive.safe_path(filepath, overwrite and not kwargs.get("max_shard_size")) as path:
             return super().save_weights(path, overwrite, **kwargs)
 
     def load_weights(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
-        if disk_archive.applies(self._tables, filepath, kwargs, MODEL_SUFFIX, WEIGHTS_SUFFIX):
-            return disk_archive.load_weights(self._tables, filepath)
+        if archive.can_stream(self._tables, filepath, kwargs, ".keras", ".weights.h5"):
+            return archive.stream_in(self._tables, filepath)
         self._tables.check_in_memory()  # With skip_mismatch, Keras would swallow the error.
         return super().load_weights(filepath, *args, **kwargs)
 

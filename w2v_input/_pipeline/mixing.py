@@ -88,6 +88,7 @@ def rows_at_once(width: int) -> int:
     return max(1, _CELLS_AT_ONCE // width)
 
 
+@tf.autograph.experimental.do_not_convert  # It would take time, and leave temporary files.
 def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
     keep_freed_buffers()
     positive, negative, num_ns = supply.positive, supply.negative, int(serving.num_ns)

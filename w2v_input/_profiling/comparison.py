@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
 from .._model.word2vec import Word2Vec
-from .._pipeline.shards import from_shards
+from .._pipeline.from_shards import from_shards
 from .._shards.manifest import read_manifest
 from .._util.errors import InputError
 from .baseline import generator_dataset, stock_model

@@ -66,13 +66,14 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     first, items = _peek(given)
     if can_be_read_again := is_series or isinstance(given, Sequence | np.ndarray):
         items = given
-    if isinstance(first, str) and is_series and options.format in ("auto", "text"):
-        is_documents = is_frame or not (os.path.isfile(first) or all(map(is_file_name, items)))
+    is_list_or_path = isinstance(first, Iterable | os.PathLike) and not isinstance(first, str)
+    if is_series and not is_list_or_path and options.format in ("auto", "text"):
+        is_documents = is_frame or not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
     if isinstance(first, str | os.PathLike) and not is_documents:
         return _open_files(map(_checked_path, items), options, output)
     for name in ("separator", *["field"] * (not is_frame)):
         if (value := getattr(options, name)) is not None:
-            raise InputError(f"{name}={value!r:.60} applies to files, and the corpus is not one")
+            raise InputError(f"{name}={value!r:.60} has no use with a {type(given).__name__}")
     read = document_tokens if is_documents else list_tokens
     return TokenStream(partial(read, items, options), can_be_read_again)
 

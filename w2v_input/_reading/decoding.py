@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from .._util.errors import InputError
@@ -125,3 +126,8 @@ def _refuse_binary(name: str, chunk: str, first_line: int, is_first: bool) -> No
         or len(_CONTROL.findall(chunk)) > 2 + _MAX_CONTROL_SHARE * len(chunk)
     ):
         raise InputError(f"{name!r} is binary, not text; leave it out")
+
+
+def normalize(text: str) -> str:
+    """Returns text in lower case and NFC, as the default tokenizer spells it."""
+    return unicodedata.normalize("NFC", text.lower())

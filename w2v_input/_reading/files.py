@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from .._util.errors import InputError
+from .._util.errors import MAX_PATH, InputError
 from .._util.storage.files import PathLike
 from .._util.storage.names import is_output, own_entries
 
 STANDARD_INPUT = Path("-")
-_MAX_PATH = 4096
+_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".gz", ".bz2", ".xz", ".zip")
 _NOT_TEXT = {"__MACOSX", "Thumbs.db", "desktop.ini"}  # Hidden on the systems that write them.
 
 
@@ -20,10 +20,9 @@ def is_hidden(name: str) -> bool:
 
 
 def is_file_name(value: object) -> bool:
-    """Whether a value names a file or a folder that exists, or is a glob that matches one."""
-    if not isinstance(value, str | os.PathLike):
-        return False
-    return os.path.exists(name := os.path.expanduser(value)) or bool(_matches(name))
+    """Whether a value ends like a text file's name, or names or matches something that exists."""
+    name = os.path.expanduser(value) if isinstance(value, str | os.PathLike) else ""
+    return name.lower().endswith(_SUFFIXES) or os.path.exists(name) or bool(_matches(name))
 
 
 def find_files(
@@ -65,7 +64,7 @@ def find_files(
 
 
 def _matches(pattern: str) -> list[Path]:
-    if "\0" in pattern or len(pattern) > _MAX_PATH:  # A text, on which `glob` would fail.
+    if "\0" in pattern or len(pattern) > MAX_PATH:  # A text, on which `glob` would fail.
         return []
     return list(map(Path, sorted(glob.glob(pattern, recursive=True))))
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.compiling import compiled
+from .._util.compiling import compiled, compiled_off_main_thread
 from .._util.random import stream
 from .tokens import CODEC, SENTENCE_END, Tokens
 
@@ -54,7 +54,7 @@ def _with_room(array: NDArray, size: int) -> NDArray:
     return array if size <= len(array) else np.pad(array, (0, size + size // 2 - len(array)))
 
 
-@compiled
+@compiled_off_main_thread
 def _number(
     slots: NDArray,
     letters: NDArray,

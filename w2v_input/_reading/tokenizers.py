@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,9 +11,8 @@ import regex
 from numpy.typing import NDArray
 
 from .._util.errors import InputError
-from .decoding import whole_lines
+from .decoding import normalize, whole_lines
 from .options import Tokenizer
-from .spelling import normalize
 from .tokens import Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
@@ -76,7 +75,7 @@ def tokenize(name: str, chunks: Iterable[str], tokenizer: Tokenizer) -> Iterator
 def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:
     """Drops blank tokens, which segmenters give for the spaces in a text."""
     result = tokenizer(line)
-    is_list = isinstance(result, Iterable) and not isinstance(result, str)
+    is_list = isinstance(result, Iterable) and not isinstance(result, str | Mapping)
     tokens: list[Any] = list(result) if is_list else [None]
     if not all(isinstance(token, str) for token in tokens):
         raise InputError(

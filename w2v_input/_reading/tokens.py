@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.compiling import compiled
+from .._util.compiling import compiled_off_main_thread
 
 SENTENCE_END = -1  # No window reaches across it.
 CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
@@ -51,7 +51,7 @@ def batched(sentences: Iterable[list[str]]) -> Iterator[Tokens]:
     yield Tokens.of_list(batch)
 
 
-@compiled
+@compiled_off_main_thread
 def _cut(text: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     letters, size = np.empty(len(text), np.uint8), 0
     edges, is_end, count = np.zeros(len(text) + 1, np.int64), np.zeros(len(text), np.bool_), 0

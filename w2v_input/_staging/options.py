@@ -1,7 +1,7 @@
 """The arguments of `stage`, and the rules that join the reading and the sampling options."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from .._matrices.options import USUAL_MIN_COUNT, USUAL_WINDOW, SamplingOptions
 from .._reading.options import Corpus, ReadingOptions
@@ -11,17 +11,14 @@ from .._util.storage.files import PathLike
 _FOR_TEXT, _FOR_WALKS = ("tokenizer", "field"), ("directed", "walks", "walk_length")
 _UNUSED = {"baskets": ("window", *_FOR_TEXT, *_FOR_WALKS), "edges": _FOR_TEXT}
 
-
-class Part(NamedTuple):
-    number: int
-    total: int
+Part = tuple[int, int]  # Its index, and the count of parts.
 
 
 def check_part(name: str, part: object) -> Part:
     if not isinstance(part, tuple | list) or len(part) != 2:
         raise InputError(f"{name} must be (index, count), such as (0, 4), got {part!r:.60}")
     total = check_integer("the count of parts", part[1])
-    return Part(check_integer("a part's index", part[0], 0, total - 1), total)
+    return check_integer("a part's index", part[0], 0, total - 1), total
 
 
 @dataclass
@@ -62,6 +59,7 @@ class StageArguments(StagingOptions):
     path: PathLike
     """The folder to write. It must be new or empty."""
     _: KW_ONLY
-    part: Annotated[tuple[int, int] | None, check_part] = None
+    part: Annotated[Part | None, check_part] = None
     """Stage only one share of the shards, for `seal` to join: its index from 0, and the count."""
-    progress: bool | None = False
+    progress: bool = False
+    """Whether to show progress bars."""

@@ -31,7 +31,8 @@ _MATRICES = ("positive", "negative")
 
 class _StoredPart(NamedTuple):
     folder: str
-    part: Part
+    number: int
+    total: int
     shared: dict[str, Any]  # What all parts of one staging have in common.
     manifest: dict[str, Any]  # With this part's shards alone.
     shards: list[Shard]
@@ -77,10 +78,10 @@ def _read_part(folder: str) -> _StoredPart:
     content = read_versioned(folder, PART, _FORMAT)
     with naming_mistakes(path):
         part, manifest = check_part("part", content["part"]), content["manifest"]
-        shared = {"the count of parts": part.total, **manifest["settings"]}
+        shared = {"the count of parts": part[1], **manifest["settings"]}
         shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
         shards = [Shard.parse(shard) for name in _MATRICES for shard in manifest[name]["shards"]]
-    return _StoredPart(folder, part, shared, manifest, shards)
+    return _StoredPart(folder, *part, shared, manifest, shards)
 
 
 def _check_one_of_each(staged: list[_StoredPart]) -> None:
@@ -93,13 +94,13 @@ def _check_one_of_each(staged: list[_StoredPart]) -> None:
                 raise InputError(
                     f"{first.folder!r} and {each.folder!r} are not parts of one staging: {change}"
                 )
-        if (number := each.part.number) in folders:
+        if (number := each.number) in folders:
             raise InputError(f"{folders[number]!r} and {each.folder!r} are both part {number}")
         folders[number] = each.folder
-    if missing := first.part.total - len(folders):
+    if missing := first.total - len(folders):
         number = min({*range(len(folders) + 1)} - {*folders})
         others = f", and {missing - 1} more" * (missing > 1)
-        raise InputError(f"part {number}/{first.part.total} is missing{others}")
+        raise InputError(f"part {number}/{first.total} is missing{others}")
 
 
 def _joined(staged: list[_StoredPart]) -> Manifest:

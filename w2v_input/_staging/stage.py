@@ -8,8 +8,8 @@ from .._shards.manifest import read_manifest
 from .._util.limits import memory_limited
 from .._util.options import with_signature
 from .._util.storage.paths import folder_name
-from .options import Part, StageArguments
-from .staging import staging
+from .options import StageArguments
+from .staging import plan_staging
 
 
 @with_signature(StageArguments)
@@ -21,12 +21,11 @@ def stage(*args: Any, **kwargs: Any) -> str:
     The corpus is read once. After an interruption, the same call resumes.
     """
     arguments = StageArguments(*args, **kwargs)
-    folder, part = folder_name(arguments.path), arguments.part and Part(*arguments.part)
+    folder = folder_name(arguments.path)
     with memory_limited(arguments.memory):
         corpus = open_corpus(arguments.corpus, arguments, folder)
-        with staging(corpus, folder, arguments, part):
-            pass  # `train` checks here that the rest of its run will fit.
-    return folder
+        with plan_staging(corpus, folder, arguments, arguments.part) as (_, write_shards):
+            return write_shards()
 
 
 def summarize(folder: str) -> str:

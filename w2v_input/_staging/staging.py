@@ -34,8 +34,6 @@ from .options import Part, StagingOptions
 from .parts import write_part
 from .resuming import IDS, Encoded, Unfinished
 
-_WHOLE = Part(0, 1)
-
 
 class Sizes(NamedTuple):
     words: int
@@ -44,11 +42,15 @@ class Sizes(NamedTuple):
     bytes_to_write: int
 
 
+# The sizes of the shards, and a function that writes them and returns their folder.
+Planned = tuple[Sizes, Callable[[], str]]
+
+
 @contextmanager
-def staging(
+def plan_staging(
     corpus: OpenCorpus, folder: str, options: StagingOptions, part: Part | None = None
-) -> Iterator[Sizes]:
-    """Reads the corpus and yields the shards' sizes. Writes them unless the block then raises."""
+) -> Iterator[Planned]:
+    """Reads and counts the corpus. The caller can check the sizes before it writes the shards."""
     rules: dict[str, Any] = {"marker": PART if part else MANIFEST, "overwrite": options.overwrite}
     with (
         writing_into(folder, is_ours=is_staged_file, discard=[STAGING], **rules) as work,
@@ -58,18 +60,21 @@ def staging(
     ):
         origin = partial(_origin, corpus, options, folder)
         encoded = unfinished.corpus(origin) or _encode(corpus, options, scratch)
-        job = _Job(encoded, options, part or _WHOLE, unfinished, work)
-        yield job.check_room(scratch, is_local(work))
+        job = _Job(encoded, options, part or (0, 1), unfinished, work)
 
-        unfinished.begin(job.name, origin(), encoded)
-        manifest = job.sample(scratch)
-        for shard in manifest.shards:
-            source = gfile.join(unfinished.bands_folder, shard.name)
-            gfile.rename(source, gfile.join(work, shard.name))
-        if part:
-            write_part(work, part, f"sha256 {encoded.file.sha256[:16]}", manifest)
-        else:
-            write_manifest(work, manifest)
+        def write_shards() -> str:
+            unfinished.begin(job.name, origin(), encoded)
+            manifest = job.sample(scratch)
+            for shard in manifest.shards:
+                source = gfile.join(unfinished.bands_folder, shard.name)
+                gfile.rename(source, gfile.join(work, shard.name))
+            if part:
+                write_part(work, part, f"sha256 {encoded.file.sha256[:16]}", manifest)
+            else:
+                write_manifest(work, manifest)
+            return folder
+
+        yield job.check_room(scratch, is_local(work)), write_shards
 
 
 def _origin(corpus: OpenCorpus, options: StagingOptions, folder: str) -> str | None:
@@ -147,7 +152,7 @@ class _Bands:
 
     def __init__(self, tiling: Tiling, part: Part, unfinished: Unfinished, job: str) -> None:
         self.tiling, self._unfinished = tiling, unfinished
-        own = range(part.number, len(tiling.bands), part.total)
+        own = range(len(tiling.bands))[part[0] :: part[1]]
         kept = {index: unfinished.band(job, tiling.name, index) for index in own}
         self.done = {index: shards for index, shards in kept.items() if shards}
         self._left = sorted(kept.keys() - self.done.keys())

@@ -13,7 +13,7 @@ from .._reading.options import ReadingOptions
 from .._shards.contents import is_intact
 from .._shards.manifest import Manifest, read_manifest
 from .._staging.stage import summarize
-from .._staging.staging import Sizes, staging
+from .._staging.staging import Planned, Sizes, plan_staging
 from .._util.errors import InputError
 from .._util.options import flags
 from .._util.progress import logger
@@ -34,16 +34,16 @@ class Unstaged:
         self.settings |= arguments.staging_settings()
 
     @contextmanager
-    def staging(self, folder: str, reuse: bool) -> Iterator[tuple[str, Sizes]]:
-        """Yields the shards' folder and sizes. The shards are sampled when the block ends."""
+    def plan(self, folder: str, reuse: bool) -> Iterator[Planned]:
+        """Plans to stage into `folder`, unless whole shards are there and may be reused."""
         if not is_intact(folder):
             for name in entries(folder):  # Not the hidden ones, from which staging can resume.
                 remove(os.path.join(folder, name))
         elif reuse:
-            yield folder, _sizes(read_manifest(folder))
+            yield _sizes(read_manifest(folder)), lambda: folder
             return
-        with staging(self._corpus, folder, replace(self._arguments, overwrite=True)) as sizes:
-            yield folder, sizes
+        with plan_staging(self._corpus, folder, replace(self._arguments, overwrite=True)) as plan:
+            yield plan
         logger.info(summarize(folder))
 
 
@@ -56,8 +56,8 @@ class Staged:
         self.settings: dict[str, Any] = {}
 
     @contextmanager
-    def staging(self, folder: str, reuse: bool) -> Iterator[tuple[str, Sizes]]:
-        yield self._folder, _sizes(self._manifest)
+    def plan(self, folder: str, reuse: bool) -> Iterator[Planned]:
+        yield _sizes(self._manifest), lambda: self._folder
 
 
 def open_data(arguments: TrainArguments, output: str | None) -> Unstaged | Staged:
@@ -87,6 +87,6 @@ def _is_staged_folder(path: object) -> bool:
     if not isinstance(path, str | os.PathLike):
         return False
     if _REMOTE.fullmatch(folder := os.path.expanduser(path)):
-        return True  # Text is always local.
+        return True  # Only shards can be read from a remote file system.
     names = os.listdir(folder) if os.path.isdir(folder) else []
     return is_staged(names) or (is_output(names) and is_being_written(names))

@@ -40,8 +40,8 @@ class ModelOptions(Options):
     average_tables: Annotated[bool | None, check_bool] = None
     """Make the vectors the mean of the word and the context table. By default for baskets only."""
     start_from: Union[PathLike, "Word2Vec", None] = None
-    """Continue training this model: its file, its folder, or in Python the model itself. It sets
-    the defaults of `vector_size` and `average_tables`."""
+    """Continue training this model: its file or its folder. It sets the defaults of `vector_size`
+    and `average_tables`. In Python it may be the model itself."""
 
 
 @dataclass

@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import keras
 
 from .._model.archive import is_saved_model, model_file
+from .._model.continuing import WordMatch
 from .._model.word2vec import Word2Vec
 from .._shards.contents import is_staged_file
-from .._util.errors import DivergedError, InputError
+from .._util.errors import DivergedError, InputError, check_same_run, check_version
+from .._util.options import flags
 from .._util.progress import logger
 from .._util.storage.files import replacing
 from .._util.storage.folders import finish_replacing, writing_into
@@ -27,8 +30,9 @@ from .._util.storage.paths import entries, folder_name, remove
 from .._vectors.vectors import Vectors
 from .data import Staged, Unstaged
 from .options import TrainArguments
-from .record import RECORD, Record, check_data, check_settings, make_record, read_record
 
+Record = dict[str, Any]  # A run's options, and a checksum of its data.
+_RECORD, _VERSION = "run.json", 1
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 
 
@@ -38,53 +42,49 @@ class OutputFolder:
     ) -> None:
         self._folder, self._arguments, self._data = folder, arguments, data
         self._settings, self._unfinished = data.settings | settings, Path(folder, UNFINISHED)
-        self._record_file = self._unfinished / RECORD
+        self._record_file = self._unfinished / _RECORD
         self.is_resumed = False
 
-    def is_finished(self, even_without_resume: bool) -> bool:
-        """Whether this same run has finished here. With `resume`, refuses any other result."""
-        resume, overwrite = self._arguments.resume, self._arguments.overwrite
-        if not resume and (overwrite or not even_without_resume):
+    def is_finished(self, reuse_finished: bool) -> bool:
+        """Whether this same run has finished here. Refuses another, unless it may be replaced."""
+        arguments = self._arguments
+        if not arguments.resume and (arguments.overwrite or not reuse_finished):
             return False
         finish_replacing(self._folder)
-        saved, vectors = read_member(model_file(self._folder), RECORD), Path(self._folder, VECTORS)
+        saved, vectors = read_member(model_file(self._folder), _RECORD), Path(self._folder, VECTORS)
         if not saved or not vectors.exists() or self._record_file.exists():
             return False
-        if overwrite and not self._data.can_be_read_again:
+        if arguments.overwrite and not self._data.can_be_read_again:
             return False  # Comparing a pipe's text would leave nothing to train on.
         try:
-            check_settings(self._folder, saved, self._settings)
-            check_data(self._folder, saved, self._data.describe())
+            self._check_settings(saved)
+            self._check_data(saved)
+            if stoppers := saved.get("stopped_early"):
+                key = "the callbacks, of which one stopped it,"
+                check_same_run(self._folder, {key: stoppers}, {key: self._callback_names()})
             Vectors.load(vectors, mmap=True)
-        except InputError:
-            if resume and not overwrite:
-                raise
-            return False
-        return bool(self._arguments.callbacks) or not saved.get("stopped_early")
+        except InputError as error:
+            if arguments.overwrite:
+                return False
+            raise InputError(f"{error}, or replace it with --overwrite (overwrite=True)") from error
+        return arguments.resume or not arguments.keep_shards or self._has_shards()
 
     @contextmanager
-    def claimed(self, workers: int) -> Iterator[str]:
+    def claim(self, workers: int) -> Iterator[str]:
         """Locks the folder and yields the scratch folder. An error keeps what can be resumed."""
-        # Shards that are there already give way only to new ones.
-        keeps_old = not self._arguments.keep_shards and is_staged(
-            entries(f"{self._folder}/{STAGED}")
-        )
         with writing_into(
             self._folder,
             is_ours=_is_result,
             marker=MODEL,
             overwrite=self._arguments.overwrite,
-            spare=[STAGED] * keeps_old,
+            is_spared=self._is_spared,
             discard=[UNFINISHED],
         ) as self._work:
             self.is_resumed = self._record_file.exists() and self._arguments.resume
             if self.is_resumed:  # Averaging comes after training, so it may still change.
-                saved = read_record(self._record_file)
-                check_settings(self._folder, saved, self._settings, ignored=["average_tables"])
+                self._check_settings(self._read_record(), ignored="average_tables")
             elif self._record_file.exists():
-                logger.warning(
-                    "starting afresh; to keep the unfinished run, stop now and add --resume"
-                )
+                logger.warning("starting afresh; to keep the unfinished run, stop and add --resume")
             self._unfinished.mkdir(exist_ok=True)
             _remove_stale_scratch(self._folder, workers)
             try:
@@ -92,27 +92,26 @@ class OutputFolder:
             except BaseException as error:
                 if isinstance(error, DivergedError):
                     self._record_file.unlink()
-                if not (
-                    self._record_file.exists() or (self._unfinished / STAGED / STAGING).exists()
-                ):
+                staging = self._unfinished / STAGED / STAGING
+                if not (self._record_file.exists() or staging.exists()):
                     remove(str(self._unfinished))
                 raise
 
-    def take_over(self) -> None:
+    def resume_or_clear(self) -> None:
         """Checks the data of the run being resumed, or else removes any unfinished run.
 
         It comes once the corpus is read, so that a mistyped call costs an earlier run nothing.
         """
         if self.is_resumed:
-            check_data(self._folder, read_record(self._record_file), self._data.describe())
+            self._check_data(self._read_record())
             return
         shards = [f"{STAGED}/{name}" for name in entries(str(self._unfinished / STAGED))]
-        for name in (RECORD, CHECKPOINT, *shards):  # The record first: without it, none is used.
+        for name in (_RECORD, CHECKPOINT, *shards):  # The record first: without it, none is used.
             remove(str(self._unfinished / name))
 
     def make_resumable(self) -> None:
         with replacing(self._record_file) as draft:
-            draft.write_text(json.dumps(make_record(self._settings, self._data.describe())))
+            draft.write_text(json.dumps(self._record()))
 
     def save(self, model: Word2Vec, staged: str) -> None:
         history = {
@@ -120,20 +119,56 @@ class OutputFolder:
             for name, values in model.history.history.items()
             if all(isinstance(value, Real) for value in values)
         }
-        outcome = {"history": history, "stopped_early": bool(model.stop_training)}
+        outcome = {"history": history, "epochs": model.history.epoch, "match": model.word_match}
+        outcome["stopped_early"] = self._callback_names() if model.stop_training else None
         model.save(file := os.path.join(self._work, MODEL))
-        add_member(file, RECORD, make_record(self._settings, self._data.describe()) | outcome)
+        add_member(file, _RECORD, self._record() | outcome)
         model.vectors.save(os.path.join(self._work, VECTORS))
         if self._arguments.keep_shards:
             os.rename(staged, os.path.join(self._work, STAGED))
+
+    def _is_spared(self, name: str) -> bool:
+        """Spares shards unless new ones replace them, and the logs that callbacks may write."""
+        if name == STAGED:
+            return not self._arguments.keep_shards and self._has_shards()
+        return bool(self._arguments.callbacks) and name not in (VECTORS, MODEL)
+
+    def _has_shards(self) -> bool:
+        return is_staged(entries(os.path.join(self._folder, STAGED)))
+
+    def _callback_names(self) -> list[str]:
+        return [type(each).__name__ for each in self._arguments.callbacks]
+
+    def _record(self) -> Record:
+        return {"version": _VERSION, "options": self._settings, "data": self._data.describe()}
+
+    def _read_record(self) -> Record:
+        try:
+            saved = json.loads(self._record_file.read_bytes())
+            return {key: saved[key] for key in ("version", "options", "data")}
+        except (ValueError, LookupError, TypeError) as error:
+            file = str(self._record_file)
+            raise InputError(f"{file!r} is damaged; start again, without --resume") from error
+
+    def _check_settings(self, saved: Record, ignored: str | None = None) -> None:
+        """Compares the options that both have. A run on a staged folder has no staging options."""
+        check_version(f"the run in {self._folder!r}", saved.get("version"), _VERSION)
+        names = [name for name in saved["options"] if name in self._settings and name != ignored]
+        both = ({flags([n]): each[n] for n in names} for each in (saved["options"], self._settings))
+        check_same_run(self._folder, *both)
+
+    def _check_data(self, saved: Record) -> None:
+        key = "the data"
+        check_same_run(self._folder, {key: saved["data"]}, {key: self._data.describe()})
 
 
 def load_finished(arguments: TrainArguments) -> Word2Vec:
     """Returns the model in the output folder, with the history of its run."""
     folder = folder_name(arguments.output)
     model = Word2Vec.load(folder, table_dir=folder if arguments.tables_on_disk else None)
-    model.history = keras.callbacks.History()
-    model.history.history = read_member(model_file(folder), RECORD).get("history", {})
+    saved, model.history = read_member(model_file(folder), _RECORD), keras.callbacks.History()
+    model.history.history, model.history.epoch = saved.get("history", {}), saved.get("epochs", [])
+    model.word_match = WordMatch(*saved["match"]) if saved.get("match") else None
     return model
 
 

@@ -24,29 +24,14 @@ class Start(NamedTuple):
     model: str | Word2Vec | None = None
     checksum: str | None = None
 
-    @classmethod
-    def checked(cls, given: Any, vector_size: int | None) -> "Start":
-        if given is None:
-            return cls(vector_size or DEFAULT_VECTOR_SIZE)
-        if isinstance(given, Word2Vec):
-            config, digest = given.get_config(), hashlib.sha256(given._vocabulary.encode())
-            for rows in (rows for weight in given._tables.read() for rows in scan(weight)):
-                digest.update(rows.tobytes())
-            checksum = digest.hexdigest()
-        else:
-            given = _checked_file(given)
-            config = read_member(given, "config.json")["config"]
-            checksum = describe_file(*os.path.split(os.path.abspath(given))).sha256
-        check_same_size(config["vector_size"], vector_size)
-        return cls(config["vector_size"], config["vocab_size"], given, f"sha256 {checksum[:16]}")
-
     def make_model(self, staged: str, arguments: TrainArguments, table_dir: str | None) -> Word2Vec:
         options = {"seed": arguments.seed, "table_dir": table_dir}
         model = Word2Vec.for_shards(staged, self.vector_size, start_from=self.model, **options)
         if arguments.average_tables is not None:
             model.average_tables = arguments.average_tables
         if match := model.word_match:
-            logger.info(
+            tell = logger.info if match.matched else logger.warning
+            tell(
                 f"starting from {self.model}: matched {match.matched:,} words, added "
                 f"{match.added:,} new ones, and kept {match.kept:,} that the new corpus lacks"
             )
@@ -54,13 +39,29 @@ class Start(NamedTuple):
         return model
 
 
+def inspect_start(given: Any, vector_size: int | None) -> Start:
+    if given is None:
+        return Start(vector_size or DEFAULT_VECTOR_SIZE)
+    if isinstance(given, Word2Vec):
+        config, digest = given.get_config(), hashlib.sha256(given._vocabulary.encode())
+        for rows in (rows for weight in given._tables.read() for rows in scan(weight)):
+            digest.update(rows.tobytes())
+        checksum = digest.hexdigest()
+    else:
+        given = _checked_file(given)
+        config = read_member(given, "config.json")["config"]
+        checksum = describe_file(*os.path.split(os.path.abspath(given))).sha256
+    check_same_size(config["vector_size"], vector_size)
+    return Start(config["vector_size"], config["vocab_size"], given, f"sha256 {checksum[:16]}")
+
+
 def _checked_file(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"start_from must be a Word2Vec or its file, got {path!r:.60}")
     if os.path.isfile(file := model_file(path)) and not file.endswith(".keras"):
         raise InputError(
-            f"--start-from needs a .keras file or the folder that train wrote, got {file!r}; "
-            "a vector file lacks the context table"
+            "--start-from (start_from) needs a .keras file or the folder that train wrote, "
+            f"got {file!r}; a vector file lacks the context table"
         )
     check_saved_model(file)
     return file

@@ -9,7 +9,7 @@ from .._cluster.joining import join_cluster
 from .._model.checkpoint import Checkpoint
 from .._model.fitting import split_callbacks
 from .._model.word2vec import Word2Vec
-from .._pipeline.shards import from_shards
+from .._pipeline.from_shards import from_shards
 from .._util.limits import memory_limited
 from .._util.options import flags, with_signature
 from .._util.progress import logger
@@ -21,7 +21,7 @@ from .options import ModelOptions, TrainArguments
 from .output import OutputFolder, load_finished, scratch_folder
 from .preflight import check_disk_room, check_memory_room
 from .progress import EpochProgress
-from .start import Start
+from .start import inspect_start
 
 
 @with_signature(TrainArguments)
@@ -35,74 +35,97 @@ def train(*args: Any, **kwargs: Any) -> Word2Vec:
     `output` holds the finished result of the same corpus and options, that model is returned.
     """
     arguments = TrainArguments(*args, **kwargs)
-    model = run_training(arguments, accept_finished=True)
-    return load_finished(arguments) if model is None else model
+    return run_training(arguments, reuse_finished=True) or load_finished(arguments)
 
 
-def run_training(arguments: TrainArguments, accept_finished: bool) -> Word2Vec | None:
-    """Returns None if the output folder holds this run, finished. Only the chief writes there."""
-    scope, cluster = join_cluster()
-    folder = None if arguments.output is None else local_folder(arguments.output, "train")
-    with ExitStack() as stack:
-        with cluster.together():  # Every check that need not wait for minutes of staging.
-            stack.enter_context(memory_limited(arguments.memory))
-            start = Start.checked(arguments.start_from, arguments.vector_size)
+def run_training(arguments: TrainArguments, reuse_finished: bool) -> Word2Vec | None:
+    """Returns the trained model, or None if the output folder holds this run, finished."""
+    with ExitStack() as cleanup:
+        run = _Run(arguments, cleanup)
+        if run.is_finished(reuse_finished):
+            return None
+        staged = run.stage()
+        model = run.fit(staged)
+        run.save(model, staged)
+    return model
+
+
+class _Run:
+    """The phases of a run. Every worker goes through them, and one's error stops all."""
+
+    def __init__(self, arguments: TrainArguments, cleanup: ExitStack) -> None:
+        """Makes every check that need not wait for minutes of staging."""
+        self._arguments, self._cleanup, self._callbacks = arguments, cleanup, [*arguments.callbacks]
+        self._scope, self._cluster = join_cluster()
+        self._folder = None if arguments.output is None else local_folder(arguments.output, "train")
+        self._output: OutputFolder | None = None  # Only the chief writes there.
+        with self._cluster.together():
+            cleanup.enter_context(memory_limited(arguments.memory))
+            start = self._start = inspect_start(arguments.start_from, arguments.vector_size)
             settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
             settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
-            data, callbacks, output = open_data(arguments, folder), [*arguments.callbacks], None
-            if folder:
-                every = arguments.checkpoint_every
-                callbacks.append(Checkpoint(os.path.join(folder, UNFINISHED), every=every))
-                output = (
-                    OutputFolder(folder, arguments, data, settings) if cluster.is_chief else None
-                )
-            _, checkpoint = split_callbacks(callbacks)
-            is_finished = output is not None and output.is_finished(accept_finished)
+            self._data = open_data(arguments, self._folder)
+            if self._folder:
+                unfinished = os.path.join(self._folder, UNFINISHED)
+                self._callbacks.append(Checkpoint(unfinished, every=arguments.checkpoint_every))
+                if self._cluster.is_chief:
+                    self._output = OutputFolder(self._folder, arguments, self._data, settings)
+            _, self._checkpoint = split_callbacks(self._callbacks)
         # Before a chief without `resume` clears the checkpoint that the others came for.
         shared = settings | {"resume": arguments.resume}
-        cluster.check_agreement({flags([name]): value for name, value in shared.items()})
-        if cluster.gather(is_finished)[0]:
-            # Unless it was asked for, the user may have expected training.
-            tell = logger.info if arguments.resume else logger.warning
-            tell("nothing to do: the run in %s is finished", folder)
-            return None
-        if not cluster.is_alone and "rows_per_step" not in arguments.given:
+        self._cluster.check_agreement({flags([name]): value for name, value in shared.items()})
+        if not self._cluster.is_alone and "rows_per_step" not in arguments.given:
             logger.warning("each step sends both tables, so workers need --rows-per-step 48 or so")
 
-        with cluster.together():
-            if output:
-                scratch = stack.enter_context(output.claimed(cluster.place.size))
-        with cluster.together():
-            if not output:
-                scratch = stack.enter_context(scratch_folder(folder, cluster.place.rank))
-            table_dir = scratch if arguments.tables_on_disk else None
-            reuse = output is not None and output.is_resumed
-            with data.staging(os.path.join(scratch, STAGED), reuse) as (staged, sizes):
+    def is_finished(self, reuse_finished: bool) -> bool:
+        with self._cluster.together():
+            is_finished = bool(self._output and self._output.is_finished(reuse_finished))
+        if is_finished := self._cluster.gather(is_finished)[0]:
+            tell = logger.info if self._arguments.resume else logger.warning  # It may surprise.
+            tell("nothing to do: the run in %s is finished", self._folder)
+        return is_finished
+
+    def stage(self) -> str:
+        """Returns the folder with the shards. Checks that the whole run fits before sampling."""
+        arguments, output, start = self._arguments, self._output, self._start
+        with self._cluster.together():  # The chief first, as it may refuse the folder.
+            scratch = output and self._cleanup.enter_context(output.claim(self._cluster.place.size))
+        with self._cluster.together():
+            rank = self._cluster.place.rank
+            scratch = scratch or self._cleanup.enter_context(scratch_folder(self._folder, rank))
+            self._table_dir = scratch if arguments.tables_on_disk else None
+            reuse = bool(output and output.is_resumed)
+            with self._data.plan(os.path.join(scratch, STAGED), reuse) as (sizes, write_shards):
                 sizes = sizes._replace(words=max(sizes.words, start.vocab_size))
-                check_memory_room(sizes, start.vector_size, arguments.rows_per_step, table_dir)
+                check_memory_room(
+                    sizes, start.vector_size, arguments.rows_per_step, self._table_dir
+                )
                 if output:
                     check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
-                    output.take_over()
-            with scope:
-                model = start.make_model(staged, arguments, table_dir)
-            dataset = from_shards(
-                staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed
-            )
-            if folder:
+                    output.resume_or_clear()
+                return write_shards()
+
+    def fit(self, staged: str) -> Word2Vec:
+        arguments = self._arguments
+        with self._cluster.together():
+            with self._scope:
+                model = self._start.make_model(staged, arguments, self._table_dir)
+            data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
+            if self._output:
                 check_writable(model._words())
-            if output:
-                output.make_resumable()
+                self._output.make_resumable()
+        with closing(EpochProgress(self._checkpoint, arguments.progress)) as progress:
+            callbacks = [progress, *self._callbacks]
+            model.fit(data, epochs=arguments.epochs, verbose=0, callbacks=callbacks)
+        return model
 
-        progress = stack.enter_context(closing(EpochProgress(checkpoint, arguments.progress)))
-        model.fit(dataset, epochs=arguments.epochs, verbose=0, callbacks=[progress, *callbacks])
-
-        with cluster.together():
-            if output:
-                output.save(model, staged)
-            stack.close()
-    if table_dir:  # The tables' files have no names, and so outlive the scratch folder.
-        model._tables.folder = os.path.abspath(folder or tempfile.gettempdir())
-    if folder:
-        files = (os.path.join(folder, name) for name in (VECTORS, MODEL))
-        logger.info("%swrote %s and %s", "" if output else "worker 0 ", *files)
-    return model
+    def save(self, model: Word2Vec, staged: str) -> None:
+        with self._cluster.together():
+            if self._output:
+                self._output.save(model, staged)
+            self._cleanup.close()  # Moves the result into place, and removes the scratch folder.
+        if self._table_dir:  # The open tables survive that, but their copies need another folder.
+            model._tables.folder = os.path.abspath(self._folder or tempfile.gettempdir())
+        if self._folder:
+            files = (os.path.join(self._folder, name) for name in (VECTORS, MODEL))
+            logger.info("%swrote %s and %s", "" if self._output else "worker 0 ", *files)

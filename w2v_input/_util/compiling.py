@@ -1,6 +1,7 @@
 """The Numba decorator for the compiled functions that Python calls."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -16,3 +17,14 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written to.
         return numba.njit(function, **options)
+
+
+def compiled_off_main_thread(function: Callable[..., Any]) -> Any:
+    """As `compiled`, but each call gets a thread: Numba crashes on Ctrl-C as it returns arrays."""
+    dispatcher = compiled(function)
+
+    def call(*args: Any) -> Any:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(dispatcher, *args).result()
+
+    return call

@@ -10,10 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_IDS = 2**31 - 1  # Ids are served as int32.
+MAX_PATH = 4096  # A longer string is a text that was given for a path.
 
 
 class InputError(ValueError):
     """A file or an argument cannot be used. The message is one line that names the cause."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message if len(message) < 2000 else f"{message[:500]}...{message[-500:]}")
 
 
 class UnknownKeyError(InputError, KeyError):

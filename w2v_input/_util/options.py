@@ -10,6 +10,7 @@ for a constant of the module.
 """
 
 import ast
+import difflib
 import inspect
 import itertools
 import sys
@@ -26,6 +27,7 @@ from .seeds import DEFAULT_SEED
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+_GENSIM_NAMES = {"workers": "threads", "alpha": "learning_rate", "sentences": "corpus"}
 
 
 class Option(NamedTuple):
@@ -58,8 +60,11 @@ class Options:
     given = cast("list[str]", ())  # The options that the caller named. It is not a field.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        if unknown := kwargs.keys() - {field.name for field in fields(cls)}:
-            raise TypeError(f"there is no option {min(unknown)!r:.60}; help() lists the options")
+        known = {field.name: field.name for field in fields(cls)}
+        if unknown := next((name for name in kwargs if name not in known), None):
+            close = difflib.get_close_matches(unknown, meant := _GENSIM_NAMES | known, 1, 0.75)
+            advice = f"did you mean {meant[close[0]]!r}?" if close else "help() lists the options"
+            raise TypeError(f"unexpected keyword argument {unknown!r}; {advice}")
         options = super().__new__(cls)
         options.given = [name for name, value in kwargs.items() if value is not None]
         return options
@@ -81,7 +86,7 @@ class Options:
 def declared_options(kind: type[Options]) -> list[Option]:
     """Returns the options in the order of the signature, with the help from their source."""
     described: dict[str, tuple[str, str]] = defaultdict(lambda: ("", "Options"))
-    for base in kind.__mro__[:-1]:
+    for base in reversed(kind.__mro__[:-1]):
         try:
             declaration: Any = ast.parse(inspect.getsource(base)).body[0]
         except OSError:  # A frozen program has no source, and needs no help.
@@ -96,12 +101,9 @@ def declared_options(kind: type[Options]) -> list[Option]:
 def _parameters(kind: type[Options]) -> list[inspect.Parameter]:
     """Returns the constructor's parameters, with their types but without their checks."""
     _, *parameters = inspect.signature(kind.__init__).parameters.values()
-    return [
-        each.replace(annotation=get_args(each.annotation)[0])
-        if get_origin(each.annotation) is Annotated
-        else each
-        for each in parameters
-    ]
+    checked = [each for each in parameters if get_origin(each.annotation) is Annotated]
+    bare = {each.name: each.replace(annotation=get_args(each.annotation)[0]) for each in checked}
+    return [bare.get(each.name, each) for each in parameters]
 
 
 def flags(names: Iterable[str]) -> str:

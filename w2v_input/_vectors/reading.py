@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import re
 import shutil
 import tempfile
@@ -31,7 +32,7 @@ _OTHER_KINDS = {
 
 
 def read_vectors(path: Path, options: LoadOptions) -> Found:
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return _without_repeats(str(path), *_read_file(path, options))
     words, vectors = _read_file(path / VECTORS, options)
     saved = read_member(str(path / MODEL), VOCABULARY_MEMBER) or {"words": []}
@@ -40,7 +41,7 @@ def read_vectors(path: Path, options: LoadOptions) -> Found:
 
 
 def _read_file(path: Path, options: LoadOptions) -> Found:
-    if read_member(str(path), "config.json") if path.is_file() else None:
+    if read_member(str(path), "config.json") if os.path.isfile(path) else None:
         raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(str(path)), path.open("rb") as file:
         if path.is_file() and not is_compressed(head := file.peek()) and _is_binary(head):

@@ -31,10 +31,10 @@ def most_frequent(
     if len(kept) == 0:
         raise InputError(
             f"no word occurs min_count={min_count} times: the most frequent, "
-            f"{words[order[0]]!r:.60}, has a count of {counts[order[0]]}; lower --min-count"
+            f"{words[order[0]]!r:.60}, has {counts[order[0]]}; lower --min-count (min_count)"
         )
     if len(kept) == 1:
-        advice = "; lower --min-count" if len(words) > 1 else ""
+        advice = "; lower --min-count (min_count)" if len(words) > 1 else ""
         raise InputError(
             f"a vocabulary needs two words, and only {words[kept[0]]!r:.60} occurs "
             f"min_count={min_count} times{advice}"

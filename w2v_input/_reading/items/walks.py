@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.compiling import compiled
+from ..._util.compiling import compiled_off_main_thread
 from ..._util.errors import InputError
 from ..._util.limits import check_memory, memory_held
 from ..._util.random import stream, uniform
@@ -62,7 +62,7 @@ def _build(edges: Iterable[Edge], names: Numbering, directed: bool) -> _Graph:
     return _Graph(starts, pairs[order, 1], _accumulate(weight[order] / weight.max(), starts))
 
 
-@compiled
+@compiled_off_main_thread
 def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
     """Makes a running sum for each node. In a single one, large weights would hide others."""
     for node in range(len(starts) - 1):
@@ -71,7 +71,7 @@ def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
     return weights
 
 
-@compiled
+@compiled_off_main_thread
 def _walk(graph: _Graph, seed: np.uint64, first: int, last: int, length: int) -> NDArray:
     """Returns the walks numbered `first` to `last`, end to end. A walk stops at a dead end."""
     nodes, size = np.empty((last - first) * (length + 1), np.int32), 0

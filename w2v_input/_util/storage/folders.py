@@ -29,7 +29,7 @@ def writing_into(
     is_ours: Callable[[str], bool],
     marker: str,
     overwrite: bool,
-    spare: Collection[str] = (),
+    is_spared: Callable[[str], bool] = lambda name: False,
     discard: Collection[str] = (),
 ) -> Iterator[str]:
     """Yields a work folder, whose visible entries replace the earlier result on success.
@@ -38,12 +38,12 @@ def writing_into(
         is_ours: Tells by its path whether an entry is part of such a result. A folder with any
             other entry is refused.
         marker: The entry removed first and added last, so that half a result never looks whole.
-        spare: Entries that are neither refused nor removed.
+        is_spared: Tells by its name whether an entry is neither refused nor removed.
         discard: Hidden entries to remove with the earlier result.
     """
     with _locked_folder(folder):
         finish_replacing(folder, is_locked=True)
-        _earlier_result(folder, is_ours, overwrite, spare)
+        _earlier_result(folder, is_ours, overwrite, is_spared)
         for leftover in _work_folders(folder):
             remove(leftover)
         work = gfile.join(folder, WORK_PREFIX + secrets.token_hex(4))
@@ -55,7 +55,7 @@ def writing_into(
             if not gfile.exists(gfile.join(work, _DRAFT)):
                 raise InputError(f"another run has taken over {folder!r}")
             # Checked again: the folder may have changed during the work.
-            earlier = _earlier_result(folder, is_ours, overwrite, spare)
+            earlier = _earlier_result(folder, is_ours, overwrite, is_spared)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
             _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
             gfile.rename(gfile.join(work, _DRAFT), gfile.join(work, _PLAN))
@@ -102,9 +102,9 @@ def _locked_folder(folder: str) -> Iterator[None]:
 
 
 def _earlier_result(
-    folder: str, is_ours: Callable[[str], bool], overwrite: bool, spare: Collection[str]
+    folder: str, is_ours: Callable[[str], bool], overwrite: bool, is_spared: Callable[[str], bool]
 ) -> list[str]:
-    names = [name for name in entries(folder) if name not in spare]
+    names = [name for name in entries(folder) if not is_spared(name)]
     for name in names:
         if not is_ours(gfile.join(folder, name)):
             raise InputError(

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from ..errors import InputError
+from ..errors import MAX_PATH, InputError
 
 gfile = tf.io.gfile
 
 
 def folder_name(path: object) -> str:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or not 0 < len(os.fspath(path)) <= MAX_PATH:
         raise InputError(f"path must name a folder, got {path!r:.60}")
     name = os.path.expanduser(path)
     if name != name.encode(errors="replace").decode():

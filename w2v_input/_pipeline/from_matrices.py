@@ -13,7 +13,7 @@ from .._util.arrays import narrowest_dtype
 from .._util.errors import InputError, check_integer
 from .._util.seeds import DEFAULT_SEED
 from .dataset import Ids, PairDataset
-from .from_memory import both_in_memory, narrowing
+from .memory_rows import both_in_memory, narrowing
 from .mixing import Dataset, DatasetOptions, RowSupply, mix_rows, rows_at_once
 
 

@@ -10,8 +10,8 @@ from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
 from .dataset import Ids, PairDataset, digest
-from .from_disk import load_matrix, rows_on_disk
-from .from_memory import both_in_memory, rows_in_memory
+from .disk_rows import load_matrix, rows_on_disk
+from .memory_rows import both_in_memory, rows_in_memory
 from .mixing import Dataset, DatasetOptions, Rows, RowSupply, fresh_seeds, rows_at_once, shuffled
 
 _ALL = slice(None)
