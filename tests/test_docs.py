@@ -20,7 +20,8 @@ def name(page):
 
 
 def with_marks(page):
-    return pytest.param(page, marks=[pytest.mark.torch] * (".loader(" in examples(page)))
+    marks = [pytest.mark.slow] * (page.name != "README.md")
+    return pytest.param(page, marks=marks + [pytest.mark.torch] * (".loader(" in examples(page)))
 
 
 @pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if examples(page)], ids=name)

@@ -18,6 +18,7 @@ from w2v_input._util import limits
 from w2v_input._vocabulary import word_ids
 
 
+@pytest.mark.slow
 def test_one_line_of_100_megabytes_trains_in_full_and_is_never_held(tmp_path, staged):
     words = [f"{'w' * 47}{i:02}" for i in range(20)]
     (tmp_path / "line").write_text(f"{' '.join(words)} " * 100_000 + "the end " * 5)

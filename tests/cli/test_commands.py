@@ -85,6 +85,7 @@ def test_similar_prints_neighbours_and_fails_on_an_unknown_word(run):
     assert (status, out, err) == (1, "", "w2v-input: 'zebra' is not in the vocabulary\n")
 
 
+@pytest.mark.slow
 def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
     monkeypatch.setattr(training, "_MAX_DEMO_WORDS", 30_000)
     status, out, _ = run("demo")

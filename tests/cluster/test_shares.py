@@ -22,6 +22,7 @@ def test_more_workers_than_ids():
         even_edges(np.ones(2, int), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["shards", "cached", "arrays", "mapped"])
 @pytest.mark.parametrize("mix", ["exact", "random"])
 def test_a_share_has_the_wholes_rows_in_their_order(tmp_path, monkeypatch, kind, mix):

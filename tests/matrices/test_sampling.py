@@ -109,6 +109,7 @@ def test_frequent_words_are_thinned_before_windows_are_taken(walks):
     np.testing.assert_allclose(shares, window_shares(thinned, 2, 10), atol=0.01)
 
 
+@pytest.mark.slow
 @given(st.integers(1, 700), st.integers(1, 9), st.sampled_from([1, 3, 50]), st.booleans())
 def test_cells_do_not_depend_on_bands_or_stretches(walks, stretch, bands, window, is_one_line):
     lines = [np.concatenate(walks[:90])] if is_one_line else walks[:90]

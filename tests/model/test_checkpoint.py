@@ -38,6 +38,7 @@ def same_weights(first, second):
     return all(map(np.array_equal, first.get_weights(), second.get_weights()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "options", "stride"),
     [

@@ -8,6 +8,7 @@ from w2v_input import InputError, Word2Vec, from_matrices, from_shards, write_sh
 STEPS = ["numba", "tensorflow"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize(("users", "items"), [(24, 8), (8, 24), (12, 12)])
 def test_scores_reach_the_log_odds_of_positives_against_noise(step, users, items):

@@ -63,6 +63,7 @@ def test_so_it_is_for_any_pairs(tmp_path, monkeypatch):
     assert_same_weights(fitted(table_dir=tmp_path), expected)
 
 
+@pytest.mark.slow
 def test_it_scores_as_in_memory(staged, on_disk, dataset):
     expected, pairs = trained(staged), (np.arange(9), np.arange(9)[::-1])
     np.testing.assert_array_equal(*(m.predict(pairs, verbose=0) for m in (on_disk, expected)))

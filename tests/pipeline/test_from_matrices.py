@@ -20,6 +20,7 @@ def test_whatever_holds_whole_numbers_will_do(convert):
     assert positives(from_matrices(convert(CELLS), CELLS[:1])) == sorted(CELLS.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["<i2", ">i4", "<u4", "<f8"])
 @pytest.mark.parametrize(
     "view", [lambda m: m, lambda m: m.T, lambda m: m[1:], lambda m: m[::-2, 8:1:-1]]

@@ -64,6 +64,7 @@ def test_an_epoch_has_each_positive_once_and_each_negative_num_ns_times(
     assert len(dataset) == -(-len(expected) // (rows_per_step or 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mix", MIXES)
 def test_epochs_differ_and_follow_from_the_seed(source, mix):
     def two_epochs(seed, **options):
@@ -102,6 +103,7 @@ def test_shapes_and_types(source, options, shapes):
     assert {part.dtype for part in elements[0]} == {tf.int32}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"rows_per_step": 4, "as_pairs": True}])
 def test_a_stock_model_trains_on_it(source, options):
     history = stock_model(40, 8).fit(source(**options), epochs=2, shuffle=False, verbose=0).history

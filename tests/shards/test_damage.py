@@ -87,6 +87,7 @@ def test_two_shards_that_changed_places(folder):
         from_shards(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [lambda data: flipped(data, RECORD + 13), lambda data: data[:RECORD], lambda data: b"", None],
@@ -158,6 +159,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.data())
 def test_a_wrong_manifest_with_a_right_checksum_is_refused_or_harmless(text_folder, data):

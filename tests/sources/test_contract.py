@@ -80,6 +80,7 @@ def test_more_ranks_than_samples_are_refused(make):
         make(4).open(batch_size=2, rank=0, world_size=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [{}, {"rank": 1, "world_size": 3}])
 def test_resumes_at_every_step(kind, place):
     batches = kind.open(batch_size=16, **place)
@@ -220,6 +221,7 @@ class Counter(keras.Model):
         return {"samples": self.total.assign_add(tf.shape(last, tf.int64)[0])}
 
 
+@pytest.mark.slow
 def test_fit_stops_and_resumes_at_the_exact_step(kind):
     batches, model, states = kind.open(batch_size=29), Counter(), []
 

@@ -45,6 +45,7 @@ def check_whole(store):
     return len(selection)
 
 
+@pytest.mark.slow
 def test_every_acknowledged_write_survives_kill_9(tmp_path):
     for writes in (1, 7, 30, 90, 11):
         with start_writer(tmp_path / "s.db") as writer:
