@@ -1,4 +1,5 @@
 import ast
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -68,3 +69,11 @@ from w2v_input._util.random import permutation
 print(sorted(permutation(3, seed=1).tolist()))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0, 1, 2]\n"
+
+
+@pytest.mark.parametrize("setting", [gc.disable, gc.enable])
+def test_loading_a_name_leaves_the_garbage_collector_as_it_was(setting):
+    setting()
+    assert w2v_input.Vectors
+    assert gc.isenabled() == (setting is gc.enable)
+    gc.enable()

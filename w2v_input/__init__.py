@@ -6,6 +6,7 @@
 Names load on first use, so TensorFlow is imported only by those that need it.
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,12 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    restore = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()  # It would scan TensorFlow's new objects again and again, for over a second.
+    try:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    finally:
+        restore()
 
 
 def __dir__() -> list[str]:

@@ -28,9 +28,7 @@ class Merged(NamedTuple):
 
 def check_same_size(saved: int, wanted: int | None) -> None:
     if wanted not in (None, saved):
-        raise InputError(
-            f"the model to start from has vector_size={saved}, so it cannot be {wanted!r:.60}"
-        )
+        raise InputError(f"start_from has vector_size={saved}, so it cannot be {wanted!r:.60}")
 
 
 def merge(old: Vocabulary, new: Vocabulary) -> Merged:

@@ -36,9 +36,7 @@ def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Che
     checkpoint = next((each for each in given if isinstance(each, Checkpoint)), None)
     others = [each for each in given if each is not checkpoint]
     if checkpoint is not None and any(isinstance(each, _RIVAL_CALLBACKS) for each in others):
-        raise InputError(
-            "a Checkpoint cannot share a fit with another one, or with BackupAndRestore"
-        )
+        raise InputError("a Checkpoint cannot share a fit with another, or with BackupAndRestore")
     return others, checkpoint
 
 
