@@ -119,4 +119,4 @@ def test_too_many_distinct_tokens(tmp_path, monkeypatch, module, name, value, ca
     corpus = ([str(i)] for i in range(10**6))
     with pytest.raises(InputError, match=f"{cause}.*--tokenizer"):
         stage(corpus, tmp_path)
-    assert int(next(corpus)[0]) < 70_000
+    assert int(next(corpus)[0]) < 150_000  # The limit, and the batches that are read ahead.
