@@ -6,10 +6,9 @@
 Names load on first use, so TensorFlow is imported only by those that need it.
 """
 
-import gc
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._util.importing import import_large as _import_large
 from ._util.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -58,12 +57,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    restore = gc.enable if gc.isenabled() else gc.disable
-    gc.disable()  # It would scan TensorFlow's new objects again and again, for over a second.
-    try:
-        return getattr(import_module(_HOMES[name], __name__), name)
-    finally:
-        restore()
+    return getattr(_import_large(_HOMES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

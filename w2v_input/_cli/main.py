@@ -1,17 +1,17 @@
 """Runs a command, and turns each error that the user can fix into one line on standard error."""
 
-import gc
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
+from contextlib import nullcontext
 from typing import Any
 
 from .._util.errors import InputError
+from .._util.importing import import_large
 from .arguments import PROGRAM, parse
 from .output import discard_output, escape_unprintable, printing_the_log
-from .quiet import import_tensorflow_quietly
+from .quiet import import_tensorflow_quietly, without_optional_packages
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
 _MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot"], "vectors") | {
@@ -43,15 +43,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(command: str, **options: Any) -> None:
-    # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow. What the
-    # imports create lives until exit, so the collector would scan it over and over for nothing.
-    gc.disable()
-    if (name := _MODULES.get(command, "training")) != "vectors":
-        import_tensorflow_quietly()
-    module = import_module(f".{name}", __package__)
-    gc.freeze()
-    gc.enable()
-    getattr(module, f"run_{command}")(**options)
+    # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow.
+    if command in ("demo", "profile") or "://" in str(options):
+        with without_optional_packages():
+            import_tensorflow_quietly()
+    with without_optional_packages() if command in ("stage", "train") else nullcontext():
+        module = import_large(f".{_MODULES.get(command, 'training')}", __package__)
+        getattr(module, f"run_{command}")(**options)
 
 
 def _fail(message: str, status: int = 1) -> int:

@@ -1,10 +1,12 @@
 """Imports TensorFlow and Keras without their start-up chatter, and without what we never use."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+
+from .._util.importing import import_large
 
 _STDERR = 2
 # They import these if they are installed, which takes seconds, and do without them otherwise.
@@ -13,9 +15,15 @@ _OPTIONAL = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 
 def import_tensorflow_quietly() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _log_hidden(), _as_if_not_installed(_OPTIONAL):
-        import_module("tensorflow")
-        import_module("keras")
+    with _log_hidden():
+        import_large("keras")
+    gc.freeze()  # What it has created lives until exit, so the collector need not scan it.
+
+
+def detach_stderr() -> None:
+    """Gives Python a standard error of its own, which stays visible while the log is hidden."""
+    if (stream := sys.__stderr__) and stream is sys.stderr:
+        sys.stderr = os.fdopen(os.dup(_STDERR), "w", 1, stream.encoding, stream.errors)
 
 
 @contextmanager
@@ -25,9 +33,7 @@ def _log_hidden() -> Iterator[None]:
         yield
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    # Native code writes some lines before it has read that setting.
-    sys.stderr.flush()
-    original = os.dup(_STDERR)
+    original = os.dup(_STDERR)  # Native code writes some lines before it has read that setting.
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), _STDERR)
@@ -38,8 +44,8 @@ def _log_hidden() -> Iterator[None]:
 
 
 @contextmanager
-def _as_if_not_installed(packages: tuple[str, ...]) -> Iterator[None]:
-    hidden = [name for name in packages if name not in sys.modules]
+def without_optional_packages() -> Iterator[None]:
+    hidden = [name for name in _OPTIONAL if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None stops an import.
     try:
         yield

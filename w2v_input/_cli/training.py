@@ -6,34 +6,35 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .._cluster.joining import join_cluster
-from .._cluster.strategies import configured_place
 from .._reading.docstrings import paragraphs
 from .._reading.options import FileNames
 from .._shards.contents import file_problems, read_vocabulary
 from .._shards.manifest import VERSION, Matrix, read_manifest
 from .._staging.parts import seal
 from .._staging.stage import stage, summarize
+from .._training.loading import find_cluster
 from .._training.options import TrainArguments
 from .._training.train import run_training, train
 from .._util.errors import InputError
 from .._util.storage.names import SHARD
 from .._util.storage.paths import entries, folder_name
 from .output import report
+from .quiet import detach_stderr, import_tensorflow_quietly
 
 _MAX_DEMO_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
 _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")
 
 
 def run_train(corpus: list[str], **options: Any) -> None:
-    if configured_place().size > 1:
+    detach_stderr()
+    if os.getenv("TF_CONFIG"):
         # Python's handlers cannot run while TensorFlow waits for a worker. A kill harms nothing.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-    _, cluster = join_cluster()
+    _, cluster = find_cluster(import_tensorflow_quietly)
     with cluster.together():
         arguments = TrainArguments(FileNames(corpus), **options)
-    run_training(arguments, reuse_finished=False)
+    run_training(arguments, reuse_finished=False, importer=import_tensorflow_quietly)
 
 
 def run_stage(corpus: list[str], output: str, **options: Any) -> None:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from .._util.errors import InputError
 from .._util.progress import logger
 from .cluster import Cluster
-from .strategies import Place, configured_place, current_strategy, place_in
+from .place import Place
+from .strategies import configured_place, current_strategy, place_in
 
 
 def join_cluster() -> tuple[AbstractContextManager, Cluster]:

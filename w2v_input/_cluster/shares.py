@@ -9,8 +9,8 @@ from .._kernel.grouping import Pairs
 from .._kernel.step import SingleWorker, Totals
 from .._util.arrays import edges_of
 from .._util.errors import InputError
-from .cluster import Shared, exchange
-from .strategies import Place
+from .exchange import exchange
+from .place import Place, Shared
 
 
 class Shares(NamedTuple):

@@ -4,20 +4,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from .._util.errors import InputError
+from .place import Place
 
 _JOBS = ("chief", "worker")  # In the order of their ranks.
-
-
-class Place(NamedTuple):
-    """This worker's rank, and the number of workers in its cluster."""
-
-    rank: int = 0
-    size: int = 1
 
 
 def current_strategy() -> tf.distribute.Strategy | None:

@@ -1,4 +1,4 @@
-"""Lets the kernel train tables that are larger than memory.
+"""Lets the kernels train tables that are larger than memory.
 
 Contexts are scattered over the frozen table, and fetching each on demand would cost a disk read for
 every few pairs. So the tasks are grouped into *turns*. Each turn's contexts are first copied into
@@ -14,51 +14,63 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.arrays import mapped_file, release
-from .._util.compiling import compiled
 from .._util.limits import memory_held, memory_size
-from .simd import empty_table
+from .._util.pointers import aligned_empty
 
 _USABLE, _BUFFER_SHARE = 0.8, 0.4  # Of the memory that is left.
 _SWEEP_BYTES = 16 << 20  # Of the file, by one thread at a time.
 
-Task = tuple[int, int]  # A range of columns.
+
+class Reads(NamedTuple):
+    """Contexts that the tasks read. Task t reads the columns `spans[t, 0] : spans[t, 1]`."""
+
+    contexts: NDArray[np.int32]
+    spans: NDArray[np.intp]
+
+    def columns(self, first_task: int, last_task: int) -> tuple[slice, slice]:
+        return slice(None), slice(self.spans[first_task, 0], self.spans[last_task, 1])
 
 
 class Turn(NamedTuple):
-    tasks: Sequence[Task]
-    frozen: NDArray[np.float32]
-    contexts: NDArray[np.int32]  # (R, C) Rows of `frozen`, in the tasks' columns.
+    tasks: slice
+    frozen: NDArray
+    contexts: Sequence[NDArray[np.int32]]  # For each `Reads`: rows of `frozen`, in these tasks.
     ids: NDArray[np.intp] | slice  # For each row of `frozen`, its id in the whole table.
 
 
-def buffer_rows(*tables: NDArray) -> int | None:
-    """Returns how many rows the buffer may hold, or None if the tables need no paging."""
+def buffer_bytes(*tables: NDArray) -> int | None:
+    """Returns how large the buffer may be, or None if the tables need no paging."""
     if mapped_file(tables[0]) is None:
         return None
     spare = memory_size() - memory_held()
     if sum(table.nbytes for table in tables) <= _USABLE * spare:
         return None
-    return max(1, int(_BUFFER_SHARE * spare) // tables[0].strides[0])
+    return max(1, int(_BUFFER_SHARE * spare))
 
 
 def turns(
-    frozen: NDArray, contexts: NDArray, tasks: Sequence[Task], rows: int, pool: Executor
+    frozen: NDArray, reads: Sequence[Reads], size: int | None, pool: Executor
 ) -> Iterator[Turn]:
     """Yields turns of at least one task. Each overwrites the buffer of the one before."""
-    renumbered, done = np.empty_like(contexts), 0
-    buffer = empty_table(0, frozen.shape[1])
-    while done < len(tasks):
+    if size is None:
+        yield Turn(slice(None), frozen, [each.contexts for each in reads], slice(None))
+        return
+    renumbered, done = [np.empty_like(each.contexts) for each in reads], 0
+    buffer, rows = frozen[:0], min(size // frozen.strides[0], len(frozen))
+    while done < len(reads[0].spans):
         is_needed = np.zeros(len(frozen), np.bool_)
-        taken = _mark(is_needed, contexts, np.array(tasks[done:]), rows)
+        stop = _mark(is_needed, reads, done, size // frozen.strides[0])
         ids = np.flatnonzero(is_needed)
         if len(buffer) < len(ids):
-            buffer = empty_table(max(min(rows, len(frozen)), len(ids)), frozen.shape[1])
+            buffer = aligned_empty((max(rows, len(ids)), frozen.shape[1]), frozen.dtype)
         _sweep(frozen, ids, buffer, pool)
 
-        columns = slice(tasks[done][0], tasks[done + taken - 1][1])
-        renumbered[:, columns] = (np.cumsum(is_needed, dtype=np.int32) - 1)[contexts[:, columns]]
-        yield Turn(tasks[done : done + taken], buffer, renumbered, ids)
-        done += taken
+        row_in_buffer = np.cumsum(is_needed, dtype=np.int32) - 1
+        for each, contexts in zip(reads, renumbered, strict=True):
+            columns = each.columns(done, stop - 1)
+            contexts[columns] = row_in_buffer[each.contexts[columns]]
+        yield Turn(slice(done, stop), buffer, renumbered, ids)
+        done = stop
 
 
 def _sweep(table: NDArray, ids: NDArray, out: NDArray, pool: Executor) -> None:
@@ -72,15 +84,13 @@ def _sweep(table: NDArray, ids: NDArray, out: NDArray, pool: Executor) -> None:
     list(pool.map(copy, itertools.pairwise(cuts.tolist())))
 
 
-@compiled
-def _mark(is_needed: NDArray, contexts: NDArray, tasks: NDArray, most: int) -> int:
-    """Marks the contexts of as many tasks as are sure to fit, and returns that number."""
-    marked = 0
-    for taken, (start, stop) in enumerate(tasks):
-        if taken and marked + len(contexts) * (stop - start) > most:
-            return taken
-        for row in contexts:
-            for context in row[start:stop]:
-                marked += not is_needed[context]
-                is_needed[context] = True
-    return len(tasks)
+def _mark(is_needed: NDArray, reads: Sequence[Reads], first_task: int, most: int) -> int:
+    """Marks the contexts of as many tasks as are sure to fit, and returns the task after them."""
+    marked, count = 0, len(reads[0].spans)
+    for task in range(first_task, count):
+        ids = np.concatenate([each.contexts[each.columns(task, task)] for each in reads], None)
+        fresh = ids[~is_needed.take(ids)]
+        if (marked := marked + len(fresh)) > most and task > first_task:
+            return task
+        is_needed[fresh] = True
+    return count

@@ -23,9 +23,10 @@ from numpy.typing import NDArray
 from .._util.pointers import LINE_BYTES, aligned_empty, emit_call, emit_prefetch
 
 BATCH = 32
-_LANES = LINE_BYTES // 4  # The floats in a cache line.
+LANES = LINE_BYTES // 4  # The floats in a cache line.
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_LINE = ir.VectorType(_FLOAT, _LANES)
+_LINE = ir.VectorType(_FLOAT, LANES)
+_BITS, _HALVES = ir.VectorType(_INT, LANES), ir.VectorType(ir.IntType(16), LANES)
 _FAST = ("reassoc", "contract", "nsz")
 
 # What an intrinsic gives Numba: its signature, and the function that emits its code.
@@ -34,7 +35,7 @@ _Intrinsic = tuple[Any, Callable[..., Any]]
 
 def padded_width(width: int) -> int:
     """Rounds a row's width up to whole cache lines, so that every row starts on one."""
-    return -(-width // _LANES) * _LANES
+    return -(-width // LANES) * LANES
 
 
 def empty_table(rows: int, width: int) -> NDArray[np.float32]:
@@ -105,11 +106,82 @@ prefetch_front, prefetch_back = _prefetcher(0), _prefetcher(1)
 def total(_: Any, values: Any) -> _Intrinsic:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lines = cgutils.unpack_tuple(builder, args[0])
-        line = reduce(lambda a, b: builder.fadd(a, b, flags=_FAST), lines)
-        name = f"llvm.vector.reduce.fadd.v{_LANES}f32"
-        return emit_call(builder, name, _FLOAT, _FLOAT(-0.0), line, fastmath=_FAST)
+        return _sum_of_lanes(builder, reduce(lambda a, b: builder.fadd(a, b, flags=_FAST), lines))
 
     return types.float32(values), emit
+
+
+@intrinsic
+def line_totals(_: Any, values: Any) -> _Intrinsic:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lines = cgutils.unpack_tuple(builder, args[0])
+        return cgutils.pack_array(builder, [_sum_of_lanes(builder, line) for line in lines])
+
+    return types.UniTuple(types.float32, values.lines)(values), emit
+
+
+@intrinsic
+def load_lines(_: Any, array: Any, starts: Any, offset: Any) -> _Intrinsic:
+    """Loads the line at each of `starts`, plus `offset`. A uint16 is taken for a bfloat16."""
+
+    def load_line(builder: Any, pointer: Any) -> Any:
+        if array.dtype == types.float32:
+            return builder.load(builder.bitcast(pointer, _LINE.as_pointer()), align=4)
+        halves = builder.load(builder.bitcast(pointer, _HALVES.as_pointer()), align=2)
+        return builder.bitcast(builder.shl(builder.zext(halves, _BITS), _BITS([16] * LANES)), _LINE)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = _cell_pointers(context, builder, array, *args)
+        return cgutils.pack_array(builder, [load_line(builder, each) for each in pointers])
+
+    return _Floats(len(starts))(array, _indices(starts), types.intp), emit
+
+
+@intrinsic
+def splats(_: Any, array: Any, starts: Any, offset: Any) -> _Intrinsic:
+    """Like `load_lines`, but fills each line with its first value."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = map(builder.load, _cell_pointers(context, builder, array, *args))
+        return cgutils.pack_array(builder, [_splat(builder, value) for value in values])
+
+    return _Floats(len(starts))(array, _indices(starts), types.intp), emit
+
+
+@intrinsic
+def store_lines(_: Any, array: Any, starts: Any, offset: Any, values: Any) -> _Intrinsic:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointers = _cell_pointers(context, builder, array, *args[:3])
+        for line, pointer in zip(cgutils.unpack_tuple(builder, args[3]), pointers, strict=True):
+            builder.store(line, builder.bitcast(pointer, _LINE.as_pointer()), align=4)
+
+    return types.void(array, _indices(starts), types.intp, values), emit
+
+
+@intrinsic
+def prefetch_lines(_: Any, array: Any, starts: Any, offset: Any) -> _Intrinsic:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for pointer in _cell_pointers(context, builder, array, *args):
+            emit_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
+
+    return types.void(array, _indices(starts), types.intp), emit
+
+
+def _indices(starts: Any) -> Any:
+    return types.UniTuple(types.intp, len(starts))
+
+
+def _cell_pointers(
+    context: Any, builder: Any, kind: Any, array: Any, starts: Any, offset: Any
+) -> list[Any]:
+    data = context.make_array(kind)(context, builder, array).data
+    rows = [builder.gep(data, [start]) for start in cgutils.unpack_tuple(builder, starts)]
+    return [builder.gep(row, [offset]) for row in rows]
+
+
+def _sum_of_lanes(builder: Any, line: Any) -> Any:
+    name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+    return emit_call(builder, name, _FLOAT, _FLOAT(-0.0), line, fastmath=_FAST)
 
 
 def _elementwise(instruction: Callable[[Any, Any, Any], Any], *operators: Any) -> Any:
@@ -117,7 +189,7 @@ def _elementwise(instruction: Callable[[Any, Any, Any], Any], *operators: Any) -
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> _Intrinsic:
-        result = left if isinstance(left, _Floats) else right
+        result = max(left, right, key=lambda operand: getattr(operand, "lines", 0))
         operands = [t if isinstance(t, _Floats) else types.float32 for t in (left, right)]
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -149,7 +221,7 @@ maximum = _elementwise(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y)
 
 def _floats_of(array: Any) -> _Floats:
     is_table = isinstance(array.dtype, types.Record)
-    return _Floats(array.dtype.size // LINE_BYTES if is_table else BATCH // _LANES)
+    return _Floats(array.dtype.size // LINE_BYTES if is_table else BATCH // LANES)
 
 
 def _line_pointers(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> list[Any]:
@@ -159,8 +231,13 @@ def _line_pointers(context: Any, builder: Any, kind: Any, array: Any, index: Any
 
 
 def _lines(builder: Any, value: Any, count: int) -> list[Any]:
-    if value.type != _FLOAT:
-        return cgutils.unpack_tuple(builder, value)
+    lines = (
+        [_splat(builder, value)] if value.type == _FLOAT else cgutils.unpack_tuple(builder, value)
+    )
+    return lines * (count // len(lines))
+
+
+def _splat(builder: Any, value: Any) -> Any:
     in_first_lane = builder.insert_element(_LINE(None), value, _INT(0))
-    all_first = ir.VectorType(_INT, _LANES)(None)
-    return [builder.shuffle_vector(in_first_lane, _LINE(None), all_first)] * count
+    all_first = _BITS(None)
+    return builder.shuffle_vector(in_first_lane, _LINE(None), all_first)

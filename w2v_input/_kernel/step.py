@@ -1,8 +1,8 @@
 """A whole step on a CPU: checks a block, and divides each half among threads."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from .._util.arrays import release
 from .._util.errors import InputError, check_ids
 from .grouping import Pairs, grouped
-from .kernel import descend
-from .paging import Turn, buffer_rows, turns
+from .paging import Reads, buffer_bytes, turns
+from .pairs import descend
 from .simd import as_rows
 from .tables import Arrays
 from .update import MAX_CONTEXT_SCALE, Update
@@ -46,14 +46,25 @@ class SingleWorker:
         """Fills in the rows of the contexts that the other workers have updated."""
 
 
+class Threads:
+    def __init__(self, count: int) -> None:
+        self.count, self.pool = count, ThreadPoolExecutor(count, "w2v_input")
+
+    def run(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        running = [self.pool.submit(call) for call in calls]
+        try:
+            return [each.result() for each in running]
+        finally:
+            wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
+
+
 class Kernel:
     """Runs steps on padded tables. A block is the three arrays of targets, contexts and labels."""
 
-    def __init__(self, update: Update, vector_size: int, threads: int) -> None:
-        self._update, self._width = update, vector_size
-        self._pool = ThreadPoolExecutor(threads, "w2v_input")
+    def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
+        self._update, self._width, self._threads = update, vector_size, threads
         # Decided in the first step, when the input has taken its memory.
-        self._buffer_rows: list[int | None] = []
+        self._buffer_bytes: list[int | None] = []
 
     def train(self, weights: Arrays, block: Block, rate: float, workers: SingleWorker) -> Totals:
         """Updates the words and then the contexts. Returns the totals of the words' half."""
@@ -69,7 +80,7 @@ class Kernel:
             return totals
 
         targets, cells, labels = workers.all_pairs(pairs)
-        sorting = self._pool.submit(grouped, cells, targets, labels, len(inertia))
+        sorting = self._threads.pool.submit(grouped, cells, targets, labels, len(inertia))
         totals = self._half(words, contexts, pairs, rates)
         totals = workers.exchange_words(words[:, : self._width], totals)
         by_context, positives = sorting.result()
@@ -97,32 +108,25 @@ class Kernel:
         if ratio is None:
             ratio = np.ones(max(len(moving), len(frozen)), np.float32)
         target_weight = np.float32(self._update.negative_weight) * ratio
-        self._buffer_rows = self._buffer_rows or [buffer_rows(moving, frozen)]
-        shrink, [rows] = np.float32(self._update.shrink), self._buffer_rows
+        self._buffer_bytes = self._buffer_bytes or [buffer_bytes(moving, frozen)]
+        shrink, [size] = np.float32(self._update.shrink), self._buffer_bytes
         # Cuts are moved back to an id's first column, so that no two tasks share an id.
         ids, columns_per_task = pairs.moving, max(1, _TASK_PAIRS // len(pairs.frozen))
-        starts = np.unique(np.searchsorted(ids, ids[::columns_per_task]))
-        tasks = list(itertools.pairwise([*starts.tolist(), len(ids)]))
+        edges = np.append(np.unique(np.searchsorted(ids, ids[::columns_per_task])), len(ids))
+        tasks = np.column_stack([edges[:-1], edges[1:]])
 
         def work(*arguments: Any) -> Totals:
             totals = descend(*arguments)
-            if rows:
+            if size:
                 release(moving)
             return totals
 
         totals = []
-        for turn in (
-            turns(frozen, pairs.frozen, tasks, rows, self._pool)
-            if rows
-            else [Turn(tasks, frozen, pairs.frozen, slice(None))]
-        ):
+        for turn in turns(frozen, [Reads(pairs.frozen, tasks)], size, self._threads.pool):
             tables, weights = (as_rows(moving), as_rows(turn.frozen)), 1 / ratio[turn.ids]
-            given = (*tables, ids, turn.contexts, pairs.labels, target_weight, weights, rates)
-            running = [self._pool.submit(work, *given, shrink, *task) for task in turn.tasks]
-            try:
-                totals += [task.result() for task in running]
-            finally:
-                wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
+            given = (*tables, ids, *turn.contexts, pairs.labels, target_weight, weights, rates)
+            spans = tasks[turn.tasks].tolist()
+            totals += self._threads.run([partial(work, *given, shrink, *span) for span in spans])
         return sum(loss for loss, _ in totals), sum(weight for _, weight in totals)
 
 

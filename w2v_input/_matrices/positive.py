@@ -75,7 +75,7 @@ class PositiveSampler:
         # From the end, so that the stretch that is not spilled is a full one.
         for stop in reversed(range(len(ids), 0, -stretch_size)):
             start = max(0, stop - stretch_size)
-            self._stretch = index_stretch(ids, start, stop, len(self._plan.keep))
+            self._stretch = index_stretch(ids, start, stop, len(self._plan.keep), pool)
             if stop < len(ids):
                 list(pool.map(self._spill_contexts, bands))
                 del self._stretch

@@ -5,6 +5,8 @@ over its occurrences, and each is subsampled afresh. A cursor carries its random
 stretch to the next, so the cuts do not change what is read.
 """
 
+from concurrent.futures import Executor
+from itertools import repeat
 from typing import NamedTuple
 
 import numba
@@ -12,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._reading.tokens import SENTENCE_END
-from .._util.arrays import scan
-from .._util.compiling import compiled, compiled_off_main_thread
+from .._util.arrays import edges_of, scan
+from .._util.compiling import compiled
 from .._util.random import stream, uniform
 
 STRETCH_BYTES = 8  # For each token: its id and its position.
 MAX_STRETCH = 1 << 32
+_MAX_PARTS, _TOKENS_PER_COUNTER = 32, 32  # Each part of an index counts every word.
 _CELLS_PER_WINDOW = 5
 WHOLE = 0  # The window size that means the whole sentence, regardless of distance.
 DRAWS_FROM_WHOLE = 10
@@ -64,25 +67,45 @@ def longest_sentence(ids: NDArray[np.int32]) -> int:
     return longest
 
 
-@compiled_off_main_thread
 def new_cursors(seed: np.uint64, vocab_size: int) -> Cursors:
-    states = np.array([stream(seed, word) for word in range(vocab_size)])
-    return Cursors(states, np.zeros(vocab_size, np.int64), np.zeros(vocab_size, np.int64))
+    cursors = Cursors(np.empty(vocab_size, np.uint64), *np.zeros((2, vocab_size), np.int64))
+    _seed_streams(seed, cursors.states)
+    return cursors
 
 
-@compiled_off_main_thread
-def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int) -> Stretch:
-    """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort."""
-    edges = np.zeros(vocab_size + 1, np.int64)
-    for word in ids[start:stop]:
-        edges[word + 1] += word != SENTENCE_END
-    edges = np.cumsum(edges)
-    slots, offsets = edges.copy(), np.empty(edges[-1], np.uint32)
-    for offset, word in enumerate(ids[start:stop]):
-        if word != SENTENCE_END:
-            offsets[slots[word]] = offset
-            slots[word] += 1
+@compiled
+def _seed_streams(seed: np.uint64, states: NDArray) -> None:
+    for word in range(len(states)):
+        states[word] = stream(seed, word)
+
+
+def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int, pool: Executor) -> Stretch:
+    """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort in parts."""
+    count = np.clip((stop - start) // (_TOKENS_PER_COUNTER * vocab_size), 1, _MAX_PARTS)
+    parts = np.array_split(ids[start:stop], count)
+    slots = np.zeros((count, vocab_size), np.int64)
+    list(pool.map(_count_words, parts, slots))
+    edges, sizes = edges_of(slots.sum(axis=0)), edges_of(np.array([len(part) for part in parts]))
+    np.cumsum(slots, axis=0, out=slots)
+    slots += edges[:-1]  # Where each part's share of a word ends.
+    offsets = np.empty(edges[-1], np.uint32)
+    list(pool.map(_place_words, parts, sizes.tolist(), slots, repeat(offsets)))
     return Stretch(start, offsets, edges)
+
+
+@compiled
+def _count_words(ids: NDArray, counts: NDArray) -> None:
+    for word in ids:
+        if word != SENTENCE_END:
+            counts[word] += 1
+
+
+@compiled
+def _place_words(ids: NDArray, first: int, ends: NDArray, offsets: NDArray) -> None:
+    for i in range(len(ids) - 1, -1, -1):
+        if ids[i] != SENTENCE_END:
+            ends[ids[i]] -= 1
+            offsets[ends[ids[i]]] = first + i
 
 
 @compiled

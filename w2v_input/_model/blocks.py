@@ -1,10 +1,11 @@
-"""Converts any dataset's element into a block, the one form that the steps work on."""
+"""Converts any dataset's element into a block, the form that the steps work on."""
 
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
+from .._matrices.panels import SharedBlock
 from .._util.errors import InputError
 
 
@@ -12,6 +13,9 @@ class Block(NamedTuple):
     targets: tf.Tensor  # (C,)
     contexts: tf.Tensor  # (R, C)
     labels: tf.Tensor  # Broadcasts against the contexts.
+
+
+AnyBlock = Block | SharedBlock
 
 
 def split_pairs(inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -15,14 +15,14 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
-from .._util.arrays import is_finite, row_slices
+from .._util.arrays import copy_rows, is_finite, row_slices
 from .._util.errors import InputError, check_number, check_same_run, check_version
 from .._util.storage.files import PathLike, replacing, try_lock
 from .._util.storage.keras_archive import DAMAGE
 from .._util.storage.names import CHECKPOINT
 from .._util.storage.paths import local_folder
 
-_VERSION = 1
+_VERSION = 2
 _MIN_SECONDS_APART = 5
 _WORK_PER_SAVE = 50  # In units of the time that a save takes.
 
@@ -30,7 +30,7 @@ _WORK_PER_SAVE = 50  # In units of the time that a save takes.
 class Checkpoint(keras.callbacks.Callback):
     """A callback that saves a `Word2Vec`'s run as it goes. The same `fit`, called again, resumes.
 
-        model.fit(from_shards("staged", rows_per_step=6), epochs=2, callbacks=[Checkpoint("run")])
+        model.fit(from_shards("staged", rows_per_step=6), callbacks=[Checkpoint("run")])
 
     The vectors are those of an uninterrupted run. After a finished run, `fit` only restores them.
 
@@ -52,13 +52,19 @@ class Checkpoint(keras.callbacks.Callback):
 
     @contextmanager
     def _attached(
-        self, model: keras.Model, cluster: Cluster, settings: dict[str, Any], extra: Sequence[Any]
+        self,
+        model: keras.Model,
+        cluster: Cluster,
+        settings: dict[str, Any],
+        extra: Sequence[Any],
+        snapshot: Sequence[NDArray],
     ) -> Iterator[int]:
-        """Restores the model and the `extra` variables for `fit`, and yields the steps done.
+        """Restores the model, the `extra` variables and the `snapshot`. Yields the steps done.
 
         All workers have the same weights, so the chief alone saves and restores them.
         """
         self._settings, self._extra, self._is_chief = settings, extra, cluster.is_chief
+        self._snapshot = {f"snapshot_{i}": table for i, table in enumerate(snapshot)}
         with ExitStack() as stack:
             with cluster.together():
                 state = self._open(model, stack) if cluster.is_chief else None
@@ -72,7 +78,7 @@ class Checkpoint(keras.callbacks.Callback):
             try:
                 yield self.steps_done
             finally:
-                self._is_attached = False
+                self._is_attached, self._snapshot = False, {}
                 model.train_function = None  # In case it is still skipping steps.
 
     def _open(self, model: keras.Model, stack: ExitStack) -> dict[str, Any] | None:
@@ -132,6 +138,8 @@ class Checkpoint(keras.callbacks.Callback):
                 "extra": _values(self._extra),
                 "metrics": _values(self.model.metrics_variables),
             }
+            if self.steps_done < self.params["steps"] * self.params["epochs"]:
+                arrays |= self._snapshot
             text = json.dumps(state, default=lambda scalar: scalar.item())
             with replacing(self._file) as draft:
                 write_npz(draft, {"state": np.array(text), **arrays})
@@ -149,6 +157,10 @@ class Checkpoint(keras.callbacks.Callback):
                     raise ValueError(damaged)
                 members = (f"weight_{i}.npy" for i in range(len(model.weights)))
                 model.set_weights([_RowsInOrder(archive.zip.open(each)) for each in members])
+                # One that the file lacks has just been made from those weights.
+                for member in self._snapshot.keys() & {*archive.files}:
+                    rows = _RowsInOrder(archive.zip.open(f"{member}.npy"))
+                    copy_rows(rows, self._snapshot[member])
         except InputError:
             raise
         except DAMAGE as error:

@@ -19,6 +19,7 @@ from .tables import Tables
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
 _FINAL_SHARE = 0.01
+_EXPANDED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
 # With no rate given, a run of n pairs for each word starts at 5.5 / sqrt(n).
 _RATE_AT_ONE_PAIR, _MAX_RATE = 5.5, 0.2
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
@@ -87,12 +88,13 @@ class StopTogether(keras.callbacks.Callback):
 class Schedule(keras.callbacks.Callback):
     """Lowers the rate linearly to 1% at the last step. It follows from the epoch and the step."""
 
-    def __init__(self, start: float | None, vocab_size: int) -> None:
+    def __init__(self, start: float | None, is_text: bool, vocab_size: int) -> None:
         super().__init__()
-        self._given, self._vocab_size = start, vocab_size
+        self._given, self._is_text, self._vocab_size = start, is_text, vocab_size
         self._epoch = 0
+        self.has_shared_negatives = False
         self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
-        self._start = tf.Variable(start or TEXT_LEARNING_RATE, trainable=False)
+        self._start = tf.Variable(start or _EXPANDED_TEXT_RATE, trainable=False)
         self.state = [self._start]  # For a checkpoint. The rest follows from the step's number.
         self._share = tf.Variable(1.0, trainable=False)
         self._steps_to_fit_rate = tf.Variable(0.0, trainable=False)
@@ -112,7 +114,13 @@ class Schedule(keras.callbacks.Callback):
                 "the learning rate cannot decay over a dataset of unknown length; give fit "
                 "steps_per_epoch, or apply tf.data.experimental.assert_cardinality"
             )
-        if self._given is None and not self.is_resumed:
+        if self._given is not None or self.is_resumed:
+            return
+        if self.has_shared_negatives:
+            self._start.assign(TEXT_LEARNING_RATE / max(1, self.params["epochs"]) ** 0.5)
+        elif self._is_text:
+            self._start.assign(_EXPANDED_TEXT_RATE)
+        else:
             self._steps_to_fit_rate.assign(self.params["steps"] * self.params["epochs"])
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
@@ -128,7 +136,7 @@ class Schedule(keras.callbacks.Callback):
 
     def rewind(self) -> None:
         self._share.assign(1.0)
-        self.is_resumed = False
+        self.is_resumed = self.has_shared_negatives = False
 
 
 class DivergenceGuard(keras.callbacks.Callback):

@@ -5,10 +5,12 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from .._kernel.step import Kernel, SingleWorker
+from .._kernel.shared_step import SharedKernel
+from .._kernel.step import Kernel, SingleWorker, Threads
 from .._kernel.update import Update
+from .._matrices.panels import SharedBlock
 from .._util.errors import InputError, check_choice
-from .blocks import Block
+from .blocks import AnyBlock, Block
 from .tables import Tables
 from .tensorflow_step import ReplicatedStep, TensorFlowStep
 
@@ -18,7 +20,7 @@ class Step(Protocol):
 
     runs_eagerly: bool  # If so, Keras must not trace it.
 
-    def train(self, block: Block, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]: ...
+    def train(self, block: AnyBlock, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]: ...
 
     def measure(self, block: Block) -> tuple[Any, Any]: ...
 
@@ -27,10 +29,16 @@ class KernelStep:
     runs_eagerly = True
 
     def __init__(self, tables: Tables, update: Update, threads: int) -> None:
-        self._tables, self._kernel = tables, Kernel(update, tables.vector_size, threads)
+        self._tables, size, pool = tables, tables.vector_size, Threads(threads)
+        self._kernel = Kernel(update, size, pool)
+        self._shared = SharedKernel(update.negative_weight, size, pool)
 
-    def train(self, block: Block, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
-        return self._kernel.train(self._tables.as_arrays(), _views(block), float(rate), workers)
+    def train(self, block: AnyBlock, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
+        weights, arrays = self._tables.as_arrays(), _views(block)
+        if isinstance(block, SharedBlock):
+            snapshot = self._tables.snapshot
+            return self._shared.train(weights, snapshot, SharedBlock(*arrays), float(rate), workers)
+        return self._kernel.train(weights, arrays, float(rate), workers)
 
     def measure(self, block: Block) -> tuple[Any, Any]:
         return self._kernel.measure(self._tables.as_arrays(), _views(block))
@@ -58,5 +66,5 @@ def choose_step(
     return ReplicatedStep(tables, update, strategy, use_xla)
 
 
-def _views(block: Block) -> list[np.ndarray]:
+def _views(block: AnyBlock) -> list[np.ndarray]:
     return [np.asarray(memoryview(part)) for part in block]

@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._kernel.simd import padded, padded_width
+from .._kernel.snapshot import Snapshot
 from .._kernel.tables import Arrays
 from .._util.arrays import copy_rows, row_slices
 from .._util.errors import InputError, check_ids
@@ -87,6 +88,20 @@ class Tables(keras.layers.Layer):
             self._state.working_copy = Arrays(*tables, *map(np.array, rest))
         return self._state.working_copy
 
+    @contextmanager
+    def with_snapshot(self) -> Iterator[Snapshot]:
+        """Keeps a `snapshot` for the length of a `fit`."""
+        self._state.snapshot = Snapshot(self.as_arrays()[:2], self.folder)
+        try:
+            yield self._state.snapshot
+        finally:
+            self._state.snapshot = None
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self._state.snapshot is not None
+        return self._state.snapshot
+
     @property
     def is_mirrored(self) -> bool:
         return isinstance(self._state.working_copy, Variables)
@@ -136,6 +151,8 @@ class Tables(keras.layers.Layer):
         with self.editing() as arrays:
             for array, weight in zip(arrays, weights, strict=True):
                 copy_rows(weight, array)
+            if self._state.snapshot:
+                self._state.snapshot.publish_all(self.as_arrays()[:2])
 
     def look_up(self, targets: tf.Tensor, contexts: tf.Tensor) -> Sequence[tf.Tensor]:
         if self.folder is None:
@@ -196,6 +213,7 @@ class _State:
     def __init__(self) -> None:
         self.variables: Sequence[tf.Variable] = ()
         self.working_copy: Arrays | Variables | None = None
+        self.snapshot: Snapshot | None = None
         self.files: list[NDArray] = []
         self.rng: np.random.Generator | None = None
         self.may_skip_rows = False

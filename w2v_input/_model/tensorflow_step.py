@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._cluster.cluster import noticing_lost_workers
+from .._cluster.exchange import noticing_lost_workers
 from .._cluster.strategies import on_a_new_graph
 from .._kernel.step import SingleWorker
 from .._kernel.update import MAX_CONTEXT_SCALE, Update
-from .blocks import Block
+from .._matrices.panels import ABSENT, NEGATIVES, SharedBlock
+from .blocks import AnyBlock, Block
 from .tables import Tables, Variables
 
 _PAIRS_AT_ONCE = 1 << 16
@@ -29,13 +30,33 @@ class Sums(NamedTuple):
     label: tf.Tensor
 
 
+class _Paneled(NamedTuple):
+    """A `SharedBlock` in two parts, each of which can be divided among replicas by itself."""
+
+    positives: Any  # A `Block`.
+    words: tf.Tensor  # (K, COHORT) The words that a panel serves, or ABSENT.
+    negatives: tf.Tensor
+    rows_each: tf.Tensor
+
+    @classmethod
+    def of(cls, block: SharedBlock) -> "_Paneled":
+        words = tf.gather(
+            tf.pad(block.targets, [[1, 0]], constant_values=ABSENT), block.members + 1
+        )
+        positives = Block(block.targets, block.positives, tf.constant(1))
+        return cls(positives, words, block.negatives, block.rows_each)
+
+
+_Work = Block | _Paneled
+
+
 class TensorFlowStep:
     runs_eagerly = False
 
     def __init__(self, tables: Tables, update: Update) -> None:
         self._tables, self._update = tables, update
 
-    def train(self, block: Block, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
+    def train(self, block: AnyBlock, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
         return self._train_on(self._tables.as_variables(), block, rate)
 
     def measure(self, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
@@ -43,9 +64,10 @@ class TensorFlowStep:
         return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
 
     def _train_on(
-        self, variables: Variables, block: Block, rate: tf.Tensor
+        self, variables: Variables, given: AnyBlock, rate: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         words, contexts, ratio, inertia = variables
+        block = _Paneled.of(given) if isinstance(given, SharedBlock) else given
         if self._update.symmetric:
             rate /= 1 + tf.cast(inertia, tf.float32)
         sums = self._summed(self._by_target, block, words, contexts)
@@ -63,15 +85,18 @@ class TensorFlowStep:
 
     # `ReplicatedStep` overrides these two.
 
-    def _summed(self, terms: Callable[..., Sums], block: Block, *tables: tf.Variable) -> Sums:
+    def _summed(self, terms: Callable[..., Sums], block: _Work, *tables: tf.Variable) -> Sums:
         return terms(block, *tables)
 
     def _change(self, variable: tf.Variable, change: Callable[..., Any], *args: Any) -> None:
         change(variable, *args)
 
     def _by_target(
-        self, block: Block, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None = None
+        self, block: _Work, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None = None
     ) -> Sums:
+        if isinstance(block, _Paneled):
+            positives = self._by_target(block.positives, moving, frozen)
+            return Sums(*map(tf.add, positives, self._by_panel(block, moving, frozen, ratio)))
         targets, frozen = tf.cast(block.targets, tf.int64), tf.convert_to_tensor(frozen)
         vectors = tf.gather(moving, targets)  # (C, D)
 
@@ -83,6 +108,30 @@ class TensorFlowStep:
 
         by_column = _fold_rows(block, add, _zeros(vectors))
         return Sums(*(tf.math.unsorted_segment_sum(x, targets, moving.shape[0]) for x in by_column))
+
+    def _by_panel(
+        self, block: _Paneled, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None
+    ) -> Sums:
+        """Sums the shared negatives, by a batch of matrix products for each round."""
+        words = tf.maximum(block.words, 0)
+        vectors = tf.gather(moving, words)
+        ratio = tf.ones(moving.shape[0]) if ratio is None else ratio
+        by_word = self._update.negative_weight * block.rows_each * tf.gather(ratio, words)
+        by_word *= tf.cast(block.words != ABSENT, tf.float32)
+
+        def add(sums: Sums, negatives: tf.Tensor) -> Sums:
+            ids = tf.transpose(negatives)  # (K, NEGATIVES)
+            others = tf.gather(frozen, ids)
+            scores = tf.matmul(vectors, others, transpose_b=True)  # (K, COHORT, NEGATIVES)
+            weights = by_word[..., tf.newaxis] / tf.gather(ratio, ids)[:, tf.newaxis]
+            errors = weights * tf.sigmoid(scores)
+            terms = errors, weights * tf.nn.softplus(scores), weights
+            more = [tf.matmul(-errors, others), *(tf.reduce_sum(x, axis=2) for x in terms), 0.0]
+            return Sums(*map(tf.add, sums, more))
+
+        rounds = tf.reshape(block.negatives, [-1, NEGATIVES, tf.shape(words)[0]])
+        by_seat = tf.foldl(add, rounds, _zeros(vectors), parallel_iterations=1)
+        return Sums(*(tf.math.unsorted_segment_sum(x, words, moving.shape[0]) for x in by_seat))
 
     def _by_context(self, block: Block, moving: tf.Tensor, frozen: tf.Tensor) -> Sums:
         moving = tf.convert_to_tensor(moving)
@@ -127,7 +176,7 @@ class ReplicatedStep(TensorFlowStep):
         self._mirrors: Variables | None = None
         self._train = tf.function(self._train_on, autograph=False, reduce_retracing=True)
 
-    def train(self, block: Block, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
+    def train(self, block: AnyBlock, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
         with on_a_new_graph():  # Keras calls from within the default strategy.
             if not self._tables.is_mirrored:
                 self._mirror()
@@ -144,17 +193,14 @@ class ReplicatedStep(TensorFlowStep):
         local = self._strategy.experimental_local_results
         self._tables.move_to(Variables(*(local(mirror)[0] for mirror in self._mirrors)))
 
-    def _summed(self, terms: Callable[..., Sums], block: Block, *tables: tf.Variable) -> Sums:
+    def _summed(self, terms: Callable[..., Sums], block: _Work, *tables: tf.Variable) -> Sums:
         strategy = self._strategy
         compiled = tf.function(terms, autograph=False, jit_compile=self._jit_compile)
         count = len(strategy.extended.worker_devices)
 
-        def own_columns(block: Block) -> Sums:
+        def own_columns(block: _Work) -> Sums:
             index = tf.distribute.get_replica_context().replica_id_in_sync_group % count
-            # In turn, so that all have as many of the frequent words' columns.
-            labels = tf.broadcast_to(block.labels, tf.shape(block.contexts))
-            own = Block(*(part[..., index::count] for part in (*block[:2], labels)))
-            return compiled(own, *map(tf.convert_to_tensor, tables))
+            return compiled(_every_nth(block, index, count), *map(tf.convert_to_tensor, tables))
 
         parts = strategy.run(tf.autograph.experimental.do_not_convert(own_columns), (block,))
         return Sums(*strategy.extended.batch_reduce_to("SUM", [(p, tables[0]) for p in parts]))
@@ -163,12 +209,22 @@ class ReplicatedStep(TensorFlowStep):
         self._strategy.extended.update(variable, change, args)
 
 
+def _every_nth(block: _Work, first: tf.Tensor, count: int) -> _Work:
+    """Deals the columns out in turn, so that all replicas have as many of the frequent words'."""
+    own = slice(first, None, count)
+    if isinstance(block, Block):
+        labels = tf.broadcast_to(block.labels, tf.shape(block.contexts))
+        return Block(block.targets[own], block.contexts[:, own], labels[:, own])
+    positives = _every_nth(block.positives, first, count)
+    return _Paneled(positives, block.words[own], block.negatives[:, own], block.rows_each)
+
+
 def _count(inertia: tf.Variable, positives: tf.Tensor) -> None:
     inertia.assign_add(tf.cast(positives, tf.float64))
 
 
 def _zeros(vectors: tf.Tensor) -> Sums:
-    return Sums(tf.zeros_like(vectors), *[tf.zeros_like(vectors[:, 0])] * 4)
+    return Sums(tf.zeros_like(vectors), *[tf.zeros_like(vectors[..., 0])] * 4)
 
 
 def _fold_rows(block: Block, add: Callable[..., Sums], sums: Sums) -> Sums:

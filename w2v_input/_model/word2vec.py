@@ -18,12 +18,13 @@ from .._cluster.strategies import current_strategy, outside_strategies, place_in
 from .._kernel.step import SingleWorker
 from .._kernel.tables import check_table_room
 from .._kernel.update import Update, inertia_of
+from .._matrices.panels import SharedBlock
 from .._matrices.plan import noise_ratio
 from .._pipeline.dataset import Ids, PairDataset, check_same_ids, digest
 from .._pipeline.disk_rows import naming_shards
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
-from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE, TEXT_LEARNING_RATE
+from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
 from .._util.errors import (
     MAX_IDS,
     InputError,
@@ -35,7 +36,13 @@ from .._util.errors import (
 )
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
-from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
+from .._util.storage.keras_archive import (
+    PACKAGE,
+    VOCABULARY_MEMBER,
+    check_saved_model,
+    model_file,
+    read_member,
+)
 from .._util.storage.names import VOCABULARY
 from .._util.storage.paths import folder_name, is_local, local_folder
 from .._util.threads import thread_count
@@ -44,7 +51,7 @@ from .._vocabulary.vocabulary import Vocabulary, checked_words
 from . import archive, fitting
 from .blocks import as_block, split_pairs
 from .continuing import WordMatch, carry_over, check_same_size, merge
-from .steps import choose_step
+from .steps import KernelStep, choose_step
 from .tables import Tables
 from .tensorflow_step import score_pairs
 from .word_vectors import context_vectors, word_vectors
@@ -54,7 +61,7 @@ _FORMAT_VERSION = 1
 _USE_TRAIN = "for a corpus, use w2v_input.train()"
 
 
-@keras.saving.register_keras_serializable(archive.PACKAGE)
+@keras.saving.register_keras_serializable(PACKAGE)
 class Word2Vec(keras.Model):
     """A Keras model of skip-gram with negative sampling, for `((targets, contexts), labels)`.
 
@@ -62,7 +69,7 @@ class Word2Vec(keras.Model):
 
         model = Word2Vec.for_shards("staged", vector_size=100)
         model.compile()
-        model.fit(from_shards("staged", rows_per_step=6), epochs=2)
+        model.fit(from_shards("staged", rows_per_step=6))
         model.vectors.most_similar("king")
 
     A pair's logit is `words[target] @ contexts[context]`, from two tables of `vector_size` columns.
@@ -192,9 +199,9 @@ class Word2Vec(keras.Model):
     @classmethod
     def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
         """Opens a `.keras` file, or the one in a folder that `train` wrote."""
-        file = archive.model_file(path)
+        file = model_file(path)
         if is_local(file):
-            archive.check_saved_model(file)
+            check_saved_model(file)
         if table_dir is None:
             return keras.models.load_model(file)
         saved = read_member(local_folder(file, "table_dir"), "config.json")
@@ -222,7 +229,7 @@ class Word2Vec(keras.Model):
 
         Args:
             learning_rate: Where each `fit` starts. It falls linearly to 1% of that. By default
-                0.06 for staged text; for other pairs it follows from the length of the run.
+                it follows from the length of the run: 0.1 / sqrt(epochs) for staged text.
             step: "numba" is the fused CPU kernel, and "tensorflow" runs on any device. "auto"
                 takes the kernel unless there is a GPU.
             threads: The kernel's threads, one for each core by default. They do not change
@@ -247,8 +254,7 @@ class Word2Vec(keras.Model):
                 jit_compile=False if is_eager else jit_compile,
                 steps_per_execution=steps_per_execution,
             )
-            start = rate or (TEXT_LEARNING_RATE if self._symmetric else None)
-            self._schedule = fitting.Schedule(start, self.vocab_size)
+            self._schedule = fitting.Schedule(rate, self._symmetric, self.vocab_size)
         # A graph call in place of a dozen eager ops, which would rival a small step's work.
         self._rate = tf.function(self._schedule.rate, autograph=False)
         self._record = tf.function(self._record_loss, autograph=False)
@@ -305,11 +311,20 @@ class Word2Vec(keras.Model):
                 x, self._workers = fitting.own_share(x, cluster, settings | how)
                 callbacks.append(fitting.StopTogether(cluster))
 
-            is_ours = isinstance(x, PairDataset)
+            is_ours, snapshot = isinstance(x, PairDataset), None
+            # A subclass's own `train_step` expects the dataset's elements as they are.
+            takes_shared = self._symmetric and type(self).train_step is Word2Vec.train_step
+            if is_ours and takes_shared and x.unexpanded is not None:
+                x, self._schedule.has_shared_negatives = x.unexpanded, True
+                if isinstance(self._step, KernelStep):
+                    snapshot = stack.enter_context(self._tables.with_snapshot())
+            copies = snapshot.tables if snapshot else []
             if checkpoint is not None:
                 done = stack.enter_context(
-                    checkpoint._attached(self, cluster, settings, self._schedule.state)
+                    checkpoint._attached(self, cluster, settings, self._schedule.state, copies)
                 )
+                if snapshot:
+                    snapshot.steps_done = done
                 self._schedule.is_resumed = done > 0
                 callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
                 kwargs |= {"steps_per_epoch": len(x), "initial_epoch": done // len(x)}
@@ -319,7 +334,7 @@ class Word2Vec(keras.Model):
                 kwargs["steps_per_epoch"], x = len(x), x.repeat()
             if not cluster.is_alone:
                 with self._tables.editing() as weights:
-                    cluster.copy_from_chief(*weights)
+                    cluster.copy_from_chief(*weights, *(each.view(np.int32) for each in copies))
             return super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
 
     def _run_settings(self, epochs: int) -> dict[str, Any]:
@@ -356,10 +371,9 @@ class Word2Vec(keras.Model):
         return score_pairs(self._tables, *split_pairs(inputs))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        block = as_block(data)
-        columns = self._workers.total_columns
-        pairs = tf.constant(len(block.contexts) * columns) if columns else tf.size(block.contexts)
-        rate = self._rate(pairs)
+        block = data if isinstance(data, SharedBlock) else as_block(data)
+        contexts, columns = block[1], self._workers.total_columns
+        rate = self._rate(tf.constant(len(contexts) * columns) if columns else tf.size(contexts))
         return self._record(tf.stack(self._step.train(block, rate, self._workers)))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:

@@ -4,16 +4,20 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._matrices.panels import SharedBlock
 from .._util.errors import InputError
 from .mixing import Dataset, DatasetOptions, Narrow, RowSupply, mix_rows
+from .shared_blocks import shared_blocks
 
 _PREFIX = "w2v_input "
+_FEWEST_ROWS = 3  # In a step. Fewer are less work than a panel.
 
 
 class Ids(NamedTuple):
@@ -78,11 +82,12 @@ class PairDataset(tf.data.Dataset):
         ids: Ids,
         describe_data: Callable[[], str],
         narrow: Narrow,
+        mix: Callable[..., Dataset] = mix_rows,
     ) -> None:
-        self.targets, self.serving = targets, serving
+        self.targets, self.serving, self._mix = targets, serving, mix
         self._rows, self._ids, self._describe_data, self._narrow = rows, ids, describe_data, narrow
         self._shares: dict[tuple[int, int], PairDataset] = {}
-        self._epochs = tagged(mix_rows(targets, rows, serving), ids)
+        self._epochs = tagged(mix(targets, rows, serving), ids)
         super().__init__(tf.data.experimental.to_variant(self._epochs))
 
     def _inputs(self) -> list[Dataset]:
@@ -102,6 +107,16 @@ class PairDataset(tf.data.Dataset):
             self._shares[key] = PairDataset(self.targets[columns], self._narrow(columns), *rest)
         return self._shares[key]
 
+    @cached_property
+    def unexpanded(self) -> "PairDataset | None":
+        """The same steps as `SharedBlock`s, if this is staged text in evenly mixed blocks."""
+        serving = self.serving
+        has_blocks = (serving.rows_per_step or 1) >= _FEWEST_ROWS and not serving.as_pairs
+        if not (self._rows.shared and has_blocks and serving.mix == "exact"):
+            return None
+        rest = serving, self._ids, self._describe_data, self._narrow
+        return PairDataset(self.targets, self._rows, *rest, shared_blocks)
+
     def settings(self) -> dict[str, object]:
         """Returns the data's checksum and the options: all that decides the elements."""
         serving = {f"dataset.{name}": value for name, value in asdict(self.serving).items()}
@@ -110,7 +125,7 @@ class PairDataset(tf.data.Dataset):
     def from_step(self, step: int) -> Dataset:
         """Returns endless epochs, less their first `step` elements."""
         # The random ops count their epochs and cannot be rewound, so this needs its own.
-        dataset = tagged(mix_rows(self.targets, self._rows, self.serving), self._ids)
+        dataset = tagged(self._mix(self.targets, self._rows, self.serving), self._ids)
         epochs, steps = divmod(step, len(dataset))
         for _ in range(epochs):
             _skip_epoch(dataset)
@@ -120,7 +135,7 @@ class PairDataset(tf.data.Dataset):
 def _skip_epoch(dataset: Dataset) -> None:
     """Iterates until both labels have come, by when the epoch has drawn all of its seeds."""
     seen: set[int] = set()
-    for _, labels in dataset:
-        seen.update(np.unique(labels))
+    for element in dataset:
+        seen.update((0, 1) if isinstance(element, SharedBlock) else np.unique(element[1]))
         if len(seen) == 2:
             return

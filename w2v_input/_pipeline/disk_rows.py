@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._shards.manifest import Matrix
 from .._util.errors import InputError
 from .._util.seeds import derive_seed
-from .._util.storage.paths import gfile, is_local
+from .._util.storage.paths import is_local, join
 from .mixing import Dataset, Rows, fresh_seeds, permutations, shuffled
 
 # With fewer, the order of tiles leaves little to chance, so their rows are shuffled too, at the
@@ -84,7 +84,7 @@ class _Reader:
         self._bands = sorted({shard.columns for shard in shards})
         # The graph may run in another folder, as in a worker of the tf.data service.
         folder = os.path.abspath(folder) if is_local(folder) else folder
-        paths = [gfile.join(folder, shard.name) for shard in shards]
+        paths = [join(folder, shard.name) for shard in shards]
         self.paths = np.reshape(paths, (-1, len(self._bands)))  # By row group and band.
         groups = sorted({shard.rows for shard in shards})
         self._tiles = np.array([matrix.tiles(rows) for rows in groups], np.int64)

@@ -12,7 +12,16 @@ from .._util.storage.paths import folder_name
 from .dataset import Ids, PairDataset, digest
 from .disk_rows import load_matrix, rows_on_disk
 from .memory_rows import both_in_memory, rows_in_memory
-from .mixing import Dataset, DatasetOptions, Rows, RowSupply, fresh_seeds, rows_at_once, shuffled
+from .mixing import (
+    Dataset,
+    DatasetOptions,
+    Rows,
+    RowSupply,
+    SharedNegatives,
+    fresh_seeds,
+    rows_at_once,
+    shuffled,
+)
 
 _ALL = slice(None)
 
@@ -29,7 +38,7 @@ def from_shards(
 ) -> tf.data.Dataset:
     """Serves a staged folder as `((targets, contexts), labels)`, all int32.
 
-        model.fit(from_shards("staged", rows_per_step=6), epochs=2)
+        model.fit(from_shards("staged", rows_per_step=6))
 
     With C columns, the shapes are all (C,) for a row, and (1, C), (R, C) and (R, 1) for a
     block of R rows. Each iteration is one epoch, in a new order. Every file's checksum is
@@ -67,9 +76,10 @@ def from_shards(
             positive, negative = (rows_in_memory(each, each.dtype) for each in loaded)
         else:
             positive, negative = (rows_on_disk(folder, *each) for each in wanted)
-        if is_shared:
-            negative = _expand_shared_negatives(negative, layout, columns)
-        return RowSupply(positive, negative)
+        if not is_shared:
+            return RowSupply(positive, negative)
+        shared = SharedNegatives(negative, layout, columns)
+        return RowSupply(positive, _expand_shared_negatives(*shared), shared=shared)
 
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
     return PairDataset(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow)

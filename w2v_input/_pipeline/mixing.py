@@ -10,12 +10,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._matrices.layout import Layout
 from .._util.allocator import keep_freed_buffers
 from .._util.errors import check_choice, check_integer
 from .._util.seeds import derive_seed
@@ -35,6 +36,14 @@ class Rows:
     passes: Callable[[int, int], Dataset]
 
 
+class SharedNegatives(NamedTuple):
+    """The stored negatives of staged text, and the columns that they are wanted for."""
+
+    stored: Rows
+    layout: Layout
+    columns: slice
+
+
 @dataclass(frozen=True)
 class RowSupply:
     """The rows of both matrices."""
@@ -43,6 +52,7 @@ class RowSupply:
     negative: Rows
     # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
     look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
+    shared: SharedNegatives | None = None
 
     def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
         return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)
@@ -92,10 +102,8 @@ def rows_at_once(width: int) -> int:
 def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
     keep_freed_buffers()
     positive, negative, num_ns = supply.positive, supply.negative, int(serving.num_ns)
-    total = positive.count + num_ns * negative.count
+    total = len(labels := even_labels(supply, serving))
     rows_per_step = min(total, int(serving.rows_per_step or 1))
-    # Spread so that equal stretches hold equal numbers of positives, to one.
-    labels = (np.arange(total) * positive.count % total < positive.count).astype(np.int32)
     by_label = [
         negative.passes(num_ns, derive_seed(serving.seed, "negative rows")),
         positive.passes(1, derive_seed(serving.seed, "positive rows")),
@@ -125,11 +133,18 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
         ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
         epoch = blocks.prefetch(int(ahead))  # TensorFlow 2.18 refuses a NumPy integer.
 
-    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
-    return epoch.apply(length).with_options(_options(serving))
+    return finished(epoch, math.ceil(total / rows_per_step), serving)
 
 
-def _options(serving: DatasetOptions) -> tf.data.Options:
+def even_labels(supply: RowSupply, serving: DatasetOptions) -> NDArray[np.int32]:
+    """Returns each row's label in an epoch. Equal stretches hold equally many positives, to one."""
+    positives = supply.positive.count
+    total = positives + int(serving.num_ns) * supply.negative.count
+    return (np.arange(total, dtype=np.int64) * positives % total < positives).astype(np.int32)
+
+
+def finished(epoch: Dataset, steps: int, serving: DatasetOptions) -> Dataset:
+    """Gives an epoch its length and its options."""
     options = tf.data.Options()
     # Rewriting the graph would copy each matrix in it.
     options.experimental_optimization.apply_default_optimizations = False
@@ -139,7 +154,7 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
     # do. But waking a lone thread takes longer than serving a single row.
     if serving.rows_per_step is not None:
         options.threading.private_threadpool_size = 1
-    return options
+    return epoch.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)
 
 
 def _single_rows(

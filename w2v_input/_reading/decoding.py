@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from .._util.errors import InputError
 from .unpacking import naming_errors, unpack
 
-_CHUNK_CHARACTERS = 1 << 16
+_CHUNK_CHARACTERS = 1 << 19  # Large, as each hand-over between threads waits for the GIL.
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
     (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",

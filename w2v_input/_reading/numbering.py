@@ -31,14 +31,19 @@ class Numbering:
 
     def numbers_of(self, tokens: Tokens) -> NDArray[np.int32]:
         most = self._count + len(tokens.is_end)
-        self._letters = _with_room(self._letters, self._edges[self._count] + len(tokens.letters))
-        self._edges = _with_room(self._edges, most + 1)
+        self._letters = with_room(self._letters, self._edges[self._count] + len(tokens.letters))
+        self._edges = with_room(self._edges, most + 1)
         if len(self._slots) < 2 * most:
             self._slots = np.full(1 << (2 * most).bit_length(), _FREE, np.int32)
             _rehash(self._slots, self._letters, self._edges, self._count)
         state = self._slots, self._letters, self._edges, self._count
         numbers, self._count = _number(*state, tokens.letters, tokens.edges, tokens.is_end)
         return numbers
+
+    def words(self) -> Tokens:
+        """Returns each word once, in the order of their numbers."""
+        edges = self._edges[: self._count + 1]
+        return Tokens(self._letters[: edges[-1]], edges, np.zeros(self._count, np.bool_))
 
     def tokens_of(self, numbers: NDArray[np.int32]) -> Tokens:
         """Returns the tokens that have these numbers: the inverse of `numbers_of`."""
@@ -50,7 +55,7 @@ class Numbering:
         return Tokens(self._letters[places], edges, is_end)
 
 
-def _with_room(array: NDArray, size: int) -> NDArray:
+def with_room(array: NDArray, size: int) -> NDArray:
     return array if size <= len(array) else np.pad(array, (0, size + size // 2 - len(array)))
 
 

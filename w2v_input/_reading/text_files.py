@@ -9,6 +9,7 @@ from typing import Any
 
 from .._util.errors import InputError
 from .._util.progress import progress_bar
+from .._util.threads import map_ahead, thread_count
 from .decoding import decode
 from .fields import select_text
 from .files import STANDARD_INPUT
@@ -16,8 +17,8 @@ from .items.baskets import as_sentences, baskets_in
 from .items.edges import edges_in
 from .items.walks import random_walks
 from .options import ReadingOptions
-from .tokenizers import tokenize
-from .tokens import Tokens, batched
+from .tokenizers import tokenizing_jobs
+from .tokens import BATCHES_AHEAD, Tokens, batched
 from .unpacking import naming_errors, unpack
 
 
@@ -44,17 +45,20 @@ class TextFiles:
             yield from parse(name, chunks, self._options.separator)
 
     def _words(self) -> Iterator[Tokens]:
-        has_words = False
-        for name, format, chunks in self._read():
-            # An id keeps its minus sign.
-            tokenizer = "whitespace" if format == "candidates" else self._options.tokenizer
-            for tokens in tokenize(name, chunks, tokenizer):
-                has_words = has_words or not tokens.is_end.all()
-                yield tokens
+        has_words, threads = False, thread_count(self._options.threads)
+        for tokens in map_ahead(lambda job: job(), self._jobs(), BATCHES_AHEAD, threads):
+            has_words = has_words or not tokens.is_end.all()
+            yield tokens
         if not has_words:
             first, others = _name(self._files[0]), len(self._files) - 1
             more = f" and {others} more" if others else ""
             raise InputError(f"the corpus is empty: there are no words in {first!r}{more}")
+
+    def _jobs(self) -> Iterator[Callable[[], Tokens]]:
+        for name, format, chunks in self._read():
+            # An id keeps its minus sign.
+            tokenizer = "whitespace" if format == "candidates" else self._options.tokenizer
+            yield from tokenizing_jobs(name, chunks, tokenizer)
 
     def describe(self) -> str:
         """Returns the text's size and checksum. Reads it now, unless it has been read."""

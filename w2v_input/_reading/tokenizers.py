@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -62,14 +63,22 @@ _BUILT_IN = {
 
 def tokenize(name: str, chunks: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:
     """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
-    if callable(tokenizer):
+    return (job() for job in tokenizing_jobs(name, chunks, tokenizer))
+
+
+def tokenizing_jobs(
+    name: str, chunks: Iterable[str], tokenizer: Tokenizer
+) -> Iterator[Callable[[], Tokens]]:
+    """Like `tokenize`, but leaves the work on each batch to a function that any thread may call."""
+    if callable(tokenizer):  # A user's function may not be thread-safe, so it is called here.
         lines = filter(str.strip, whole_lines(chunks))
-        yield from batched(_checked_call(tokenizer, line[:-1]) for line in lines)
+        for tokens in batched(_checked_call(tokenizer, line[:-1]) for line in lines):
+            yield partial(replace, tokens)
         return
     rewrite, separator = _BUILT_IN[tokenizer]
     for chunk in _recut(name, chunks, separator):
-        yield Tokens.of_text(rewrite(chunk))
-    yield Tokens.of_text("\n")
+        yield partial(lambda text: Tokens.of_text(rewrite(text)), chunk)
+    yield partial(Tokens.of_text, "\n")
 
 
 def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:

@@ -10,6 +10,7 @@ from .._util.compiling import compiled_off_main_thread
 
 SENTENCE_END = -1  # No window reaches across it.
 CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
+BATCHES_AHEAD = 8  # For the threads of each stage of reading.
 _SPACE, _LINE_FEED = b" \n"
 _BATCH_TOKENS = 1 << 14
 

@@ -12,7 +12,7 @@ from .._matrices.layout import Layout
 from .._util.errors import MAX_IDS, InputError
 from .._util.progress import progress_bar
 from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY
-from .._util.storage.paths import entries, gfile, reading
+from .._util.storage.paths import entries, is_folder, join, opened, reading, size_of
 from .._util.threads import thread_count
 from .._vocabulary.vocabulary import Vocabulary
 from .manifest import File, Manifest, read_manifest
@@ -23,12 +23,12 @@ def is_staged_file(path: str) -> bool:
     folder, name = os.path.split(path)
     # Other programs use these two names too, so they only count beside a shard or a part.
     names = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
-    return (PART in names or any(map(SHARD.fullmatch, names))) and not gfile.isdir(path)
+    return (PART in names or any(map(SHARD.fullmatch, names))) and not is_folder(path)
 
 
 def describe_file(folder: str, name: str) -> File:
     digest, size = hashlib.sha256(), 0
-    with gfile.GFile(gfile.join(folder, name), "rb") as file:
+    with opened(join(folder, name), "rb") as file:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
             size += len(chunk)
@@ -66,10 +66,10 @@ def is_intact(folder: str) -> bool:
 
 
 def file_problem(folder: str, file: File, listing: str = MANIFEST) -> str | None:
-    path = gfile.join(folder, file.name)
+    path = join(folder, file.name)
     try:
         with reading(path):
-            if (size := gfile.stat(path).length) != file.size:
+            if (size := size_of(path)) != file.size:
                 return f"{path!r} has {size:,} bytes, and {listing} says {file.size:,}"
             if describe_file(folder, file.name).sha256 != file.sha256:
                 return f"{path!r} does not match its checksum in {listing}"
@@ -89,7 +89,7 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
     if problem := file_problem(folder, manifest.vocabulary):
         raise InputError(problem)
     content = read_json(folder, VOCABULARY)
-    misfit = InputError(f"{gfile.join(folder, VOCABULARY)!r} does not fit {MANIFEST}")
+    misfit = InputError(f"{join(folder, VOCABULARY)!r} does not fit {MANIFEST}")
     try:
         words = list(content["words"])
         counts, columns = (np.array(content[key], np.int64) for key in ("counts", "columns"))

@@ -10,7 +10,7 @@ from .._util.arrays import narrowest_dtype
 from .._util.errors import MAX_IDS, InputError, check_integer, check_number, check_version
 from .._util.storage.folders import finish_replacing
 from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
-from .._util.storage.paths import entries, gfile, reading
+from .._util.storage.paths import entries, exists, join, reading
 from .signed import checked, checksum, read_json, write_signed
 
 FORMAT, VERSION = "w2v_input.shards", 1
@@ -80,10 +80,10 @@ def write_manifest(folder: str, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: str) -> Manifest:
-    path = gfile.join(folder, MANIFEST)
+    path = join(folder, MANIFEST)
     with reading(path):
         finish_replacing(folder)
-        if not gfile.exists(path):
+        if not exists(path):
             if PART in (names := entries(folder, hidden=True)):
                 raise InputError(f"{folder!r} is one part of a staging; join all parts with seal")
             cause = "is only half written" if is_being_written(names) else "is not a staged folder"
@@ -94,7 +94,7 @@ def read_manifest(folder: str) -> Manifest:
 
 
 def read_versioned(folder: str, name: str, format: str) -> dict[str, Any]:
-    path, content = gfile.join(folder, name), read_json(folder, name)
+    path, content = join(folder, name), read_json(folder, name)
     if not isinstance(content, dict) or content.get("format") != format:
         raise InputError(f"{path!r} is damaged, or is not a manifest of w2v_input")
     check_version(repr(path), content.get("version"), VERSION)

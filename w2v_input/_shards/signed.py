@@ -5,19 +5,19 @@ import json
 from typing import Any
 
 from .._util.errors import InputError
-from .._util.storage.paths import gfile, reading, remove
+from .._util.storage.paths import join, opened, reading, remove
 
 
 def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
-    remove(path := gfile.join(folder, name))  # ram:// would append, in TensorFlow 2.18.
+    remove(path := join(folder, name))  # ram:// would append, in TensorFlow 2.18.
     # No final newline, so that any truncation makes the JSON invalid.
-    with gfile.GFile(path, "wb") as file:
+    with opened(path, "wb") as file:
         file.write(json.dumps(content, indent=indent).encode())
 
 
 def read_json(folder: str, name: str) -> Any:
-    path = gfile.join(folder, name)
-    with reading(path), gfile.GFile(path, "rb") as file:
+    path = join(folder, name)
+    with reading(path), opened(path, "rb") as file:
         try:
             return json.loads(file.read())
         except (ValueError, RecursionError) as error:
@@ -29,7 +29,7 @@ def write_signed(folder: str, name: str, content: dict[str, Any], indent: int | 
 
 
 def read_signed(folder: str, name: str) -> dict[str, Any]:
-    return checked(gfile.join(folder, name), read_json(folder, name))
+    return checked(join(folder, name), read_json(folder, name))
 
 
 def checked(path: str, content: Any) -> dict[str, Any]:

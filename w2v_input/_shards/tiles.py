@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._util.arrays import narrowest_dtype
 from .._util.storage.names import shard_name
-from .._util.storage.paths import gfile
-from .contents import describe_file
 from .manifest import Matrix, Shard
+from .records import write_records
 
 TILE_BYTES = 1 << 20  # TFRecordDataset is at full speed with records of this size.
 _MIN_TILE_ROWS = 8  # A reader holds one row of tiles, so wide matrices get flat tiles.
@@ -42,12 +40,10 @@ class Tiling:
     def write_band(self, folder: str, index: int, band: NDArray) -> list[Shard]:
         shards = []
         for group, rows in enumerate(_ranges(0, self.rows, self._tile_rows * _TILES_PER_SHARD)):
-            file = shard_name(self.name, group, index)
-            with tf.io.TFRecordWriter(gfile.join(folder, file)) as writer:
-                for start, stop in _ranges(*rows, self._tile_rows):
-                    writer.write(band[start:stop].astype(self._dtype, copy=False).tobytes())
-            described = asdict(describe_file(folder, file))
-            shards.append(Shard(**described, rows=rows, columns=self.bands[index]))
+            tiles = (band[start:stop] for start, stop in _ranges(*rows, self._tile_rows))
+            records = (tile.astype(self._dtype, copy=False).tobytes() for tile in tiles)
+            file = write_records(folder, shard_name(self.name, group, index), records)
+            shards.append(Shard(**asdict(file), rows=rows, columns=self.bands[index]))
         return shards
 
     def matrix(self, bands: Iterable[list[Shard]]) -> Matrix:

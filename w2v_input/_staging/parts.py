@@ -22,7 +22,7 @@ from .._util.errors import InputError, describe_changes
 from .._util.storage.files import PathLike
 from .._util.storage.folders import finish_replacing, writing_into
 from .._util.storage.names import MANIFEST, PART
-from .._util.storage.paths import folder_name, gfile, is_local, reading
+from .._util.storage.paths import copy, exists, folder_name, is_local, join, reading
 from .options import Part, check_part
 
 _FORMAT = "w2v_input.part"
@@ -70,10 +70,10 @@ def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) 
 
 
 def _read_part(folder: str) -> _StoredPart:
-    path = gfile.join(folder, PART)
+    path = join(folder, PART)
     with reading(path):
         finish_replacing(folder)
-        if not gfile.exists(path):
+        if not exists(path):
             raise InputError(f"{folder!r} is not a finished part: there is no {path!r}")
     content = read_versioned(folder, PART, _FORMAT)
     with naming_mistakes(path):
@@ -105,7 +105,7 @@ def _check_one_of_each(staged: list[_StoredPart]) -> None:
 
 def _joined(staged: list[_StoredPart]) -> Manifest:
     content = dict(staged[0].manifest)
-    with naming_mistakes(gfile.join(staged[0].folder, PART)):
+    with naming_mistakes(join(staged[0].folder, PART)):
         for name in _MATRICES:
             shards = [shard for each in staged for shard in each.manifest[name]["shards"]]
             shards.sort(key=lambda shard: (shard["rows"], shard["columns"]))
@@ -116,9 +116,9 @@ def _joined(staged: list[_StoredPart]) -> Manifest:
 def _link_or_copy(folder: str, files: Sequence[File], work: str) -> None:
     check_files(folder, files, listing=PART)
     for file in files:
-        source, target = gfile.join(folder, file.name), gfile.join(work, file.name)
+        source, target = join(folder, file.name), join(work, file.name)
         if is_local(folder) and is_local(work):
             with suppress(OSError):  # A hard link is safe: a shard is never changed in place.
                 os.link(os.path.realpath(source), target)
                 continue
-        gfile.copy(source, target)
+        copy(source, target)

@@ -18,7 +18,7 @@ from .._shards.manifest import File, Shard
 from .._shards.signed import read_signed, write_signed
 from .._util.errors import InputError
 from .._util.storage.names import STAGING
-from .._util.storage.paths import entries, gfile, remove
+from .._util.storage.paths import entries, join, make_folders, remove
 from .._vocabulary.vocabulary import Vocabulary
 
 IDS = ".ids"
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
 
 class Unfinished:
     def __init__(self, folder: str) -> None:
-        self._root = gfile.join(folder, STAGING)
+        self._root = join(folder, STAGING)
 
     def corpus(self, origin: Callable[[], str | None]) -> Encoded | None:
         """Returns the kept ids, if they have this origin. Finding that out may read the text."""
@@ -49,10 +49,10 @@ class Unfinished:
 
     def begin(self, job: str, origin: str | None, corpus: Encoded) -> None:
         """Removes the bands of any other job, and keeps the ids if their origin is known."""
-        self.bands_folder = gfile.join(self._root, job)
+        self.bands_folder = join(self._root, job)
         for name in {*entries(self._root)} - {job, _CORPUS}:
-            remove(gfile.join(self._root, name))
-        gfile.makedirs(self.bands_folder)
+            remove(join(self._root, name))
+        make_folders(self.bands_folder)
         if origin and corpus.folder != self._root:
             saved: dict[str, Any] = {"origin": origin, "file": asdict(corpus.file)}
             saved |= {"words": corpus.vocabulary.words, "counts": corpus.vocabulary.counts.tolist()}
@@ -61,7 +61,7 @@ class Unfinished:
                 write_signed(self._root, _CORPUS, saved, indent=None)
 
     def band(self, job: str, matrix: str, index: int) -> list[Shard] | None:
-        folder = gfile.join(self._root, job)
+        folder = join(self._root, job)
         with suppress(InputError):
             shards = list(map(Shard.parse, read_signed(folder, _receipt(matrix, index))["shards"]))
             if not any(file_problem(folder, shard) for shard in shards):

@@ -26,7 +26,7 @@ from .._util.limits import check_disk
 from .._util.progress import progress_bar
 from .._util.storage.folders import writing_into
 from .._util.storage.names import MANIFEST, PART, STAGING
-from .._util.storage.paths import gfile, is_local
+from .._util.storage.paths import is_local, join, rename
 from .._util.threads import thread_count
 from .._util.version import __version__
 from .._vocabulary.word_ids import encode
@@ -66,8 +66,8 @@ def plan_staging(
             unfinished.begin(job.name, origin(), encoded)
             manifest = job.sample(scratch)
             for shard in manifest.shards:
-                source = gfile.join(unfinished.bands_folder, shard.name)
-                gfile.rename(source, gfile.join(work, shard.name))
+                source = join(unfinished.bands_folder, shard.name)
+                rename(source, join(work, shard.name))
             if part:
                 write_part(work, part, f"sha256 {encoded.file.sha256[:16]}", manifest)
             else:
@@ -88,7 +88,8 @@ def _origin(corpus: OpenCorpus, options: StagingOptions, folder: str) -> str | N
 
 def _encode(corpus: OpenCorpus, options: StagingOptions, scratch: str) -> Encoded:
     with open(os.path.join(scratch, IDS), "w+b") as file:
-        vocabulary = encode(corpus, file, options.min_count or 0, options.max_final_vocab)
+        limits = options.min_count or 0, options.max_final_vocab
+        vocabulary = encode(corpus, file, *limits, thread_count(options.threads))
     return Encoded(vocabulary, scratch, describe_file(scratch, IDS))
 
 
@@ -134,9 +135,8 @@ class _Job:
             ThreadPoolExecutor(budget.threads) as pool,
         ):
             with progress_bar("windows", len(self._ids), " tokens", progress) as bar:
-                for tokens in self._sampler.read(
-                    self._positive.left(), budget.stretch, spill, pool
-                ):
+                bands = self._positive.left()
+                for tokens in self._sampler.read(bands, budget.stretch, spill, pool):
                     bar.update(tokens)
             self._positive.write(self._sampler.sample, pool, progress)
             self._negative.write(

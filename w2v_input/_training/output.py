@@ -8,31 +8,39 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
-
-from .._model.archive import is_saved_model, model_file
-from .._model.continuing import WordMatch
-from .._model.word2vec import Word2Vec
 from .._shards.contents import is_staged_file
 from .._util.errors import DivergedError, InputError, check_same_run, check_version
 from .._util.options import flags
 from .._util.progress import logger
 from .._util.storage.files import replacing
 from .._util.storage.folders import finish_replacing, writing_into
-from .._util.storage.keras_archive import add_member, read_member
-from .._util.storage.names import CHECKPOINT, MODEL, STAGED, STAGING, UNFINISHED, VECTORS, is_staged
-from .._util.storage.paths import entries, folder_name, remove
+from .._util.storage.keras_archive import add_member, is_saved_model, model_file, read_member
+from .._util.storage.names import (
+    CHECKPOINT,
+    MODEL,
+    RUN,
+    STAGED,
+    STAGING,
+    UNFINISHED,
+    VECTORS,
+    is_staged,
+)
+from .._util.storage.paths import entries, remove
 from .._vectors.vectors import Vectors
 from .data import Staged, Unstaged
 from .options import TrainArguments
 
+if TYPE_CHECKING:
+    from .._model.word2vec import Word2Vec
+
 Record = dict[str, Any]  # A run's options, and a checksum of its data.
-_RECORD, _VERSION = "run.json", 1
+_VERSION = 1
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 
 
@@ -41,9 +49,14 @@ class OutputFolder:
         self, folder: str, arguments: TrainArguments, data: Unstaged | Staged, settings: Record
     ) -> None:
         self._folder, self._arguments, self._data = folder, arguments, data
-        self._settings, self._unfinished = data.settings | settings, Path(folder, UNFINISHED)
-        self._record_file = self._unfinished / _RECORD
+        self._settings: Record = data.settings | settings
+        self._unfinished = Path(folder, UNFINISHED)
+        self._record_file = self._unfinished / RUN
         self.is_resumed = False
+
+    @property
+    def epochs(self) -> int:
+        return self._settings["epochs"]
 
     def is_finished(self, reuse_finished: bool) -> bool:
         """Whether this same run has finished here. Refuses another, unless it may be replaced."""
@@ -51,7 +64,7 @@ class OutputFolder:
         if not arguments.resume and (arguments.overwrite or not reuse_finished):
             return False
         finish_replacing(self._folder)
-        saved, vectors = read_member(model_file(self._folder), _RECORD), Path(self._folder, VECTORS)
+        saved, vectors = read_member(model_file(self._folder), RUN), Path(self._folder, VECTORS)
         if not saved or not vectors.exists() or self._record_file.exists():
             return False
         if arguments.overwrite and not self._data.can_be_read_again:
@@ -82,7 +95,8 @@ class OutputFolder:
         ) as self._work:
             self.is_resumed = self._record_file.exists() and self._arguments.resume
             if self.is_resumed:  # Averaging comes after training, so it may still change.
-                self._check_settings(self._read_record(), ignored="average_tables")
+                self._check_settings(saved := self._read_record(), ignored="average_tables")
+                self._settings = self._settings_for(saved)
             elif self._record_file.exists():
                 logger.warning("starting afresh; to keep the unfinished run, stop and add --resume")
             self._unfinished.mkdir(exist_ok=True)
@@ -106,14 +120,14 @@ class OutputFolder:
             self._check_data(self._read_record())
             return
         shards = [f"{STAGED}/{name}" for name in entries(str(self._unfinished / STAGED))]
-        for name in (_RECORD, CHECKPOINT, *shards):  # The record first: without it, none is used.
+        for name in (RUN, CHECKPOINT, *shards):  # The record first: without it, none is used.
             remove(str(self._unfinished / name))
 
     def make_resumable(self) -> None:
         with replacing(self._record_file) as draft:
             draft.write_text(json.dumps(self._record()))
 
-    def save(self, model: Word2Vec, staged: str) -> None:
+    def save(self, model: "Word2Vec", staged: str) -> None:
         history = {
             name: list(map(float, values))
             for name, values in model.history.history.items()
@@ -121,9 +135,11 @@ class OutputFolder:
         }
         outcome = {"history": history, "epochs": model.history.epoch, "match": model.word_match}
         outcome["stopped_early"] = self._callback_names() if model.stop_training else None
-        model.save(file := os.path.join(self._work, MODEL))
-        add_member(file, _RECORD, self._record() | outcome)
-        model.vectors.save(os.path.join(self._work, VECTORS))
+        with ThreadPoolExecutor(1) as thread:
+            vectors = thread.submit(lambda: model.vectors.save(os.path.join(self._work, VECTORS)))
+            model.save(file := os.path.join(self._work, MODEL))
+            add_member(file, RUN, self._record() | outcome)
+            vectors.result()
         if self._arguments.keep_shards:
             os.rename(staged, os.path.join(self._work, STAGED))
 
@@ -153,23 +169,20 @@ class OutputFolder:
     def _check_settings(self, saved: Record, ignored: str | None = None) -> None:
         """Compares the options that both have. A run on a staged folder has no staging options."""
         check_version(f"the run in {self._folder!r}", saved.get("version"), _VERSION)
-        names = [name for name in saved["options"] if name in self._settings and name != ignored]
-        both = ({flags([n]): each[n] for n in names} for each in (saved["options"], self._settings))
+        settings = self._settings_for(saved)
+        names = [name for name in saved["options"] if name in settings and name != ignored]
+        both = ({flags([n]): each[n] for n in names} for each in (saved["options"], settings))
         check_same_run(self._folder, *both)
+
+    def _settings_for(self, saved: Record) -> Record:
+        """A record with no effort is from when the default was 2 epochs, and keeps that default."""
+        if "effort" in saved["options"] or {"effort", "epochs"} & {*self._arguments.given}:
+            return self._settings
+        return {k: v for k, v in self._settings.items() if k != "effort"} | {"epochs": 2}
 
     def _check_data(self, saved: Record) -> None:
         key = "the data"
         check_same_run(self._folder, {key: saved["data"]}, {key: self._data.describe()})
-
-
-def load_finished(arguments: TrainArguments) -> Word2Vec:
-    """Returns the model in the output folder, with the history of its run."""
-    folder = folder_name(arguments.output)
-    model = Word2Vec.load(folder, table_dir=folder if arguments.tables_on_disk else None)
-    saved, model.history = read_member(model_file(folder), _RECORD), keras.callbacks.History()
-    model.history.history, model.history.epoch = saved.get("history", {}), saved.get("epochs", [])
-    model.word_match = WordMatch(*saved["match"]) if saved.get("match") else None
-    return model
 
 
 @contextmanager

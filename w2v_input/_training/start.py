@@ -1,19 +1,14 @@
-"""Makes the model that a run starts with: a new one, or one that continues `start_from`."""
+"""Inspects the model that a run continues, `start_from`, before the corpus is staged."""
 
 import hashlib
 import os
 from typing import Any, NamedTuple
 
-from .._model.archive import check_saved_model, model_file
-from .._model.continuing import check_same_size
-from .._model.word2vec import Word2Vec
 from .._shards.contents import describe_file
 from .._util.arrays import scan
 from .._util.defaults import DEFAULT_VECTOR_SIZE
 from .._util.errors import InputError
-from .._util.progress import logger
-from .._util.storage.keras_archive import read_member
-from .options import TrainArguments
+from .._util.storage.keras_archive import check_saved_model, model_file, read_member
 
 
 class Start(NamedTuple):
@@ -21,27 +16,16 @@ class Start(NamedTuple):
 
     vector_size: int
     vocab_size: int = 0
-    model: str | Word2Vec | None = None
+    model: Any = None  # A `Word2Vec`, or its file.
     checksum: str | None = None
-
-    def make_model(self, staged: str, arguments: TrainArguments, table_dir: str | None) -> Word2Vec:
-        options = {"seed": arguments.seed, "table_dir": table_dir}
-        model = Word2Vec.for_shards(staged, self.vector_size, start_from=self.model, **options)
-        if arguments.average_tables is not None:
-            model.average_tables = arguments.average_tables
-        if match := model.word_match:
-            tell = logger.info if match.matched else logger.warning
-            tell(
-                f"starting from {self.model}: matched {match.matched:,} words, added "
-                f"{match.added:,} new ones, and kept {match.kept:,} that the new corpus lacks"
-            )
-        model.compile(learning_rate=arguments.learning_rate, threads=arguments.threads)
-        return model
 
 
 def inspect_start(given: Any, vector_size: int | None) -> Start:
     if given is None:
         return Start(vector_size or DEFAULT_VECTOR_SIZE)
+    from .._model.continuing import check_same_size  # Only now: they import TensorFlow.
+    from .._model.word2vec import Word2Vec
+
     if isinstance(given, Word2Vec):
         config, digest = given.get_config(), hashlib.sha256(given._vocabulary.encode())
         for rows in (rows for weight in given._tables.read() for rows in scan(weight)):

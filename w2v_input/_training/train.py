@@ -2,30 +2,28 @@
 
 import os
 import tempfile
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
-from .._cluster.joining import join_cluster
-from .._model.checkpoint import Checkpoint
-from .._model.fitting import split_callbacks
-from .._model.word2vec import Word2Vec
-from .._pipeline.from_shards import from_shards
 from .._util.limits import memory_limited
 from .._util.options import flags, with_signature
 from .._util.progress import logger
-from .._util.storage.names import MODEL, STAGED, UNFINISHED, VECTORS
+from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
 from .._vectors.writing import check_writable
 from .data import open_data
+from .loading import ImportTensorFlow, find_cluster, import_tensorflow, loading_keras
 from .options import ModelOptions, TrainArguments
-from .output import OutputFolder, load_finished, scratch_folder
+from .output import OutputFolder, scratch_folder
 from .preflight import check_disk_room, check_memory_room
-from .progress import EpochProgress
 from .start import inspect_start
+
+if TYPE_CHECKING:
+    from .._model.word2vec import Word2Vec
 
 
 @with_signature(TrainArguments)
-def train(*args: Any, **kwargs: Any) -> Word2Vec:
+def train(*args: Any, **kwargs: Any) -> "Word2Vec":
     """Trains word2vec on a corpus, and returns the model, with its `vectors` and `history`.
 
         vectors = train("corpus.txt").vectors
@@ -35,13 +33,19 @@ def train(*args: Any, **kwargs: Any) -> Word2Vec:
     `output` holds the finished result of the same corpus and options, that model is returned.
     """
     arguments = TrainArguments(*args, **kwargs)
-    return run_training(arguments, reuse_finished=True) or load_finished(arguments)
+    if model := run_training(arguments, reuse_finished=True):
+        return model
+    from .fit import load_finished
+
+    return load_finished(arguments)
 
 
-def run_training(arguments: TrainArguments, reuse_finished: bool) -> Word2Vec | None:
+def run_training(
+    arguments: TrainArguments, reuse_finished: bool, importer: ImportTensorFlow = import_tensorflow
+) -> "Word2Vec | None":
     """Returns the trained model, or None if the output folder holds this run, finished."""
     with ExitStack() as cleanup:
-        run = _Run(arguments, cleanup)
+        run = _Run(arguments, cleanup, importer)
         if run.is_finished(reuse_finished):
             return None
         staged = run.stage()
@@ -53,24 +57,25 @@ def run_training(arguments: TrainArguments, reuse_finished: bool) -> Word2Vec | 
 class _Run:
     """The phases of a run. Every worker goes through them, and one's error stops all."""
 
-    def __init__(self, arguments: TrainArguments, cleanup: ExitStack) -> None:
+    def __init__(
+        self, arguments: TrainArguments, cleanup: ExitStack, importer: ImportTensorFlow
+    ) -> None:
         """Makes every check that need not wait for minutes of staging."""
-        self._arguments, self._cleanup, self._callbacks = arguments, cleanup, [*arguments.callbacks]
-        self._scope, self._cluster = join_cluster()
+        self._arguments, self._cleanup = arguments, cleanup
+        self._scope, self._cluster = find_cluster(importer)
         self._folder = None if arguments.output is None else local_folder(arguments.output, "train")
         self._output: OutputFolder | None = None  # Only the chief writes there.
         with self._cluster.together():
             cleanup.enter_context(memory_limited(arguments.memory))
+            self._keras = cleanup.enter_context(loading_keras(importer))
+            if arguments.callbacks or arguments.start_from is not None:
+                self._keras().callbacks_for(arguments)
             start = self._start = inspect_start(arguments.start_from, arguments.vector_size)
             settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
             settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
             self._data = open_data(arguments, self._folder)
-            if self._folder:
-                unfinished = os.path.join(self._folder, UNFINISHED)
-                self._callbacks.append(Checkpoint(unfinished, every=arguments.checkpoint_every))
-                if self._cluster.is_chief:
-                    self._output = OutputFolder(self._folder, arguments, self._data, settings)
-            _, self._checkpoint = split_callbacks(self._callbacks)
+            if self._folder and self._cluster.is_chief:
+                self._output = OutputFolder(self._folder, arguments, self._data, settings)
         # Before a chief without `resume` clears the checkpoint that the others came for.
         shared = settings | {"resume": arguments.resume}
         self._cluster.check_agreement({flags([name]): value for name, value in shared.items()})
@@ -105,21 +110,19 @@ class _Run:
                     output.resume_or_clear()
                 return write_shards()
 
-    def fit(self, staged: str) -> Word2Vec:
-        arguments = self._arguments
+    def fit(self, staged: str) -> "Word2Vec":
+        arguments, output = self._arguments, self._output
         with self._cluster.together():
-            with self._scope:
-                model = self._start.make_model(staged, arguments, self._table_dir)
-            data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
-            if self._output:
-                check_writable(model._words())
-                self._output.make_resumable()
-        with closing(EpochProgress(self._checkpoint, arguments.progress)) as progress:
-            callbacks = [progress, *self._callbacks]
-            model.fit(data, epochs=arguments.epochs, verbose=0, callbacks=callbacks)
-        return model
+            training = self._keras().Training(
+                arguments, self._start, staged, self._table_dir, self._scope
+            )
+            if output:
+                check_writable(training.model._words())
+                output.make_resumable()
+        training.fit(self._cluster.gather(output.epochs if output else arguments.epochs)[0])
+        return training.model
 
-    def save(self, model: Word2Vec, staged: str) -> None:
+    def save(self, model: "Word2Vec", staged: str) -> None:
         with self._cluster.together():
             if self._output:
                 self._output.save(model, staged)

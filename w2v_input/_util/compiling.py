@@ -1,4 +1,4 @@
-"""The Numba decorator for the compiled functions that Python calls."""
+"""The Numba decorators."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,13 +6,16 @@ from typing import Any
 
 import numba
 
+# For functions that only compiled code calls. Wrappers for Python take longer to compile than most.
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
+
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compiles with `numba.njit`, releasing the GIL and caching the machine code if possible.
 
     As in NumPy, a division by zero is no error. Checking for one would slow the inner loops.
     """
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written to.
@@ -28,3 +31,8 @@ def compiled_off_main_thread(function: Callable[..., Any]) -> Any:
             return thread.submit(dispatcher, *args).result()
 
     return call
+
+
+@compiled
+def start_numba() -> None:
+    """Does nothing. But at its first call of any function, Numba imports more, and SciPy too."""

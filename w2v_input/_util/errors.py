@@ -100,10 +100,10 @@ def check_id(name: str, value: int, id_count: int) -> None:
 
 
 def check_version(what: str, found: object, supported: int) -> None:
-    if found != supported:
+    if found not in range(1, supported + 1):
         is_newer = isinstance(found, int) and found > supported
         raise InputError(
-            f"{what} has format version {found!r:.20}, and this w2v_input reads version "
+            f"{what} has format version {found!r:.20}, and this w2v_input reads up to version "
             f"{supported}; {'upgrade it' if is_newer else 'the file is damaged'}"
         )
 

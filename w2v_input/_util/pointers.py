@@ -47,6 +47,17 @@ def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
 
 
 @intrinsic
+def take_a_number(_: Any, counter: Any) -> Any:
+    """Returns `counter[0]` and adds 1 to it, atomically."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(counter.dtype, 1), "monotonic")
+
+    return counter.dtype(counter), emit
+
+
+@intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit_prefetch(builder, _pointer(builder, args[0]))

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from .._reading.numbering import Numbering
-from .._reading.tokens import SENTENCE_END, Tokens
+from .._reading.numbering import Numbering, with_room
+from .._reading.tokens import BATCHES_AHEAD, SENTENCE_END, Tokens
 from .._util.errors import InputError
 from .._util.limits import check_memory, memory_held
 from .._util.threads import map_ahead
@@ -16,36 +16,39 @@ from .vocabulary import Vocabulary, most_frequent
 
 MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
-_PIECE = 1 << 20
-_BATCHES_AHEAD = 8
+_PIECE = 1 << 19
+_PIECES_AHEAD = 4
 _BYTES_TO_COME = 100  # For each distinct token: a larger hash table, or the counting.
 
 
 def encode(
-    batches: Iterable[Tokens], scratch: IO[bytes], min_count: int, max_words: int | None
+    batches: Iterable[Tokens],
+    scratch: IO[bytes],
+    min_count: int,
+    max_words: int | None,
+    threads: int = 1,
 ) -> Vocabulary:
     """Returns the vocabulary, and leaves the corpus in `scratch` as its int32 ids.
 
     Words outside the vocabulary are left out, so windows close over them, as in gensim.
     Every sentence has a `SENTENCE_END` on either side.
     """
-    seen = _write_numbers(batches, scratch)
+    seen, counts = _write_numbers(batches, scratch, threads)
     if not seen:
         raise InputError("the corpus is empty: it has no words")
+    kept = most_frequent(seen, counts, min_count, max_words)
 
-    counts = np.zeros(len(seen) + 1, np.int64)  # The last slot, index -1, takes sentence ends.
-    for piece in _read_pieces(scratch):
-        np.add.at(counts, piece, 1)
-    kept = most_frequent(seen, counts[:-1], min_count, max_words)
-
-    final_id = np.full(len(counts), _DROPPED, np.int32)
+    final_id = np.full(len(counts) + 1, _DROPPED, np.int32)
     final_id[kept] = np.arange(len(kept))
     final_id[SENTENCE_END] = SENTENCE_END
-    size = 0
-    for piece in _read_pieces(scratch):
-        ids = final_id[piece]
+
+    def renumbered(piece: NDArray[np.int32]) -> NDArray[np.int32]:
+        return (ids := final_id.take(piece))[ids != _DROPPED]
+
+    size = 0  # Writing never overtakes reading.
+    for ids in map_ahead(renumbered, _read_pieces(scratch), _PIECES_AHEAD, threads):
         scratch.seek(size)
-        size += scratch.write(ids[ids != _DROPPED].data)
+        size += scratch.write(ids.data)
     scratch.truncate(size)
     return Vocabulary([seen[i] for i in kept.tolist()], counts[kept])
 
@@ -56,16 +59,29 @@ def _read_pieces(file: IO[bytes]) -> Iterator[NDArray[np.int32]]:
         yield np.frombuffer(file.read(4 * _PIECE), np.int32)
 
 
-def _write_numbers(batches: Iterable[Tokens], scratch: IO[bytes]) -> Numbering:
-    """Numbers the tokens in order of first appearance, and writes those numbers to `scratch`."""
-    seen, checked = Numbering(), 0
+def _write_numbers(
+    batches: Iterable[Tokens], scratch: IO[bytes], threads: int
+) -> tuple[Numbering, NDArray[np.int64]]:
+    """Numbers the tokens in order of first appearance, writes those numbers, and counts them.
+
+    Any thread numbers a batch by itself. Only its distinct words then go through the shared table.
+    """
+    seen, counts = Numbering(), np.zeros(0, np.int64)
     batches = itertools.chain([Tokens.of_list([None])], batches)
-    # One thread numbers the batches, in order, while this one reads and cuts the next.
-    for numbers in map_ahead(seen.numbers_of, batches, _BATCHES_AHEAD, threads=1):
-        scratch.write(numbers.data)
-        if len(seen) > checked:
-            _check_distinct(checked := len(seen))
-    return seen
+    for words, own_counts, own_numbers in map_ahead(_count, batches, BATCHES_AHEAD, threads):
+        before, numbers = len(seen), seen.numbers_of(words)
+        counts = with_room(counts, len(seen))
+        counts[numbers] += own_counts
+        scratch.write(np.append(numbers, np.int32(SENTENCE_END)).take(own_numbers).data)
+        if len(seen) > before:
+            _check_distinct(len(seen))
+    return seen, counts[: len(seen)]
+
+
+def _count(tokens: Tokens) -> tuple[Tokens, NDArray[np.intp], NDArray[np.int32]]:
+    """Returns a batch's distinct words, their counts, and its tokens as positions among those."""
+    numbers = (own := Numbering()).numbers_of(tokens)
+    return own.words(), np.bincount(numbers + 1)[1:], numbers
 
 
 def _check_distinct(count: int) -> None:

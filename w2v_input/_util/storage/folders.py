@@ -12,12 +12,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import tensorflow as tf
-
 from ..errors import InputError
 from .files import try_lock
 from .names import WORK_PREFIX
-from .paths import entries, gfile, is_local, remove
+from .paths import entries, exists, is_folder, is_local, join, make_folders, opened, remove, rename
 
 _DRAFT, _PLAN = ".draft", ".plan"
 
@@ -46,22 +44,22 @@ def writing_into(
         _earlier_result(folder, is_ours, overwrite, is_spared)
         for leftover in _work_folders(folder):
             remove(leftover)
-        work = gfile.join(folder, WORK_PREFIX + secrets.token_hex(4))
+        work = join(folder, WORK_PREFIX + secrets.token_hex(4))
         try:
-            gfile.makedirs(work)
+            make_folders(work)
             _write_draft(work, "")  # Empty, since ram:// appends in TensorFlow 2.18.
             yield work
             # Where there are no locks, the later of two runs takes the other's work for a leftover.
-            if not gfile.exists(gfile.join(work, _DRAFT)):
+            if not exists(join(work, _DRAFT)):
                 raise InputError(f"another run has taken over {folder!r}")
             # Checked again: the folder may have changed during the work.
             earlier = _earlier_result(folder, is_ours, overwrite, is_spared)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
             _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
-            gfile.rename(gfile.join(work, _DRAFT), gfile.join(work, _PLAN))
+            rename(join(work, _DRAFT), join(work, _PLAN))
             _carry_out_plan(folder, work)
         finally:
-            with suppress(tf.errors.OpError):
+            with suppress(OSError):
                 _carry_out_plan(folder, work)  # If Ctrl-C came in the middle of it.
                 remove(work)
 
@@ -69,7 +67,7 @@ def writing_into(
 def finish_replacing(folder: str, *, is_locked: bool = False) -> None:
     """Puts a complete result in place, if its run was killed while doing so."""
     for work in _work_folders(folder):
-        if gfile.exists(gfile.join(work, _PLAN)):
+        if exists(join(work, _PLAN)):
             with try_lock(folder) as is_abandoned:
                 if is_abandoned or is_locked:
                     _carry_out_plan(folder, work)
@@ -81,9 +79,9 @@ def _locked_folder(folder: str) -> Iterator[None]:
     path = Path(folder)
     new = [each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)]
     try:
-        if gfile.exists(folder) and not gfile.isdir(folder):
+        if exists(folder) and not is_folder(folder):
             raise InputError(f"the output folder {folder!r} is a file")
-        gfile.makedirs(folder)
+        make_folders(folder)
         with try_lock(folder) as is_free:
             if not is_free:
                 raise InputError(f"another run is writing into {folder!r}")
@@ -93,8 +91,6 @@ def _locked_folder(folder: str) -> Iterator[None]:
                 with suppress(OSError):
                     for each in new:
                         each.rmdir()
-    except tf.errors.OpError as error:
-        raise OSError(f"while writing into {folder!r}: {error.message}") from error
     except OSError as error:
         if error.errno is None or error.filename is not None:
             raise
@@ -106,7 +102,7 @@ def _earlier_result(
 ) -> list[str]:
     names = [name for name in entries(folder) if not is_spared(name)]
     for name in names:
-        if not is_ours(gfile.join(folder, name)):
+        if not is_ours(join(folder, name)):
             raise InputError(
                 f"the output folder {folder!r} holds something else ({name!r}); "
                 "move that away, or choose a new or empty folder"
@@ -121,27 +117,27 @@ def _earlier_result(
 
 def _work_folders(folder: str) -> list[str]:
     names = entries(folder, hidden=True)
-    return [gfile.join(folder, name) for name in names if name.startswith(WORK_PREFIX)]
+    return [join(folder, name) for name in names if name.startswith(WORK_PREFIX)]
 
 
 def _write_draft(work: str, text: str) -> None:
-    with gfile.GFile(gfile.join(work, _DRAFT), "w") as file:
+    with opened(join(work, _DRAFT), "w") as file:
         file.write(text)
 
 
 def _carry_out_plan(folder: str, work: str) -> None:
     """Moves a complete result into place. It can be interrupted anywhere and repeated."""
-    if not gfile.exists(gfile.join(work, _PLAN)):
+    if not exists(join(work, _PLAN)):
         return
-    with gfile.GFile(gfile.join(work, _PLAN)) as file:
+    with opened(join(work, _PLAN), "r") as file:
         plan = json.load(file)
     arrivals = sorted(entries(work), key=lambda name: name == plan["seal"])
     if arrivals:
-        remove(gfile.join(folder, arrivals[-1]))
+        remove(join(folder, arrivals[-1]))
     for name in set(plan["obsolete"]) & set(entries(folder, hidden=True)):
-        remove(gfile.join(folder, name))
+        remove(join(folder, name))
     for name in arrivals:
-        if gfile.isdir(target := gfile.join(folder, name)):
+        if is_folder(target := join(folder, name)):
             remove(target)
-        gfile.rename(gfile.join(work, name), target, overwrite=True)
+        rename(join(work, name), target)
     remove(work)

@@ -1,13 +1,18 @@
 """Reads and adds the JSON files in a `.keras` archive, without importing Keras."""
 
 import json
+import os
 import zipfile
 import zlib
 from typing import Any
 
-from .names import VOCABULARY
+from ..errors import InputError
+from .files import PathLike
+from .folders import finish_replacing
+from .names import MODEL, VOCABULARY
 
 VOCABULARY_MEMBER = f"assets/{VOCABULARY}"
+PACKAGE = "w2v_input"
 DAMAGE = (OSError, ValueError, LookupError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile)
 
 
@@ -23,3 +28,31 @@ def read_member(path: str, name: str) -> Any:
 def add_member(path: str, name: str, content: object) -> None:
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(name, json.dumps(content, indent=1))
+
+
+def model_file(path: PathLike) -> str:
+    """Returns the path itself, or for a folder that `train` wrote, the model file in it."""
+    name = os.path.expanduser(path)
+    return os.path.join(name, MODEL) if os.path.isdir(name) else name
+
+
+def is_saved_model(path: str) -> bool:
+    config = read_member(path, "config.json")
+    return isinstance(config, dict) and config.get("registered_name") == f"{PACKAGE}>Word2Vec"
+
+
+def check_saved_model(path: str) -> None:
+    if not os.path.exists(path):
+        finish_replacing(os.path.dirname(path) or os.curdir)
+    if not os.path.exists(path):
+        raise InputError(f"{path!r} is missing")
+    if not is_saved_model(path):
+        raise InputError(f"{path!r} is damaged, or is not the .keras file of a Word2Vec")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as file:
+                    while file.read(1 << 20):  # Its checksum is checked at its end.
+                        pass
+    except DAMAGE as error:
+        raise InputError(f"{path!r} is damaged: {error}") from error

@@ -8,7 +8,7 @@ PART = "w2v_input-part.json"
 SHARD = re.compile(r"(positive|negative)-[0-9]+-[0-9]+\.tfrecord")
 VECTORS, MODEL, STAGED = "vectors.bin", "model.keras", "staged"
 PROFILE, CHART = "profile.json", "profile.png"
-CHECKPOINT = "checkpoint.npz"
+CHECKPOINT, RUN = "checkpoint.npz", "run.json"
 WORK_PREFIX, UNFINISHED, STAGING = ".partial-", ".unfinished", ".staging"
 
 

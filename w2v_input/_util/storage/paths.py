@@ -1,14 +1,17 @@
-"""Helpers for folders that are local, or on any file system that `tf.io.gfile` supports."""
+"""Files and folders that are local, or on any file system that `tf.io.gfile` supports.
 
+Only a remote path imports TensorFlow, so staging need not wait for it. Errors are `OSError`s.
+"""
+
+import errno
 import os
-from collections.abc import Iterator
+import posixpath
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-import tensorflow as tf
+from typing import IO, Any
 
 from ..errors import MAX_PATH, InputError
-
-gfile = tf.io.gfile
 
 
 def folder_name(path: object) -> str:
@@ -30,29 +33,76 @@ def local_folder(path: object, purpose: str) -> str:
     return folder
 
 
+def join(folder: str, name: str) -> str:
+    return (os.path if is_local(folder) else posixpath).join(folder, name)
+
+
+@contextmanager
+def _gfile(path: str) -> Iterator[Any]:
+    import tensorflow as tf
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.OpError as error:
+        number = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
+        raise OSError(number, error.message, path) from error
+
+
+def _anywhere(local: Callable[..., Any], remote: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function of paths. `remote` gets `tf.io.gfile` before them."""
+
+    def call(*paths: str) -> Any:
+        if all(map(is_local, paths)):
+            return local(*paths)
+        with _gfile(paths[-1]) as gfile:
+            return remote(gfile, *paths)
+
+    return call
+
+
+exists = _anywhere(os.path.exists, lambda gfile, path: gfile.exists(path))
+is_folder = _anywhere(os.path.isdir, lambda gfile, path: gfile.isdir(path))
+size_of = _anywhere(os.path.getsize, lambda gfile, path: gfile.stat(path).length)
+copy = _anywhere(shutil.copyfile, lambda gfile, *paths: gfile.copy(*paths))
+rename = _anywhere(os.replace, lambda gfile, *paths: gfile.rename(*paths, overwrite=True))
+make_folders = _anywhere(
+    lambda path: os.makedirs(path, exist_ok=True), lambda gfile, path: gfile.makedirs(path)
+)
+_list = _anywhere(os.listdir, lambda gfile, path: gfile.listdir(path))
+_remove_file = _anywhere(os.remove, lambda gfile, path: gfile.remove(path))
+_remove_tree = _anywhere(shutil.rmtree, lambda gfile, path: gfile.rmtree(path))
+
+
+@contextmanager
+def opened(path: str, mode: str) -> Iterator[IO[Any]]:
+    if is_local(path):
+        with open(path, mode) as file:
+            yield file
+    else:
+        with _gfile(path) as gfile, gfile.GFile(path, mode) as file:
+            yield file
+
+
 def entries(folder: str, *, hidden: bool = False) -> list[str]:
     """Lists a folder. With `hidden`, also dot files: a file manager's, or unfinished work."""
-    if not gfile.isdir(folder):
-        return []
-    # gfile stumbles over a name that is not UTF-8.
-    names = os.listdir(folder) if is_local(folder) else gfile.listdir(folder)
+    names = _list(folder) if is_folder(folder) else []
     return sorted(name.rstrip("/") for name in names if hidden or not name.startswith("."))
 
 
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
-    if gfile.isdir(path) and not os.path.islink(path):
-        gfile.rmtree(path)
-    elif gfile.exists(path):
-        gfile.remove(path)
+    if is_folder(path) and not os.path.islink(path):
+        _remove_tree(path)
+    elif exists(path):
+        _remove_file(path)
 
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Turns TensorFlow's file errors into an `InputError` that names the file."""
+    """Turns a file's errors into an `InputError` that names it."""
     try:
         yield
-    except tf.errors.NotFoundError:
+    except FileNotFoundError:
         raise InputError(f"{path!r} is missing") from None
-    except tf.errors.OpError as error:
-        raise InputError(f"cannot read {path!r}: {error.message}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path!r}: {error.strerror}") from error

@@ -1,11 +1,11 @@
-"""The fused CPU kernel. It does half a step: updates one table while the other is frozen.
+"""The CPU kernel for any pairs. It does half a step: updates one table while the other is frozen.
 
 A word takes its pairs in groups of `BATCH`, column by column. It scores a group, then moves by
 the sum of `rate * error * context` over it, divided by `1 + rate * sum(|error|)`. That damping
 leaves small moves as they are, and keeps a large one from overshooting. `shrink` is an L2 penalty
 for each pair, applied at the same damped rate.
 
-Numba's cache notices changes to this file alone. After editing `simd.py`, touch this one.
+Numba's cache notices changes to this file alone. After editing what it imports, touch this one.
 """
 
 from typing import Any
@@ -16,7 +16,8 @@ from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
 from .._util.compiling import compiled
-from .simd import BATCH, load, maximum, prefetch_back, prefetch_front, store, total
+from .logistic import decay, magnitude, sigmoid, softplus
+from .simd import BATCH, load, prefetch_back, prefetch_front, store, total
 
 # How many pairs early a context's row is requested from memory. Each of a group's two loops asks
 # for half of it, so that memory is kept busy during both.
@@ -61,16 +62,17 @@ def descend(
                 scores[i], noise[i] = total(vector * load(frozen, context)), context_weight[context]
             truth = load(truths, group if group < period else uint32(group) % uint32(period))
             weights = (truth + (1 - truth) * target_weight[word] * load(noise, 0)) * (size > lane)
-            probability, pair_loss = _logistic(load(scores, 0), truth)
-            errors = weights * (truth - probability)
-            damped = rate / (float32(1) + rate * total(maximum(errors, 0 - errors)))
+            score = load(scores, 0)
+            decayed = decay(score)
+            errors = weights * (truth - sigmoid(score, decayed))
+            damped = rate / (float32(1) + rate * total(magnitude(errors)))
             store(moves, 0, errors * damped)
             if shrink:
                 vector *= 1 / (1 + damped * shrink * total(weights))
             for i in range(size):
                 prefetch_back(frozen, ids[uint64(group + i + _AHEAD)])
                 vector += moves[i] * load(frozen, ids[uint64(group + i)])
-            loss += weights * pair_loss
+            loss += weights * (softplus(score, decayed) - score * truth)
             weight += weights
         store(moving, word, vector)
     return total(loss), total(weight)
@@ -88,20 +90,3 @@ def _by_column(matrix: NDArray, start: int, stop: int, dtype: Any) -> NDArray:
     for i in range(size, len(cells)):
         cells[i] = cells[i - size]
     return cells
-
-
-@numba.njit(inline="always")
-def _logistic(score: Any, truth: Any) -> tuple[Any, Any]:
-    """Returns the sigmoid and the cross-entropy, to within 1e-5, by arithmetic that vectorizes."""
-    magnitude = maximum(score, 0 - score)
-    # e = exp(-|score|): a Taylor series at 1/32 of the argument, squared five times.
-    t = maximum(-20, 0 - magnitude) * (1 / 32)
-    e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120)))))
-    for _ in range(5):
-        e *= e
-    # log(1 + e) = 2 artanh(z), whose series is quick since z is at most 1/3.
-    z = e / (2 + e)
-    zz = z * z
-    log1p = z * (2 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7 + zz * (2 / 9)))))
-    probability = maximum(score > 0, e) / (1 + e)
-    return probability, log1p + maximum(0, score) - score * truth

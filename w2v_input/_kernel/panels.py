@@ -1,0 +1,229 @@
+"""The CPU kernel for shared negatives. Like `pairs.py`, it does half a step, with the same update.
+
+A word's group of pairs is here a panel's 16 negatives and its column's two positives. A *team* of
+six words take their groups at once, so that both the scores and the moves are products of a 6 x 16 block:
+
+    scores (6, 16) = vectors (6, D) @ transposed (D, 16)
+    vectors (6, D) += moves (6, 16) @ panel (16, D)
+
+Such a block fills most of the registers of AVX2 and of NEON, and each load serves six words.
+
+Numba's cache notices changes to this file alone. After editing what it imports, touch this one.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy import float32, uint64
+from numpy.typing import NDArray
+
+from .._matrices.panels import ABSENT, COHORT, NEGATIVES, POSITIVES
+from .._util.compiling import compiled, helper
+from .._util.pointers import aligned_empty, take_a_number
+from .logistic import decay, sigmoid, softplus
+from .simd import LANES, line_totals, load_lines, prefetch_lines, splats, store_lines, total
+
+TEAM = 6  # The words that move at once.
+TEAMS = COHORT // TEAM
+_EACH = tuple(range(TEAM))
+_EACH_LINE = tuple(range(0, TEAM * LANES, LANES))
+_FIRST = (0,)
+
+
+class Scratch(NamedTuple):
+    """A thread's working memory. It holds one cohort and one panel, and stays in the cache."""
+
+    vectors: NDArray  # (COHORT, W)
+    rates: NDArray  # (COHORT,)
+    weights: NDArray  # (COHORT,) As `target_weight`, but 0 if the panel does not serve the word.
+    panel: NDArray  # (NEGATIVES, W)
+    transposed: NDArray  # (W, NEGATIVES)
+    noise: NDArray  # (NEGATIVES,) Their `context_weight`.
+    # (TEAMS, LANES) Where a team's first positives begin in `frozen`, and then its second ones.
+    starts: NDArray
+    is_there: NDArray  # Like `starts`: 1 for a positive, 0 for a gap.
+    pushes: NDArray  # (TEAM, NEGATIVES) A team's errors, and then its moves, for the negatives.
+    pulls: NDArray  # (LANES,) The same for its positives.
+
+    @classmethod
+    def for_width(cls, width: int) -> "Scratch":
+        def zeros(*shape: int, dtype: Any = float32) -> NDArray:
+            (array := aligned_empty(shape, dtype)).fill(0)
+            return array
+
+        cohort = zeros(COHORT, width), zeros(COHORT), zeros(COHORT)
+        panel = zeros(NEGATIVES, width), zeros(width, NEGATIVES), zeros(NEGATIVES)
+        positives = zeros(TEAMS, LANES, dtype=np.intp), zeros(TEAMS, LANES)
+        return cls(*cohort, *panel, *positives, zeros(TEAM, NEGATIVES), zeros(LANES))
+
+
+@compiled
+def descend_shared(
+    moving: NDArray,  # (V, W) The table to update, padded.
+    frozen: NDArray,  # (V, W) The other table's snapshot.
+    width: int,  # The dimensions, without the padding.
+    targets: NDArray,  # These four are those of a `SharedBlock`.
+    positives: NDArray,
+    members: NDArray,
+    negatives: NDArray,
+    target_weight: NDArray,  # (V,) A negative pair weighs `target_weight * context_weight`.
+    context_weight: NDArray,  # (V,)
+    rates: NDArray,  # (V,)
+    totals: NDArray,  # (V / TEAM, 2) Gains each team's loss and weight. Empty, to skip those.
+    tasks: NDArray,  # (N, 4) A range of panels, all of one cohort; a first team, and a stride.
+    tasks_taken: NDArray,  # (1,) Shared by all threads.
+    own: Scratch,
+) -> None:
+    """Takes tasks until none is left, and updates their words."""
+    while True:
+        task = take_a_number(tasks_taken)
+        if task >= len(tasks):
+            return
+        first_panel, last_panel = tasks[task, 0], tasks[task, 1]
+        teams, first_word = range(tasks[task, 2], TEAMS, tasks[task, 3]), 0
+        for team in teams:  # A cohort's first panel serves all of its words.
+            for seat in range(team * TEAM, (team + 1) * TEAM):
+                if members[first_panel, seat] != ABSENT:
+                    word = targets[members[first_panel, seat]]
+                    first_word, own.rates[seat] = word - seat, rates[word]
+                    _copy_row(moving, word, own.vectors, seat)
+
+        for panel in range(first_panel, last_panel):
+            for round in range(len(negatives) // NEGATIVES):
+                _pack_panel(own, frozen, width, negatives, round, panel, context_weight)
+                for team in teams:
+                    _seat_team(
+                        own, team, members, panel, positives, round, target_weight, first_word
+                    )
+                for team in teams:
+                    if max(_six(members, panel, team * TEAM)) == ABSENT:
+                        continue
+                    ahead = min(team + tasks[task, 3], TEAMS - 1)
+                    loss, weight = _move_team(own, frozen, width, team, ahead, len(totals) > 0)
+                    if len(totals):
+                        totals[first_word // TEAM + team, 0] += loss
+                        totals[first_word // TEAM + team, 1] += weight
+
+        for team in teams:
+            for seat in range(team * TEAM, (team + 1) * TEAM):
+                if members[first_panel, seat] != ABSENT:
+                    _copy_row(own.vectors, seat, moving, first_word + seat)
+
+
+@helper
+def _pack_panel(
+    own: Scratch,
+    frozen: NDArray,
+    width: int,
+    negatives: NDArray,
+    round: int,
+    panel: int,
+    context_weight: NDArray,
+) -> None:
+    rows, transposed = own.panel, own.transposed
+    for i in range(NEGATIVES):
+        context = negatives[round * NEGATIVES + i, panel]
+        own.noise[i] = context_weight[context]
+        _copy_row(frozen, context, rows, i)
+    for d in range(width):
+        for i in range(NEGATIVES):
+            transposed[d, i] = rows[i, d]
+
+
+@helper
+def _seat_team(
+    own: Scratch,
+    team: int,
+    members: NDArray,
+    panel: int,
+    positives: NDArray,
+    round: int,
+    target_weight: NDArray,
+    first_word: int,
+) -> None:
+    """Notes the weights and the positives of a team's words for this panel."""
+    at = uint64(team)
+    for i in range(TEAM):
+        seat = uint64(team * TEAM + i)
+        column = members[uint64(panel), seat]
+        own.weights[seat] = 0 if column == ABSENT else target_weight[uint64(first_word) + seat]
+        for j in range(POSITIVES):
+            row, lane = uint64(round * POSITIVES + j), j * TEAM + i
+            is_there = column != ABSENT and row < len(positives)
+            context = positives[row, uint64(column)] if is_there else 0
+            own.is_there[at, lane], own.starts[at, lane] = is_there, context * own.panel.shape[1]
+
+
+# Inlined by Numba. A function of its own would be optimized twice, in ways that round differently,
+# and a run that compiles would get other vectors than one that loads the cache.
+@numba.njit(inline="always")
+def _move_team(
+    own: Scratch, frozen: NDArray, width: int, team: int, ahead: int, wants_totals: bool
+) -> tuple[float32, float32]:
+    """Moves six words by one group each. Returns the loss and the weight of their pairs."""
+    vectors, pushes, pulls = own.vectors, own.pushes, own.pulls
+    stride, seat = vectors.shape[1], team * TEAM
+    rows = _spaced(seat * stride, stride)
+    firsts, seconds = _six(own.starts, team, 0), _six(own.starts, team, TEAM)
+
+    scores = splats(vectors, rows, 0) * load_lines(own.transposed, _FIRST, 0)
+    for d in range(1, width):
+        scores += splats(vectors, rows, d) * load_lines(own.transposed, _FIRST, d * LANES)
+    weights = splats(own.weights, _EACH, seat) * load_lines(own.noise, _FIRST, 0)
+    decayed = decay(scores)
+    errors = weights * sigmoid(scores, decayed)
+    store_lines(pushes, _EACH_LINE, 0, errors)
+    pushed, loss, weight = line_totals(errors), float32(0), float32(0)
+    if wants_totals:
+        loss, weight = total(weights * softplus(scores, decayed)), total(weights)
+
+    for lane, starts in ((0, firsts), (TEAM, seconds)):
+        products = load_lines(vectors, rows, 0) * load_lines(frozen, starts, 0)
+        for d in range(LANES, stride, LANES):
+            products += load_lines(vectors, rows, d) * load_lines(frozen, starts, d)
+        sums = line_totals(products)
+        for i in range(TEAM):
+            pulls[lane + i] = -sums[i]  # A positive is a negative with the opposite score.
+    opposed, is_there = load_lines(pulls, _FIRST, 0), load_lines(own.is_there, _FIRST, team * LANES)
+    faded = decay(opposed)
+    store_lines(pulls, _FIRST, 0, is_there * sigmoid(opposed, faded))
+    if wants_totals:
+        loss, weight = loss + total(is_there * softplus(opposed, faded)), weight + total(is_there)
+
+    for i in range(TEAM):
+        rate = own.rates[seat + i]
+        damped = rate / (float32(1) + rate * (pushed[i] + pulls[i] + pulls[TEAM + i]))
+        pulls[i] *= damped
+        pulls[TEAM + i] *= damped
+        store_lines(pushes, _FIRST, i * LANES, load_lines(pushes, _FIRST, i * LANES) * -damped)
+
+    for d in range(0, stride, LANES):
+        prefetch_lines(frozen, _six(own.starts, ahead, 0), d)
+        prefetch_lines(frozen, _six(own.starts, ahead, TEAM), d)
+        moved = load_lines(vectors, rows, d)
+        for i in range(len(own.panel)):  # Not by the constant: unrolled, it runs out of registers.
+            moved += splats(pushes, _EACH_LINE, i) * load_lines(own.panel, _FIRST, i * stride + d)
+        moved += splats(pulls, _EACH, 0) * load_lines(frozen, firsts, d)
+        moved += splats(pulls, _EACH, TEAM) * load_lines(frozen, seconds, d)
+        store_lines(vectors, rows, d, moved)
+    return loss, weight
+
+
+@helper
+def _copy_row(source: NDArray, row: int, target: NDArray, target_row: int) -> None:
+    stride = source.shape[1]
+    for d in range(0, stride, LANES):
+        line = load_lines(source, _FIRST, row * stride + d)
+        store_lines(target, _FIRST, target_row * stride + d, line)
+
+
+@helper
+def _spaced(at: int, step: int) -> Any:
+    return at, at + step, at + 2 * step, at + 3 * step, at + 4 * step, at + 5 * step
+
+
+@helper
+def _six(matrix: NDArray, row: int, at: int) -> Any:
+    m, r = matrix, uint64(row)
+    return m[r, at], m[r, at + 1], m[r, at + 2], m[r, at + 3], m[r, at + 4], m[r, at + 5]

@@ -1,0 +1,103 @@
+"""A whole step with shared negatives on a CPU: divides each half among threads, and publishes."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._matrices.panels import COHORT, SharedBlock
+from .._util.arrays import edges_of, release
+from .._util.errors import check_ids
+from .paging import Reads, buffer_bytes, turns
+from .panels import TEAM, TEAMS, Scratch, descend_shared
+from .snapshot import Snapshot
+from .step import SingleWorker, Threads, Totals
+from .tables import Arrays
+
+_TASKS_PER_THREAD = 4  # At least, so that none waits long for the last.
+_TASKS_BETWEEN_RELEASES = 256
+
+
+class _Tasks(NamedTuple):
+    table: NDArray[np.intp]  # As `descend_shared` takes them.
+    reads: tuple[Reads, Reads]  # The positives and the negatives.
+
+
+class SharedKernel:
+    """Runs steps on `SharedBlock`s, whose contexts are words, and reads those from a snapshot."""
+
+    def __init__(self, negative_weight: float, vector_size: int, threads: Threads) -> None:
+        self._negative_weight, self._width, self._threads = negative_weight, vector_size, threads
+        # Decided in the first step, when the input has taken its memory.
+        self._buffer_bytes: list[int | None] = []
+
+    def train(
+        self,
+        weights: Arrays,
+        snapshot: Snapshot,
+        block: SharedBlock,
+        rate: float,
+        workers: SingleWorker,
+    ) -> Totals:
+        """Updates the words and then the contexts. Returns the totals of the words' half."""
+        words, contexts, ratio, inertia = weights
+        for name in ("targets", "positives", "negatives"):
+            check_ids(name, getattr(block, name), len(words))
+        self._buffer_bytes = self._buffer_bytes or [buffer_bytes(*weights[:2], *snapshot.tables)]
+        rates = (rate / (1 + inertia)).astype(np.float32)
+        half = partial(self._half, block, _divide(block, self._threads.count), rates)
+
+        totals = np.zeros((-(-len(words) // TEAM), 2))
+        half(words, snapshot.tables[1], np.ones_like(ratio), totals)
+        everyones = workers.exchange_words(words[:, : self._width], tuple(totals.sum(axis=0)))
+        snapshot.publish_due(0, words)
+        half(contexts, snapshot.tables[0], ratio, totals[:0])
+        workers.exchange_words(contexts[:, : self._width])
+        snapshot.publish_due(1, contexts)
+        snapshot.steps_done += 1
+        return everyones
+
+    def _half(
+        self,
+        block: SharedBlock,
+        tasks: _Tasks,
+        rates: NDArray,
+        moving: NDArray,
+        frozen: NDArray,
+        ratio: NDArray,
+        totals: NDArray,
+    ) -> None:
+        target_weight = np.float32(self._negative_weight * block.rows_each) * ratio
+        [size], stride = self._buffer_bytes, moving.shape[1]
+
+        def work(*arguments: object) -> None:
+            descend_shared(*arguments, Scratch.for_width(stride))
+
+        for turn in turns(frozen, tasks.reads, size, self._threads.pool):
+            positives, negatives = turn.contexts
+            given = moving, turn.frozen, self._width, block.targets, positives, block.members
+            more = negatives, target_weight, 1 / ratio[turn.ids], rates, totals
+            own = tasks.table[turn.tasks]
+            for some in np.array_split(own, 1 + len(own) // _TASKS_BETWEEN_RELEASES if size else 1):
+                call = partial(work, *given, *more, some, np.zeros(1, np.intp))
+                self._threads.run([call] * min(self._threads.count, len(some)))
+                if size:
+                    release(moving)
+
+
+def _divide(block: SharedBlock, threads: int) -> _Tasks:
+    """Makes a task of each cohort. A large one's teams are dealt out to several."""
+    cohort_of_panel = block.targets[block.members.max(axis=1)] // COHORT
+    cohorts, first_panels = np.unique(cohort_of_panel, return_index=True)
+    panels = np.append(first_panels, len(cohort_of_panel))
+    columns = np.append(np.searchsorted(block.targets, cohorts * COHORT), len(block.targets))
+    share = np.diff(columns) / len(block.targets)
+    pieces = np.minimum(np.ceil(share * _TASKS_PER_THREAD * threads), TEAMS).astype(int)
+    cohort = np.repeat(np.arange(len(cohorts)), pieces)
+    first_team = np.arange(len(cohort)) - edges_of(pieces)[cohort]
+    bounds = np.column_stack([cohort, cohort + 1])
+    table = np.column_stack([panels[bounds], first_team, pieces[cohort]]).astype(np.intp)
+    return _Tasks(
+        table, (Reads(block.positives, columns[bounds]), Reads(block.negatives, panels[bounds]))
+    )

@@ -1,0 +1,61 @@
+"""The bfloat16 copies of both tables that the kernel for shared negatives reads its contexts from.
+
+They halve the bytes of a positive, which may lie anywhere in memory. A rare word's row changes
+little and is seldom read, so it is *published* to the copy less often than a frequent word's.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._util.arrays import release, row_slices
+from .._util.compiling import compiled
+from .._util.pointers import aligned_empty
+from .._util.storage.files import array_on_disk
+
+_ALWAYS_FRESH = 1024  # Rows. Each doubling of the id after them doubles the period.
+_LONGEST_PERIOD = 16  # In steps.
+# Nor is a period longer than this share of the steps so far. At first, all vectors change quickly.
+_LONGEST_SHARE = 1 / 4
+_BUNDLE = 64  # Rows that are published together, so that most pages of a file stay untouched.
+
+
+class Snapshot:
+    def __init__(self, tables: Sequence[NDArray], folder: str | None) -> None:
+        shape = tables[0].shape
+        self.tables = [
+            array_on_disk(folder, shape, np.uint16) if folder else aligned_empty(shape, np.uint16)
+            for _ in tables
+        ]
+        self.steps_done = 0
+        firsts = np.arange(0, shape[0], _BUNDLE)
+        doublings = np.ceil(np.log2(firsts // _ALWAYS_FRESH + 1)).astype(np.int64)
+        self._periods = np.minimum(2**doublings, _LONGEST_PERIOD)
+        self.publish_all(tables)
+
+    def publish_all(self, tables: Sequence[NDArray]) -> None:
+        for index, table in enumerate(tables):
+            self._publish(index, table, np.ones(len(self._periods), np.bool_))
+
+    def publish_due(self, index: int, table: NDArray) -> None:
+        """Publishes the rows whose turn it is. Bundles of one period take turns."""
+        longest = 2 ** int(np.log2(1 + self.steps_done * _LONGEST_SHARE))
+        turns = np.arange(len(self._periods)) + self.steps_done
+        self._publish(index, table, turns % np.minimum(self._periods, longest) == 0)
+
+    def _publish(self, index: int, table: NDArray, is_due: NDArray[np.bool_]) -> None:
+        for rows in row_slices(copy := self.tables[index]):
+            _round_rows(table.view(np.uint32), copy, is_due, rows.start, rows.stop)
+            release(table)
+
+
+@compiled
+def _round_rows(bits: NDArray, copy: NDArray, is_due: NDArray, start: int, stop: int) -> None:
+    """A bfloat16 is the upper half of a float32."""
+    for row in range(start, stop):
+        if is_due[row // _BUNDLE]:
+            for column in range(bits.shape[1]):
+                copy[row, column] = np.uint32(bits[row, column] + np.uint32(0x8000)) >> np.uint32(
+                    16
+                )

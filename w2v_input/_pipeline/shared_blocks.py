@@ -1,0 +1,61 @@
+"""Serves staged text as `SharedBlock`s, which `Word2Vec.fit` takes in place of expanded rows."""
+
+import math
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._matrices.panels import NEGATIVES, POSITIVES, Panels, SharedBlock, panels_for
+from .._util.allocator import keep_freed_buffers
+from .._util.seeds import derive_seed
+from .mixing import Dataset, DatasetOptions, RowSupply, even_labels, finished, fresh_seeds, shuffled
+
+_STEPS_AHEAD = 2
+
+
+@tf.autograph.experimental.do_not_convert
+def shared_blocks(
+    targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions
+) -> Dataset:
+    """Has the steps and the positives of `mix_rows`, and negatives of the same total weight."""
+    keep_freed_buffers()
+    assert supply.shared is not None and serving.rows_per_step is not None
+    stored, layout, columns = supply.shared
+    labels = even_labels(supply, serving)
+    starts = np.arange(0, len(labels), serving.rows_per_step)
+    negatives, positives = (np.add.reduceat(labels == y, starts, dtype=np.int64) for y in (0, 1))
+    height = NEGATIVES * math.ceil(positives.max() / POSITIVES)
+    passes = math.ceil(len(starts) * height / stored.count)
+    parts = (
+        supply.positive.passes(1, derive_seed(serving.seed, "positive rows")).rebatch(positives),
+        stored.passes(passes, derive_seed(serving.seed, "negative rows")).rebatch(height),
+        Dataset.from_tensor_slices((negatives / height).astype(np.float32)),
+        fresh_seeds(serving.seed, "dealing"),
+    )
+    element = partial(_element, targets, panels_for(layout.columns, columns), height)
+    return finished(Dataset.zip(parts).map(element).prefetch(_STEPS_AHEAD), len(starts), serving)
+
+
+def _element(
+    targets: NDArray[np.int32],
+    panels: Panels,
+    height: int,
+    positives: tf.Tensor,
+    stored: tf.Tensor,
+    rows_each: tf.Tensor,
+    seed: tf.Tensor,
+) -> SharedBlock:
+    # Stored negatives are independent draws, so any may go anywhere. A worker's panels get those
+    # that they would get in a single process.
+    draws = shuffled(tf.reshape(stored, [-1]), seed)
+    places = np.arange(height)[:, np.newaxis] * panels.total + panels.numbers
+    negatives = tf.gather(draws, tf.constant(places, tf.int32) % tf.size(draws))
+    return SharedBlock(
+        tf.constant(targets),
+        tf.ensure_shape(tf.cast(positives, tf.int32), (None, len(targets))),
+        tf.constant(panels.members),
+        tf.cast(negatives, tf.int32),
+        rows_each,
+    )

@@ -1,0 +1,72 @@
+"""The part of `train` that needs Keras: its model and its callbacks."""
+
+import os
+from contextlib import AbstractContextManager, closing
+
+import keras
+
+from .._model.checkpoint import Checkpoint
+from .._model.continuing import WordMatch
+from .._model.fitting import split_callbacks
+from .._model.word2vec import Word2Vec
+from .._pipeline.from_shards import from_shards
+from .._util.progress import logger
+from .._util.storage.keras_archive import model_file, read_member
+from .._util.storage.names import RUN, UNFINISHED
+from .._util.storage.paths import folder_name
+from .options import TrainArguments
+from .progress import EpochProgress
+from .start import Start
+
+
+class Training:
+    """A compiled model with its dataset."""
+
+    def __init__(
+        self,
+        arguments: TrainArguments,
+        start: Start,
+        staged: str,
+        table_dir: str | None,
+        scope: AbstractContextManager,
+    ) -> None:
+        options = {"start_from": start.model, "seed": arguments.seed, "table_dir": table_dir}
+        with scope:
+            model = Word2Vec.for_shards(staged, start.vector_size, **options)
+        if arguments.average_tables is not None:
+            model.average_tables = arguments.average_tables
+        if match := model.word_match:
+            tell = logger.info if match.matched else logger.warning
+            tell(
+                f"starting from {start.model}: matched {match.matched:,} words, added "
+                f"{match.added:,} new ones, and kept {match.kept:,} that the new corpus lacks"
+            )
+        model.compile(learning_rate=arguments.learning_rate, threads=arguments.threads)
+        self.model, self._arguments = model, arguments
+        self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
+
+    def fit(self, epochs: int) -> None:
+        callbacks, checkpoint = callbacks_for(self._arguments)
+        with closing(EpochProgress(checkpoint, self._arguments.progress)) as progress:
+            self.model.fit(self._data, epochs=epochs, verbose=0, callbacks=[progress, *callbacks])
+
+
+def callbacks_for(
+    arguments: TrainArguments,
+) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:
+    """Returns the user's callbacks with the run's own, and the checkpoint among them."""
+    callbacks = [*arguments.callbacks]
+    if arguments.output is not None:
+        unfinished = os.path.join(folder_name(arguments.output), UNFINISHED)
+        callbacks.append(Checkpoint(unfinished, every=arguments.checkpoint_every))
+    return callbacks, split_callbacks(callbacks)[1]
+
+
+def load_finished(arguments: TrainArguments) -> Word2Vec:
+    """Returns the model in the output folder, with the history of its run."""
+    folder = folder_name(arguments.output)
+    model = Word2Vec.load(folder, table_dir=folder if arguments.tables_on_disk else None)
+    saved, model.history = read_member(model_file(folder), RUN), keras.callbacks.History()
+    model.history.history, model.history.epoch = saved.get("history", {}), saved.get("epochs", [])
+    model.word_match = WordMatch(*saved["match"]) if saved.get("match") else None
+    return model

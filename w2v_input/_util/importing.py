@@ -1,0 +1,15 @@
+"""Imports what takes seconds, which is TensorFlow."""
+
+import gc
+from importlib import import_module
+from types import ModuleType
+
+
+def import_large(name: str, package: str | None = None) -> ModuleType:
+    was_enabled = gc.isenabled()
+    gc.disable()  # It would scan TensorFlow's new objects again and again, for over a second.
+    try:
+        return import_module(name, package)
+    finally:
+        if was_enabled:
+            gc.enable()
