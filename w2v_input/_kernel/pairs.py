@@ -5,7 +5,7 @@ the sum of `rate * error * context` over it, divided by `1 + rate * sum(|error|)
 leaves small moves as they are, and keeps a large one from overshooting. `shrink` is an L2 penalty
 for each pair, applied at the same damped rate.
 
-Numba's cache notices changes to this file alone. After editing what it imports, touch this one.
+Numba's cache notices changes to this file alone. After editing what it imports, delete the cache.
 """
 
 from typing import Any

@@ -8,7 +8,7 @@ six words take their groups at once, so that both the scores and the moves are p
 
 Such a block fills most of the registers of AVX2 and of NEON, and each load serves six words.
 
-Numba's cache notices changes to this file alone. After editing what it imports, touch this one.
+Numba's cache notices changes to this file alone. After editing what it imports, delete the cache.
 """
 
 from typing import Any, NamedTuple

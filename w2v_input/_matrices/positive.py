@@ -13,12 +13,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import IO
 
-import numba
 import numpy as np
+from numpy import uint32, uint64
 from numpy.typing import NDArray
 
 from .._util.arrays import edges_of, release
-from .._util.compiling import compiled
+from .._util.compiling import compiled, helper
 from .._util.errors import InputError
 from .._util.random import shuffle, uniform
 from .._util.seeds import derive_seed
@@ -32,7 +32,6 @@ from .windows import (
     Windows,
     index_stretch,
     longest_sentence,
-    most_contexts,
     new_cursors,
     read_word,
     read_words,
@@ -89,7 +88,9 @@ class PositiveSampler:
         column_edges = self._plan.layout.word_edges[first : last + 1] - band[0]
         reading = self.windows, self._stretch, self._cursors
         earlier = self._spilled_contexts(band, last - first)
-        _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise)
+        most_cells, most = len(cells) * np.diff(column_edges).max(), self.contexts_read(band).max()
+        scratch = np.empty(most_cells, np.int32), np.empty(most, np.int32), np.empty(most)
+        _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise, *scratch)
         return cells
 
     def _words_of(self, band: Band) -> list[int]:
@@ -113,7 +114,7 @@ class PositiveSampler:
         return contexts, edges + starts[:-1, np.newaxis]
 
 
-# Numba's cache notices changes to this file alone. After editing `windows.py`, touch this one.
+# Numba's cache notices changes to this file alone. After editing `windows.py`, delete the cache.
 @compiled
 def _fill_band(
     band: NDArray,
@@ -125,59 +126,58 @@ def _fill_band(
     earlier: NDArray,
     earlier_edges: NDArray,
     cumulative_noise: NDArray,
+    cells: NDArray,  # Scratch for one word, as are the next two.
+    contexts: NDArray,
+    weights: NDArray,
 ) -> None:
     for i in range(len(column_edges) - 1):
-        word, own_cells = first_word + i, band[:, column_edges[i] : column_edges[i + 1]]
-        contexts = _joined(earlier, earlier_edges, i, most_contexts(windows, stretch, word))
-        size = len(contexts) - most_contexts(windows, stretch, word)
+        word, first, width = first_word + i, column_edges[i], column_edges[i + 1] - column_edges[i]
+        size = _join(earlier, earlier_edges, i, contexts)
         state, _, found = read_word(windows, stretch, cursors, word, contexts[size:])
+        own = cells[: len(band) * width]
         if size + found == 0:
             # The word never has a context. Contexts drawn from the noise teach it nothing.
-            state, cells = _draw(state, cumulative_noise, own_cells.size)
+            state = _draw(state, cumulative_noise, own)
         else:
-            cumulative = _cumulative_weights(contexts[: size + found], max(1, windows.size))
-            state, cells = _draw(state, cumulative, own_cells.size)
-            for j in range(len(cells)):
-                cells[j] = max(contexts[cells[j]], ~contexts[cells[j]])
-        shuffle(state, cells)
-        for row in range(own_cells.shape[0]):
-            for column in range(own_cells.shape[1]):
-                own_cells[row, column] = cells[row * own_cells.shape[1] + column]
+            _accumulate_weights(contexts, max(1, windows.size), weights[: size + found])
+            state = _draw(state, weights[: size + found], own)
+            for j in range(len(own)):
+                context = contexts[uint32(own[j])]
+                own[j] = max(context, ~context)
+        shuffle(state, own)
+        for row in range(len(band)):
+            for column in range(width):
+                band[row, uint64(first + column)] = own[uint64(row * width + column)]
 
 
-@numba.njit
-def _joined(contexts: NDArray, edges: NDArray, word: int, room: int) -> NDArray:
-    """Concatenates a word's contexts from all earlier stretches, and leaves `room` after them."""
-    for row in edges:
-        room += row[word + 1] - row[word]
-    joined, size = np.empty(room, np.int32), 0
-    for row in edges:
-        for context in contexts[row[word] : row[word + 1]]:
-            joined[size] = context
+@helper
+def _join(contexts: NDArray, edges: NDArray, word: int, joined: NDArray) -> int:
+    """Concatenates a word's contexts from all earlier stretches, and returns their number."""
+    size = 0
+    for stretch in range(len(edges)):
+        for i in range(edges[stretch, word], edges[stretch, word + 1]):
+            joined[size] = contexts[i]
             size += 1
-    return joined
+    return size
 
 
-@numba.njit
-def _cumulative_weights(contexts: NDArray, window: int) -> NDArray:
-    """Returns cumulative weights: `window` for a marked context, and one less for each after it."""
-    cumulative = np.empty(len(contexts))
+@helper
+def _accumulate_weights(contexts: NDArray, window: int, cumulative: NDArray) -> None:
+    """A marked context weighs `window`, and each after it one less."""
     total = weight = 0
-    for i, context in enumerate(contexts):
-        weight = window if context < 0 else weight - 1
+    for i in range(len(cumulative)):
+        weight = window if contexts[i] < 0 else weight - 1
         total += weight
         cumulative[i] = total
-    return cumulative
 
 
-@numba.njit
-def _draw(state: np.uint64, cumulative: NDArray, count: int) -> tuple[np.uint64, NDArray]:
-    """Draws indices by weight, stratified: one from each of `count` equal parts of the total."""
-    drawn = np.empty(count, np.int32)
-    stride, index = cumulative[-1] / count, 0
-    for k in range(count):
+@helper
+def _draw(state: np.uint64, cumulative: NDArray, drawn: NDArray) -> np.uint64:
+    """Draws indices by weight, stratified: one from each of equal parts of the total."""
+    stride, index = cumulative[-1] / len(drawn), 0
+    for k in range(len(drawn)):
         state, jitter = uniform(state)
-        while index < len(cumulative) - 1 and cumulative[index] <= (k + jitter) * stride:
+        while index < len(cumulative) - 1 and cumulative[uint64(index)] <= (k + jitter) * stride:
             index += 1
         drawn[k] = index
-    return state, drawn
+    return state

@@ -9,13 +9,14 @@ from concurrent.futures import Executor
 from itertools import repeat
 from typing import NamedTuple
 
-import numba
 import numpy as np
+from numpy import uint32, uint64
 from numpy.typing import NDArray
 
 from .._reading.tokens import SENTENCE_END
 from .._util.arrays import edges_of, scan
-from .._util.compiling import compiled
+from .._util.compiling import compiled, helper
+from .._util.pointers import LINE_BYTES, ROWS_AHEAD, address_of, prefetch_row
 from .._util.random import stream, uniform
 
 STRETCH_BYTES = 8  # For each token: its id and its position.
@@ -123,14 +124,14 @@ def read_words(
     return contexts[: edges[-1]], edges
 
 
-@numba.njit
+@helper
 def most_contexts(windows: Windows, stretch: Stretch, word: int) -> int:
     """Returns an upper bound on the contexts that `read_word` finds in this stretch."""
     share = (stretch.edges[word + 1] - stretch.edges[word]) / windows.occurrences[word]
     return 2 * windows.reach * (int(share * windows.wanted[word]) + 3) if share else 0
 
 
-@numba.njit
+@helper
 def read_word(
     windows: Windows, stretch: Stretch, cursors: Cursors, word: int, contexts: NDArray
 ) -> tuple[np.uint64, int, int]:
@@ -141,12 +142,16 @@ def read_word(
     ids, keep, count, wanted = windows.ids, windows.keep, windows.occurrences[word], windows.wanted
     offsets = stretch.offsets[stretch.edges[word] : stretch.edges[word + 1]]
     state, done, found = cursors.states[word], cursors.windows[word], 0
-    stride = count / wanted[word]
+    stride, passed = count / wanted[word], cursors.occurrences[word]
+    # A rare word's occurrences are followed by the next word's, which are needed next.
+    upcoming = stretch.offsets[stretch.edges[word] :]
     while done < wanted[word]:
         next_state, jitter = uniform(state)
-        occurrence = min(int((done + jitter) * stride), count - 1) - cursors.occurrences[word]
+        occurrence = min(int((done + jitter) * stride), count - 1) - passed
         if occurrence >= len(offsets):
             break
+        soon = stretch.start + upcoming[min(occurrence + ROWS_AHEAD, len(upcoming) - 1)]
+        prefetch_row(address_of(ids) + 4 * soon - LINE_BYTES // 2, 2 * LINE_BYTES)
         state, done = next_state, done + 1
         centre = stretch.start + offsets[occurrence]
         if windows.size == WHOLE:
@@ -155,11 +160,12 @@ def read_word(
             continue
         for direction in (-1, 1):
             position, taken = centre + direction, 0
-            while taken < windows.size and ids[position] != SENTENCE_END:
+            # Unsigned indices spare Numba's test for negative ones.
+            while taken < windows.size and ids[uint64(position)] != SENTENCE_END:
                 state, chance = uniform(state)
                 # Always written, and kept by arithmetic: a branch here would be mispredicted.
-                contexts[found + taken] = ids[position]
-                taken += chance < keep[ids[position]]
+                contexts[uint64(found + taken)] = ids[uint64(position)]
+                taken += chance < keep[uint32(ids[uint64(position)])]
                 position += direction
             if taken:
                 contexts[found] = ~contexts[found]
@@ -167,7 +173,7 @@ def read_word(
     return state, done, found
 
 
-@numba.njit
+@helper
 def _draw_from_sentence(
     state: np.uint64, ids: NDArray, keep: NDArray, centre: int, contexts: NDArray
 ) -> tuple[np.uint64, int]:

@@ -4,16 +4,17 @@ A dict would do, but it scatters each word over memory. With a million of them, 
 several cache misses. This hash table packs all spellings into one array.
 """
 
-import numba
 import numpy as np
+from numpy import uint32, uint64
 from numpy.typing import NDArray
 
-from .._util.compiling import compiled, compiled_off_main_thread
+from .._util.compiling import compiled, helper
+from .._util.pointers import address_of, load_eight
 from .._util.random import stream
 from .tokens import CODEC, SENTENCE_END, Tokens
 
 _FREE = -1
-_FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_ALL_BITS = ~uint64(0)
 
 
 class Numbering:
@@ -35,9 +36,12 @@ class Numbering:
         self._edges = with_room(self._edges, most + 1)
         if len(self._slots) < 2 * most:
             self._slots = np.full(1 << (2 * most).bit_length(), _FREE, np.int32)
-            _rehash(self._slots, self._letters, self._edges, self._count)
+            _rehash(self._slots, _hashes(self.words()))
         state = self._slots, self._letters, self._edges, self._count
-        numbers, self._count = _number(*state, tokens.letters, tokens.edges, tokens.is_end)
+        # Hashed first, so that the cache misses of the look-ups overlap.
+        batch = tokens.letters, tokens.edges, tokens.is_end, _hashes(tokens)
+        numbers = np.full(len(tokens.is_end), SENTENCE_END, np.int32)
+        self._count = _number(*state, *batch, numbers)
         return numbers
 
     def words(self) -> Tokens:
@@ -59,7 +63,7 @@ def with_room(array: NDArray, size: int) -> NDArray:
     return array if size <= len(array) else np.pad(array, (0, size + size // 2 - len(array)))
 
 
-@compiled_off_main_thread
+@compiled
 def _number(
     slots: NDArray,
     letters: NDArray,
@@ -68,50 +72,67 @@ def _number(
     text: NDArray,
     cuts: NDArray,
     is_end: NDArray,
-) -> tuple[NDArray, int]:
-    """Returns the tokens' numbers and the new count of words, adding unknown words as it goes."""
-    # Hashed first, so that the cache misses of the look-ups overlap.
-    hashes = _hashes(text, cuts)
-    numbers = np.full(len(is_end), SENTENCE_END, np.int32)
-    for i in np.flatnonzero(~is_end):
-        start, size, slot = cuts[i], cuts[i + 1] - cuts[i], hashes[i] & (len(slots) - 1)
+    hashes: NDArray,
+    numbers: NDArray,
+) -> int:
+    """Fills in the tokens' numbers, adding unknown words as it goes. Returns the count of words."""
+    mask = uint64(len(slots) - 1)
+    for i in range(len(numbers)):
+        if is_end[i]:
+            continue
+        start, size, slot = cuts[i], cuts[i + 1] - cuts[i], hashes[i] & mask
         while slots[slot] != _FREE:
-            known, known_end = edges[slots[slot]], edges[slots[slot] + 1]
+            known, known_end = edges[uint32(slots[slot])], edges[uint32(slots[slot] + 1)]
             if known_end - known == size and _are_same(letters, known, text, start, size):
                 break
-            slot = (slot + 1) & (len(slots) - 1)
+            slot = (slot + uint64(1)) & mask
         if slots[slot] == _FREE:
             for j in range(size):
                 letters[edges[count] + j] = text[start + j]
             slots[slot], edges[count + 1] = count, edges[count] + size
             count += 1
         numbers[i] = slots[slot]
-    return numbers, count
+    return count
 
 
-@numba.njit(inline="always")
+@helper
 def _are_same(one: NDArray, at: int, other: NDArray, other_at: int, size: int) -> bool:
-    same = 0
-    while same < size and one[at + same] == other[other_at + same]:
-        same += 1
-    return same == size
+    for j in range(0, size, 8):
+        if _eight(one, at + j, size - j) != _eight(other, other_at + j, size - j):
+            return False
+    return True
+
+
+@helper
+def _eight(letters: NDArray, at: int, size: int) -> uint64:
+    """Returns the first `size` letters from `at`, up to eight, as one number."""
+    if at + 8 <= len(letters):
+        return load_eight(address_of(letters) + at) & _ALL_BITS >> uint64(8 * max(0, 8 - size))
+    bits = uint64(0)
+    for j in range(min(size, 8)):
+        bits |= uint64(letters[at + j]) << uint64(8 * j)
+    return bits
 
 
 @compiled
-def _rehash(slots: NDArray, letters: NDArray, edges: NDArray, count: int) -> None:
-    for number, slot in enumerate(_hashes(letters, edges[: count + 1])):
-        while slots[slot & (len(slots) - 1)] != _FREE:
-            slot += 1
-        slots[slot & (len(slots) - 1)] = number
+def _rehash(slots: NDArray, hashes: NDArray) -> None:
+    mask = uint64(len(slots) - 1)
+    for number in range(len(hashes)):
+        slot = hashes[number] & mask
+        while slots[slot] != _FREE:
+            slot = (slot + uint64(1)) & mask
+        slots[slot] = number
 
 
-@numba.njit
-def _hashes(letters: NDArray, edges: NDArray) -> NDArray:
-    """Hashes each word with FNV-1a, scrambled because only the low bits are used."""
-    hashes = np.empty(len(edges) - 1, np.int64)
-    for i in range(len(hashes)):
-        bits = _FNV_START
-        for j in range(edges[i], edges[i + 1]):
-            bits = (bits ^ np.uint64(letters[j])) * _FNV_PRIME
-        hashes[i] = stream(bits, 0)
+def _hashes(tokens: Tokens) -> NDArray[np.uint64]:
+    _hash_into(hashes := np.empty(len(tokens.is_end), np.uint64), tokens.letters, tokens.edges)
     return hashes
+
+
+@compiled
+def _hash_into(hashes: NDArray, letters: NDArray, edges: NDArray) -> None:
+    for i in range(len(hashes)):
+        bits = uint64(0)
+        for at in range(edges[i], edges[i + 1], 8):
+            bits = stream(bits, _eight(letters, at, edges[i + 1] - at))
+        hashes[i] = bits

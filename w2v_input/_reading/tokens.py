@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.compiling import compiled_off_main_thread
+from .._util.compiling import compiled
 
 SENTENCE_END = -1  # No window reaches across it.
 CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
@@ -26,7 +26,11 @@ class Tokens:
     @classmethod
     def of_text(cls, text: str) -> "Tokens":
         """Splits text into tokens at spaces, and into sentences at line feeds."""
-        return cls(*_cut(np.frombuffer(text.encode(*CODEC), np.uint8)))
+        data = np.frombuffer(text.encode(*CODEC), np.uint8)
+        most = np.count_nonzero(data <= _SPACE) + np.count_nonzero(data == _LINE_FEED) + 1
+        letters, edges = np.empty_like(data), np.zeros(most + 1, np.int64)
+        count = _cut(data, letters, edges, is_end := np.zeros(most, np.bool_))
+        return cls(letters[: edges[count]], edges[: count + 1], is_end[:count])
 
     @classmethod
     def of_list(cls, tokens: Sequence[str | None]) -> "Tokens":
@@ -52,21 +56,18 @@ def batched(sentences: Iterable[list[str]]) -> Iterator[Tokens]:
     yield Tokens.of_list(batch)
 
 
-@compiled_off_main_thread
-def _cut(text: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    letters, size = np.empty(len(text), np.uint8), 0
-    edges, is_end, count = np.zeros(len(text) + 1, np.int64), np.zeros(len(text), np.bool_), 0
-    for i in range(len(text) + 1):
-        letter = text[i] if i < len(text) else _SPACE
-        if letter != _SPACE and letter != _LINE_FEED:
-            letters[size] = letter
-            size += 1
-            continue
-        if size > edges[count]:
-            count += 1
-            edges[count] = size
+@compiled
+def _cut(text: NDArray, letters: NDArray, edges: NDArray, is_end: NDArray) -> int:
+    """Fills in the arrays of `Tokens`, and returns the number of tokens."""
+    size = count = in_word = 0
+    for letter in text:
+        # Always written, and kept by arithmetic: a branch would be mispredicted at every word.
+        is_letter = (letter != _SPACE) & (letter != _LINE_FEED)
+        count += in_word > is_letter
+        letters[np.uint64(size)], in_word = letter, is_letter
+        size += is_letter
+        edges[np.uint64(count + 1)] = size
         if letter == _LINE_FEED:
             is_end[count] = True
             count += 1
-            edges[count] = size
-    return letters[:size], edges[: count + 1], is_end[:count]
+    return count + in_word

@@ -47,6 +47,16 @@ def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
 
 
 @intrinsic
+def load_eight(_: Any, address: Any) -> Any:
+    """Returns eight bytes as a uint64. TensorFlow's platforms are all little-endian."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(types.intp), emit
+
+
+@intrinsic
 def take_a_number(_: Any, counter: Any) -> Any:
     """Returns `counter[0]` and adds 1 to it, atomically."""
 

@@ -55,7 +55,7 @@ def _walk_feistel(positions: NDArray, count: int, bits: int, seed: int) -> NDArr
 def shuffle(state: np.uint64, items: NDArray) -> None:
     for i in range(len(items) - 1, 0, -1):
         state, chance = uniform(state)
-        j = int(chance * (i + 1))
+        j = np.uint64(int(chance * (i + 1)))
         items[i], items[j] = items[j], items[i]
 
 
