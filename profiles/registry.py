@@ -13,7 +13,16 @@ from pathlib import Path
 from types import ModuleType
 
 _BY_FOLDER = {
-    "word2vec": ("peers", "subsampling", "phases", "one_call", "continuing", "tensorflow_step"),
+    "word2vec": (
+        "peers",
+        "language",
+        "subsampling",
+        "phases",
+        "kernel",
+        "one_call",
+        "continuing",
+        "tensorflow_step",
+    ),
     "inputs": ("generators", "profiler", "stock_model"),
     "items": ("graphs", "baskets", "many_items"),
     "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers"),

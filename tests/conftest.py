@@ -36,6 +36,18 @@ def staged(sentences, tmp_path_factory):
     return w2v_input.stage(sentences, tmp_path_factory.mktemp("staged"), rows=32)
 
 
+@pytest.fixture(scope="session")
+def wide_sentences():
+    """Enough words for several cohorts, and for rows that the snapshot leaves stale."""
+    rng, chances = np.random.default_rng(0), 1 / np.arange(10, 2510)
+    return rng.choice(2500, (3000, 10), p=chances / chances.sum()).tolist()
+
+
+@pytest.fixture(scope="session")
+def wide_staged(wide_sentences, tmp_path_factory):
+    return w2v_input.stage(wide_sentences, tmp_path_factory.mktemp("wide"), rows=16, min_count=1)
+
+
 @pytest.fixture
 def topic_purity():
     """The share of the words' five nearest neighbours that are of the word's own topic."""

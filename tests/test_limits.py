@@ -41,10 +41,10 @@ def test_counts_past_32_bits_stay_exact(tmp_path, monkeypatch):
     """Each block's counts are added to 2**32, in place of reading that many tokens."""
     counts = [2**32 + 3, 2**32 + 2]
 
-    def head_start(size, dtype):
-        return np.full(size, 2**32).astype(dtype)
+    def head_start(array, size):
+        return np.pad(array, (0, size - len(array)), constant_values=2**32)
 
-    monkeypatch.setattr(word_ids, "np", SimpleNamespace(**vars(np) | {"zeros": head_start}))
+    monkeypatch.setattr(word_ids, "with_room", head_start)
     monkeypatch.setattr(PositiveSampler, "sample", lambda _, band: np.zeros((1, band[1] - band[0])))
     folder = stage([list("ababa")], tmp_path / "staged", rows=1, one_column_per_word=True)
     Word2Vec.for_shards(folder).save(tmp_path / "model.keras")

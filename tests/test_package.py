@@ -25,14 +25,20 @@ def test_every_public_name_loads():
     [
         "_vectors.vectors",
         "_reading.corpus",
-        "_matrices.positive",
-        "_kernel.step",
+        "_kernel.shared_step",
+        "_cli.training",
         "_sources.lookups.writing",
     ],
 )
-def test_tensorflow_enters_only_at_the_shards(module):
+def test_tensorflow_enters_only_at_the_pipeline(module):
     code = f"import sys, w2v_input.{module}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_staging_never_imports_tensorflow(tmp_path):
+    staging = "w2v_input.stage([list('abc')] * 5, sys.argv[1])"
+    code = f"import sys, w2v_input; {staging}; print('tensorflow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "False\n"
 
 
 def test_each_folder_imports_only_from_those_before_it():

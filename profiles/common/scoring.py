@@ -18,7 +18,7 @@ _ANALOGY_VOCABULARY = 30_000
 @dataclass(frozen=True)
 class Scores:
     similarity: float  # The mean over the word-pair sets.
-    analogy: float  # On the Google questions.
+    analogy: float  # In English, on the Google questions.
     by_set: dict[str, float]
 
     def cells(self, *sets: str) -> list[str]:
@@ -38,11 +38,14 @@ def load_vectors(folder: Path) -> KeyedVectors:
 
 def score(vectors: KeyedVectors, pairs: Sequence[Path], others: Sequence[Path] = ()) -> Scores:
     """`pairs` join gensim's two sets in the mean similarity. `others` only stand for themselves."""
-    pairs = [*_PAIRS, *pairs]
+    return score_on_sets(vectors, [*_PAIRS, *pairs], _ANALOGIES, others)
+
+
+def score_on_sets(
+    vectors: KeyedVectors, pairs: Sequence[Path], analogies: Path, others: Sequence[Path] = ()
+) -> Scores:
     by_set = {path.stem: _score_on(vectors, path) for path in (*pairs, *others)}
-    return Scores(
-        fmean(by_set[path.stem] for path in pairs), _score_on(vectors, _ANALOGIES), by_set
-    )
+    return Scores(fmean(by_set[path.stem] for path in pairs), _score_on(vectors, analogies), by_set)
 
 
 def _score_on(vectors: KeyedVectors, path: Path) -> float:

@@ -11,7 +11,7 @@ from w2v_input import Word2Vec, from_shards
 
 def fit(
     staged: str,
-    epochs: int = 2,
+    epochs: int = 1,
     seed: int = 1,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     **compile_options: Any,

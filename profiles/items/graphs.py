@@ -15,8 +15,8 @@ from ..common.scoring import load_vectors
 from . import graph_trainers
 
 MARGIN, LABELLED_SHARES, SPLITS = 0.01, (0.1, 0.5), 20
-OURS, PEER = ("w2v_input", 2), ("gensim", 5)  # Each with its default epochs.
-TRAINERS = (PEER, ("gensim", 1), OURS, ("w2v_input", 1))
+OURS, PEER = ("w2v_input", 1), ("gensim", 5)  # Each with its default epochs.
+TRAINERS = (PEER, ("gensim", 1), OURS, ("w2v_input", 2))
 
 
 class Result(NamedTuple):

@@ -1,4 +1,4 @@
-"""Each peer of the benchmark `peers`, as a process of its own: NAME CORPUS FOLDER SEED.
+"""Each peer of the benchmark `peers`, as a process: NAME CORPUS FOLDER SEED SIZE WINDOW.
 
 It leaves its vectors in FOLDER, with its context table and its words' counts.
 """
@@ -16,27 +16,31 @@ SKIP_GRAM, FASTTEXT = "gensim skip-gram", "fastText skip-gram"
 EXTRAS = "extras.npz"
 
 
-def by_gensim(corpus: str, folder: Path, seed: int, **options: float) -> None:
+def by_gensim(
+    corpus: str, folder: Path, seed: int, size: int, window: int, **options: float
+) -> None:
     from gensim.models import Word2Vec
 
+    options |= {"vector_size": size, "window": window}
     model = Word2Vec(corpus_file=corpus, workers=CORES, seed=seed, **options)
     model.wv.save_word2vec_format(str(folder / VECTORS), binary=True)
     np.savez(folder / EXTRAS, contexts=model.syn1neg, counts=model.wv.expandos["count"])
 
 
-def by_fasttext(corpus: str, folder: Path, seed: int) -> None:
+def by_fasttext(corpus: str, folder: Path, seed: int, size: int, window: int) -> None:
     """Without subwords. Its Python interface takes no seed for this."""
     import fasttext
 
     from w2v_input import Vectors
 
-    model = fasttext.train_unsupervised(corpus, "skipgram", maxn=0, thread=CORES, verbose=0)
+    options = {"dim": size, "ws": window, "maxn": 0, "thread": CORES, "verbose": 0}
+    model = fasttext.train_unsupervised(corpus, "skipgram", **options)
     (words, counts), table = model.get_words(include_freq=True), model.get_input_matrix()
     Vectors(words, table).save(folder / VECTORS)
     np.savez(folder / EXTRAS, contexts=model.get_output_matrix(), counts=counts)
 
 
-PEERS: dict[str, Callable[[str, Path, int], None]] = {
+PEERS: dict[str, Callable[..., None]] = {
     SKIP_GRAM: partial(by_gensim, sg=1),
     f"{SKIP_GRAM}, sample=3e-4": partial(by_gensim, sg=1, sample=3e-4),
     "gensim CBOW": partial(by_gensim, sg=0),
@@ -44,5 +48,5 @@ PEERS: dict[str, Callable[[str, Path, int], None]] = {
 }
 
 if __name__ == "__main__":
-    name, corpus, folder, seed = sys.argv[1:]
-    PEERS[name](corpus, Path(folder), int(seed))
+    name, corpus, folder, *numbers = sys.argv[1:]
+    PEERS[name](corpus, Path(folder), *map(int, numbers))

@@ -8,7 +8,7 @@ import pytest
 from w2v_input import Word2Vec
 from w2v_input._training.progress import EpochProgress
 
-TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --checkpoint-every 0"
+TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --epochs 2 --checkpoint-every 0"
 
 
 @pytest.fixture(params=["interrupted", "finished"])
@@ -33,7 +33,7 @@ def test_other_data_or_settings_are_refused_with_both_values(run, earlier, conte
         ),
         (f"{TRAIN} --max-final-vocab 9", "was not set and is now 9"),
         (TRAIN.replace("corpus", "other"), "characters, sha256"),
-        ("train staged -o out --vector-size 20", "and is now 32 x"),
+        ("train staged -o out --vector-size 20 --epochs 2", "and is now 32 x"),
     ]:
         status, _, err = run(f"{line} --resume")
         assert (status, contents("out")) == (1, before)

@@ -21,10 +21,10 @@ JOBS = Path(__file__).with_name("jobs.py")
 
 
 @pytest.fixture(scope="module")
-def banded(sentences, tmp_path_factory):
+def banded(wide_sentences, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiles, "TILE_BYTES", 1000)
-        return stage(sentences, tmp_path_factory.mktemp("banded"), rows=16)
+        patch.setattr(tiles, "TILE_BYTES", 8000)
+        return stage(wide_sentences, tmp_path_factory.mktemp("banded"), rows=16, min_count=1)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from w2v_input import Checkpoint, Vectors, Word2Vec, from_shards, train
+from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_shards, train
 from w2v_input._cli.main import main
 
 WORDS = ["thé", "cat", "sat", "dog"]
@@ -16,9 +16,14 @@ POSITIVE = [(1, 0, 3, 0), (1, 2, 0, 2)]
 NEGATIVE = [[0, 0, 0, 1], [0, 1, 2, 2], [0, 1, 2, 3], [0, 1, 2, 3]]
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*")), ids=lambda path: path.name)
-def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "copy")
+def copy_of(version, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(f"version-{version}"), tmp_path / str(version))
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Version 2 changed checkpoints and the records of runs alone."""
+    return copy_of(1, tmp_path)
 
 
 def test_shards(stored):
@@ -49,11 +54,13 @@ def test_a_finished_run(stored, capsys):
     assert "nothing to do" in capsys.readouterr().out
 
 
-def test_a_checkpoint_in_mid_epoch(stored):
-    model, saver = Word2Vec.for_shards(stored / "staged", 3), Checkpoint(stored / "checkpoint")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_in_mid_epoch(stored, tmp_path, version):
+    folder = copy_of(version, tmp_path / "run") / "checkpoint"
+    model, saver = Word2Vec.for_shards(stored / "staged", 3), Checkpoint(folder)
     model.compile()
     dataset = from_shards(stored / "staged", rows_per_step=3)
-    with np.load(stored / "checkpoint/checkpoint.npz") as archive:
+    with np.load(folder / "checkpoint.npz") as archive:
         words = archive["weight_0"]
     check = keras.callbacks.LambdaCallback(
         on_train_begin=lambda _: np.testing.assert_array_equal(model.get_weights()[0], words)
@@ -61,10 +68,35 @@ def test_a_checkpoint_in_mid_epoch(stored):
     assert model.fit(dataset, epochs=2, verbose=0, callbacks=[saver, check]).epoch == [1]
 
 
-def test_an_interrupted_run_of_the_command_resumes(stored, caplog):
+def test_an_interrupted_run_of_the_command_resumes(stored, tmp_path, caplog):
     options = {"rows": 8, "vector_size": 3}
     with caplog.at_level("INFO", "w2v_input"):
-        model = train(stored / "corpus.txt", stored / "interrupted", resume=True, **options)
-    assert caplog.messages[0] == "resuming after step 3 of 8"
+        model = train(
+            stored / "corpus.txt", copy_of(2, tmp_path) / "interrupted", resume=True, **options
+        )
+    assert caplog.messages[0] == "resuming after step 3 of 4"
     expected = train(stored / "corpus.txt", **options).vectors
     np.testing.assert_allclose(model.vectors.vectors, expected.vectors, atol=1e-5)
+
+
+def test_a_run_of_version_1_keeps_its_two_epochs(stored, caplog):
+    def run(**more):
+        return train(stored / "corpus.txt", stored / "interrupted", rows=8, vector_size=3, **more)
+
+    def interrupt(logs):
+        np.testing.assert_array_equal(stopper.model.get_weights()[0], words)
+        raise KeyboardInterrupt
+
+    with np.load(stored / "interrupted/.unfinished/checkpoint.npz") as archive:
+        words = archive["weight_0"]
+    stopper = keras.callbacks.LambdaCallback(on_train_begin=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(resume=True, callbacks=[stopper])
+    with caplog.at_level("INFO", "w2v_input"):
+        assert run(resume=True).history.epoch == [0, 1]
+        assert caplog.messages[0] == "resuming after step 3 of 8"
+        assert run().history.epoch == [0, 1]
+        assert caplog.messages[-1].startswith("nothing to do")
+    for other in ({"epochs": 1}, {"effort": "thorough"}):
+        with pytest.raises(InputError, match=f"--{next(iter(other))} was"):
+            run(**other)

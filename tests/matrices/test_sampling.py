@@ -91,7 +91,7 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     ones = np.ones(4, np.int64)
     contexts, _ = windows.read_words(
         windows.Windows(ids, ones, ones, ones.astype(np.float32), 5, 5),
-        windows.index_stretch(ids, far - 2, far + 3, 4),
+        windows.index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
         windows.new_cursors(np.uint64(0), 4),
         2,
         3,
@@ -159,3 +159,10 @@ def test_neighbours_share_draws_but_a_words_own_columns_never_do():
 def test_rows_grow_once_columns_fall_behind_the_corpus():
     small, large = (plan_for(n // np.arange(1, 3000)) for n in (10**4, 10**9))
     assert small.positive_rows == 272 < large.positive_rows
+
+
+def test_an_index_made_in_parts_lists_each_words_positions_in_order():
+    ids = np.random.default_rng(0).integers(-1, 7, 5000, np.int32)
+    start, offsets, edges = windows.index_stretch(ids, 11, 4990, 8, ThreadPoolExecutor(3))
+    for word, own in enumerate(np.split(offsets, edges[1:-1])):
+        np.testing.assert_array_equal(start + own, 11 + np.flatnonzero(ids[11:4990] == word))

@@ -38,10 +38,8 @@ def on_disk(staged, tmp_path):
     return trained(staged, table_dir=tmp_path / "tables")
 
 
-@pytest.mark.parametrize("buffer_rows", [None, 1, 10_000])
-def test_the_result_is_that_in_memory(staged, tmp_path, monkeypatch, buffer_rows):
+def test_the_result_is_that_in_memory(staged, tmp_path):
     expected = trained(staged)
-    monkeypatch.setattr(kernel_step, "buffer_rows", lambda *_: buffer_rows)
     model = trained(staged, table_dir=tmp_path)
     assert_same_weights(model, expected)
     assert model.history.history == expected.history.history
@@ -49,7 +47,8 @@ def test_the_result_is_that_in_memory(staged, tmp_path, monkeypatch, buffer_rows
     assert os.listdir(tmp_path) == []
 
 
-def test_so_it_is_for_any_pairs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("buffer_bytes", [1, 64_000, 10**9])
+def test_so_it_is_for_any_pairs(tmp_path, monkeypatch, buffer_bytes):
     positive, negative = np.random.default_rng(0).integers(0, 900, (2, 8, 400))
 
     def fitted(**options):
@@ -59,7 +58,7 @@ def test_so_it_is_for_any_pairs(tmp_path, monkeypatch):
         return model
 
     expected = fitted()
-    monkeypatch.setattr(kernel_step, "buffer_rows", lambda *_: 500)
+    monkeypatch.setattr(kernel_step, "buffer_bytes", lambda *_: buffer_bytes)
     assert_same_weights(fitted(table_dir=tmp_path), expected)
 
 

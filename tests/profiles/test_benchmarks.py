@@ -128,12 +128,12 @@ def test_peers(peers, tmp_path):
     runs = peers.tables["runs"]
     names = column(runs, "Trainer")
     assert names[:3] == ["gensim skip-gram", "gensim skip-gram, sample=3e-4", "gensim CBOW"]
-    settings = ["cold", "1 epoch", "3 epochs", "thorough"]
-    assert names[-5:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
+    settings = ["cold", "2 epochs", "thorough"]
+    assert names[-4:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
     assert runs.header[6:] == ["wordsim353", "simlex999", "own"]
-    assert runs.rows[-5][4:] == runs.rows[-4][4:]  # The cold run has the same seed.
+    assert runs.rows[-4][4:] == runs.rows[-3][4:]  # The cold run has the same seed.
     assert_scored(runs)
-    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:-5]
+    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:-4]
     draw(runs, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
@@ -151,10 +151,22 @@ def test_subsampling(corpus, own_pairs):
     assert_scored(table)
 
 
+def test_language(corpus, own_pairs, words, tmp_path):
+    (analogies := tmp_path / "analogies.txt").write_text(f": any\n{' '.join(words[:4])}\n")
+    runs = run("language", corpus, analogies, own_pairs).tables["runs"]
+    assert runs.header[6:] == ["own"]
+    assert column(runs, "Similarity") == column(runs, "own")
+    assert_scored(runs)
+
+
 def test_phases(corpus):
-    report = run("phases", corpus, "--side", 64, "--rounds", 1)
-    assert_like_stored(report, "phases.phases")
-    assert numbers(report.tables["kernel"], "The step, pairs a second") > 0
+    table = run("phases", corpus, "--rounds", 1).tables["phases"]
+    assert (numbers(table, "Serial, s") <= numbers(table, "1 core, s")).all()
+    assert numbers(table, "1 core, s")[-1] > 0
+
+
+def test_kernel(corpus):
+    assert (numbers(run("kernel", corpus).tables["rates"], "A matrix product, GFLOP/s") > 0).all()
 
 
 def test_one_call(corpus):

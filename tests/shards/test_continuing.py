@@ -69,7 +69,7 @@ def test_the_work_of_another_job_is_not_used(work, corpus_file, contents, change
     assert contents(stage("text", "staged", **options)) == contents(stage("text", "b", **options))
 
 
-@pytest.mark.parametrize("name", [".ids", "corpus.json", "positive-0.json", "positive-*1.tfrecord"])
+@pytest.mark.parametrize("name", [".ids", "corpus.json", "negative-0.json", "negative-*1.tfrecord"])
 def test_damaged_work_is_done_again(work, corpus_file, contents, name):
     interrupt(work, 5, corpus_file)
     [path] = Path("staged").rglob(name)

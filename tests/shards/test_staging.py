@@ -131,3 +131,14 @@ def test_other_files_are_never_replaced(sentences, tmp_path, contents, name):
     with pytest.raises(InputError, match=f"something else.*{name}"):
         stage(sentences, tmp_path, overwrite=True)
     assert contents(tmp_path) == {name: b"{}"}
+
+
+def test_a_thorough_effort_sets_two_defaults(wide_sentences, tmp_path, contents):
+    sentences = [[word + 2500 * (i % 12) for word in each] for i, each in enumerate(wide_sentences)]
+    given = [({}, {"rows": 816, "sample": 1e-4}), ({"rows": 8, "sample": 0.1},) * 2]
+    for i, (options, spelled_out) in enumerate(given):
+        thorough = stage(sentences, tmp_path / f"a{i}", effort="thorough", min_count=1, **options)
+        plain = stage(sentences, tmp_path / f"b{i}", min_count=1, **spelled_out)
+        assert contents(thorough) == contents(plain)
+    with pytest.raises(InputError, match="effort must be one of 'normal', 'thorough'"):
+        stage(sentences, tmp_path / "c", effort="high")

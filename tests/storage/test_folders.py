@@ -9,8 +9,8 @@ import pytest
 from w2v_input import InputError, Word2Vec, from_shards, stage, write_shards
 from w2v_input._cli.main import main
 from w2v_input._shards.manifest import read_manifest
-from w2v_input._util.storage import folders
-from w2v_input._util.storage.paths import entries, gfile
+from w2v_input._util.storage import folders, paths
+from w2v_input._util.storage.paths import entries
 
 OLD, NEW = [[0, 1]], [[1, 0], [1, 1]]
 
@@ -24,8 +24,8 @@ def before_each_change(monkeypatch):
             action()
             original(*args, **kwargs)
 
-        for name in ("rename", "remove", "rmtree"):
-            monkeypatch.setattr(gfile, name, partial(change, getattr(gfile, name)))
+        for module, name in ((folders, "rename"), (paths, "_remove_file"), (paths, "_remove_tree")):
+            monkeypatch.setattr(module, name, partial(change, getattr(module, name)))
 
     return install
 

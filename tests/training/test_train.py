@@ -19,8 +19,8 @@ from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_shards, tr
 from w2v_input._cli.arguments import parse
 from w2v_input._cli.main import main
 
-QUICK = {"vector_size": 20, "rows": 16}
-FLAGS = ["--vector-size", "20", "--rows", "16"]
+QUICK = {"vector_size": 20, "rows": 16, "epochs": 2}
+FLAGS = ["--vector-size", "20", "--rows", "16", "--epochs", "2"]
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,7 @@ def test_it_gives_the_commands_bytes_and_prints_nothing(corpus_file, capsys, top
     assert capsys.readouterr() == ("", "")
     assert (os.listdir(), os.listdir("tmp")) == (["tmp"], [])
     assert topic_purity(model.vectors) == 1
-    assert len(model.history.history["loss"]) == 2
+    assert len(model.history.history["loss"]) == 1
     model.vectors.save("ours.bin")
     assert main(["train", str(corpus_file), "-o", "out"]) == 0
     assert Path("ours.bin").read_bytes() == Path("out/vectors.bin").read_bytes()
@@ -67,7 +67,7 @@ def test_it_gives_the_commands_bytes_and_prints_nothing(corpus_file, capsys, top
 def test_each_option_reaches_the_result_as_its_flag_does(corpus_file, plain):
     options = {"epochs": 1, "learning_rate": 0.1, "rows_per_step": 9, "seed": 4, "window": 2}
     options |= {"min_count": 100, "sample": 0.01, "ns_exponent": 0.5, "max_final_vocab": 30}
-    model = train(corpus_file, "ours", average_tables=True, keep_shards=True, **QUICK, **options)
+    model = train(corpus_file, "ours", average_tables=True, keep_shards=True, **QUICK | options)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     assert main(["train", str(corpus_file), "-o", "out", "--average-tables", *FLAGS, *flags]) == 0
     assert Path("ours/vectors.bin").read_bytes() == Path("out/vectors.bin").read_bytes()
@@ -149,7 +149,7 @@ def test_another_result_is_replaced_only_when_asked(sentences, corpus_file, cont
         (sentences, {"keep_shards": True}, "already holds"),
     ]:
         with pytest.raises(InputError, match=f"{cause}.*overwrite=True"):
-            train(corpus, "out", **QUICK, **options)
+            train(corpus, "out", **QUICK | options)
     assert contents("out") == before
     assert len(train(sentences[:9], "out", resume=True, overwrite=True, **QUICK).vectors) < 60
 

@@ -1,12 +1,12 @@
 """The CPU kernel for shared negatives. Like `pairs.py`, it does half a step, with the same update.
 
 A word's group of pairs is here a panel's 16 negatives and its column's two positives. A *team* of
-six words take their groups at once, so that both the scores and the moves are products of a 6 x 16 block:
+six words take their groups at once, so that both the scores and the moves are matrix products:
 
     scores (6, 16) = vectors (6, D) @ transposed (D, 16)
     vectors (6, D) += moves (6, 16) @ panel (16, D)
 
-Such a block fills most of the registers of AVX2 and of NEON, and each load serves six words.
+A 6 x 16 block of sums fills most of the registers of AVX2 and of NEON, and a load serves 6 words.
 
 Numba's cache notices changes to this file alone. After editing what it imports, delete the cache.
 """
@@ -43,8 +43,9 @@ class Scratch(NamedTuple):
     # (TEAMS, LANES) Where a team's first positives begin in `frozen`, and then its second ones.
     starts: NDArray
     is_there: NDArray  # Like `starts`: 1 for a positive, 0 for a gap.
-    pushes: NDArray  # (TEAM, NEGATIVES) A team's errors, and then its moves, for the negatives.
-    pulls: NDArray  # (LANES,) The same for its positives.
+    # (TEAM + 1, LANES) A team's scores, then its errors, then its moves. Each word's negatives have
+    # a line, and the last is for all their positives.
+    moves: NDArray
 
     @classmethod
     def for_width(cls, width: int) -> "Scratch":
@@ -55,7 +56,7 @@ class Scratch(NamedTuple):
         cohort = zeros(COHORT, width), zeros(COHORT), zeros(COHORT)
         panel = zeros(NEGATIVES, width), zeros(width, NEGATIVES), zeros(NEGATIVES)
         positives = zeros(TEAMS, LANES, dtype=np.intp), zeros(TEAMS, LANES)
-        return cls(*cohort, *panel, *positives, zeros(TEAM, NEGATIVES), zeros(LANES))
+        return cls(*cohort, *panel, *positives, zeros(TEAM + 1, LANES))
 
 
 @compiled
@@ -162,7 +163,7 @@ def _move_team(
     own: Scratch, frozen: NDArray, width: int, team: int, ahead: int, wants_totals: bool
 ) -> tuple[float32, float32]:
     """Moves six words by one group each. Returns the loss and the weight of their pairs."""
-    vectors, pushes, pulls = own.vectors, own.pushes, own.pulls
+    vectors, moves, pulls = own.vectors, own.moves, own.moves[TEAM]
     stride, seat = vectors.shape[1], team * TEAM
     rows = _spaced(seat * stride, stride)
     firsts, seconds = _six(own.starts, team, 0), _six(own.starts, team, TEAM)
@@ -170,14 +171,7 @@ def _move_team(
     scores = splats(vectors, rows, 0) * load_lines(own.transposed, _FIRST, 0)
     for d in range(1, width):
         scores += splats(vectors, rows, d) * load_lines(own.transposed, _FIRST, d * LANES)
-    weights = splats(own.weights, _EACH, seat) * load_lines(own.noise, _FIRST, 0)
-    decayed = decay(scores)
-    errors = weights * sigmoid(scores, decayed)
-    store_lines(pushes, _EACH_LINE, 0, errors)
-    pushed, loss, weight = line_totals(errors), float32(0), float32(0)
-    if wants_totals:
-        loss, weight = total(weights * softplus(scores, decayed)), total(weights)
-
+    store_lines(moves, _EACH_LINE, 0, scores)
     for lane, starts in ((0, firsts), (TEAM, seconds)):
         products = load_lines(vectors, rows, 0) * load_lines(frozen, starts, 0)
         for d in range(LANES, stride, LANES):
@@ -185,29 +179,36 @@ def _move_team(
         sums = line_totals(products)
         for i in range(TEAM):
             pulls[lane + i] = -sums[i]  # A positive is a negative with the opposite score.
-    opposed, is_there = load_lines(pulls, _FIRST, 0), load_lines(own.is_there, _FIRST, team * LANES)
-    faded = decay(opposed)
-    store_lines(pulls, _FIRST, 0, is_there * sigmoid(opposed, faded))
-    if wants_totals:
-        loss, weight = loss + total(is_there * softplus(opposed, faded)), weight + total(is_there)
+
+    noise = load_lines(own.noise, _FIRST, 0)
+    is_there = load_lines(own.is_there, _FIRST, team * LANES)
+    loss = weight = noise * 0
+    for i in range(TEAM + 1):
+        weights = noise * own.weights[seat + i] if i < TEAM else is_there
+        score = load_lines(moves, _FIRST, i * LANES)
+        decayed = decay(score)
+        store_lines(moves, _FIRST, i * LANES, weights * sigmoid(score, decayed))
+        if wants_totals:
+            loss += weights * softplus(score, decayed)
+            weight += weights
 
     for i in range(TEAM):
-        rate = own.rates[seat + i]
-        damped = rate / (float32(1) + rate * (pushed[i] + pulls[i] + pulls[TEAM + i]))
+        errors, rate = load_lines(moves, _FIRST, i * LANES), own.rates[seat + i]
+        damped = rate / (float32(1) + rate * (total(errors) + pulls[i] + pulls[TEAM + i]))
         pulls[i] *= damped
         pulls[TEAM + i] *= damped
-        store_lines(pushes, _FIRST, i * LANES, load_lines(pushes, _FIRST, i * LANES) * -damped)
+        store_lines(moves, _FIRST, i * LANES, errors * -damped)
 
     for d in range(0, stride, LANES):
         prefetch_lines(frozen, _six(own.starts, ahead, 0), d)
         prefetch_lines(frozen, _six(own.starts, ahead, TEAM), d)
         moved = load_lines(vectors, rows, d)
         for i in range(len(own.panel)):  # Not by the constant: unrolled, it runs out of registers.
-            moved += splats(pushes, _EACH_LINE, i) * load_lines(own.panel, _FIRST, i * stride + d)
+            moved += splats(moves, _EACH_LINE, i) * load_lines(own.panel, _FIRST, i * stride + d)
         moved += splats(pulls, _EACH, 0) * load_lines(frozen, firsts, d)
         moved += splats(pulls, _EACH, TEAM) * load_lines(frozen, seconds, d)
         store_lines(vectors, rows, d, moved)
-    return loss, weight
+    return total(loss), total(weight)
 
 
 @helper

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.defaults import USUAL_ROWS
 from .layout import Layout
-from .options import USUAL_SAMPLE, SamplingOptions
+from .options import EFFORTS, SamplingOptions
 
-_USUAL_ROWS = 272
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
 _MAX_COHORT = 128
@@ -27,21 +27,21 @@ class Plan:
 
 
 def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
-    sample, rows = options.sample, options.rows
+    sample, rows, effort = options.sample, options.rows, EFFORTS[options.effort]
     if sample is None:
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.
-        sample = max(USUAL_SAMPLE, 1 / len(counts))
+        sample = max(effort.sample, 1 / len(counts))
     keep = keep_probability(counts, sample)
     expected = counts * keep
 
     columns = np.maximum(1, np.rint((expected / 8) ** 0.75)).astype(np.int64)
     # Columns grow more slowly than the corpus, so rows make up for it in a large one.
-    cells = max(_USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * expected.sum())
+    cells = max(USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * expected.sum())
     if options.one_column_per_word:
         columns = np.ones_like(columns)
     if rows is None:
-        rows = 8 * math.ceil(cells / columns.sum() / 8)
+        rows = effort.times_the_rows * 8 * math.ceil(cells / columns.sum() / 8)
 
     # Sharing negatives keeps their vectors in cache. A small table is in cache anyway.
     cohort_size = min(_MAX_COHORT, max(1, len(counts) // _MIN_COHORTS))

@@ -10,7 +10,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.shares import WorkerGroup, divide_words
 from .._pipeline.dataset import PairDataset
 from .._util.arrays import is_finite
-from .._util.defaults import TEXT_LEARNING_RATE
+from .._util.defaults import TEXT_LEARNING_RATE, USUAL_ROWS
 from .._util.errors import DivergedError, InputError
 from .._util.version import __version__
 from .checkpoint import Checkpoint
@@ -92,7 +92,7 @@ class Schedule(keras.callbacks.Callback):
         super().__init__()
         self._given, self._is_text, self._vocab_size = start, is_text, vocab_size
         self._epoch = 0
-        self.has_shared_negatives = False
+        self.shared_rows = 0  # The positive rows of an epoch, if its negatives are shared.
         self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
         self._start = tf.Variable(start or _EXPANDED_TEXT_RATE, trainable=False)
         self.state = [self._start]  # For a checkpoint. The rest follows from the step's number.
@@ -116,8 +116,9 @@ class Schedule(keras.callbacks.Callback):
             )
         if self._given is not None or self.is_resumed:
             return
-        if self.has_shared_negatives:
-            self._start.assign(TEXT_LEARNING_RATE / max(1, self.params["epochs"]) ** 0.5)
+        if self.shared_rows:
+            length = max(1, self.params["epochs"] * self.shared_rows / USUAL_ROWS)
+            self._start.assign(TEXT_LEARNING_RATE / length**0.75)
         elif self._is_text:
             self._start.assign(_EXPANDED_TEXT_RATE)
         else:
@@ -136,7 +137,7 @@ class Schedule(keras.callbacks.Callback):
 
     def rewind(self) -> None:
         self._share.assign(1.0)
-        self.is_resumed = self.has_shared_negatives = False
+        self.is_resumed, self.shared_rows = False, 0
 
 
 class DivergenceGuard(keras.callbacks.Callback):

@@ -229,7 +229,7 @@ class Word2Vec(keras.Model):
 
         Args:
             learning_rate: Where each `fit` starts. It falls linearly to 1% of that. By default
-                it follows from the length of the run: 0.1 / sqrt(epochs) for staged text.
+                it follows from the length of the run, and is 0.12 for one epoch of staged text.
             step: "numba" is the fused CPU kernel, and "tensorflow" runs on any device. "auto"
                 takes the kernel unless there is a GPU.
             threads: The kernel's threads, one for each core by default. They do not change
@@ -315,7 +315,7 @@ class Word2Vec(keras.Model):
             # A subclass's own `train_step` expects the dataset's elements as they are.
             takes_shared = self._symmetric and type(self).train_step is Word2Vec.train_step
             if is_ours and takes_shared and x.unexpanded is not None:
-                x, self._schedule.has_shared_negatives = x.unexpanded, True
+                x, self._schedule.shared_rows = x.unexpanded, x.positive_rows
                 if isinstance(self._step, KernelStep):
                     snapshot = stack.enter_context(self._tables.with_snapshot())
             copies = snapshot.tables if snapshot else []

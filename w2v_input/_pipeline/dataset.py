@@ -86,6 +86,7 @@ class PairDataset(tf.data.Dataset):
     ) -> None:
         self.targets, self.serving, self._mix = targets, serving, mix
         self._rows, self._ids, self._describe_data, self._narrow = rows, ids, describe_data, narrow
+        self.positive_rows = rows.positive.count
         self._shares: dict[tuple[int, int], PairDataset] = {}
         self._epochs = tagged(mix(targets, rows, serving), ids)
         super().__init__(tf.data.experimental.to_variant(self._epochs))

@@ -103,6 +103,7 @@ class _Job:
         plan = self._plan = make_plan(self._counts, options)
         chosen = {"sample": plan.sample, "rows": plan.positive_rows}
         self._settings = options.staging_settings() | chosen
+        del self._settings["effort"]  # Those two say all of it.
         self._vocabulary_file = write_vocabulary(work, corpus.vocabulary, plan.layout)
         tilings = (
             Tiling("positive", plan.positive_rows, plan.layout.word_edges, len(self._counts)),
@@ -138,10 +139,12 @@ class _Job:
                 bands = self._positive.left()
                 for tokens in self._sampler.read(bands, budget.stretch, spill, pool):
                     bar.update(tokens)
-            self._positive.write(self._sampler.sample, pool, progress)
-            self._negative.write(
-                partial(sample_negatives, plan, self._options.seed), pool, progress
+            # The negatives are few bands, which would leave most threads idle at the end.
+            negatives = self._negative.start(
+                partial(sample_negatives, plan, self._options.seed), pool
             )
+            self._positive.finish(self._positive.start(self._sampler.sample, pool), progress)
+            self._negative.finish(negatives, progress)
         matrices = (b.tiling.matrix(b.done.values()) for b in (self._positive, self._negative))
         size, cohort = len(self._counts), plan.layout.cohort_size
         return Manifest(size, None, cohort, self._settings, self._vocabulary_file, *matrices)
@@ -163,9 +166,7 @@ class _Bands:
     def cells_left(self) -> list[int]:
         return list(map(self.tiling.cells, self._left))
 
-    def write(
-        self, sample: Callable[[Band], NDArray], pool: Executor, progress: bool | None
-    ) -> None:
+    def start(self, sample: Callable[[Band], NDArray], pool: Executor) -> Iterator[list[Shard]]:
         def write_band(index: int) -> list[Shard]:
             band = sample(tiling.bands[index])
             shards = tiling.write_band(self._unfinished.bands_folder, index, band)
@@ -173,7 +174,11 @@ class _Bands:
             return shards
 
         tiling = self.tiling
+        return pool.map(write_band, self._left)
+
+    def finish(self, written: Iterator[list[Shard]], progress: bool | None) -> None:
+        tiling = self.tiling
         with progress_bar(f"{tiling.name}s", sum(self.cells_left()), " cells", progress) as bar:
-            for index, shards in zip(self._left, pool.map(write_band, self._left), strict=True):
+            for index, shards in zip(self._left, written, strict=True):
                 self.done[index] = shards
                 bar.update(tiling.cells(index))

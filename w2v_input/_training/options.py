@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Annotated, Any, Union
 
@@ -11,7 +10,6 @@ from .._util import defaults
 from .._util.errors import (
     InputError,
     check_bool,
-    check_choice,
     check_integer,
     check_number,
     check_positive,
@@ -23,8 +21,6 @@ if TYPE_CHECKING:
     from keras.callbacks import Callback
 
     from .._model.word2vec import Word2Vec
-
-_EFFORTS: dict[str, dict[str, Any]] = {"normal": {"epochs": 1}, "thorough": {"epochs": 3}}
 
 
 def _check_callbacks(name: str, value: Any) -> list[Any]:
@@ -41,15 +37,11 @@ class ModelOptions(Options):
 
     vector_size: Annotated[int | None, within(1, defaults.MAX_VECTOR_SIZE)] = None
     """The dimensions of a vector. By default {defaults.DEFAULT_VECTOR_SIZE}."""
-    effort: Annotated[str, partial(check_choice, choices=_EFFORTS)] = "normal"
-    """The trade between time and quality: normal, or thorough for better vectors in a few times as
-    long. It sets the defaults of other options."""
-    epochs: Annotated[int | None, check_integer] = None
-    """Passes over the sampled pairs. They are not passes over the text, as gensim's are. By
-    default 1."""
+    epochs: Annotated[int, check_integer] = 1
+    """Passes over the sampled pairs. They are not passes over the text, as gensim's are."""
     learning_rate: Annotated[float | None, check_positive] = None
-    """The rate at the first step. For a corpus it is by default {defaults.TEXT_LEARNING_RATE} /
-    sqrt(epochs)."""
+    """The rate at the first step. By default {defaults.TEXT_LEARNING_RATE} for a corpus, and less
+    in a longer run."""
     rows_per_step: Annotated[int, check_integer] = defaults.TEXT_ROWS_PER_STEP
     """The rows of the two matrices in a step. More make fewer, larger steps, as a cluster needs."""
     average_tables: Annotated[bool | None, check_bool] = None
@@ -79,9 +71,6 @@ class TrainArguments(StagingOptions, ModelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, value in _EFFORTS[self.effort].items():
-            if getattr(self, name) is None:
-                setattr(self, name, value)
         for name in ("resume", "checkpoint_every", "keep_shards"):
             if self.output is None and getattr(self, name) is not getattr(type(self), name):
                 raise InputError(f"{name} needs an output folder, as in train(corpus, 'out')")

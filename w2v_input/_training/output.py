@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
 
 Record = dict[str, Any]  # A run's options, and a checksum of its data.
-_VERSION = 1
+_VERSION = 2
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 
 
@@ -52,7 +52,7 @@ class OutputFolder:
         self._settings: Record = data.settings | settings
         self._unfinished = Path(folder, UNFINISHED)
         self._record_file = self._unfinished / RUN
-        self.is_resumed = False
+        self.is_resumed, self._version = False, _VERSION
 
     @property
     def epochs(self) -> int:
@@ -96,7 +96,7 @@ class OutputFolder:
             self.is_resumed = self._record_file.exists() and self._arguments.resume
             if self.is_resumed:  # Averaging comes after training, so it may still change.
                 self._check_settings(saved := self._read_record(), ignored="average_tables")
-                self._settings = self._settings_for(saved)
+                self._settings, self._version = self._settings_for(saved), saved["version"]
             elif self._record_file.exists():
                 logger.warning("starting afresh; to keep the unfinished run, stop and add --resume")
             self._unfinished.mkdir(exist_ok=True)
@@ -156,7 +156,7 @@ class OutputFolder:
         return [type(each).__name__ for each in self._arguments.callbacks]
 
     def _record(self) -> Record:
-        return {"version": _VERSION, "options": self._settings, "data": self._data.describe()}
+        return {"version": self._version, "options": self._settings, "data": self._data.describe()}
 
     def _read_record(self) -> Record:
         try:
@@ -169,16 +169,16 @@ class OutputFolder:
     def _check_settings(self, saved: Record, ignored: str | None = None) -> None:
         """Compares the options that both have. A run on a staged folder has no staging options."""
         check_version(f"the run in {self._folder!r}", saved.get("version"), _VERSION)
-        settings = self._settings_for(saved)
-        names = [name for name in saved["options"] if name in settings and name != ignored]
-        both = ({flags([n]): each[n] for n in names} for each in (saved["options"], settings))
+        before, now = saved["options"], self._settings_for(saved)
+        before = {"effort": "normal"} | before if "rows" in before else before
+        names = [name for name in before if name in now and name != ignored]
+        both = ({flags([n]): each[n] for n in names} for each in (before, now))
         check_same_run(self._folder, *both)
 
     def _settings_for(self, saved: Record) -> Record:
-        """A record with no effort is from when the default was 2 epochs, and keeps that default."""
-        if "effort" in saved["options"] or {"effort", "epochs"} & {*self._arguments.given}:
-            return self._settings
-        return {k: v for k, v in self._settings.items() if k != "effort"} | {"epochs": 2}
+        """A run of version 1 keeps the default that it began with."""
+        is_old = saved["version"] == 1 and "epochs" not in self._arguments.given
+        return self._settings | {"epochs": 2} if is_old else self._settings
 
     def _check_data(self, saved: Record) -> None:
         key = "the data"

@@ -7,7 +7,9 @@ from .._staging.staging import Sizes
 from .._util.limits import check_disk
 from .._util.storage.names import CHECKPOINT
 
-_TABLES_SAVED = 5  # Two in the checkpoint, two in the model and one in the vectors.
+_TABLES_SAVED = (
+    6  # Three in a checkpoint with its snapshot, and as many in the next, or the result.
+)
 _TABLES_MAPPED = 4  # The two themselves, and their copies on the way into the model's file.
 
 # Measured: what `fit` adds to a process, apart from the tables.

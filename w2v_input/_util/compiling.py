@@ -6,8 +6,15 @@ from typing import Any
 
 import numba
 
-# For functions that only compiled code calls. Wrappers for Python take longer to compile than most.
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
+# For a function that only compiled code calls, and that makes no arrays. It needs no wrapper for
+# Python, which would take longer to compile than itself, and need not count references.
+helper = numba.njit(
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    error_model="numpy",
+    _nrt=False,
+    forceinline=True,
+)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

@@ -1,0 +1,221 @@
+"""The step with shared negatives: against a plain statement of it, and through `fit`."""
+
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from w2v_input import Checkpoint, InputError, Word2Vec, from_shards, stage
+from w2v_input._kernel import shared_step
+from w2v_input._kernel.simd import padded
+from w2v_input._kernel.snapshot import Snapshot
+from w2v_input._matrices.layout import Layout
+from w2v_input._matrices.panels import COHORT, SharedBlock, panels_for
+
+RATE, NEGATIVE_WEIGHT, ROWS_EACH = 0.1, 3.0, 0.3
+# Three cohorts. The last has a part of one team, and the counts are not in order.
+COLUMNS = np.concatenate([[9, 2, 7], np.random.default_rng(0).integers(1, 4, 2 * COHORT + 1)])
+SIZE = len(COLUMNS)
+
+
+def as_bfloat16(table):
+    bits = np.asarray(table, np.float32).view(np.uint32)
+    return ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
+
+
+def reference_half(moving, frozen, block, rates, ratio, step):
+    moving, loss, weight = moving.copy(), 0, 0
+    frozen = as_bfloat16(frozen) if step == "numba" else frozen
+    panel_of = Layout(COLUMNS, COHORT).draw_of_column()
+    for word in range(SIZE):
+        groups = []
+        for column in np.flatnonzero(block.targets == word):
+            for turn, negatives in enumerate(block.negatives[:, panel_of[column]].reshape(-1, 16)):
+                positives = block.positives[2 * turn : 2 * turn + 2, column]
+                groups.append([*((id, 1) for id in positives), *((id, 0) for id in negatives)])
+        for group in groups if step == "numba" else [np.concatenate(groups)]:
+            ids, y = np.transpose(group)
+            weights = np.where(y, 1, NEGATIVE_WEIGHT * ROWS_EACH * ratio[word] / ratio[ids])
+            scores = frozen[ids] @ moving[word]
+            errors = weights * (y - 1 / (1 + np.exp(-scores)))
+            moving[word] += errors @ frozen[ids] / (1 / rates[word] + np.abs(errors).sum())
+            loss += weights @ (np.logaddexp(0, scores) - y * scores)
+            weight += weights.sum()
+    return moving, loss / weight
+
+
+def random_block(positives):
+    rng, panels = np.random.default_rng(1), panels_for(COLUMNS, slice(None))
+    return SharedBlock(
+        Layout(COLUMNS, COHORT).targets(),
+        rng.integers(SIZE, size=(positives, COLUMNS.sum()), dtype=np.int32),
+        panels.members,
+        rng.integers(SIZE, size=(16 * max(1, -(-positives // 2)), panels.total), dtype=np.int32),
+        np.float32(ROWS_EACH),
+    )
+
+
+def one_step(block, weights, **options):
+    model = Word2Vec(SIZE, weights[0].shape[1], negative_weight=NEGATIVE_WEIGHT)
+    model = Word2Vec.from_config(model.get_config() | {"symmetric": True})
+    model.compile(learning_rate=RATE, **options)
+    model.set_weights(weights)
+    with model._tables.with_snapshot():
+        loss = model.train_step(SharedBlock(*map(tf.constant, block)))["loss"]
+    return model.get_weights(), float(loss)
+
+
+def random_weights(width, deviation):
+    rng = np.random.default_rng(0)
+    tables = rng.normal(0, deviation, (2, SIZE, width)).astype(np.float32)
+    return [*tables, rng.uniform(0.5, 2, SIZE), np.arange(SIZE) % 3]
+
+
+@pytest.mark.parametrize("step", ["numba", "tensorflow"])
+@pytest.mark.parametrize(
+    ("positives", "width", "deviation"), [(2, 100, 0.2), (0, 1, 1), (1, 16, 0.5), (5, 20, 1)]
+)
+def test_a_step_is_the_plain_statement(step, positives, width, deviation):
+    block, weights = random_block(positives), random_weights(width, deviation)
+    (words, contexts, *_), loss = one_step(block, weights, step=step, threads=3)
+    rates = RATE / (1 + weights[3])
+    expected, expected_loss = reference_half(*weights[:2], block, rates, np.ones(SIZE), step)
+    np.testing.assert_allclose(words, expected, atol=1e-4)
+    assert loss == pytest.approx(expected_loss, rel=1e-4)
+    expected, _ = reference_half(weights[1], words, block, rates, weights[2], step)
+    np.testing.assert_allclose(contexts, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["targets", "positives", "negatives"])
+def test_ids_out_of_range_never_reach_the_kernel(name):
+    getattr(block := random_block(2), name).flat[-1] = SIZE
+    with pytest.raises(InputError, match=f"{name}.*got {SIZE}"):
+        one_step(block, random_weights(4, 1))
+
+
+def test_rare_rows_are_published_seldom_but_never_stay_stale_for_long():
+    table = padded(np.zeros((20_000, 1), np.float32))
+    snapshot, shares = Snapshot([table], folder=None), []
+    for step in range(128):
+        table[:], snapshot.steps_done = step + 1, step
+        snapshot.publish_due(0, table)
+        ages = step + 1 - (snapshot.tables[0][:, 0].astype(np.uint32) << 16).view(np.float32)
+        assert not ages[:1024].any()
+        assert ages.max() <= min(15, step / 4)
+        shares.append(np.mean(ages == 0))
+    assert shares[0] == 1
+    assert 0.15 < min(shares[-16:]) <= max(shares[-16:]) < 0.19
+
+
+def fitted(staged, callbacks=(), threads=None, kind=Word2Vec, epochs=2, **options):
+    model = kind.for_shards(staged, 20, **options)
+    model.compile(threads=threads)
+    data = from_shards(staged, rows_per_step=6)
+    model.fit(data, epochs=epochs, verbose=0, callbacks=[*callbacks])
+    return model
+
+
+@pytest.fixture(scope="module")
+def plain(wide_staged):
+    return fitted(wide_staged, threads=1)
+
+
+def assert_same(model, plain):
+    assert all(map(np.array_equal, model.get_weights(), plain.get_weights()))
+    assert model.history.history["loss"][-1] == plain.history.history["loss"][-1]
+
+
+@pytest.mark.parametrize("threads", [2, 64])
+def test_threads_change_nothing(wide_staged, plain, threads):
+    assert_same(fitted(wide_staged, threads=threads), plain)
+
+
+@pytest.mark.parametrize("buffer_bytes", [None, 1, 60_000])
+def test_tables_on_disk_change_nothing(wide_staged, plain, tmp_path, monkeypatch, buffer_bytes):
+    monkeypatch.setattr(shared_step, "buffer_bytes", lambda *_: buffer_bytes)
+    assert_same(fitted(wide_staged, table_dir=tmp_path), plain)
+
+
+@pytest.mark.parametrize("last_step", [6, 13])
+def test_a_run_resumes_with_its_stale_rows(wide_staged, plain, tmp_path, last_step):
+    def stop(batch, logs):
+        if saver.steps_done == last_step:
+            raise KeyboardInterrupt
+
+    saver, stopper = (
+        Checkpoint(tmp_path, every=0),
+        keras.callbacks.LambdaCallback(on_train_batch_begin=stop),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        fitted(wide_staged, [saver, stopper])
+    with np.load(tmp_path / "checkpoint.npz") as saved:
+        published = (saved["snapshot_0"][:, :20].astype(np.uint32) << 16).view(np.float32)
+        assert 0.5 < np.mean(published == as_bfloat16(saved["weight_0"])) < 1
+    assert_same(fitted(wide_staged, [Checkpoint(tmp_path)], table_dir=tmp_path / "disk"), plain)
+
+
+@pytest.mark.parametrize(("rows_per_step", "num_ns"), [(6, 1), (7, 1), (3, 4), (1000, 1)])
+def test_the_steps_have_the_positives_and_the_weight_of_the_public_ones(
+    wide_staged, rows_per_step, num_ns
+):
+    dataset = from_shards(wide_staged, rows_per_step=rows_per_step, num_ns=num_ns)
+    both = zip(dataset.as_numpy_iterator(), dataset.unexpanded.as_numpy_iterator(), strict=True)
+    for ((targets, contexts), labels), block in both:
+        np.testing.assert_array_equal(block.targets, targets[0])
+        np.testing.assert_array_equal(block.positives, contexts[labels[:, 0] == 1])
+        assert block.rows_each * len(block.negatives) == pytest.approx(np.sum(labels == 0))
+
+
+def test_the_negatives_follow_the_stored_ones_and_are_dealt_afresh(staged):
+    dataset = from_shards(staged, rows_per_step=6)
+    expanded = [x[1][y[:, 0] == 0] for x, y in dataset.repeat(4).as_numpy_iterator()]
+    shared = [block.negatives for block in dataset.unexpanded.repeat(4).as_numpy_iterator()]
+    assert len({each.tobytes() for each in shared}) == len(shared)
+    shares = [np.bincount(np.ravel(each)) / np.size(each) for each in (expanded, shared)]
+    np.testing.assert_allclose(*shares, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"rows_per_step": 2},
+        {"rows_per_step": 6, "mix": "random"},
+        {"rows_per_step": 6, "as_pairs": True},
+    ],
+)
+def test_other_elements_stay_expanded(staged, options):
+    assert from_shards(staged, **options).unexpanded is None
+
+
+def test_a_subclass_with_its_own_step_gets_the_public_elements(staged):
+    class Counting(Word2Vec):
+        def train_step(self, data):
+            (_, contexts), _ = data
+            heights.append(len(contexts))
+            return super().train_step(data)
+
+    heights = []
+    fitted(staged, kind=Counting, epochs=1)
+    assert heights == [6] * 16
+
+
+@pytest.mark.parametrize(
+    ("rows", "epochs", "rate"), [(8, 2, 0.12), (272, 1, 0.12), (544, 2, 0.0424)]
+)
+def test_a_longer_run_starts_at_a_lower_rate(tmp_path, rows, epochs, rate):
+    model = fitted(stage([list("abcab")] * 5, tmp_path, rows=rows), epochs=epochs)
+    assert model._schedule.start_rate() == pytest.approx(rate, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_run_that_compiles_gives_the_bytes_of_one_that_loads_the_cache(corpus_file, tmp_path):
+    command = [sys.executable, "-m", "w2v_input", "train", corpus_file, "--rows", "16", "-o"]
+    for name in ("cold", "warm"):
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        subprocess.run([*command, tmp_path / name], env=variables, check=True)
+    assert len({path.read_bytes() for path in tmp_path.glob("*/vectors.bin")}) == 1
