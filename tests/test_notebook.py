@@ -57,5 +57,5 @@ def test_a_cell_that_trains_shows_progress_and_can_be_run_twice(corpus_file, tmp
 
     [result] = set(shown("stdout"))
     assert result.startswith("('fruit")
-    assert ["epoch 2/2: 100%" in each for each in shown("stderr")] == [True, True, True, False]
+    assert ["epoch 1/1: 100%" in each for each in shown("stderr")] == [True, True, True, False]
     assert "the run in out is finished" in shown("stderr")[-1]

@@ -39,8 +39,9 @@ def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
 def test_optional_packages_are_skipped_but_stay_importable():
     code = """
 import sys
-from w2v_input._cli.quiet import import_tensorflow_quietly
-import_tensorflow_quietly()
+from w2v_input._cli.quiet import import_tensorflow_quietly, without_optional_packages
+with without_optional_packages():
+    import_tensorflow_quietly()
 print([name in sys.modules for name in ("keras", "scipy", "matplotlib")])
 import matplotlib, scipy.sparse
 """
@@ -93,5 +94,5 @@ def test_a_terminal_gets_progress_bars(corpus_file):
                 shown += chunk
     os.close(reader)
     assert process.returncode == 0
-    for label in (b"reading", b"positives", b"negatives", b"epoch 2/2"):
+    for label in (b"reading", b"positives", b"negatives", b"epoch 1/1"):
         assert label + b":   0%|" in shown

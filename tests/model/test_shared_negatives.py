@@ -34,18 +34,32 @@ def reference_half(moving, frozen, block, rates, ratio, step):
     for word in range(SIZE):
         groups = []
         for column in np.flatnonzero(block.targets == word):
-            for turn, negatives in enumerate(block.negatives[:, panel_of[column]].reshape(-1, 16)):
-                positives = block.positives[2 * turn : 2 * turn + 2, column]
-                groups.append([*((id, 1) for id in positives), *((id, 0) for id in negatives)])
-        for group in groups if step == "numba" else [np.concatenate(groups)]:
+            positives, negatives = block.positives[:, column], block.negatives[:, panel_of[column]]
+            for at in range(0, len(negatives), 16):
+                groups.append([(context, 1) for context in positives[at // 8 :][:2]])
+                groups[-1] += [(context, 0) for context in negatives[at : at + 16]]
+        if step == "tensorflow":
+            columns = np.flatnonzero(block.targets == word)
+            groups = [[(context, 1) for context in block.positives[:, columns].flat]]
+            groups[0] += [(context, 0) for context in block.negatives[:, panel_of[columns]].flat]
+        for group in groups:
             ids, y = np.transpose(group)
-            weights = np.where(y, 1, NEGATIVE_WEIGHT * ROWS_EACH * ratio[word] / ratio[ids])
+            weights = np.where(y, 1, NEGATIVE_WEIGHT * block.rows_each * ratio[word] / ratio[ids])
             scores = frozen[ids] @ moving[word]
             errors = weights * (y - 1 / (1 + np.exp(-scores)))
             moving[word] += errors @ frozen[ids] / (1 / rates[word] + np.abs(errors).sum())
             loss += weights @ (np.logaddexp(0, scores) - y * scores)
             weight += weights.sum()
-    return moving, loss / weight
+    return moving, np.array([loss, weight])
+
+
+def halves(block):
+    for first in (0, 1):
+        positives, negatives = block.positives[first::2], block.negatives[first::2]
+        share = len(positives) / len(block.positives) if len(block.positives) else 0.5
+        yield block._replace(
+            positives=positives, negatives=negatives, rows_each=2 * share * ROWS_EACH
+        )
 
 
 def random_block(positives):
@@ -82,12 +96,16 @@ def random_weights(width, deviation):
 def test_a_step_is_the_plain_statement(step, positives, width, deviation):
     block, weights = random_block(positives), random_weights(width, deviation)
     (words, contexts, *_), loss = one_step(block, weights, step=step, threads=3)
-    rates = RATE / (1 + weights[3])
-    expected, expected_loss = reference_half(*weights[:2], block, rates, np.ones(SIZE), step)
-    np.testing.assert_allclose(words, expected, atol=1e-4)
-    assert loss == pytest.approx(expected_loss, rel=1e-4)
-    expected, _ = reference_half(weights[1], words, block, rates, weights[2], step)
-    np.testing.assert_allclose(contexts, expected, atol=1e-4)
+    *tables, ratio, inertia = weights
+    rates, totals = RATE / (1 + inertia), 0
+    for part in [block] if step == "numba" else halves(block):
+        tables[0], more = reference_half(*tables, part, rates, np.ones(SIZE), step)
+        # Rounding to bfloat16 would magnify the least difference in the first half.
+        frozen = words if step == "numba" else tables[0]
+        tables[1], _ = reference_half(tables[1], frozen, part, rates, ratio, step)
+        totals += more
+    np.testing.assert_allclose([words, contexts], tables, atol=1e-4)
+    assert loss == pytest.approx(totals[0] / totals[1], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["targets", "positives", "negatives"])
@@ -158,7 +176,7 @@ def test_a_run_resumes_with_its_stale_rows(wide_staged, plain, tmp_path, last_st
     assert_same(fitted(wide_staged, [Checkpoint(tmp_path)], table_dir=tmp_path / "disk"), plain)
 
 
-@pytest.mark.parametrize(("rows_per_step", "num_ns"), [(6, 1), (7, 1), (3, 4), (1000, 1)])
+@pytest.mark.parametrize(("rows_per_step", "num_ns"), [(6, 1), (1, 1), (7, 1), (3, 4), (1000, 1)])
 def test_the_steps_have_the_positives_and_the_weight_of_the_public_ones(
     wide_staged, rows_per_step, num_ns
 ):
@@ -183,7 +201,6 @@ def test_the_negatives_follow_the_stored_ones_and_are_dealt_afresh(staged):
     "options",
     [
         {},
-        {"rows_per_step": 2},
         {"rows_per_step": 6, "mix": "random"},
         {"rows_per_step": 6, "as_pairs": True},
     ],
@@ -210,6 +227,29 @@ def test_a_subclass_with_its_own_step_gets_the_public_elements(staged):
 def test_a_longer_run_starts_at_a_lower_rate(tmp_path, rows, epochs, rate):
     model = fitted(stage([list("abcab")] * 5, tmp_path, rows=rows), epochs=epochs)
     assert model._schedule.start_rate() == pytest.approx(rate, abs=1e-4)
+
+
+def test_shorter_epochs_do_not_make_the_run_longer(wide_staged):
+    model = Word2Vec.for_shards(wide_staged, 20)
+    model.compile()
+    model.fit(from_shards(wide_staged, rows_per_step=6), epochs=34, steps_per_epoch=4, verbose=0)
+    assert model._schedule.start_rate() == pytest.approx(0.12)
+
+
+@pytest.mark.parametrize("how", ["set", "load"])
+def test_weights_that_a_callback_restores_reach_the_snapshot(wide_staged, plain, tmp_path, how):
+    def restore(logs):
+        if how == "set":
+            return restorer.model.set_weights(plain.get_weights())
+        return restorer.model.load_weights(tmp_path / "m.weights.h5")
+
+    plain.save_weights(tmp_path / "m.weights.h5")
+    restorer = keras.callbacks.LambdaCallback(on_train_begin=restore)
+    expected = Word2Vec.for_shards(wide_staged, 20)
+    expected.set_weights(plain.get_weights())
+    expected.compile()
+    expected.fit(from_shards(wide_staged, rows_per_step=6), verbose=0)
+    assert_same(fitted(wide_staged, [restorer], epochs=1), expected)
 
 
 @pytest.mark.slow

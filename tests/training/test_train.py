@@ -276,3 +276,17 @@ for step in range(100):
 print("survived")
 """
     assert subprocess.check_output([sys.executable, "-c", script, corpus_file]) == b"survived\n"
+
+
+@pytest.mark.slow
+def test_a_tokenizer_may_be_the_first_to_import_tensorflow(corpus_file):
+    code = """
+import sys, w2v_input
+
+def split(line):
+    import tensorflow
+    return line.split()
+
+w2v_input.train(sys.argv[1], tokenizer=split, rows=8)
+"""
+    subprocess.run([sys.executable, "-c", code, corpus_file], check=True)

@@ -28,13 +28,21 @@ _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "threa
 def run_train(corpus: list[str], **options: Any) -> None:
     detach_stderr()
     if os.getenv("TF_CONFIG"):
-        # Python's handlers cannot run while TensorFlow waits for a worker. A kill harms nothing.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
+        _let_signals_kill_a_worker()
     _, cluster = find_cluster(import_tensorflow_quietly)
     with cluster.together():
         arguments = TrainArguments(FileNames(corpus), **options)
     run_training(arguments, reuse_finished=False, importer=import_tensorflow_quietly)
+
+
+def _let_signals_kill_a_worker() -> None:
+    """Python's handlers cannot run while TensorFlow waits for a worker. A kill harms nothing."""
+    import_tensorflow_quietly()
+    from .._cluster.strategies import configured_place
+
+    if configured_place().size > 1:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
 
 
 def run_stage(corpus: list[str], output: str, **options: Any) -> None:

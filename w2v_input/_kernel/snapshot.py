@@ -53,9 +53,8 @@ class Snapshot:
 @compiled
 def _round_rows(bits: NDArray, copy: NDArray, is_due: NDArray, start: int, stop: int) -> None:
     """A bfloat16 is the upper half of a float32."""
+    half, shift = np.uint32(1 << 15), np.uint32(16)
     for row in range(start, stop):
         if is_due[row // _BUNDLE]:
             for column in range(bits.shape[1]):
-                copy[row, column] = np.uint32(bits[row, column] + np.uint32(0x8000)) >> np.uint32(
-                    16
-                )
+                copy[row, column] = np.uint32(bits[row, column] + half) >> shift

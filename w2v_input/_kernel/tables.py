@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from .._util.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
 from .simd import padded_width
 
-# The variables, the kernel's arrays, one on its way to a file, and what TensorFlow keeps for reuse.
+# The variables, the kernel's arrays, what TensorFlow keeps for reuse, and one on its way to a file
+# or, during `fit`, the snapshot.
 _COPIES = 4
 
 
@@ -34,4 +35,5 @@ def check_table_room(
     else:
         fewer = "lower --rows-per-step, or stage with a lower --max-final-vocab"
         check_memory(f"this process and the steps for {sizes[0]:,} words", rest, fewer)
-        check_disk(what, 4 * sum(sizes) * padded_width(vector_size), folder, advice)
+        with_snapshot = 4 + 2  # Bytes.
+        check_disk(what, with_snapshot * sum(sizes) * padded_width(vector_size), folder, advice)

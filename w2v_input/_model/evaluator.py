@@ -18,7 +18,7 @@ from .._vectors.scoring import USUAL_RESTRICTION, Scorer
 class Evaluator(keras.callbacks.Callback):
     """A callback that scores the vectors on word-pair and analogy files after each epoch.
 
-        model.fit(dataset, epochs=2, callbacks=[Evaluator(["pairs.tsv"], "logs/run1")])
+        model.fit(dataset, epochs=3, callbacks=[Evaluator(["pairs.tsv"], "logs/run1")])
 
     The scores also join the epoch's logs, under names such as "pairs_spearman" and
     "questions_accuracy". So the history has them, and so do the callbacks after this one.

@@ -92,7 +92,7 @@ class Schedule(keras.callbacks.Callback):
         super().__init__()
         self._given, self._is_text, self._vocab_size = start, is_text, vocab_size
         self._epoch = 0
-        self.shared_rows = 0  # The positive rows of an epoch, if its negatives are shared.
+        self.shared_rows = 0.0  # The positive rows of a step, if its negatives are shared.
         self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
         self._start = tf.Variable(start or _EXPANDED_TEXT_RATE, trainable=False)
         self.state = [self._start]  # For a checkpoint. The rest follows from the step's number.
@@ -116,13 +116,14 @@ class Schedule(keras.callbacks.Callback):
             )
         if self._given is not None or self.is_resumed:
             return
+        steps = self.params["steps"] * self.params["epochs"]
         if self.shared_rows:
-            length = max(1, self.params["epochs"] * self.shared_rows / USUAL_ROWS)
+            length = max(1, steps * self.shared_rows / USUAL_ROWS)
             self._start.assign(TEXT_LEARNING_RATE / length**0.75)
         elif self._is_text:
             self._start.assign(_EXPANDED_TEXT_RATE)
         else:
-            self._steps_to_fit_rate.assign(self.params["steps"] * self.params["epochs"])
+            self._steps_to_fit_rate.assign(steps)
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
         self._epoch = epoch
@@ -137,7 +138,7 @@ class Schedule(keras.callbacks.Callback):
 
     def rewind(self) -> None:
         self._share.assign(1.0)
-        self.is_resumed, self.shared_rows = False, 0
+        self.is_resumed, self.shared_rows = False, 0.0
 
 
 class DivergenceGuard(keras.callbacks.Callback):

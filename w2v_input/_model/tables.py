@@ -151,8 +151,11 @@ class Tables(keras.layers.Layer):
         with self.editing() as arrays:
             for array, weight in zip(arrays, weights, strict=True):
                 copy_rows(weight, array)
-            if self._state.snapshot:
-                self._state.snapshot.publish_all(self.as_arrays()[:2])
+            self._renew_snapshot()
+
+    def _renew_snapshot(self) -> None:
+        if self._state.snapshot:
+            self._state.snapshot.publish_all(self.as_arrays()[:2])
 
     def look_up(self, targets: tf.Tensor, contexts: tf.Tensor) -> Sequence[tf.Tensor]:
         if self.folder is None:
@@ -183,6 +186,7 @@ class Tables(keras.layers.Layer):
     def load_own_variables(self, store: Any) -> None:
         self.check_in_memory()
         super().load_own_variables(store)
+        self._renew_snapshot()
 
     def check_in_memory(self) -> None:
         if self.folder is not None and not self._state.may_skip_rows:

@@ -3,7 +3,7 @@
 It is the kernel's damped update, but with all of a word's pairs in a single group.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Sums(NamedTuple):
 
 
 class _Paneled(NamedTuple):
-    """A `SharedBlock` in two parts, each of which can be divided among replicas by itself."""
+    """Half of a `SharedBlock`'s rows. Replicas divide its positives and its panels separately."""
 
     positives: Any  # A `Block`.
     words: tf.Tensor  # (K, COHORT) The words that a panel serves, or ABSENT.
@@ -39,12 +39,17 @@ class _Paneled(NamedTuple):
     rows_each: tf.Tensor
 
     @classmethod
-    def of(cls, block: SharedBlock) -> "_Paneled":
-        words = tf.gather(
-            tf.pad(block.targets, [[1, 0]], constant_values=ABSENT), block.members + 1
-        )
-        positives = Block(block.targets, block.positives, tf.constant(1))
-        return cls(positives, words, block.negatives, block.rows_each)
+    def halves(cls, block: SharedBlock) -> Iterator["_Paneled"]:
+        """Makes two steps of one, or the damping would hold frequent words back too much."""
+        targets = tf.pad(block.targets, [[1, 0]], constant_values=ABSENT)
+        words = tf.gather(targets, block.members + 1)
+        for first in (0, 1):
+            positives = block.positives[first::2]
+            # The negatives' weight goes with the positives, or if there are none, to both alike.
+            own, both = (tf.cast(tf.shape(x)[0], tf.float32) for x in (positives, block.positives))
+            rows_each = block.rows_each * tf.where(both > 0, 2 * own / tf.maximum(both, 1), 1)
+            pairs = Block(block.targets, positives, tf.constant(1))
+            yield cls(pairs, words, block.negatives[first::2], rows_each)
 
 
 _Work = Block | _Paneled
@@ -66,8 +71,16 @@ class TensorFlowStep:
     def _train_on(
         self, variables: Variables, given: AnyBlock, rate: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
+        blocks = _Paneled.halves(given) if isinstance(given, SharedBlock) else [given]
+        losses, weights = zip(
+            *(self._descend(variables, each, rate) for each in blocks), strict=True
+        )
+        return tf.add_n(losses), tf.add_n(weights)
+
+    def _descend(
+        self, variables: Variables, block: _Work, rate: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         words, contexts, ratio, inertia = variables
-        block = _Paneled.of(given) if isinstance(given, SharedBlock) else given
         if self._update.symmetric:
             rate /= 1 + tf.cast(inertia, tf.float32)
         sums = self._summed(self._by_target, block, words, contexts)
@@ -120,16 +133,16 @@ class TensorFlowStep:
         by_word *= tf.cast(block.words != ABSENT, tf.float32)
 
         def add(sums: Sums, negatives: tf.Tensor) -> Sums:
-            ids = tf.transpose(negatives)  # (K, NEGATIVES)
+            ids = tf.transpose(negatives)  # (K, 8)
             others = tf.gather(frozen, ids)
-            scores = tf.matmul(vectors, others, transpose_b=True)  # (K, COHORT, NEGATIVES)
+            scores = tf.matmul(vectors, others, transpose_b=True)  # (K, COHORT, 8)
             weights = by_word[..., tf.newaxis] / tf.gather(ratio, ids)[:, tf.newaxis]
             errors = weights * tf.sigmoid(scores)
             terms = errors, weights * tf.nn.softplus(scores), weights
             more = [tf.matmul(-errors, others), *(tf.reduce_sum(x, axis=2) for x in terms), 0.0]
             return Sums(*map(tf.add, sums, more))
 
-        rounds = tf.reshape(block.negatives, [-1, NEGATIVES, tf.shape(words)[0]])
+        rounds = tf.reshape(block.negatives, [-1, NEGATIVES // 2, tf.shape(words)[0]])
         by_seat = tf.foldl(add, rounds, _zeros(vectors), parallel_iterations=1)
         return Sums(*(tf.math.unsorted_segment_sum(x, words, moving.shape[0]) for x in by_seat))
 

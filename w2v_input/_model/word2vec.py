@@ -312,10 +312,10 @@ class Word2Vec(keras.Model):
                 callbacks.append(fitting.StopTogether(cluster))
 
             is_ours, snapshot = isinstance(x, PairDataset), None
-            # A subclass's own `train_step` expects the dataset's elements as they are.
-            takes_shared = self._symmetric and type(self).train_step is Word2Vec.train_step
-            if is_ours and takes_shared and x.unexpanded is not None:
-                x, self._schedule.shared_rows = x.unexpanded, x.positive_rows
+            # A user's own `train_step` expects the dataset's elements as they are.
+            has_own_step = getattr(self.train_step, "__func__", None) is not Word2Vec.train_step
+            if is_ours and self._symmetric and not has_own_step and x.unexpanded is not None:
+                x, self._schedule.shared_rows = x.unexpanded, x.positive_rows / len(x)
                 if isinstance(self._step, KernelStep):
                     snapshot = stack.enter_context(self._tables.with_snapshot())
             copies = snapshot.tables if snapshot else []

@@ -17,7 +17,6 @@ from .mixing import Dataset, DatasetOptions, Narrow, RowSupply, mix_rows
 from .shared_blocks import shared_blocks
 
 _PREFIX = "w2v_input "
-_FEWEST_ROWS = 3  # In a step. Fewer are less work than a panel.
 
 
 class Ids(NamedTuple):
@@ -112,7 +111,7 @@ class PairDataset(tf.data.Dataset):
     def unexpanded(self) -> "PairDataset | None":
         """The same steps as `SharedBlock`s, if this is staged text in evenly mixed blocks."""
         serving = self.serving
-        has_blocks = (serving.rows_per_step or 1) >= _FEWEST_ROWS and not serving.as_pairs
+        has_blocks = serving.rows_per_step and not serving.as_pairs
         if not (self._rows.shared and has_blocks and serving.mix == "exact"):
             return None
         rest = serving, self._ids, self._describe_data, self._narrow

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -73,7 +72,7 @@ def tokenizing_jobs(
     if callable(tokenizer):  # A user's function may not be thread-safe, so it is called here.
         lines = filter(str.strip, whole_lines(chunks))
         for tokens in batched(_checked_call(tokenizer, line[:-1]) for line in lines):
-            yield partial(replace, tokens)
+            yield partial(lambda done: done, tokens)
         return
     rewrite, separator = _BUILT_IN[tokenizer]
     for chunk in _recut(name, chunks, separator):

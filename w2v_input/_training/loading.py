@@ -19,10 +19,6 @@ _AMPLE_MEMORY = 4_000_000_000
 ImportTensorFlow = Callable[[], object]
 
 
-def import_tensorflow() -> None:
-    import_large("keras")
-
-
 def find_cluster(importer: ImportTensorFlow) -> tuple[AbstractContextManager, Cluster]:
     """As `join_cluster`, but only imports TensorFlow if there may be a strategy or a cluster."""
     if "tensorflow" not in sys.modules and not os.getenv("TF_CONFIG"):
@@ -34,7 +30,9 @@ def find_cluster(importer: ImportTensorFlow) -> tuple[AbstractContextManager, Cl
 
 
 @contextmanager
-def loading_keras(importer: ImportTensorFlow) -> Iterator[Callable[[], ModuleType]]:
+def loading_keras(
+    importer: ImportTensorFlow, may_overlap: bool
+) -> Iterator[Callable[[], ModuleType]]:
     """Yields a function that waits for the import, and returns the module `fit`."""
 
     def load() -> ModuleType:
@@ -44,6 +42,6 @@ def loading_keras(importer: ImportTensorFlow) -> Iterator[Callable[[], ModuleTyp
     start_numba()  # First: two threads that import SciPy at once may each see it half made.
     with ThreadPoolExecutor(1, "w2v_input-import") as thread:
         loading = thread.submit(load)
-        if memory_size() < _AMPLE_MEMORY:
+        if not may_overlap or memory_size() < _AMPLE_MEMORY:
             loading.result()
         yield loading.result

@@ -7,10 +7,9 @@ from .._staging.staging import Sizes
 from .._util.limits import check_disk
 from .._util.storage.names import CHECKPOINT
 
-_TABLES_SAVED = (
-    6  # Three in a checkpoint with its snapshot, and as many in the next, or the result.
-)
-_TABLES_MAPPED = 4  # The two themselves, and their copies on the way into the model's file.
+# A checkpoint takes three, with its snapshot. So does the next one, or the model with the vectors.
+_TABLES_SAVED = 6
+_TABLES_MAPPED = 4  # The two themselves, and the snapshot or their copies on the way into a file.
 
 # Measured: what `fit` adds to a process, apart from the tables.
 _CODE_BYTES = 150_000_000  # The compiled kernels and graphs.

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from .._util.importing import import_tensorflow
 from .._util.limits import memory_limited
 from .._util.options import flags, with_signature
 from .._util.progress import logger
@@ -12,7 +13,7 @@ from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
 from .._vectors.writing import check_writable
 from .data import open_data
-from .loading import ImportTensorFlow, find_cluster, import_tensorflow, loading_keras
+from .loading import ImportTensorFlow, find_cluster, loading_keras
 from .options import ModelOptions, TrainArguments
 from .output import OutputFolder, scratch_folder
 from .preflight import check_disk_room, check_memory_room
@@ -67,15 +68,19 @@ class _Run:
         self._output: OutputFolder | None = None  # Only the chief writes there.
         with self._cluster.together():
             cleanup.enter_context(memory_limited(arguments.memory))
-            self._keras = cleanup.enter_context(loading_keras(importer))
-            if arguments.callbacks or arguments.start_from is not None:
-                self._keras().callbacks_for(arguments)
+            if arguments.start_from is not None:
+                importer()
             start = self._start = inspect_start(arguments.start_from, arguments.vector_size)
             settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
             settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
             self._data = open_data(arguments, self._folder)
             if self._folder and self._cluster.is_chief:
                 self._output = OutputFolder(self._folder, arguments, self._data, settings)
+            # A user's code might import TensorFlow too, and find it half made.
+            loading = loading_keras(importer, may_overlap=not self._data.runs_user_code)
+            self._keras = cleanup.enter_context(loading)
+            if arguments.callbacks:
+                self._keras().callbacks_for(arguments)
         # Before a chief without `resume` clears the checkpoint that the others came for.
         shared = settings | {"resume": arguments.resume}
         self._cluster.check_agreement({flags([name]): value for name, value in shared.items()})

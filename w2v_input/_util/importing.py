@@ -13,3 +13,8 @@ def import_large(name: str, package: str | None = None) -> ModuleType:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def import_tensorflow() -> None:
+    import_large("tensorflow")  # Before Keras, as in any other thread that imports both.
+    import_large("keras")

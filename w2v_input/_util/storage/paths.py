@@ -60,6 +60,13 @@ def _anywhere(local: Callable[..., Any], remote: Callable[..., Any]) -> Callable
     return call
 
 
+def _remove_local_tree(path: str) -> None:
+    """Not `shutil.rmtree`, which turns a Ctrl-C into closing a file descriptor twice."""
+    for entry in list(os.scandir(path)):
+        (_remove_local_tree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
+    os.rmdir(path)
+
+
 exists = _anywhere(os.path.exists, lambda gfile, path: gfile.exists(path))
 is_folder = _anywhere(os.path.isdir, lambda gfile, path: gfile.isdir(path))
 size_of = _anywhere(os.path.getsize, lambda gfile, path: gfile.stat(path).length)
@@ -70,7 +77,7 @@ make_folders = _anywhere(
 )
 _list = _anywhere(os.listdir, lambda gfile, path: gfile.listdir(path))
 _remove_file = _anywhere(os.remove, lambda gfile, path: gfile.remove(path))
-_remove_tree = _anywhere(shutil.rmtree, lambda gfile, path: gfile.rmtree(path))
+_remove_tree = _anywhere(_remove_local_tree, lambda gfile, path: gfile.rmtree(path))
 
 
 @contextmanager
