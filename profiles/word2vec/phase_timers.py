@@ -37,9 +37,9 @@ def time_phases(corpus: str, folder: Path) -> dict[str, float]:
         from w2v_input._reading.corpus import open_corpus
         from w2v_input._staging.options import StagingOptions
         from w2v_input._staging.staging import plan_staging
-        from w2v_input._util.compiling import start_numba
+        from w2v_input._util.random import permutation
 
-        start_numba()
+        permutation(1, seed=0)  # Numba imports more at its first call.
     options, staged = StagingOptions(corpus, progress=False), str(folder / "staged")
     with ExitStack() as stack:
         with timed("Reading and counting"):

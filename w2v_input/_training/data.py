@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._matrices.options import SamplingOptions
-from .._reading.corpus import TokenStream, open_corpus
+from .._reading.corpus import open_corpus
 from .._reading.options import ReadingOptions
 from .._shards.contents import is_intact
 from .._shards.manifest import Manifest, read_manifest
@@ -29,7 +29,6 @@ class Unstaged:
         self._arguments, self._corpus = arguments, open_corpus(arguments.corpus, arguments, output)
         self.describe = self._corpus.describe
         self.can_be_read_again = self._corpus.can_be_read_again
-        self.runs_user_code = isinstance(self._corpus, TokenStream)
         # The encoding and the file format do not matter, as long as the text reads the same.
         self.settings = {"format": None, "field": arguments.field, "separator": arguments.separator}
         self.settings |= arguments.staging_settings()
@@ -49,7 +48,7 @@ class Unstaged:
 
 
 class Staged:
-    can_be_read_again, runs_user_code = True, False
+    can_be_read_again = True
 
     def __init__(self, folder: str) -> None:
         self._folder, self._manifest = folder, read_manifest(folder)

@@ -3,17 +3,18 @@
 import os
 import tempfile
 from contextlib import ExitStack
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .._util.importing import import_tensorflow
-from .._util.limits import memory_limited
+from .._util.importing import import_large, import_tensorflow
+from .._util.limits import memory_limited, memory_size
 from .._util.options import flags, with_signature
 from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
 from .._vectors.writing import check_writable
 from .data import open_data
-from .loading import ImportTensorFlow, find_cluster, loading_keras
+from .loading import ImportTensorFlow, find_cluster, importing_meanwhile
 from .options import ModelOptions, TrainArguments
 from .output import OutputFolder, scratch_folder
 from .preflight import check_disk_room, check_memory_room
@@ -21,6 +22,9 @@ from .start import inspect_start
 
 if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
+
+# With less, staging must know what TensorFlow takes before it divides the rest.
+_AMPLE_MEMORY = 4_000_000_000
 
 
 @with_signature(TrainArguments)
@@ -34,11 +38,7 @@ def train(*args: Any, **kwargs: Any) -> "Word2Vec":
     `output` holds the finished result of the same corpus and options, that model is returned.
     """
     arguments = TrainArguments(*args, **kwargs)
-    if model := run_training(arguments, reuse_finished=True):
-        return model
-    from .fit import load_finished
-
-    return load_finished(arguments)
+    return run_training(arguments, reuse_finished=True) or _with_keras().load_finished(arguments)
 
 
 def run_training(
@@ -55,6 +55,10 @@ def run_training(
     return model
 
 
+def _with_keras() -> ModuleType:
+    return import_large(".fit", __package__)
+
+
 class _Run:
     """The phases of a run. Every worker goes through them, and one's error stops all."""
 
@@ -62,13 +66,13 @@ class _Run:
         self, arguments: TrainArguments, cleanup: ExitStack, importer: ImportTensorFlow
     ) -> None:
         """Makes every check that need not wait for minutes of staging."""
-        self._arguments, self._cleanup = arguments, cleanup
+        self._arguments, self._cleanup, self._importer = arguments, cleanup, importer
         self._scope, self._cluster = find_cluster(importer)
         self._folder = None if arguments.output is None else local_folder(arguments.output, "train")
         self._output: OutputFolder | None = None  # Only the chief writes there.
         with self._cluster.together():
             cleanup.enter_context(memory_limited(arguments.memory))
-            if arguments.start_from is not None:
+            if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
             start = self._start = inspect_start(arguments.start_from, arguments.vector_size)
             settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
@@ -76,11 +80,8 @@ class _Run:
             self._data = open_data(arguments, self._folder)
             if self._folder and self._cluster.is_chief:
                 self._output = OutputFolder(self._folder, arguments, self._data, settings)
-            # A user's code might import TensorFlow too, and find it half made.
-            loading = loading_keras(importer, may_overlap=not self._data.runs_user_code)
-            self._keras = cleanup.enter_context(loading)
             if arguments.callbacks:
-                self._keras().callbacks_for(arguments)
+                _with_keras().callbacks_for(arguments)
         # Before a chief without `resume` clears the checkpoint that the others came for.
         shared = settings | {"resume": arguments.resume}
         self._cluster.check_agreement({flags([name]): value for name, value in shared.items()})
@@ -113,12 +114,14 @@ class _Run:
                 if output:
                     check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
                     output.resume_or_clear()
-                return write_shards()
+                # Not sooner: reading needs the GIL as much as an import does.
+                with importing_meanwhile(self._importer):
+                    return write_shards()
 
     def fit(self, staged: str) -> "Word2Vec":
         arguments, output = self._arguments, self._output
         with self._cluster.together():
-            training = self._keras().Training(
+            training = _with_keras().Training(
                 arguments, self._start, staged, self._table_dir, self._scope
             )
             if output:

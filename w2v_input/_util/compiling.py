@@ -38,8 +38,3 @@ def compiled_off_main_thread(function: Callable[..., Any]) -> Any:
             return thread.submit(dispatcher, *args).result()
 
     return call
-
-
-@compiled
-def start_numba() -> None:
-    """Does nothing. But at its first call of any function, Numba imports more, and SciPy too."""
