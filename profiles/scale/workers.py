@@ -31,7 +31,8 @@ def train(staged: Path, out: Path, workers: int, rows: int) -> Run:
     cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]}
     for server in servers:
         server.close()
-    command = "train", staged, "-o", out, "--overwrite", "--threads", 1, "--rows-per-step", rows
+    options = "--threads", 1, "--epochs", 2, "--rows-per-step", rows
+    command = "train", staged, "-o", out, "--overwrite", *options
     cores, processes = sorted(os.sched_getaffinity(0)), []
     for index in range(workers):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
