@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from gensim.test.utils import datapath
 
 from profiles import registry, saving
@@ -304,9 +305,11 @@ def test_sequence_store():
     assert (numbers(report.tables["rates"], "Size over raw") >= 1).all()
 
 
-def test_speakers(tmp_path):
+def test_speakers(tmp_path, request):
     """Each of two speakers always says the same."""
     pytest.importorskip("torch")
+    # The benchmark sets the global seed, which would reorder the datasets of later tests.
+    request.addfinalizer(lambda: tf.random.set_seed(None))
     with gzip.open(tmp_path / "data.jsonl.gz", "wt") as file:
         for i in range(128):
             record = {"values": [[(-1) ** i] * 12] * (3 + i % 3), "label": 1 + i % 2}
