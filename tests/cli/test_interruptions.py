@@ -1,5 +1,6 @@
 """Real processes, really killed."""
 
+import glob
 import os
 import re
 import signal
@@ -27,7 +28,8 @@ def start(*arguments, **streams):
 
 
 def wait_for(process, pattern):
-    while not any(Path().glob(pattern)):
+    # Path.glob raises if the process removes a killed run's folder while it is being listed.
+    while not glob.glob(pattern):
         assert process.poll() is None
         time.sleep(0.002)
 
