@@ -118,7 +118,7 @@ def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
         ("stage staged -o out", "holds output of w2v_input"),
         ("train staged -o out --learning-rate 1000 --epochs 5", "diverged"),
         ("train corpus.txt -o out --rows 999999999", "GB of disk"),
-        ("train corpus.txt -o out --field a --format text", "no fields"),
+        ("train corpus.txt -o out --field a --format text", "has no use"),
         ("verify .", "not a staged folder"),
         ("similar staged king", "vectors.bin"),
         ("similar corpus.txt king", "not a vector file"),

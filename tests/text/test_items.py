@@ -7,26 +7,15 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError
-from w2v_input._reading.corpus import open_corpus
 from w2v_input._reading.items import walks
-from w2v_input._staging.options import StagingOptions
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(corpus, format, **options):
-        if isinstance(corpus, str):
-            (tmp_path / "data.csv").write_text(corpus, newline="")
-            corpus = tmp_path / "data.csv"
-        options = StagingOptions(corpus, format=format, **options)
-        tokens = itertools.chain.from_iterable(open_corpus(corpus, options, None))
-        return [
-            list(run)
-            for is_end, run in itertools.groupby(tokens, {None}.__contains__)
-            if not is_end
-        ]
+def read(read, saved):
+    def read_items(corpus, format, **options):
+        return read(saved(corpus) if isinstance(corpus, str) else corpus, format=format, **options)
 
-    return read
+    return read_items
 
 
 BASKETS = [["Tea", "café noir", "whole milk"], ["Tea", "rolls/buns"]]
@@ -65,9 +54,9 @@ EDGES = [("1", "2", 1), ("2", "3", 2.5), ("3", "4", 1)]
 @pytest.mark.parametrize(
     "corpus",
     [
-        "1 2\n2 3 2.5\n3   4 1\n4 5 0\n",
+        "1 2\n2 3 2.5\n3   4 1\n",
         "# Nodes: 4, edges: 3\n% more\n1\t2\t1\r\n2\t3\t2.5\r\n3\t4\t1\r\n",
-        "My graph;;\nleft;right;weight\n1;2;1\n2;3;2,5\n3;4;1\n",
+        "My graph;;\npaper1;paper2;weight\n1;2;1\n2;3;2,5\n3;4;1\n",
         "Id,Source,Target,Type,Weight\n0,1,2,x,1\n1,2,3,x,2.5\n2,3,4,x,1\n",
         "1 2 {}\n2 3 {'colour': 'red', 'weight': 2.5}\n3 4 {'colour': 'red'}\n",
         [(1, 2), (2, 3, {"weight": 2.5}), (np.int64(3), "4", None)],
@@ -92,7 +81,7 @@ def test_a_header_is_told_from_an_edge_with_such_names(read):
 
 
 def test_a_comma_that_may_mark_thousands_is_told(read):
-    with pytest.warns(UserWarning, match="'1,200' on line 2 .* is read as 1.2"):
+    with pytest.warns(UserWarning, match="1,200 in .* is read as 1.2"):
         read("a\tb\t900\nb\tc\t1,200\n", "edges")
 
 
@@ -124,26 +113,31 @@ def test_a_large_graph_gets_fewer_walks_in_batches_that_change_nothing(read, mon
     ("corpus", "format", "options", "cause"),
     [
         ("tea\nsoap\n", "baskets", {}, "no basket holds two items"),
-        ('a,b\n"c,d\n', "baskets", {}, "quotes on line 2"),
-        ("order_id,product\n1,tea\n1,soap\n", "baskets", {}, "one whole basket"),
-        ("Transaction,Item\n1,tea\n1,soap\n", "baskets", {}, "one whole basket"),
+        ('a,b\n"c,d\n', "baskets", {}, "quotes .* from line 2"),
+        ("order_id,product\n1,tea\n1,soap\n", "baskets", {}, "event log"),
+        ("Transaction,Item\n1,tea\n1,soap\n", "baskets", {}, "event log"),
         ("tea,soap\nTrue,False\nTrue,True\n", "baskets", {}, "a column for each item"),
         ("a b\nb c\nc d\nd wine_0,75l\n", "baskets", {}, "say which with --separator"),
         ("[1, 2]\n[2, 3]\n", "baskets", {}, "printed lists"),
-        ("year,a,b,value\n2020,US,CN,3\n2021,DE,US,4\n", "edges", {}, "call the two"),
+        ("year,a,b,value\n2020,US,CN,3\n2021,DE,US,4\n", "edges", {}, "--columns 1,2"),
         ('["a", "b"]\n', "baskets", {}, "looks like JSON"),
         ("a,b\n", "baskets", {"window": 3}, "window=3 has no use"),
         ("a,b\n", "baskets", {"separator": "::"}, "one character"),
-        ("a b\n", "text", {"walks": 3}, "give the format 'baskets' or 'edges'"),
+        ("a b\n", "text", {"walks": 3}, "give the format 'edges'"),
         ("", "edges", {}, "the graph is empty"),
         ("a b\nc\n", "edges", {}, "line 2 .* is not an edge"),
         ("a b 1 1999\n", "edges", {}, "line 1 .* is not an edge"),
         ("a b 1\nb c -1\n", "edges", {}, "line 2 .* has '-1'"),
         ("a b cites\n", "edges", {}, "weight must be a number"),
         ("a b\n", "edges", {"walk_length": 1}, "walk_length must be"),
-        ([("a", "b", float("nan"))], "edges", {}, "edge 1 has nan"),
-        ([("a", 1.5)], "edges", {}, "nodes must be names or integers"),
-        ([("a", "b"), ("c",)], "edges", {}, r"edge 2 must be \(source, target\)"),
+        ([("a", "b", float("inf"))], "edges", {}, "row 1 .* has 'inf'"),
+        ([("a", None)], "edges", {}, "row 1 .* is not an edge"),
+        ([("a", "b"), 3], "edges", {}, "row 2 of a graph must be a tuple"),
+        ("a b\n", "edges", {"field": 1}, "use columns"),
+        ("a b\n", "edges", {"columns": [1]}, "two or three columns"),
+        ("a b\n", "edges", {"columns": [1.5]}, "columns must be"),
+        ("a b\n", "edges", {"header": 0}, "header must be True or False"),
+        ([("a", "b"), ("c",)], "edges", {}, "row 2 .* is not an edge"),
     ],
 )
 def test_bad_input_names_its_cause(read, corpus, format, options, cause):

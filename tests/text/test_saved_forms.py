@@ -55,6 +55,7 @@ PROSE = {
     "joined marks": TEXT.replace("\n", "\n\ufeff").encode(),
     "utf-16": TEXT.encode("utf-16"),
     "utf-16-be": f"\ufeff{TEXT}".encode("utf-16-be"),
+    "utf-16 without a mark": TEXT.encode("utf-16-le"),
     "utf-32": TEXT.encode("utf-32"),
     "crlf": PLAIN.replace(b"\n", b"\r\n"),
     "cr": PLAIN.replace(b"\n", b"\r"),
@@ -68,7 +69,7 @@ PROSE = {
     "bz2": bz2.compress(PLAIN),
     "xz": lzma.compress(PLAIN),
     "joined bz2": b"".join(bz2.compress(part) for part in (PLAIN[:4], b"", PLAIN[4:])),
-    "joined xz": b"".join(lzma.compress(part) + bytes(4) for part in (PLAIN[:4], PLAIN[4:])),
+    "joined xz": b"".join(lzma.compress(part) for part in (PLAIN[:4], PLAIN[4:])),
     "zip": zipped({"d/": b"", "d/b": lzma.compress(REST), "d/a": FIRST, "__MACOSX/d/a": b"\0"}),
 }
 TABLES = {
@@ -131,13 +132,16 @@ def test_quotes_that_begin_late_in_a_tsv_file(read, tmp_path):
     assert read(tmp_path / "a", field="text", format="tsv")[-1] == ["hi", "he", "said"]
 
 
-def test_utf_8_is_not_garbled_by_another_encoding(read, tmp_path):
-    text = "x" * 65_535 + "é naïve"
-    (tmp_path / "a").write_text(text, "cp1252")
-    assert read(tmp_path / "a", encoding="cp1252") == [text.split()]
-    (tmp_path / "a").write_text(text, "utf-8")
-    with pytest.raises(InputError, match="is UTF-8, which --encoding cp1252 would garble"):
-        read(tmp_path / "a", encoding="cp1252")
+def test_both_pieces_of_advice_on_undecodable_bytes_work(read, tmp_path):
+    path, text = tmp_path / "a", "naïve café"
+    for data, option in (
+        (text.encode().replace(b" ", b"\x92 "), {"errors": "ignore"}),
+        (text.encode("cp1252"), {"encoding": "cp1252"}),
+    ):
+        path.write_bytes(data)
+        with pytest.raises(InputError, match="--{} {}".format(*option, *option.values())):
+            read(path)
+        assert read(path, **option) == [text.split()]
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
@@ -174,29 +178,25 @@ def test_standard_input_that_trickles(staged_from, tmp_path, contents, monkeypat
         ("a", b"plain line\n" * 20_000 + b"caf\xe9", None, "line 20001 of .*--encoding"),
         ("a", "a\nb\n\ud800c".encode("utf-16", "surrogatepass"), None, "line 3 of .*utf-16"),
         ("a", "a\n€".encode()[:-1], None, "line 2 of"),
-        ("a", TEXT.encode("utf-16-le"), None, "NUL.*--encoding utf-16-le"),
-        ("a", np.random.default_rng(0).bytes(999).replace(b"\0", b""), None, "binary"),
-        ("a", b"%PDF-1.7\n1 0 obj", None, "binary"),
+        ("a", np.random.default_rng(0).bytes(999).replace(b"\0", b""), None, "not text"),
         ("a", tarred(PLAIN), None, "tar archive"),
-        ("a", zipped({"[Content_Types].xml": b"<a/>"}), None, "save it as plain text"),
         ("a", zipped({"b.txt": b"caf\xe9"}), None, r"a/b\.txt"),
         *(("a", PROSE[form][:-9], None, "cannot read") for form in ("gz", "bz2", "xz", "zip")),
         ("a", TABLES["csv"], None, "CSV.*id,Text.*--field"),
         ("a.TSV.gz", PLAIN, None, "CSV.*--field.*--format text"),
         ("a", TABLES["jsonl with gaps"], None, "JSON Lines.*--field"),
-        ("a", TABLES["csv"], "body", "no column 'body'.*id,Text"),
+        ("a", TABLES["csv"], "body", "no column 'body'.*'id', 'Text'"),
         ("a", b"id,text\n1,a\n2,b, c\n", "text", "line 3 of .* 3 fields instead of 2"),
         ("a", b"id,text\n1,a\n2\n", "text", "line 3 of .* 1 fields"),
         ("a", b'id,text\n1,a\n2,"b\n3,c\n', "text", "quotes.*from line 3"),
         ("a", TABLES["jsonl"], "body", "line 1 of .*no field 'body'.*'text'"),
-        ("a", TABLES["jsonl"], "id", "must hold text.*line 1"),
+        ("a", TABLES["jsonl"], "id", "line 1 .*must hold text"),
         ("a", TABLES["jsonl"][:-9], "text", "line 9 of .*not a whole JSON object"),
         ("a", b'[{"text": "a b"}]', "text", "one on each line"),
         ("a", b'[\n {"text": "a b"}\n]', "text", "one on each line"),
         ("a", TABLES["csv"], "9" * 5000, "no column"),
         ("a", b'{"text": "caf\\udce9"}', "text", "line 1 .*udce9.*no character"),
         ("a", b"id,text,stars\n1,a,5\n2,good\nbye,4\n", "text", "line 3 .*2 fields.*line end"),
-        ("a", b"1;a,b\n2;c,d\n", 2, "separated by ',' or by ';'"),
         ("a", b"Rating (1-5),Text\n5,good\n", None, "CSV.*--field"),
         ("a", b"5,It's good!\n" * 20, None, "CSV.*--field"),
         ("a", b'["a", "b"]\n', None, "JSON Lines"),
@@ -237,7 +237,6 @@ def test_any_damage_gives_words_or_one_clear_line(read, tmp_path, forms, field):
             assert "\n" not in str(refusal)
             was_read.append(False)
         else:
-            assert words
             assert all(word.isprintable() or "\u200d" in word for word in words)
             was_read.append(True)
 

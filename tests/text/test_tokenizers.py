@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2v_input import InputError
-from w2v_input._reading.tokenizers import MAX_TOKEN_LENGTH, tokenize
+from w2v_input._reading.tokenizers import MAX_TOKEN_LENGTH, normalize, tokenize
 
 
 def lines_of(chunks, tokenizer="words"):
@@ -22,6 +22,7 @@ def lines_of(chunks, tokenizer="words"):
         ("The King's men, 2 of them!", ["the", "king", "s", "men", "2", "of", "them"]),
         ("Cafe\u0301 CAFÉ café", ["café"] * 3),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
+        ("İyi I\u0307YI iyi", ["iyi"] * 3),
         ("ΟΔΟΣ Straße", ["οδος", "straße"]),
         ("می\u200cشنیدم ภาษาไทย 한국어", ["می\u200cشنیدم", "ภาษาไทย", "한국어"]),
         ("hy\u00adphen \u2764\ufe0fyou \U0001f469\u200d\U0001f4bb", ["hyphen", "you"]),
@@ -30,6 +31,14 @@ def lines_of(chunks, tokenizer="words"):
 )
 def test_words_are_lower_cased_composed_and_whole(text, words):
     assert lines_of([text]) == [words]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("words", ["我 爱 北京 天安门", "私 は 学生 です", "ภาษา ไทย เขียน ติด กัน"])
+def test_text_without_spaces_between_words_is_warned_of(words):
+    assert lines_of([words]) == [words.split()]
+    with pytest.warns(UserWarning, match="segment it.*callable"):
+        lines_of([words.replace(" ", "") + "\n"])
 
 
 def test_whitespace_keeps_tokens_as_written():
@@ -50,7 +59,7 @@ def cut_up(text, size):
 def test_any_cut_of_any_text_gives_the_plain_result(text, size):
     lines = regex.sub("[\u00ad\u2060]", "", text).split("\n")
     found = [regex.findall(r"(?![\p{M}\u200c\u200d])\w+", line) for line in lines]
-    expected = [[unicodedata.normalize("NFC", w.lower()) for w in line] for line in found if line]
+    expected = [[*map(normalize, line)] for line in found if line]
     assert lines_of(cut_up(text, size)) == expected
     as_written = [line.split() for line in text.split("\n") if line.split()]
     assert lines_of(cut_up(text, size), "whitespace") == as_written

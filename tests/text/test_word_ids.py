@@ -3,6 +3,7 @@ import tempfile
 import numpy as np
 import pytest
 
+from w2v_input._reading.summary import Summary
 from w2v_input._reading.tokens import Tokens
 from w2v_input._vocabulary import word_ids
 
@@ -21,7 +22,8 @@ def test_ids_go_by_count_and_close_over_dropped_words(
     monkeypatch.setattr(word_ids, "_PIECE", 4)
     batches = [["c", "a", "rare", "b", None, "a"], ["a", "b", "c", None]]
     with tempfile.TemporaryFile() as scratch:
-        vocabulary = word_ids.encode(map(Tokens.of_list, batches), scratch, min_count, max_words)
+        tokens, limits = map(Tokens.of_list, batches), (min_count, max_words)
+        vocabulary = word_ids.encode(tokens, scratch, *limits, 1, Summary("it"))
         assert (vocabulary.words, vocabulary.counts.tolist()) == (words, counts)
         scratch.seek(0)
         assert np.fromfile(scratch, np.int32).tolist() == ids

@@ -97,6 +97,15 @@ def test_any_words_and_numbers_come_back_in_both_readers(tmp_path_factory, forma
         assert_same(loaded, Vectors(map(spelled, words), table))
 
 
+@pytest.mark.parametrize("odd", [" ", "", "new york", "a bcd", " a", "a ", "é ü ö"])
+def test_gensims_binary_file_keeps_its_words_with_spaces(path, odd):
+    for seed in range(20):
+        words, peer = np.roll(["first", odd, "last"], seed).tolist(), KeyedVectors(12)
+        peer.add_vectors(words, np.random.default_rng(seed).normal(size=(3, 12)))
+        peer.save_word2vec_format(str(path), binary=True)
+        assert_same(Vectors.load(path), peer)
+
+
 def test_a_changed_spelling_is_told_and_stays_distinct(path):
     with pytest.warns(UserWarning, match="in 2 of its words"):
         Vectors(["a b", "a_b", "a\tb"], np.eye(3)).save(path)

@@ -73,9 +73,9 @@ def test_accuracies_are_gensims(both, questions, rules):
 
 @pytest.fixture
 def score(vectors, tmp_path):
-    def score(text, encoding="utf-8"):
+    def score(text, encoding="utf-8", **options):
         (tmp_path / "set").write_text(text, encoding)
-        return vectors.evaluate(tmp_path / "set")
+        return vectors.evaluate(tmp_path / "set", **options)
 
     return score
 
@@ -109,6 +109,26 @@ def test_any_separator_with_or_without_a_header(score, rows, header, has_header,
 )
 def test_pairs_as_spreadsheets_save_them(score, text):
     assert score(text, "utf-16") == score(table(PAIRS))
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_are_found_by_name_or_given(score):
+    pairs = table([(str(i), row[2], *row[:2], "x") for i, row in enumerate(PAIRS)], ",")
+    assert score(f",Similarity,word1,word2,relation\n{pairs}") == score(table(PAIRS))
+    with pytest.raises(InputError, match="--columns"):
+        score(f",r,p,q,k\n{pairs}")
+    assert score(f",r,p,q,k\n{pairs}", columns=["p", "q", "r"]) == score(table(PAIRS))
+    found = score(pairs.replace(",", "/"), columns=[3, 4, 2], separator="/", header=False)
+    assert found == score(table(PAIRS))
+    analogies = table([(str(i), "royal", *row) for i, row in enumerate(ANALOGIES)], ",")
+    found = score(f",type,word1,word2,word3,target\n{analogies}")
+    assert found == score(f": royal\n{table(ANALOGIES)}")
+    assert [*found.sections] == ["royal"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_punctuation_can_be_a_word(score):
+    assert score('" king 1\nman " 2\n: man 3\n, ; 4\nking man 5\nman queen 6\nman b 7\n').total == 7
 
 
 def test_ids_can_be_the_words(score):

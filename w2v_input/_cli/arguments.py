@@ -5,6 +5,7 @@ An option that is not given stays out of the result, so the library's default ap
 """
 
 import argparse
+import csv
 import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -68,6 +69,10 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--case-sensitive", action="store_true", help="do not take King for king")
     add("--sections", action="store_true", help="also score each section of the analogies")
     add("--files-encoding", metavar="NAME", help="of those files (default: utf-8)")
+    add("--errors", metavar="NAME", help="ignore or replace their stray bytes (default: strict)")
+    add("--separator", **_BY_NAME["separator"], help="between their cells (default: detected)")
+    add("--header", **_BY_TYPE[bool | None], help="whether they have one (default: detected)")
+    add("--columns", **_BY_NAME["columns"], help="of two words and a rating, or of four words")
 
     add = command("export", "convert vectors, or write TensorBoard's projector files", _add_vectors)
     add("-o", "--output", required=True, metavar="PATH", help="the projector's folder, or a file")
@@ -109,6 +114,7 @@ def _character(text: str) -> str:
 
 _BY_NAME: dict[str, dict[str, Any]] = {
     "checkpoint_every": _REAL | {"metavar": "SECONDS"},
+    "columns": {"type": lambda text: next(csv.reader([text])), "metavar": "A,B,..."},
     "memory": {"metavar": "SIZE"},
     "part": {"type": _part, "metavar": "I/N"},
     "separator": {"type": _character, "metavar": "CHARACTER|tab"},

@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .._reading.decoding import normalize
+from .._reading.options import ReadingOptions
+from .._reading.tokenizers import normalize
 from .._util.errors import InputError, check_choice
 from .._util.storage.files import check_replaceable, replacing
 from .._vectors.options import LoadOptions
@@ -37,7 +38,9 @@ def run_evaluate(
     files_encoding: str = "utf-8",
     **options: Any,
 ) -> None:
-    questions = {file: read_questions(file, files_encoding) for file in files}
+    given = {name: options.pop(name, None) for name in ("errors", "separator", "header", "columns")}
+    layout = ReadingOptions(encoding=files_encoding, **given)
+    questions = {file: read_questions(file, layout) for file in files}
     vectors = _open_vectors(path, options)
     scorer = Scorer(vectors.index_to_key, vectors.vectors, restrict_vocab, not case_sensitive)
     scores = {file: scorer.score(each) for file, each in questions.items()}

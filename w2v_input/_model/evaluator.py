@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import keras
 import tensorflow as tf
 
+from .._reading.options import ReadingOptions
 from .._util.errors import InputError, check_integer
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
@@ -26,7 +27,8 @@ class Evaluator(keras.callbacks.Callback):
     Args:
         files: One path or several. They are read at once, so a mistake costs no training.
         log_dir: Where to write the scores for TensorBoard. Without it, nothing is written.
-        restrict_vocab, case_insensitive, encoding: As for `Vectors.evaluate`.
+        restrict_vocab, case_insensitive, encoding, errors, separator, header, columns: As for
+            `Vectors.evaluate`.
     """
 
     def __init__(
@@ -37,12 +39,19 @@ class Evaluator(keras.callbacks.Callback):
         restrict_vocab: int | None = USUAL_RESTRICTION,
         case_insensitive: bool = True,
         encoding: str = "utf-8",
+        errors: str = "strict",
+        separator: str | None = None,
+        header: bool | None = None,
+        columns: Sequence[str | int] | None = None,
     ) -> None:
         super().__init__()
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         if not paths:
             raise InputError("Evaluator needs at least one file")
-        questions = [read_questions(path, encoding) for path in paths]
+        layout = ReadingOptions(
+            encoding=encoding, errors=errors, separator=separator, header=header, columns=columns
+        )
+        questions = [read_questions(path, layout) for path in paths]
         names = [Path(os.fspath(path).removesuffix(".gz")).stem for path in paths]
         if (most := Counter(names).most_common(1)[0])[1] > 1:
             raise InputError(f"scores go by their files' names, and several are {most[0]!r}")

@@ -5,7 +5,7 @@ import io
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ import numpy as np
 
 from .._util.errors import InputError
 from .files import find_files, is_file_name
-from .in_memory import document_tokens, is_missing, list_tokens
+from .in_memory import document_tokens, frame_tokens, list_tokens
 from .options import Corpus, FileNames, ReadingOptions
+from .summary import Summary
+from .tables.cells import is_missing
 from .text_files import TextFiles
 from .tokens import Tokens
 
@@ -26,8 +28,9 @@ _IF_TEXTS = '; for the texts themselves, give a list of them with format="docume
 class TokenStream:
     """Tokens that Python objects or a user's tokenizer give, with a checksum of them."""
 
-    def __init__(self, read: Callable[[], Iterable[Tokens]], can_be_read_again: bool) -> None:
-        self._read, self.can_be_read_again, self._description = read, can_be_read_again, ""
+    def __init__(self, read: Callable[[], Iterable[Tokens]], again: bool, summary: Summary) -> None:
+        self._read, self._description = read, ""
+        self.can_be_read_again, self.summary = again, summary
 
     def __iter__(self) -> Iterator[Tokens]:
         digest, count = hashlib.sha256(), 0
@@ -54,9 +57,21 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
         if options.format == "documents":
             raise InputError('format="documents" is for a list of texts in Python, not for files')
         return _open_files(corpus if isinstance(corpus, FileNames) else [corpus], options, output)
-    # By their methods, so that pandas need not be installed.
-    if is_frame := hasattr(corpus, "itertuples"):
-        corpus = _column(corpus, options)
+    summary = Summary(f"the {type(corpus).__name__}")
+
+    def stream(read: Callable, items: Any, can_be_read_again: bool, *usable: str) -> TokenStream:
+        for name in {"separator", "header", "field", "columns"}.difference(usable):
+            if (value := getattr(options, name)) is not None:
+                raise InputError(f"{name}={value!r:.60} has no use with a {type(corpus).__name__}")
+        return TokenStream(partial(read, items, options, summary), can_be_read_again, summary)
+
+    # By their methods, so that pandas and SciPy need not be installed.
+    if hasattr(corpus, "itertuples"):
+        return stream(frame_tokens, corpus, True, "header", "field", "columns")
+    if hasattr(corpus, "tocoo") and not options.is_graph:
+        raise InputError('a sparse matrix is read as a graph, so give format="edges"')
+    if hasattr(corpus, "tocoo") or (isinstance(corpus, Mapping) and options.is_graph):
+        return stream(list_tokens, corpus, True, "columns")
     is_series, is_documents = hasattr(corpus, "dropna"), options.format == "documents"
     given: Any = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus
     is_open_file = isinstance(given, io.IOBase) and not is_documents
@@ -68,33 +83,19 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
         items = given
     is_list_or_path = isinstance(first, Iterable | os.PathLike) and not isinstance(first, str)
     if is_series and not is_list_or_path and options.format in ("auto", "text"):
-        is_documents = is_frame or not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
+        is_documents = not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
     if isinstance(first, str | os.PathLike) and not is_documents:
         return _open_files(map(_checked_path, items), options, output)
-    for name in ("separator", *["field"] * (not is_frame)):
-        if (value := getattr(options, name)) is not None:
-            raise InputError(f"{name}={value!r:.60} has no use with a {type(given).__name__}")
     read = document_tokens if is_documents else list_tokens
-    return TokenStream(partial(read, items, options), can_be_read_again)
+    return stream(read, items, can_be_read_again, *["columns"] * options.is_graph)
 
 
 def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> OpenCorpus:
     advice = "" if isinstance(names, FileNames) else _IF_TEXTS
     files = TextFiles(find_files(names, Path(output) if output else None, advice), options)
-    # The text alone cannot show whether a function has changed.
-    is_custom = callable(options.tokenizer)
-    return TokenStream(lambda: files, files.can_be_read_again) if is_custom else files
-
-
-def _column(frame: Any, options: ReadingOptions) -> Any:
-    if options.format in ("baskets", "edges"):
-        raise InputError("for a data frame's rows, give frame.itertuples(index=False)")
-    if (labels := list(frame.columns)).count(options.field) != 1:
-        raise InputError(
-            f"field must name the one column that holds the texts, among {labels!r:.200}, "
-            f"got {options.field!r:.60}"
-        )
-    return frame[options.field]
+    if callable(options.tokenizer):  # The text alone cannot show whether a function has changed.
+        return TokenStream(lambda: files, files.can_be_read_again, files.summary)
+    return files
 
 
 def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:

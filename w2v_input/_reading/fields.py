@@ -1,55 +1,99 @@
-"""Takes the text out of a CSV or a JSON Lines file, and the pairs out of candidate lists."""
+"""Takes the text out of a table or a JSON Lines file, and the pairs out of candidate lists."""
 
-import io
-import itertools
+import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from .._util.errors import InputError
-from .csv_columns import column_texts, first_line, looks_like_csv
-from .decoding import first_surrogate, whole_lines
+from .decoding import as_chunks, first_surrogate, whole_lines
 from .id_lines import looks_like_candidates, parse_id_lines
+from .options import ReadingOptions
+from .summary import Summary
+from .tables.cells import are_numbered, is_missing
+from .tables.delimited import read_table
+from .tables.splitting import Kind
+from .tables.table import Row, Table
 
-_SUFFIX = re.compile(r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz))?$", re.I)
-_JSON = re.compile(r'\s*(?:\[?\s*\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")')
+_SUFFIX = re.compile(
+    r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz|zst))?$", re.I
+)
+_JSON = re.compile(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*"')
+# Short names with no space beside the separator, which prose does not begin with.
+_NAME = r'(?:"[^"\n]{0,40}"|[\w#][\w .()/%#?-]{0,39}(?<! ))'
+_HEADER = re.compile(rf"{_NAME}?(?:[,;]+{_NAME})+[,;]*")
+_ROWS_BEYOND_CHANCE = 20
 _ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
 _HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it shortens a text.
-_CHUNK_CHARACTERS = 1 << 16
 
 
 def select_text(
-    name: str, chunks: Iterator[str], format: str, field: str | None
+    name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
 ) -> tuple[str, Iterator[str]]:
-    """Returns the file's format and its text. A CSV or JSON record's `field` becomes a line."""
+    """Returns the file's format and its text. Each chosen field of a record becomes a line."""
     head = next(chunks, "")
-    chunks = itertools.chain([head], chunks)
+    chunks, format = chain([head], chunks), options.format
     if format == "auto":
-        format = _recognise(name, head, field)
-    if format in ("text", "baskets", "edges") or not head:
+        format = _recognise(name, head.lstrip(), options)
+    if format == "text" or not head:
         return format, chunks
     if format == "candidates":
         return format, as_chunks(_pairs(name, chunks))
-    if field is None:
-        kind = "JSON Lines" if format == "jsonl" else "CSV"
+    if not options.wanted:
+        kind, start = "JSON Lines" if format == "jsonl" else "CSV", head.lstrip().split("\n")[0]
         raise InputError(
-            f"{name!r} looks like {kind} (it begins {first_line(head)!r:.60}); name the "
-            "field that holds the text with --field, or give --format text, baskets or edges"
+            f"{name!r} looks like {kind} (it begins {start!r:.60}); name the field that holds "
+            "the text with --field, or give --format text, baskets or edges"
         )
-    lines = whole_lines(chunks)
     if format == "jsonl":
-        return format, as_chunks(_json_texts(name, lines, field))
-    return format, as_chunks(column_texts(name, head, lines, field, is_bare_tsv=format == "tsv"))
+        summary.layouts[f"JSON Lines, keys {', '.join(map(repr, options.wanted))}"] += 1
+        return format, as_chunks(_json_texts(name, whole_lines(chunks), options.wanted))
+    table = read_table(name, chunks, options, Kind(_is_numbered_header, is_prose=True))
+    return format, as_chunks(column_texts(table, summary))
 
 
-def _recognise(name: str, head: str, field: str | None) -> str:
+def column_texts(table: Table, summary: Summary) -> Iterator[str]:
+    """Yields the texts in the chosen columns."""
+    summary.layouts[table.describe()] += 1
+    chosen = table.columns
+    width = max(len(table.header or [*table.sample, []][0]), max(chosen, default=0) + 1)
+    for line, cells in table.rows:
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            raise InputError(
+                f"{table.place(line)} has {len(cells)} fields instead of {width}; text that holds "
+                "the separator or a line end needs quotes; if quotes are mere text, give "
+                "--format tsv"
+            )
+        for index in chosen:
+            yield cells[index] if table.layout else checked_text(cells[index], table.place(line))
+
+
+def _is_numbered_header(rows: Sequence[Row]) -> bool:
+    """Whether the first row is 0, 1, 2 and so on: pandas' header for columns without names."""
+    numbers = rows[0][1][not rows[0][1][0] :] if rows[0][1] else []
+    return rows[0][0] == 1 and numbers[:1] == ["0"] and (not numbers[1:] or are_numbered(numbers))
+
+
+def _recognise(name: str, head: str, options: ReadingOptions) -> str:
     if _JSON.match(head):
         return "jsonl"
     if suffix := _SUFFIX.search(name):
         return str(suffix.lastgroup)
-    if field is None and looks_like_candidates(head):
+    if options.wanted or options.separator or options.header is not None:
+        return "csv"
+    if looks_like_candidates(head):
         return "candidates"
-    return "csv" if field is not None or looks_like_csv(head) else "text"
+    return "csv" if _looks_like_csv(head[:50_000].splitlines()) else "text"
+
+
+def _looks_like_csv(lines: list[str]) -> bool:
+    """Whether the rows have one width: a few under a header, or more than prose has by chance."""
+    if not (lines and re.search(r"[,;]\S", lines[0])):
+        return False
+    enough = 2 if _HEADER.fullmatch(lines[0]) else _ROWS_BEYOND_CHANCE
+    widths = ([len(row) for row in csv.reader(lines, delimiter=each) if row] for each in ",;")
+    return any(len(w) >= enough and w[0] > 1 and w.count(w[0]) > 0.9 * len(w) for w in widths)
 
 
 def _pairs(name: str, chunks: Iterable[str]) -> Iterator[str]:
@@ -59,7 +103,7 @@ def _pairs(name: str, chunks: Iterable[str]) -> Iterator[str]:
         yield "\n".join(map("{} {}".format, targets, lines.items.tolist()))
 
 
-def _json_texts(name: str, lines: Iterable[str], field: str) -> Iterator[str]:
+def _json_texts(name: str, lines: Iterable[str], keys: Sequence[str]) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
@@ -73,32 +117,19 @@ def _json_texts(name: str, lines: Iterable[str], field: str) -> Iterator[str]:
             ) from error
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object; {_ONE_A_LINE}")
-        if field not in record:
-            raise InputError(f"{place} has no field {field!r:.60}, only {list(record)!r:.200}")
-        text = "" if record[field] is None else record[field]
-        if not isinstance(text, str):
-            raise InputError(
-                f"the field {field!r:.60} must hold text, but {place} has {text!r:.60}"
-            )
-        yield checked_text(text, place)
+        for key in keys:
+            if key not in record:
+                raise InputError(f"{place} has no field {key!r:.60}, only {list(record)!r:.200}")
+            yield checked_text(record[key], place)
 
 
-def checked_text(text: str, place: str) -> str:
-    """Returns the text as reading it from a file would give it."""
+def checked_text(text: object, place: str) -> str:
+    """Returns the text as reading it from a file would give it. A missing one is empty."""
+    if not isinstance(text, str):
+        if is_missing(text):
+            return ""
+        raise InputError(f"{place} must hold text, and has {text!r:.60}")
     text = _HALF_AN_EMOJI.sub(" ", text)
     if (index := first_surrogate(text)) is not None:
         raise InputError(f"{place} holds {text[index]!r}, which is no character; mend it")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
-
-
-def as_chunks(texts: Iterable[str]) -> Iterator[str]:
-    """Joins texts, a line each, and cuts them into chunks of bounded size."""
-    batch = io.StringIO()
-    for text in texts:
-        batch.write(text + "\n")
-        if batch.tell() >= _CHUNK_CHARACTERS:
-            batch.seek(0)
-            while chunk := batch.read(_CHUNK_CHARACTERS):
-                yield chunk
-            batch = io.StringIO()
-    yield batch.getvalue()

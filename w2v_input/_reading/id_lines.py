@@ -44,7 +44,7 @@ def looks_like_candidates(head: str) -> bool:
 
 
 def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines]:
-    for name, chunks in decode_file(path, encoding):
+    for name, chunks in decode_file(path, encoding, "replace"):
         yield from parse_id_lines(name, chunks, of_ids=of_ids)
 
 

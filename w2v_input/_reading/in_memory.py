@@ -1,64 +1,77 @@
-"""Reads a corpus of Python objects: texts, token lists, baskets or edges."""
+"""Reads a corpus of Python objects: texts, token lists, a DataFrame, baskets or a graph."""
 
-import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from .._util.errors import InputError
 from .._util.progress import progress_bar
-from .fields import as_chunks, checked_text
+from .decoding import as_chunks
+from .fields import checked_text, column_texts
 from .items.baskets import as_sentences
-from .items.edges import checked_edges
+from .items.records import edges_of, records_in
 from .items.walks import random_walks
 from .options import ReadingOptions
+from .summary import Summary
+from .tables.cells import as_cell, is_missing
+from .tables.frames import read_frame
 from .tokenizers import tokenize
 from .tokens import Tokens, batched
 
 
-def is_missing(value: object) -> bool:
-    """Whether a value is None, NaN, or pandas' NA or NaT."""
-    is_nan = isinstance(value, float | np.floating) and value != value
-    return is_nan or type(value).__name__ in ("NoneType", "NAType", "NaTType")
+def item_tokens(records: Iterable, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    if options.is_graph:
+        return random_walks(records, options, summary)
+    return batched(as_sentences(records, summary))
 
 
-def document_tokens(texts: Iterable[Any], options: ReadingOptions) -> Iterator[Tokens]:
-    def checked(number: int, text: object) -> str:
-        if not isinstance(text, str):
-            raise InputError(f"texts must be strings, but text {number:,} is {text!r:.60}")
-        return checked_text(text, f"text {number:,}")
+def frame_tokens(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    table = read_frame("DataFrame", frame, options)
+    if not options.is_text:
+        return item_tokens(records_in(table, options, summary), options, summary)
+    first = next((row[0] for row in table.sample if not is_missing(row[0])), "")
+    if isinstance(first, Iterable) and not isinstance(first, str) and options.format != "documents":
+        return list_tokens((each for _, cells in table.rows for each in cells), options, summary)
+    return tokenize(table.name, as_chunks(column_texts(table, summary)), options.tokenizer)
 
-    present = itertools.starmap(checked, _numbered(texts, " texts", options.progress))
-    return tokenize("the corpus", as_chunks(present), options.tokenizer)
+
+def document_tokens(texts: Iterable, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    present = _numbered(texts, "texts", options, summary)
+    checked = (checked_text(text, f"text {number:,}") for number, text in present)
+    return tokenize("the corpus", as_chunks(checked), options.tokenizer)
 
 
-def list_tokens(lists: Iterable[Any], options: ReadingOptions) -> Iterator[Tokens]:
+def list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
     if callable(options.tokenizer):
         raise InputError("a tokenizer applies to texts, and the corpus is already token lists")
-    if options.format == "edges":
-        return random_walks(checked_edges(lists), options)
-    are_baskets = options.format == "baskets"
-    numbered = _numbered(lists, " sentences", options.progress)
-    sentences = (_checked_tokens(sentence, number, are_baskets) for number, sentence in numbered)
-    return batched(as_sentences(sentences) if are_baskets else sentences)
+    if options.is_graph:
+        return item_tokens(edges_of(lists, options, summary), options, summary)
+    numbered = _numbered(lists, "lists", options, summary)
+    sentences = (_checked_tokens(each, number, not options.is_text) for number, each in numbered)
+    return batched(sentences) if options.is_text else item_tokens(sentences, options, summary)
 
 
-def _numbered(items: Iterable[Any], unit: str, progress: bool | None) -> Iterator[tuple[int, Any]]:
+def _numbered(
+    items: Iterable[Any], unit: str, options: ReadingOptions, summary: Summary
+) -> Iterator[tuple[int, Any]]:
     """Yields the items that are not missing, each with its position from 1."""
-    with progress_bar("reading", operator.length_hint(items) or None, unit, progress) as bar:
+    total = operator.length_hint(items) or None
+    with progress_bar("reading", total, f" {unit}", options.progress) as bar:
         for number, item in enumerate(items, 1):
-            if not is_missing(item):
+            if is_missing(item):
+                summary.left_out[f"missing {unit}"] += 1
+            else:
                 yield number, item
             bar.update()
 
 
-def _checked_tokens(sentence: object, number: int, may_mix: bool) -> list[str]:
+def _checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
     if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
         raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
-    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in "OTU":
+    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in "OTU" + "f" * is_basket:
         if sentence.dtype.kind not in "iu" or sentence.shape[1:] not in ((), (1,)):
             raise InputError(
                 f"an array of tokens must hold one integer id a row, but sentence {number} has "
@@ -69,9 +82,10 @@ def _checked_tokens(sentence: object, number: int, may_mix: bool) -> list[str]:
     kinds = set(map(type, tokens))
     if all(issubclass(kind, str) for kind in kinds):
         return tokens
-    allowed = str | Integral if may_mix else Integral
-    if all(issubclass(kind, allowed) and (may_mix or kind is not bool) for kind in kinds):
+    if all(issubclass(kind, Integral) and kind is not bool for kind in kinds):
         return list(map(str, tokens))
+    if is_basket and all(isinstance(each, str | Real) or is_missing(each) for each in tokens):
+        return list(map(as_cell, tokens))
     wrong = min(tokens, key=lambda token: (isinstance(token, str), isinstance(token, Integral)))
     raise InputError(
         f"tokens must be strings, or all be integers, but sentence {number} holds {wrong!r:.60}"

@@ -1,20 +1,23 @@
 """The options that say how a corpus is read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Annotated, Any
 
-from .._util.errors import MAX_IDS, InputError, check_choice
+from .._util.errors import MAX_IDS, InputError, check_bool, check_choice
 from .._util.options import Options, within
 from .._util.storage.files import PathLike
-from .decoding import check_encoding
+from .decoding import check_encoding, check_errors
 
 Corpus = PathLike | Iterable[Any]
 Tokenizer = str | Callable[[str], Iterable[str]]
 
 USUAL_WALKS, MAX_WALK_LENGTH = 10, 1 << 18
-_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "baskets", "edges", "documents")
+_TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
+_GRAPH_FORMATS = ("edges", "adjacency")
+_FORMATS = (*_TEXT_FORMATS, "baskets", *_GRAPH_FORMATS)
 
 
 class FileNames(list[str]):
@@ -31,6 +34,13 @@ def _check_field(name: str, value: object) -> object:
     return value
 
 
+def _check_columns(name: str, value: Any) -> list[str]:
+    columns = [value] if isinstance(value, str) or not isinstance(value, Iterable) else [*value]
+    if not columns or not all(isinstance(each, str | Integral) for each in columns):
+        raise InputError(f"{name} must be a list of names or of numbers, got {value!r:.60}")
+    return list(map(str, columns))
+
+
 def _check_separator(name: str, value: object) -> object:
     if not isinstance(value, str) or len(value) != 1 or value in '"\n\r':
         raise InputError(f"{name} must be one character, and no quote, got {value!r:.60}")
@@ -43,7 +53,8 @@ class ReadingOptions(Options):
 
     format: Annotated[str, partial(check_choice, choices=_FORMATS)] = "auto"
     """What the corpus holds. "auto" tells "text", "csv", "tsv", "jsonl" and "candidates" files
-    apart. "baskets" are sets of items, and "edges" a graph. In Python, "documents" are texts."""
+    apart. "baskets" are sets of items. A graph is "edges", or "adjacency" for a node and its
+    neighbours in each row. In Python, "documents" are texts."""
     field: Annotated[str | int | None, _check_field] = None
     """The column, or the JSON Lines key, that holds the text."""
     tokenizer: Annotated[Tokenizer, _check_tokenizer] = "words"
@@ -51,8 +62,19 @@ class ReadingOptions(Options):
     tokens as written. In Python it may be a function from a line of text to its tokens."""
     encoding: Annotated[str, check_encoding] = "utf-8"
     """The encoding of files that have no byte-order mark."""
+    errors: Annotated[str, check_errors] = "strict"
+    """What to do with bytes that do not decode, as in Python's open: "strict" stops, and "ignore",
+    "replace" and "backslashreplace" go on."""
     separator: Annotated[str | None, _check_separator] = None
-    """The character between items or nodes in a file. By default its first lines decide."""
+    """The character between the cells of a table. By default a file's first lines decide."""
+    header: Annotated[bool | None, check_bool] = None
+    """Whether a table's first row names its columns. By default a file's first lines decide."""
+    columns: Annotated[Sequence[str | int] | str | None, _check_columns] = None
+    """The columns to read, by name or by number from 1: those of the texts, those of a basket's
+    items, or an edge's source, target and weight. "2-4" and "2-" are ranges."""
+    bipartite: Annotated[bool | None, check_bool] = None
+    """Whether a graph has two sides, such as users and items. A node's name then starts with that
+    of its column, as in "user:7". By default only for a matrix that is not square."""
     directed: bool = False
     """Follow a graph's edges from source to target only."""
     walks: Annotated[int | None, within(1, MAX_IDS)] = None
@@ -60,9 +82,22 @@ class ReadingOptions(Options):
     walk_length: Annotated[int, within(2, MAX_WALK_LENGTH)] = 40
     """The nodes in a random walk."""
 
+    @property
+    def is_text(self) -> bool:
+        return self.format in _TEXT_FORMATS
+
+    @property
+    def is_graph(self) -> bool:
+        return self.format in _GRAPH_FORMATS
+
+    @property
+    def wanted(self) -> list[str]:
+        """The columns that the user named."""
+        return [*map(str, self.columns or [])] if self.field is None else [str(self.field)]
+
     def reading_settings(self) -> dict[str, Any]:
         """Returns what a manifest records of how the tokens were made."""
-        if self.format == "edges":
+        if self.is_graph:
             names = "format", "directed", "walks", "walk_length"
             return {name: getattr(self, name) for name in names}
         if self.format == "baskets":

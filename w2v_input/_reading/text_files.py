@@ -1,24 +1,26 @@
-"""Reads files as text, however they were saved."""
+"""Reads a corpus from files, however they were saved."""
 
 import hashlib
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .._util.errors import InputError
 from .._util.progress import progress_bar
 from .._util.threads import map_ahead, thread_count
-from .decoding import decode
-from .fields import select_text
+from .decoding import as_chunks, decode
+from .fields import column_texts, select_text
 from .files import STANDARD_INPUT
-from .items.baskets import as_sentences, baskets_in
-from .items.edges import edges_in
-from .items.walks import random_walks
+from .in_memory import item_tokens
+from .items.records import records_in, records_in_text
 from .options import ReadingOptions
+from .summary import Summary
+from .tables.frames import PARQUET_MARK, read_frame
 from .tokenizers import tokenizing_jobs
-from .tokens import BATCHES_AHEAD, Tokens, batched
+from .tokens import BATCHES_AHEAD, Tokens
 from .unpacking import naming_errors, unpack
 
 
@@ -26,33 +28,23 @@ class TextFiles:
     """The tokens of some files. The text is hashed as it is read, since a file may be a pipe."""
 
     def __init__(self, files: list[Path], options: ReadingOptions) -> None:
-        self._files, self._options = files, options
-        self._digest, self._characters, self._is_read = hashlib.sha256(), 0, False
-
-    @property
-    def can_be_read_again(self) -> bool:
-        return all(file != STANDARD_INPUT and file.is_file() for file in self._files)
+        self._files, self._options, self._description = files, options, ""
+        self.can_be_read_again = all(file != STANDARD_INPUT and file.is_file() for file in files)
+        more = f" and {len(files) - 1:,} more" * (len(files) > 1)
+        self.summary = Summary(repr(_name(files[0])) + more)
 
     def __iter__(self) -> Iterator[Tokens]:
-        if self._options.format == "edges":
-            return random_walks(self._parsed(edges_in), self._options)
-        if self._options.format == "baskets":
-            return batched(as_sentences(self._parsed(baskets_in)))
-        return self._words()
+        if self._options.is_text:
+            threads = thread_count(self._options.threads)
+            return map_ahead(lambda job: job(), self._jobs(), BATCHES_AHEAD, threads)
+        records = chain.from_iterable(records for _, _, records in self._read())
+        return item_tokens(records, self._options, self.summary)
 
-    def _parsed(self, parse: Callable[..., Iterator[Any]]) -> Iterator[Any]:
-        for name, _, chunks in self._read():
-            yield from parse(name, chunks, self._options.separator)
-
-    def _words(self) -> Iterator[Tokens]:
-        has_words, threads = False, thread_count(self._options.threads)
-        for tokens in map_ahead(lambda job: job(), self._jobs(), BATCHES_AHEAD, threads):
-            has_words = has_words or not tokens.is_end.all()
-            yield tokens
-        if not has_words:
-            first, others = _name(self._files[0]), len(self._files) - 1
-            more = f" and {others} more" if others else ""
-            raise InputError(f"the corpus is empty: there are no words in {first!r}{more}")
+    def describe(self) -> str:
+        """Returns the text's size and checksum. Reads it now, unless it has been read."""
+        if not self._description:
+            deque(chain.from_iterable(content for _, _, content in self._read()), maxlen=0)
+        return self._description
 
     def _jobs(self) -> Iterator[Callable[[], Tokens]]:
         for name, format, chunks in self._read():
@@ -60,41 +52,42 @@ class TextFiles:
             tokenizer = "whitespace" if format == "candidates" else self._options.tokenizer
             yield from tokenizing_jobs(name, chunks, tokenizer)
 
-    def describe(self) -> str:
-        """Returns the text's size and checksum. Reads it now, unless it has been read."""
-        if not self._is_read:
-            for _, _, chunks in self._read():
-                for _ in chunks:
-                    pass
-        return f"{self._characters:,} characters, sha256 {self._digest.hexdigest()[:16]}"
-
-    def _read(self) -> Iterator[tuple[str, str, Iterator[str]]]:
-        self._digest, self._characters = hashlib.sha256(), 0
+    def _read(self) -> Iterator[tuple[str, str, Iterator[Any]]]:
+        """Yields each file's name, its format, and its chunks of text or its baskets or edges."""
+        options, summary, digest, length, done = self._options, self.summary, hashlib.sha256(), 0, 0
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
-        field = None if self._options.field is None else str(self._options.field)
-        with progress_bar("reading", sum(sizes) or None, "B", self._options.progress) as bar:
 
-            def counted(chunks: Iterator[str]) -> Iterator[str]:
-                for chunk in chunks:
-                    self._digest.update(chunk.encode())
-                    self._characters += len(chunk)
-                    bar.update(done + source.tell() - bar.n if size else len(chunk))
-                    yield chunk
-                self._digest.update(b"\0")  # A file's end is a sentence's too.
+        def hashed(content: Iterator[Any]) -> Iterator[Any]:
+            nonlocal length
+            for each in content:
+                digest.update((text := str(each)).encode())
+                length += len(text)
+                bar.update(done + source.tell() - bar.n if size else len(text))
+                yield each
+            digest.update(b"\0")  # A file's end is a sentence's too.
 
-            done = 0
+        def parse(name: str, stream: Any) -> tuple[str, Iterator[Any]]:
+            if stream.peek().startswith(PARQUET_MARK):
+                table = read_frame(name, stream, options)
+                if options.is_text:
+                    return "text", hashed(as_chunks(column_texts(table, summary)))
+                return options.format, hashed(records_in(table, options, summary))
+            chunks = decode(name, stream, options.encoding, options.errors)
+            if not options.is_text:
+                return options.format, records_in_text(name, hashed(chunks), options, summary)
+            format, chunks = select_text(name, chunks, options, summary)
+            return format, hashed(chunks)
+
+        with progress_bar("reading", sum(sizes) or None, "B", options.progress) as bar:
             for file, size in zip(self._files, sizes, strict=True):
                 with naming_errors(_name(file)):
-                    opened = (
-                        nullcontext(sys.stdin.buffer) if file == STANDARD_INPUT else file.open("rb")
-                    )
+                    is_piped = file == STANDARD_INPUT
+                    opened = nullcontext(sys.stdin.buffer) if is_piped else file.open("rb")
                 with opened as source:
-                    for name, stream in unpack(_name(file), source):
-                        chunks = decode(name, stream, self._options.encoding)
-                        format, chunks = select_text(name, chunks, self._options.format, field)
-                        yield name, format, counted(chunks)
+                    yield from ((each[0], *parse(*each)) for each in unpack(_name(file), source))
                 done += size
-        self._is_read = True
+        text = f"{length:,} characters, sha256 {digest.hexdigest()[:16]}"
+        self._description = "; ".join([text, *([] if options.is_text else summary.layouts)])
 
 
 def _name(file: Path) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from .._util.errors import InputError
-from .decoding import normalize, whole_lines
+from .._util.errors import InputError, warn
+from .decoding import whole_lines
 from .options import Tokenizer
 from .tokens import Tokens, batched
 
@@ -21,6 +22,16 @@ _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside 
 _ATTACHED = r"[\p{M}\p{Join_Control}]"
 _ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
 _STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
+# Longer than nearly all words, in the scripts that are written without spaces.
+_CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
+
+
+def normalize(text: str) -> str:
+    """Returns text in lower case and NFC, as the default tokenizer spells it."""
+    text = unicodedata.normalize("NFC", text.lower())
+    if "\u0307" in text:  # Python lowers the Turkish İ to an i with a second dot.
+        text = unicodedata.normalize("NFC", regex.sub("(?<=i)\u0307+", "", text))
+    return text
 
 
 def _words_only(text: str) -> str:
@@ -76,6 +87,12 @@ def tokenizing_jobs(
         return
     rewrite, separator = _BUILT_IN[tokenizer]
     for chunk in _recut(name, chunks, separator):
+        start = "" if chunk.isascii() else chunk[:2000]
+        if 3 * len("".join(_CLAUSE.findall(start))) > len(start):
+            warn(
+                "the text seems to have no spaces between its words, so whole clauses become "
+                "words; segment it first, or in Python give a callable, as in tokenizer=jieba.lcut"
+            )
         yield partial(lambda text: Tokens.of_text(rewrite(text)), chunk)
     yield partial(Tokens.of_text, "\n")
 

@@ -8,8 +8,14 @@ from .._reading.options import Corpus, ReadingOptions
 from .._util.errors import InputError, check_integer
 from .._util.storage.files import PathLike
 
-_FOR_TEXT, _FOR_WALKS = ("tokenizer", "field"), ("directed", "walks", "walk_length")
-_UNUSED = {"baskets": ("window", *_FOR_TEXT, *_FOR_WALKS), "edges": _FOR_TEXT}
+_FOR_TEXT, _FOR_WALKS = ("tokenizer", "field"), ("directed", "bipartite", "walks", "walk_length")
+_FOR_TABLES = ("field", "columns", "separator", "header")
+_UNUSED = {
+    "baskets": ("window", *_FOR_TEXT, *_FOR_WALKS),
+    **dict.fromkeys(("edges", "adjacency"), _FOR_TEXT),
+    **dict.fromkeys(("text", "candidates"), (*_FOR_TABLES, *_FOR_WALKS)),
+    "jsonl": ("separator", "header", *_FOR_WALKS),
+}
 
 Part = tuple[int, int]  # Its index, and the count of parts.
 
@@ -33,15 +39,14 @@ class StagingOptions(ReadingOptions, SamplingOptions):
     def __post_init__(self) -> None:
         """Refuses options that the format would ignore, and fills in those that it decides."""
         super().__post_init__()
-        format, is_text = self.format, self.format not in _UNUSED
-        for name in _UNUSED.get(format, ("separator", *_FOR_WALKS)):
+        format, is_text = self.format, self.is_text
+        for name in _UNUSED.get(format, _FOR_WALKS):
             if (value := getattr(self, name)) != getattr(type(self), name):
-                advice = "; give the format 'baskets' or 'edges'" * is_text
+                advice = "; give the format 'edges'" * (name in _FOR_WALKS)
+                advice += "; use columns" * (name == "field" and not is_text)
                 raise InputError(f"{name}={value!r:.60} has no use with format={format!r}{advice}")
-        if format in ("text", "candidates") and self.field is not None:
-            raise InputError(
-                f"format={format!r} has no fields, so it rules out field={self.field!r:.60}"
-            )
+        if self.field is not None and self.columns:
+            raise InputError("field and columns both name the columns to read; give one of them")
         if self.min_count is None:  # A rare word is often a typo, but every item is meant.
             self.min_count = USUAL_MIN_COUNT if is_text else 1
         if format != "baskets":  # There, None stands for the whole basket.

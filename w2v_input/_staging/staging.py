@@ -81,7 +81,7 @@ def _origin(corpus: OpenCorpus, options: StagingOptions, folder: str) -> str | N
     """Returns a checksum of all that decides the ids, if it can be had without tokenizing."""
     if not (isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(folder)):
         return None
-    reading = options.values_of(ReadingOptions), options.seed * (options.format == "edges")
+    reading = options.values_of(ReadingOptions), options.seed * options.is_graph
     limits = options.min_count, options.max_final_vocab
     return checksum([__version__, corpus.describe(), reading, limits])
 
@@ -89,7 +89,7 @@ def _origin(corpus: OpenCorpus, options: StagingOptions, folder: str) -> str | N
 def _encode(corpus: OpenCorpus, options: StagingOptions, scratch: str) -> Encoded:
     with open(os.path.join(scratch, IDS), "w+b") as file:
         limits = options.min_count or 0, options.max_final_vocab
-        vocabulary = encode(corpus, file, *limits, thread_count(options.threads))
+        vocabulary = encode(corpus, file, *limits, thread_count(options.threads), corpus.summary)
     return Encoded(vocabulary, scratch, describe_file(scratch, IDS))
 
 

@@ -13,6 +13,7 @@ from .options import LoadOptions
 
 HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
 _NOT_BLANK = re.compile(rb"\S")
+_MORE_OF_WORD = re.compile(rb"[^\0-\x1f]{0,80} ")
 
 
 class RowsInFile:
@@ -62,10 +63,13 @@ def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> tuple[list[
     if not width or (1 + 4 * width) * count > len(data):
         raise misfit
     words, offsets, position = [], np.empty(count, np.int64), header.end()
+    has_line_ends = text[-1:] == b"\n"
     for rows in row_slices(np.broadcast_to(0, (count, width))):
         for row in range(rows.start, rows.stop):
             if (space := text.find(b" ", position)) < 0:
                 raise misfit
+            if not (has_line_ends and text[space + 1 + 4 * width : space + 2 + 4 * width] == b"\n"):
+                space = _end_of_word(text, space, width)
             words.append(text[position:space].lstrip(b"\n"))
             offsets[row], position = space + 1, space + 1 + 4 * width
         release(data)
@@ -78,3 +82,17 @@ def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> tuple[list[
         except UnicodeError as error:
             raise options.undecodable(f"word {row + 1:,} of {name!r}") from error
     return words, RowsInFile(data, offsets, width)
+
+
+def _end_of_word(text: Any, space: int, width: int) -> int:
+    """Returns the space before the vector. gensim writes a word's own spaces as they are."""
+
+    def holds_vector(after: int) -> bool:  # Read from the wrong byte, floats are vast or minute.
+        values = text[after + 1 : after + 1 + 4 * width]
+        sizes = np.abs(np.frombuffer(values, "<f4")) if len(values) == 4 * width else np.nan
+        return bool(np.all((sizes == 0) | ((sizes > 1e-15) & (sizes < 1e6))))
+
+    if not (more := _MORE_OF_WORD.match(text, space + 1)):
+        return space
+    spaces = (at for at in range(space, more.end()) if text[at] == ord(" "))
+    return next(filter(holds_vector, spaces), space)

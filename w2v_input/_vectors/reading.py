@@ -10,8 +10,7 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from .._reading.decoding import marked_encoding
-from .._reading.unpacking import is_compressed, naming_errors, unpack
+from .._reading.unpacking import naming_errors, unpack
 from .._util.errors import InputError, warn
 from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
 from .._util.storage.names import MODEL, VECTORS
@@ -44,7 +43,7 @@ def _read_file(path: Path, options: LoadOptions) -> Found:
     if read_member(str(path), "config.json") if os.path.isfile(path) else None:
         raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(str(path)), path.open("rb") as file:
-        if path.is_file() and not is_compressed(head := file.peek()) and _is_binary(head):
+        if path.is_file() and _is_binary(file.peek()):
             return read_binary(str(path), file, options)
         if file.seekable():
             names = [name for name, _ in itertools.islice(unpack(str(path), file), 5)]
@@ -65,9 +64,6 @@ def _read_stream(name: str, stream: io.BufferedReader, options: LoadOptions) -> 
     for mark, kind in _OTHER_KINDS.items():
         if re.match(mark, head):
             raise InputError(f"{name!r} is not a vector file, but {kind}")
-    is_wide = marked_encoding(head) or b"\0" in "a".encode(options.encoding)
-    if b"\0" in head and not (is_wide or HEADER.match(head)):
-        raise InputError(f"{name!r} is not a vector file: it is binary, but not word2vec's")
     return read_text(name, stream, options)
 
 

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._reading.decoding import first_surrogate, marked_encoding
+from .._reading.decoding import encoding_of, first_surrogate
 from .._util.errors import InputError, warn
 from .options import LoadOptions
 
@@ -68,7 +68,7 @@ def read_text(
 
 
 def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterator[_Line]:
-    encoding = marked_encoding(stream.peek(4)) or options.encoding
+    encoding = encoding_of(stream.peek(), options.encoding)
     errors = "surrogateescape" if options.unicode_errors == "strict" else options.unicode_errors
     try:
         for number, line in enumerate(io.TextIOWrapper(stream, encoding, errors, newline="\n"), 1):
@@ -81,7 +81,7 @@ def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterat
             if text:
                 yield _Line(number, text, is_ended)
     except UnicodeError as error:
-        raise InputError(f"{name!r} is cut short, or is not valid {encoding}") from error
+        raise InputError(f"{name!r} is cut short, or is not a vector file in {encoding}") from error
 
 
 def _glove_width(name: str, line: str) -> int:

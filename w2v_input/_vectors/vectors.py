@@ -2,7 +2,7 @@
 
 import difflib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._reading.options import ReadingOptions
 from .._util.arrays import row_slices
 from .._util.errors import InputError, UnknownKeyError, check_integer, importing_extra
 from .._util.storage.files import PathLike
@@ -152,6 +153,10 @@ class Vectors:
         restrict_vocab: int | None = USUAL_RESTRICTION,
         case_insensitive: bool = True,
         encoding: str = "utf-8",
+        errors: str = "strict",
+        separator: str | None = None,
+        header: bool | None = None,
+        columns: Sequence[str | int] | None = None,
     ) -> Score:
         """Scores the vectors: Spearman's correlation on rated word pairs, or analogy accuracy.
 
@@ -161,10 +166,14 @@ class Vectors:
         Args:
             restrict_vocab: Only this many words count as known, the first. None is all.
             case_insensitive: Of words that differ in case alone, the first stands for all.
-            encoding: For a file with no byte-order mark.
+            encoding, errors, separator, header: How the file is written, as for `stage`.
+            columns: Those of two words and a rating, or of four words, by name or number from 1.
         """
+        layout = ReadingOptions(
+            encoding=encoding, errors=errors, separator=separator, header=header, columns=columns
+        )
         scorer = Scorer(self.index_to_key, self.vectors, restrict_vocab, case_insensitive)
-        return scorer.score(read_questions(path, encoding))
+        return scorer.score(read_questions(path, layout))
 
     def plot(self, words: _Key | Iterable[_Key], topn: int = 6) -> "Figure":
         """Returns a Matplotlib figure of these words, each with its `topn` nearest neighbours."""

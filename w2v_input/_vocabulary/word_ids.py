@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._reading.numbering import Numbering, with_room
+from .._reading.summary import Summary
 from .._reading.tokens import BATCHES_AHEAD, SENTENCE_END, Tokens
 from .._util.errors import InputError
 from .._util.limits import check_memory, memory_held
+from .._util.progress import logger
 from .._util.threads import map_ahead
 from .vocabulary import Vocabulary, most_frequent
 
@@ -18,6 +20,7 @@ MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
 _PIECE = 1 << 19
 _PIECES_AHEAD = 4
+_WORDS_SHOWN = 5
 _BYTES_TO_COME = 100  # For each distinct token: a larger hash table, or the counting.
 
 
@@ -26,7 +29,8 @@ def encode(
     scratch: IO[bytes],
     min_count: int,
     max_words: int | None,
-    threads: int = 1,
+    threads: int,
+    summary: Summary,
 ) -> Vocabulary:
     """Returns the vocabulary, and leaves the corpus in `scratch` as its int32 ids.
 
@@ -35,8 +39,11 @@ def encode(
     """
     seen, counts = _write_numbers(batches, scratch, threads)
     if not seen:
-        raise InputError("the corpus is empty: it has no words")
+        raise InputError(f"the corpus is empty: there are no words in {summary.source}")
     kept = most_frequent(seen, counts, min_count, max_words)
+    summary.found.update({"tokens": int(counts.sum()), "distinct words": len(seen)})
+    summary.left_out["rare words"] = len(seen) - len(kept)
+    logger.info(summary.line([seen[i] for i in range(min(len(seen), _WORDS_SHOWN))]))
 
     final_id = np.full(len(counts) + 1, _DROPPED, np.int32)
     final_id[kept] = np.arange(len(kept))

@@ -1,67 +1,74 @@
 """Baskets: sets of items, each of which is a context of all the others."""
 
-import itertools
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
-from ..._util.errors import InputError
-from .rows import ROWS_TO_JUDGE, are_numbered, read_rows
+from ..._util.errors import InputError, warn
+from ..summary import Summary
+from ..tables.cells import are_numbered, find_name
+from ..tables.splitting import Kind
+from ..tables.table import Row, Table
 
-_COLUMN_NAME = re.compile(
-    r"(basket|cart|customer|invoice|member|order|playlist|session|transaction|user)"
-    r"[ _]?(?P<id>id|no|number)?|t?id|(item|product)s?",
-    re.IGNORECASE,
+_OWNER = r"basket|cart|customer|invoice|member|order|playlist|receipt|session|transaction|user"
+_ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)|\w+_id"
+_LOG_NAME = rf"{_ID_NAME}|{_OWNER}|t?id|(?:item|product)s?"
+_TICKS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
+_ADVICE = (
+    "an event log, with a row for each item, must be grouped: frame.groupby(BASKET)[ITEM].agg(list)"
+    " is a corpus; or name the items' columns, as in --columns 2- (columns='2-'), or 1- for all"
 )
-_TICKS = {"", "0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "x", "?"}
 
 
-def as_sentences(baskets: Iterable[Iterable[str]]) -> Iterator[list[str]]:
+def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator[list[str]]:
     """Yields each basket of two or more items, sorted so that their order changes nothing."""
-    is_empty = True
     for basket in baskets:
         if len(items := sorted({*basket} - {""})) > 1:
-            is_empty = False
+            summary.found["baskets"] += 1
             yield items
-    if is_empty:
+        else:
+            summary.left_out["baskets of under two items"] += 1
+    if not summary.found["baskets"]:
         raise InputError(
             "there are no pairs to learn from: no basket holds two items; a file has a basket a "
             "line, and --separator says what stands between its items"
         )
 
 
-def baskets_in(name: str, chunks: Iterator[str], separator: str | None) -> Iterator[list[str]]:
-    rows = (row.cells for row in read_rows(name, chunks, separator))
-    head = list(itertools.islice(rows, ROWS_TO_JUDGE))
-    # Lines of one cell may be titles.
-    first, *below = [cells for cells in head if len(cells) > 1] or [[]]
-    labels = _header_labels(name, first, below) if below else None
-    if labels is not None:
-        del head[: head.index(first) + 1]
-    for cells in itertools.chain(head, rows):
-        yield cells[labels:]
-
-
-def _header_labels(name: str, first: list[str], below: list[list[str]]) -> int | None:
-    """Returns how many leading columns are labels or counts, or None if `first` is no header."""
-    cells = {*itertools.chain(*below)} - {""}
-    is_widest = len(first) >= max(map(len, below))
-    # pandas numbers both columns and rows, so only the empty corner shows that it is a header.
-    if is_widest and first[:2] == ["", "0"] and are_numbered(first[1:]):
-        return 1
-    if not cells.isdisjoint(first):
-        return None
-    are_ids = all(map(str.isdecimal, cells.union(first)))
-    for labels in (0, 1):
-        if is_widest and not are_ids and are_numbered(first[labels:]):
-            return labels
-    is_rectangular = {*map(len, below)} == {len(first)}
-    for column in first:
-        if (match := _COLUMN_NAME.fullmatch(column)) and (match["id"] or is_rectangular):
-            raise InputError(
-                f"{name!r} has a column {column!r}, but a line must be one whole basket and "
-                "nothing else; group the items first, as in "
-                "stage(frame.groupby(ID)[ITEM].agg(list), ..., format='baskets')"
-            )
-    if is_widest and {cell.lower() for row in below for cell in row[1:]} <= _TICKS:
+def baskets_in(table: Table) -> Iterator[list[str]]:
+    header, name = table.header, table.name
+    if table.parts or are_numbered(header):
+        return table.picked()
+    if are_numbered(header[1:]) or header[:1] == [""]:  # After a label, or pandas' index.
+        table.parts = [slice(1, None)]
+    rows = [cells[len(table.parts) :] for cells in table.sample if len(cells) > 1]
+    if header and _are_ticks(rows):
         raise InputError(f"{name!r} has a column for each item; list each basket's items instead")
-    return None
+    is_labelled = not are_numbered(header[1:]) and _has_labels(rows)
+    if header and (is_labelled or find_name(header[len(table.parts) :], _LOG_NAME) is not None):
+        raise InputError(f"{name!r} has the columns {header!r:.120}, not whole baskets: {_ADVICE}")
+    if is_labelled:
+        warn(f"the first or last column of {name!r} is read as items, but may hold ids: {_ADVICE}")
+    return table.picked()
+
+
+def _is_header(rows: Sequence[Row]) -> bool:
+    first, *below = [cells for _, cells in rows]
+    names = _LOG_NAME if {*map(len, below)} == {len(first)} else _ID_NAME
+    is_named = find_name(first, names) is not None or _are_ticks(below)
+    return is_named and len(first) > 1 and {*first}.isdisjoint(chain(*below))
+
+
+def _has_labels(rows: list[list[str]]) -> bool:
+    """Whether the first column numbers the rows, or it or the last shares nothing with the rest."""
+    has_repeats = len({*chain(*rows)}) < 0.8 * sum(map(len, rows))  # Or any column would do.
+    return (len(rows) > 3 and are_numbered([row[0] for row in rows])) or any(
+        has_repeats and {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
+        for end, rest in ((0, slice(1, None)), (-1, slice(-1)))
+    )
+
+
+def _are_ticks(rows: list[list[str]]) -> bool:
+    return set() < {cell.lower() for row in rows for cell in row[1:] if cell} <= _TICKS
+
+
+BASKETS = Kind(_is_header, is_ragged=True)

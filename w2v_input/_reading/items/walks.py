@@ -14,6 +14,7 @@ from ..._util.random import stream, uniform
 from ..._util.seeds import derive_seed
 from ..numbering import Numbering
 from ..options import MAX_WALK_LENGTH, USUAL_WALKS, ReadingOptions
+from ..summary import Summary
 from ..tokens import SENTENCE_END, Tokens
 from .edges import Edge
 
@@ -30,10 +31,12 @@ class _Graph(NamedTuple):
     weights: NDArray[np.float64]  # Cumulative within each node's.
 
 
-def random_walks(edges: Iterable[Edge], options: ReadingOptions) -> Iterator[Tokens]:
+def random_walks(
+    edges: Iterable[Edge], options: ReadingOptions, summary: Summary
+) -> Iterator[Tokens]:
     """Yields walks as sentences. Each move picks an edge in proportion to its weight."""
     names = Numbering()
-    graph, length = _build(edges, names, options.directed), options.walk_length
+    graph, length = _build(iter(edges), names, options.directed, summary), options.walk_length
     usual = min(USUAL_WALKS, max(1, _ENOUGH_TOKENS // (len(names) * length)))
     total, step = len(names) * (options.walks or usual), _BATCH_TOKENS // length
     seed = np.uint64(derive_seed(options.seed, "walks"))
@@ -41,10 +44,9 @@ def random_walks(edges: Iterable[Edge], options: ReadingOptions) -> Iterator[Tok
         yield names.tokens_of(_walk(graph, seed, first, min(first + step, total), length))
 
 
-def _build(edges: Iterable[Edge], names: Numbering, directed: bool) -> _Graph:
+def _build(edges: Iterator[Edge], names: Numbering, directed: bool, summary: Summary) -> _Graph:
     ends, weights, count = [], [], 0
-    counted = (edge for edge in edges if edge[2] > 0)
-    while batch := list(itertools.islice(counted, _BATCH_EDGES)):
+    while batch := list(itertools.islice(edges, _BATCH_EDGES)):
         ends.append(names.numbers_of(Tokens.of_list([end for edge in batch for end in edge[:2]])))
         weights.append(np.array([edge[2] for edge in batch]))
         count += len(batch)
@@ -52,6 +54,7 @@ def _build(edges: Iterable[Edge], names: Numbering, directed: bool) -> _Graph:
         check_memory(f"this process and the first {count:,} edges", needed, "use fewer edges")
     if not ends:
         raise InputError("the graph is empty: it has no edge with a weight above 0")
+    summary.found["edges"] = count
     pairs, weight = np.concatenate(ends).reshape(-1, 2), np.concatenate(weights)
     if not directed:
         is_no_loop = pairs[:, 0] != pairs[:, 1]

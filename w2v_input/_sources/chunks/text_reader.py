@@ -10,8 +10,8 @@ from itertools import islice
 
 import numpy as np
 
-from ..._reading.decoding import decode_file, marked_encoding, whole_lines
-from ..._reading.unpacking import is_compressed
+from ..._reading.decoding import decode_file, encoding_of, whole_lines
+from ..._reading.unpacking import is_packed
 from ..source import Spec
 from .reader import Chunk, Reader, Survey, read_into
 from .samples import Empty, Lines
@@ -24,9 +24,10 @@ _LOOK_BYTES, _MEASURE_LINES = 1 << 12, 1000
 @dataclass(frozen=True)
 class TextReader(Reader):
     encoding: str
+    errors: str = "strict"
 
     def key(self, limit: int) -> list[object]:
-        return ["text", limit, codecs.lookup(self.encoding).name]
+        return ["text", limit, codecs.lookup(self.encoding).name, self.errors]
 
     def spec(self, path: str) -> Spec:
         return Spec((None,), "object")
@@ -34,8 +35,8 @@ class TextReader(Reader):
     def survey(self, path: str, limit: int) -> Survey:
         with open(path, "rb") as file:
             head = file.peek(_LOOK_BYTES)
-            encoding = codecs.lookup(marked_encoding(head) or self.encoding).name
-            if is_compressed(head) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
+            encoding = codecs.lookup(encoding_of(head, self.encoding)).name
+            if is_packed(path) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
                 return Survey("text", [self._measure_whole(path)])
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
@@ -57,10 +58,12 @@ class TextReader(Reader):
 
     def _read_range(self, file: BufferedReader, start: int, stop: int, empty: Empty) -> Lines:
         file.seek(0)
-        encoding = marked_encoding(file.read(4)) or self.encoding
+        encoding = encoding_of(file.read(4), self.encoding)
         file.seek(start)
-        if not codecs.lookup(encoding).name.startswith("utf-8"):
-            return _lines_of([file.read(stop - start).decode(encoding).encode()], empty)
+        if self.errors != "strict" or not codecs.lookup(encoding).name.startswith("utf-8"):
+            return _lines_of(
+                [file.read(stop - start).decode(encoding, self.errors).encode()], empty
+            )
         return Lines.of(read_into(file, empty((stop - start,), np.uint8)), empty)
 
     def _cut(self, file: BufferedReader, stop: int, limit: int) -> Iterator[Chunk]:
@@ -77,7 +80,7 @@ class TextReader(Reader):
                 size = min(fitting, size * 9 // 10)
 
     def _texts(self, path: str) -> Iterator[str]:
-        for _, chunks in decode_file(path, self.encoding):
+        for _, chunks in decode_file(path, self.encoding, self.errors):
             yield from chunks
             yield "\n"
 
