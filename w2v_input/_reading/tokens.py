@@ -35,9 +35,10 @@ class Tokens:
     @classmethod
     def of_list(cls, tokens: Sequence[str | None]) -> "Tokens":
         """Packs a list of tokens, in which None ends a sentence."""
-        spelled = [(token or "").encode(*CODEC) for token in tokens]
-        letters = np.frombuffer(bytearray().join(spelled), np.uint8)
+        text = "".join(words := [token or "" for token in tokens])
+        spelled = words if text.isascii() else (word.encode(*CODEC) for word in words)
         edges = np.cumsum([0, *map(len, spelled)], dtype=np.int64)
+        letters = np.frombuffer(bytearray(text, *CODEC), np.uint8)
         return cls(letters, edges, np.array([token is None for token in tokens], np.bool_))
 
     def __iter__(self) -> Iterator[str | None]:

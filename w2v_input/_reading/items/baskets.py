@@ -29,8 +29,8 @@ def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator
             summary.left_out["baskets of under two items"] += 1
     if not summary.found["baskets"]:
         raise InputError(
-            "there are no pairs to learn from: no basket holds two items; a file has a basket a "
-            "line, and --separator says what stands between its items"
+            "there are no pairs to learn from: no basket holds two items; a row is a basket, with "
+            "--separator between its items, so an event log must be grouped first"
         )
 
 

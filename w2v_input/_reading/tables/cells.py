@@ -9,7 +9,6 @@ import numpy as np
 
 # As pandas writes a column of integers that once had a gap. Zeros in front show that it is text.
 _AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[1-9][0-9])")
-_MAY_BE_FLOAT = re.compile(r"[.,]0+\b|e\+")
 
 
 def is_missing(value: object) -> bool:
@@ -30,7 +29,7 @@ def as_ids(cells: list[str]) -> list[str]:
     text, cells = "\t".join(cells), list(map(str.strip, cells))
     if not text.isascii():
         cells = [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in cells]
-    if _MAY_BE_FLOAT.search(text):
+    if ".0" in text or ",0" in text or "e+" in text:
         whole = {x: f"{Decimal(x.replace(',', '.')):.0f}" for x in cells if _AS_FLOAT.fullmatch(x)}
         cells = [whole.get(cell, cell) for cell in cells]
     while cells and not cells[-1]:

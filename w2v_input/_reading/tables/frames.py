@@ -40,7 +40,6 @@ def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
 
 def _ids(values: Iterable[Any]) -> list[str]:
     """Spells a row. A list in a cell, such as a basket, counts as that many cells."""
-    lists = (
-        v if isinstance(v, list | tuple | set) or getattr(v, "shape", ()) else [v] for v in values
-    )
+    plain = (value.tolist() if hasattr(value, "tolist") else value for value in values)
+    lists = (value if isinstance(value, list | tuple | set) else [value] for value in plain)
     return as_ids([as_cell(value) for each in lists for value in each])

@@ -34,8 +34,9 @@ class Table:
 
     def picked(self) -> Iterator[list[str]]:
         """Yields each row's cells in the columns in use, which by default are all."""
-        parts = self.parts or [slice(None)]
-        return ([cell for part in parts for cell in cells[part]] for _, cells in self.rows)
+        if not self.parts:
+            return (cells for _, cells in self.rows)
+        return ([cell for part in self.parts for cell in cells[part]] for _, cells in self.rows)
 
     def place(self, number: int) -> str:
         return f"{'line' if self.layout else 'row'} {number:,} of {self.name!r}"
