@@ -84,13 +84,40 @@ def test_a_whole_basket_is_the_context_and_counts_by_its_items(baskets, stretch)
     np.testing.assert_allclose(shares, expected / expected.sum(axis=1, keepdims=True), atol=0.01)
 
 
+def test_the_ends_of_a_large_basket_are_found_without_reading_it(monkeypatch):
+    class Counted(list):
+        reads = 0
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return super().__getitem__(index)
+
+    monkeypatch.setattr(arrays, "_SLICE_CELLS", 700)
+    sizes = [3, 5000, 1, 127, 128, 129, 2500, 2]
+    ids = Counted([-1, *(word for size in sizes for word in (*range(size), -1))])
+    long_sentences, first = windows.find_long_sentences(np.array(ids, np.int32)), 1
+    for size in sizes:
+        for position in range(first, first + size):
+            found = windows.sentence_around.py_func(ids, long_sentences, position)
+            assert found == (first, first + size - 1)
+        first += size + 1
+    assert ids.reads < 3 * len(ids)
+
+
+def test_looking_up_a_baskets_ends_does_not_change_its_contexts(monkeypatch):
+    baskets = [range(300), [1, 2], range(100, 500), [7], range(128)]
+    looked_up, _ = sampled(baskets, None, stretch=250, rows=20)
+    monkeypatch.setattr(windows, "_LONG", 10**9)
+    np.testing.assert_array_equal(sampled(baskets, None, rows=20)[0], looked_up)
+
+
 def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     far = 2**32 + 5
     ids = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=far + 3).view(np.ndarray)
     ids[far - 2 :] = [-1, 1, 2, 3, -1]
     ones = np.ones(4, np.int64)
     contexts, _ = windows.read_words(
-        windows.Windows(ids, ones, ones, ones.astype(np.float32), 5, 5),
+        windows.Windows(ids, ones, ones, ones.astype(np.float32), 5, 5, np.empty((0, 2), int)),
         windows.index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
         windows.new_cursors(np.uint64(0), 4),
         2,

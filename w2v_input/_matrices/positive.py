@@ -30,6 +30,7 @@ from .windows import (
     Cursors,
     Stretch,
     Windows,
+    find_long_sentences,
     index_stretch,
     longest_sentence,
     new_cursors,
@@ -57,7 +58,8 @@ class PositiveSampler:
         wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts)
         keep = plan.keep.astype(np.float32)
         size, reach = (window, min(window, longest)) if window else (WHOLE, DRAWS_FROM_WHOLE // 2)
-        self.windows = Windows(ids, counts, wanted, keep, size, reach)
+        long_sentences = np.empty((0, 2), np.int64) if window else find_long_sentences(ids)
+        self.windows = Windows(ids, counts, wanted, keep, size, reach, long_sentences)
         self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
         self._cursors = new_cursors(np.uint64(derive_seed(seed, "positive")), len(counts))
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)

@@ -5,6 +5,7 @@ over its occurrences, and each is subsampled afresh. A cursor carries its random
 stretch to the next, so the cuts do not change what is read.
 """
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from itertools import repeat
 from typing import NamedTuple
@@ -25,6 +26,7 @@ _MAX_PARTS, _TOKENS_PER_COUNTER = 32, 32  # Each part of an index counts every w
 _CELLS_PER_WINDOW = 5
 WHOLE = 0  # The window size that means the whole sentence, regardless of distance.
 DRAWS_FROM_WHOLE = 10
+_LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
 
 
 class Windows(NamedTuple):
@@ -34,6 +36,7 @@ class Windows(NamedTuple):
     keep: NDArray[np.float32]  # (V,)
     size: int
     reach: int  # Half of the most contexts that a window gives.
+    long_sentences: NDArray[np.int64]  # From `find_long_sentences`. Needed for WHOLE only.
 
 
 class Stretch(NamedTuple):
@@ -60,12 +63,25 @@ def windows_wanted(cells: NDArray[np.int64], occurrences: NDArray[np.int64]) -> 
 
 
 def longest_sentence(ids: NDArray[np.int32]) -> int:
-    longest = unfinished = 0
+    return max(int(np.diff(ends).max(initial=1)) - 1 for ends in _sentence_ends(ids))
+
+
+def find_long_sentences(ids: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Returns a row for each long sentence, with the positions of its first and its last word."""
+    found = []
+    for ends in _sentence_ends(ids):
+        long = np.flatnonzero(np.diff(ends) > _LONG)
+        found.append(np.column_stack([ends[long] + 1, ends[long + 1] - 1]))
+    return np.concatenate(found)
+
+
+def _sentence_ends(ids: NDArray[np.int32]) -> Iterator[NDArray[np.int64]]:
+    """Yields the ends' positions, a slice at a time. Each slice starts with the end before it."""
+    ends, start = np.array([-1], np.int64), 0
     for tokens in scan(ids):
-        ends = np.concatenate([[-1 - unfinished], np.flatnonzero(tokens == SENTENCE_END)])
-        longest = max(longest, int(np.diff(ends).max(initial=1)) - 1)
-        unfinished = len(tokens) - 1 - ends[-1]
-    return longest
+        ends = np.append(ends[-1], start + np.flatnonzero(tokens == SENTENCE_END))
+        start += len(tokens)
+        yield ends
 
 
 def new_cursors(seed: np.uint64, vocab_size: int) -> Cursors:
@@ -86,7 +102,7 @@ def index_stretch(ids: NDArray, start: int, stop: int, vocab_size: int, pool: Ex
     parts = np.array_split(ids[start:stop], count)
     slots = np.zeros((count, vocab_size), np.int64)
     list(pool.map(_count_words, parts, slots))
-    edges, sizes = edges_of(slots.sum(axis=0)), edges_of(np.array([len(part) for part in parts]))
+    edges, sizes = edges_of(slots.sum(axis=0)), edges_of(np.array([*map(len, parts)], np.int64))
     np.cumsum(slots, axis=0, out=slots)
     slots += edges[:-1]  # Where each part's share of a word ends.
     offsets = np.empty(edges[-1], np.uint32)
@@ -155,7 +171,7 @@ def read_word(
         state, done = next_state, done + 1
         centre = stretch.start + offsets[occurrence]
         if windows.size == WHOLE:
-            state, taken = _draw_from_sentence(state, ids, keep, centre, contexts[found:])
+            state, taken = _draw_from_sentence(state, windows, centre, contexts[found:])
             found += taken
             continue
         for direction in (-1, 1):
@@ -175,18 +191,15 @@ def read_word(
 
 @helper
 def _draw_from_sentence(
-    state: np.uint64, ids: NDArray, keep: NDArray, centre: int, contexts: NDArray
+    state: np.uint64, windows: Windows, centre: int, contexts: NDArray
 ) -> tuple[np.uint64, int]:
     """Draws contexts evenly from the rest of the sentence, all marked so that they weigh the same.
 
     Every sentence gives the same number of draws. So a basket's weight grows with its items, not
     with its pairs, which would let a few large baskets drown all others.
     """
-    start, stop = centre, centre
-    while ids[start - 1] != SENTENCE_END:
-        start -= 1
-    while ids[stop + 1] != SENTENCE_END:
-        stop += 1
+    ids, keep = windows.ids, windows.keep
+    start, stop = sentence_around(ids, windows.long_sentences, centre)
     state, jitter = uniform(state)
     others, taken = stop - start, 0
     for draw in range(DRAWS_FROM_WHOLE if others else 0):
@@ -196,3 +209,17 @@ def _draw_from_sentence(
         contexts[taken] = ~context
         taken += chance < keep[context]
     return state, taken
+
+
+@helper
+def sentence_around(ids: NDArray, long_sentences: NDArray, position: int) -> tuple[int, int]:
+    """Returns the positions of the first and the last word of the sentence at `position`."""
+    row = np.searchsorted(long_sentences[:, 1], position)
+    if row < len(long_sentences) and long_sentences[row, 0] <= position:
+        return long_sentences[row, 0], long_sentences[row, 1]
+    first = last = position
+    while ids[first - 1] != SENTENCE_END:
+        first -= 1
+    while ids[last + 1] != SENTENCE_END:
+        last += 1
+    return first, last
