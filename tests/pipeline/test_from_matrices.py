@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, from_matrices
+from w2v_input._pipeline import memory_rows, mixing
 
 CELLS = np.random.default_rng(0).integers(5, size=(9, 11))
 
@@ -92,12 +93,40 @@ def ids(rows, columns, count):
         (ids(50, 200, 50), ids(50, 200, 50), "look transposed.*context_size=200"),
         (ids(50, 20, 50), ids(50, 20, 50), "got 49; if they are transposed"),
         ("missing.npy", [[0, 1]], "positive.*'missing.npy': No such file"),
+        ("ram://matrices/a.npy", [[0, 1]], "positive.*must be a local file"),
         ([[0, 1]], __file__, "negative must be a whole .npy file"),
     ],
 )
 def test_bad_matrices_are_refused_at_once(positive, negative, cause):
     with pytest.raises(InputError, match=cause):
         from_matrices(positive, negative)
+
+
+def test_a_damaged_header_is_refused(tmp_path):
+    np.save(path := tmp_path / "cells.npy", CELLS)
+    path.write_bytes(path.read_bytes().replace(b"}", b"(", 1))
+    with pytest.raises(InputError, match=r"whole \.npy file"):
+        from_matrices(path, CELLS)
+
+
+def test_a_default_integer_of_32_bits_changes_nothing(tmp_path, monkeypatch):
+    """NumPy 1 has one on Windows."""
+
+    class Narrow:
+        def __getattr__(self, name):
+            return getattr(np, name)
+
+        def arange(self, *args, dtype=np.int32):
+            return np.arange(*args, dtype=dtype)
+
+    for module in (memory_rows, mixing):
+        monkeypatch.setattr(module, "np", Narrow())
+    np.save(tmp_path / "cells.npy", CELLS)
+    transposed = np.load(tmp_path / "cells.npy", mmap_mode="r").T
+    assert positives(from_matrices(transposed, transposed)) == sorted(CELLS.T.tolist())
+    rows = np.zeros((60_000, 1), int)
+    _, labels = next(from_matrices(rows, rows, rows_per_step=120_000).as_numpy_iterator())
+    np.testing.assert_array_equal(labels[:, 0], [1, 0] * 60_000)
 
 
 def test_context_size_sets_the_range_of_ids():

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._util.arrays import scan
 from .._util.errors import MAX_IDS, InputError, check_id, check_integer
 from .._util.storage.files import PathLike
+from .._util.storage.paths import is_local
 
 MatrixLike = ArrayLike | PathLike
 
@@ -92,8 +93,10 @@ def highest_id(name: str, matrix: NDArray) -> int:
 
 
 def _map_npy(name: str, path: str) -> NDArray:
+    if not is_local(path):
+        raise InputError(f"{name} is memory-mapped, so it must be a local file, got {path!r}")
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError) as error:
+    except Exception as error:  # A damaged header raises whatever Python's parser does.
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{name} must be a whole .npy file, got {path!r}: {reason}") from error

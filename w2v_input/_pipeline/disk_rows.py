@@ -36,7 +36,7 @@ def rows_on_disk(folder: str, matrix: Matrix, columns: slice) -> Rows:
 
     def passes(count: int, seed: int) -> Dataset:
         tiles = (
-            permutations(np.arange(groups), count, seed)
+            permutations(np.arange(groups, dtype=np.int64), count, seed)
             .unbatch()
             .interleave(reader.records, cycle_length=groups_open)
             .shuffle(2, derive_seed(seed, "tiles"))

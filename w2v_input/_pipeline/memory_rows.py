@@ -50,7 +50,7 @@ def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:
 
 
 def _row_numbers(start: int, stop: int) -> Rows:
-    return Rows(stop - start, partial(permutations, np.arange(start, stop)))
+    return Rows(stop - start, partial(permutations, np.arange(start, stop, dtype=np.int64)))
 
 
 def _gather_from_copy(matrix: NDArray, dtype: np.dtype) -> Gather:
@@ -66,7 +66,7 @@ def _gather_in_place(matrix: NDArray) -> Gather:
 
     # A slice or a transpose is gathered cell by cell, from the stretch of memory that it spans.
     # Rounding the start down stays within its page.
-    reach = np.multiply(matrix.strides, np.subtract(matrix.shape, 1))
+    reach = np.multiply(matrix.strides, np.subtract(matrix.shape, 1), dtype=np.int64)
     first, last = (matrix.ctypes.data + int(reach[side].sum()) for side in (reach < 0, reach > 0))
     first -= first % _ALIGNMENT
     cells = _lend(matrix, first, ((last - first) // matrix.itemsize + 1,))

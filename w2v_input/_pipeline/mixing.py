@@ -173,7 +173,7 @@ def _stitched_blocks(
     by_label: list[Dataset], labels: NDArray[np.int32], rows: int, element: Callable[..., Any]
 ) -> Dataset:
     """Builds each block from a bundle of each label, which is faster than choosing row by row."""
-    starts = np.arange(0, len(labels), rows)
+    starts = np.arange(0, len(labels), rows, dtype=np.int64)
     parts = [
         bundles.rebatch(np.add.reduceat(labels == label, starts, dtype=np.int64))
         for label, bundles in enumerate(by_label)

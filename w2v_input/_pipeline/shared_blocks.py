@@ -24,7 +24,7 @@ def shared_blocks(
     assert supply.shared is not None and serving.rows_per_step is not None
     stored, layout, columns = supply.shared
     labels = even_labels(supply, serving)
-    starts = np.arange(0, len(labels), serving.rows_per_step)
+    starts = np.arange(0, len(labels), serving.rows_per_step, dtype=np.int64)
     negatives, positives = (np.add.reduceat(labels == y, starts, dtype=np.int64) for y in (0, 1))
     height = NEGATIVES * math.ceil(positives.max() / POSITIVES)
     passes = math.ceil(len(starts) * height / stored.count)
@@ -50,7 +50,7 @@ def _element(
     # Stored negatives are independent draws, so any may go anywhere. A worker's panels get those
     # that they would get in a single process.
     draws = shuffled(tf.reshape(stored, [-1]), seed)
-    places = np.arange(height)[:, np.newaxis] * panels.total + panels.numbers
+    places = np.arange(height, dtype=np.int64)[:, np.newaxis] * panels.total + panels.numbers
     negatives = tf.gather(draws, tf.constant(places, tf.int32) % tf.size(draws))
     return SharedBlock(
         tf.constant(targets),
