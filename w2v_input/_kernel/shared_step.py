@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._matrices.panels import COHORT, SharedBlock
 from .._util.arrays import edges_of, release
-from .._util.errors import check_ids
+from .checks import check_shared
 from .paging import Reads, buffer_bytes, turns
 from .panels import TEAM, TEAMS, Scratch, descend_shared
 from .snapshot import Snapshot
@@ -42,8 +42,7 @@ class SharedKernel:
     ) -> Totals:
         """Updates the words and then the contexts. Returns the totals of the words' half."""
         words, contexts, ratio, inertia = weights
-        for name in ("targets", "positives", "negatives"):
-            check_ids(name, getattr(block, name), len(words))
+        check_shared(block, len(words))
         self._buffer_bytes = self._buffer_bytes or [buffer_bytes(*weights[:2], *snapshot.tables)]
         rates = (rate / (1 + inertia)).astype(np.float32)
         half = partial(self._half, block, _divide(block, self._threads.count), rates)

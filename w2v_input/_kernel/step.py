@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.arrays import release
-from .._util.errors import InputError, check_ids
+from .checks import check_pairs
 from .grouping import Pairs, grouped
 from .paging import Reads, buffer_bytes, turns
 from .pairs import descend
@@ -132,11 +132,8 @@ class Kernel:
 
 def _checked_pairs(block: Block, vocab_size: int, context_size: int) -> Pairs:
     """Ensures what the kernel assumes: ids in range, and each word's columns side by side."""
+    check_pairs(block, vocab_size, context_size)
     targets, contexts, labels = block
-    check_ids("targets", targets, vocab_size)
-    check_ids("contexts", contexts, context_size)
-    if not np.all(valid := (labels >= 0) & (labels <= 1)):
-        raise InputError(f"labels must be from 0 to 1, got {labels[~valid][0]}")
     targets, contexts = (np.ascontiguousarray(ids, np.int32) for ids in (targets, contexts))
     pairs = Pairs(targets, contexts, np.broadcast_to(labels.astype(np.float32), contexts.shape))
     return grouped(*pairs, vocab_size)[0] if np.any(targets[1:] < targets[:-1]) else pairs
