@@ -67,7 +67,7 @@ class Tables(keras.layers.Layer):
             self._state.files = [array_on_disk(folder, shape, np.float32) for shape in shapes]
         words, contexts = ((0 if folder else size, vector_size) for size in sizes)
         with keras.name_scope(self.name):
-            weight = partial(_Weight, self.sync, dtype="float32")
+            weight = partial(_Weight, self.sync, dtype="float32", autocast=False)
             self.words = weight(_noise(rng, words), name="words")
             self.contexts = weight(_noise(rng, contexts), name="contexts")
             weight = partial(weight, trainable=False)
@@ -75,6 +75,11 @@ class Tables(keras.layers.Layer):
             self.inertia = weight("zeros", sizes[1:], dtype="float64", name="inertia")
         self._state.variables = self.as_variables()
         self.built = True
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The rows of the word table and of the context table."""
+        return self.noise_ratio.shape[0], self.inertia.shape[0]
 
     def as_variables(self) -> Variables:
         """Returns the weights for the TensorFlow step."""
@@ -142,14 +147,16 @@ class Tables(keras.layers.Layer):
         self.sync()
 
     def write(self, weights: Sequence[Any]) -> None:
-        """Replaces the weights, a few rows at a time, from anything that can be sliced."""
-        shapes = [(len(file), self.vector_size) for file in self._state.files]
-        shapes += [tuple(variable.shape) for variable in self.weights[len(shapes) :]]
-        if (given := [tuple(np.shape(weight)) for weight in weights]) != shapes:
-            raise InputError(f"the weights must have the shapes {shapes}, got {given}")
+        """Replaces all weights or the two tables, in slices, from anything that can be sliced."""
+        shapes = [(size, self.vector_size) for size in self.sizes]
+        shapes += [tuple(variable.shape) for variable in self.weights[2:]]
+        if (given := [tuple(np.shape(weight)) for weight in weights]) not in (shapes, shapes[:2]):
+            raise InputError(
+                f"the weights must have the shapes {shapes}, or the first two of them, got {given}"
+            )
         self._state.rng = None
         with self.editing() as arrays:
-            for array, weight in zip(arrays, weights, strict=True):
+            for array, weight in zip(arrays, weights, strict=False):
                 copy_rows(weight, array)
             self._renew_snapshot()
 
