@@ -65,7 +65,10 @@ class Evaluator(keras.callbacks.Callback):
         if not hasattr(type(self.model), "vectors"):
             raise InputError(f"Evaluator needs a Word2Vec, got a {type(self.model).__name__}")
         if self._log_dir is not None:
-            self._writer = tf.summary.create_file_writer(self._log_dir)
+            try:
+                self._writer = tf.summary.create_file_writer(self._log_dir)
+            except tf.errors.OpError as error:
+                raise InputError(f"cannot write to {self._log_dir!r}: {error.message}") from error
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
         vectors, summary = self.model.vectors, tf.compat.v1.Summary()
