@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec
 from w2v_input._kernel import step as kernel_step
+from w2v_input._model.tensorflow_step import TensorFlowStep
 
 SIZE, RATE, NEGATIVE_WEIGHT = 11, 0.1, 3.0
 # How many of a word's pairs are summed into one move.
@@ -133,7 +134,7 @@ def test_a_gpu_gets_the_ops_step(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(tf.config, "get_visible_devices", lambda kind=None: ["a GPU"])
         model, weights = random_model("auto", symmetric=True)
-    assert not model.run_eagerly
+    assert isinstance(model._step, TensorFlowStep)
     assert_step_matches(model, weights, ((targets, contexts), labels), pairs, GROUP["tensorflow"])
 
 
@@ -146,12 +147,65 @@ def test_the_ops_step_holds_no_more_than_a_row_of_vectors(symmetric):
     assert max(math.prod(map(int, shape.split(","))) for shape in shapes) == len(targets) * 64
 
 
+@pytest.mark.parametrize("targets_shape", [(-1,), (-1, 1)])
+@pytest.mark.parametrize("batch", [1, 5, 8])
+@pytest.mark.parametrize("step", ["numba", pytest.param("tensorflow", marks=pytest.mark.slow)])
+def test_batches_of_the_tensorflow_tutorial(step, batch, targets_shape):
+    """With five targets for five contexts each, only the labels tell it from a block."""
+    targets = np.arange(batch) + 2
+    contexts = np.random.default_rng(3).integers(SIZE, size=(batch, 5))
+    labels = np.tile([1, 0, 0, 0, 0], (batch, 1))
+    model, weights = random_model(step, symmetric=False)
+    element = (targets.reshape(targets_shape), contexts), labels
+    logits = model.predict(tf.data.Dataset.from_tensors(element), verbose=0)
+    expected = np.einsum("bd,bkd->bk", weights[0][targets], weights[1][contexts])
+    np.testing.assert_allclose(logits, expected, atol=1e-5)
+    pairs = targets.repeat(5), contexts.reshape(1, -1), labels.reshape(1, -1)
+    assert_step_matches(model, weights, element, pairs, GROUP[step])
+
+
+@pytest.mark.parametrize("label_columns", [1, 49])
+def test_a_square_block_has_a_target_for_each_column(label_columns):
+    targets, contexts, labels = pairs = random_pairs(rows=49)
+    element = (targets, contexts), labels.repeat(label_columns, axis=1)
+    assert_step_matches(*random_model("numba", True), element, pairs, GROUP["numba"])
+
+
+BAD_BATCHES = [
+    ([SIZE], [0], [1], "targets must hold ids from 0 to 10, got 11"),
+    ([-1], [0], [1], "targets must hold ids from 0 to 10, got -1"),
+    ([0], [-1], [1], "contexts must hold ids from 0 to 10, got -1"),
+    ([0], [2**32], [1], "contexts must hold ids from 0 to 10, got 4294967296"),
+    ([0], [0.5], [1], "contexts must hold integer ids, got float32"),
+    ([0], [1], [2], "labels must be from 0 to 1, got 2"),
+    ([0], [1], [-1], "labels must be from 0 to 1, got -1"),
+    ([0], [1], [np.nan], "labels must be from 0 to 1, got nan"),
+    ([0], [1], ["yes"], "labels must be numbers from 0 to 1, got string"),
+    ([0, 1], [1, 2, 3], [1], "targets of shape (2,) do not fit contexts of shape (3,)"),
+    ([0, 1], [1, 2], [1, 0, 1], "labels of shape (3,) do not fit pairs of shape (2,)"),
+    ([[0, 1]], [[1, 2]], [[1], [0]], "labels of shape (2, 1) do not fit pairs of shape (1, 2)"),
+]
+
+
 @pytest.mark.parametrize(
-    ("target", "context", "label", "cause"),
-    [(SIZE, 0, 1, "targets.*got 11"), (0, -1, 1, "contexts.*got -1"), (0, 1, 2, "labels.*got 2")],
+    ("step", "jit_compile"), [("numba", False), ("tensorflow", False), ("tensorflow", True)]
 )
-def test_values_out_of_range_never_reach_the_kernel(target, context, label, cause):
-    model, weights = random_model("numba", symmetric=True)
-    with pytest.raises(InputError, match=cause):
-        model.fit(tf.data.Dataset.from_tensors((([target], [context]), [label])), verbose=0)
-    np.testing.assert_allclose(model.get_weights()[:2], weights[:2], rtol=1e-6)
+def test_every_step_refuses_a_bad_batch_before_it_trains(step, jit_compile):
+    model, _ = random_model(step, symmetric=True, jit_compile=jit_compile)
+    before = model.get_weights()
+    for *pair, labels, message in BAD_BATCHES:
+        element = tuple(map(tf.constant, pair)), tf.constant(labels)
+        for use in (model.train_on_batch, model.test_on_batch):
+            with pytest.raises(InputError, match=f"^{re.escape(message)}"):
+                use(*element)
+        with pytest.raises(InputError, match=f"^{re.escape(message)}"):
+            model.fit(tf.data.Dataset.from_tensors(element), verbose=0)
+    assert all(map(np.array_equal, model.get_weights(), before))
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 5)])
+@pytest.mark.slow
+def test_an_empty_batch_has_no_loss(shape):
+    model, _ = random_model("numba", symmetric=False)
+    nothing = np.zeros(shape, int)
+    assert model.train_on_batch((np.zeros((1,) * len(shape), int), nothing), nothing) == 0

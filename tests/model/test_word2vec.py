@@ -5,7 +5,6 @@ import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec, from_matrices, from_shards, stage
 from w2v_input._kernel import step as kernel_step
-from w2v_input._model.steps import KernelStep
 
 
 def test_fit_finds_the_topics(model, dataset, topic_purity):
@@ -53,6 +52,7 @@ def test_predict_gives_each_pairs_logit(model, staged, rows_per_step):
     np.testing.assert_allclose(logits, np.concatenate(expected), atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:.*hardly trained")
 def test_the_loss_is_the_mean_over_all_pairs(model, capsys):
     """Steps differ in size and in labels here, so a mean of the steps' means would be wrong."""
     rng = np.random.default_rng(0)
@@ -77,19 +77,6 @@ def test_fit_takes_arrays(model):
     pairs = (np.array([0, 1, 0, 2]), np.array([1, 0, 2, 0]))
     model.fit(pairs, np.array([1, 1, 0, 0]), batch_size=4, epochs=150, verbose=0)
     assert list(model.predict(pairs, verbose=0) > 0.2) == [True, True, False, False]
-
-
-@pytest.fixture
-def rates(monkeypatch):
-    """The rate of each of the kernel's steps."""
-    rates = []
-    train = KernelStep.train
-    monkeypatch.setattr(
-        KernelStep,
-        "train",
-        lambda *args: rates.append(float(args[2])) or train(*args),
-    )
-    return rates
 
 
 def test_with_no_rate_given_a_longer_run_on_own_pairs_starts_lower(rates):

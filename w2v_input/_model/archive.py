@@ -3,29 +3,74 @@
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import h5py
+import keras
+import tensorflow as tf
 
 from .._util.arrays import copy_rows
 from .._util.errors import InputError
 from .._util.storage.files import PathLike, replacing
-from .._util.storage.keras_archive import DAMAGE
-from .._util.storage.paths import is_local
+from .._util.storage.keras_archive import (
+    DAMAGE,
+    VOCABULARY_MEMBER,
+    check_saved_model,
+    model_file,
+    read_member,
+)
+from .._util.storage.paths import is_local, local_folder
 from .tables import Tables
 
 _WEIGHTS, _GROUP = "model.weights.h5", "layers/tables/vars"
 
 
-def safe_path(path: PathLike, may_replace: bool) -> AbstractContextManager[PathLike]:
+def load(kind: Any, path: PathLike, table_dir: PathLike | None) -> Any:
+    """Opens a saved model of the class `kind`."""
+    if is_local(file := model_file(path)):
+        check_saved_model(file)
+    if table_dir is None:
+        with guarding_urls(file, ".keras"):
+            return keras.models.load_model(file)
+    saved = read_member(local_folder(file, "table_dir"), "config.json")
+    model = kind.from_config(saved["config"] | {"table_dir": table_dir})
+    model.load_weights(file)
+    model._set_vocabulary(**read_member(file, VOCABULARY_MEMBER))
+    if options := saved.get("compile_config"):
+        model.compile(learning_rate=options["learning_rate"])
+    return model
+
+
+@contextmanager
+def guarding_urls(path: PathLike, *suffixes: str) -> Iterator[None]:
+    """Lets only these kinds of file have a URL, and names the URL in Keras's errors.
+
+    For other kinds, Keras would make a local folder such as "gs:", or copy only one of the files.
+    """
+    if is_local(name := str(path)):
+        yield
+        return
+    is_hub_folder = name.startswith("hf://") and not name.endswith((".h5", ".hdf5"))
+    if not (name.endswith(suffixes) or is_hub_folder):
+        raise InputError(f"a URL must name a single {' or '.join(suffixes)} file, got {name!r}")
+    try:
+        yield
+    except (tf.errors.OpError, *DAMAGE) as error:
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"cannot use {name!r}: {reason}") from error
+
+
+@contextmanager
+def safe_path(tables: Tables, path: PathLike, suffix: str, may_replace: bool) -> Iterator[PathLike]:
     """Yields a draft for Keras to write, or `path` itself for a folder, a URL or its prompt."""
+    tables.check_in_memory()  # Now, or Keras would upload an empty file.
     name = os.path.expanduser(path)
-    if may_replace and is_local(name) and name.endswith((".keras", ".h5")):
-        return replacing(name)
-    return nullcontext(path)
+    is_drafted = may_replace and is_local(name) and name.endswith((".keras", ".h5"))
+    with guarding_urls(name, suffix), replacing(name) if is_drafted else nullcontext(path) as draft:
+        yield draft
 
 
 def can_stream(tables: Tables, path: PathLike, options: dict[str, Any], *suffixes: str) -> bool:

@@ -1,29 +1,50 @@
 """What `Word2Vec.fit` adds to Keras's: its checks, and the callbacks that it brings."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from .._cluster.cluster import Cluster
 from .._cluster.shares import WorkerGroup, divide_words
 from .._pipeline.dataset import PairDataset
 from .._util.arrays import is_finite
-from .._util.defaults import TEXT_LEARNING_RATE, USUAL_ROWS
-from .._util.errors import DivergedError, InputError
+from .._util.defaults import USUAL_ROWS
+from .._util.errors import DivergedError, InputError, check_integer, check_positive, warn
 from .._util.version import __version__
 from .checkpoint import Checkpoint
+from .schedule import Schedule
 from .tables import Tables
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
-_FINAL_SHARE = 0.01
-_EXPANDED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
-# With no rate given, a run of n pairs for each word starts at 5.5 / sqrt(n).
-_RATE_AT_ONE_PAIR, _MAX_RATE = 5.5, 0.2
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
 _STEPS_BETWEEN_LOOKS = 100  # Reading the loss makes a GPU wait.
+_MAX_FACTOR = 1e30  # A step multiplies in float32, which ends at 3e38.
+_KERAS_BATCH_SIZE = 32
+_LOW_RATE, _FEW_STEPS = 0.02, 4
+_USEFUL_ROWS_PER_STEP = 10  # More gain little, while the other table stands still.
+
+
+@contextmanager
+def float32_metrics() -> Iterator[None]:
+    """Keras makes its loss metric in `floatx`, and a float16 sum overflows in the first step."""
+    chosen = keras.config.floatx()
+    keras.config.set_floatx("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_floatx(chosen)
+
+
+def check_factor(name: str, value: object) -> float:
+    if (factor := check_positive(name, value)) > _MAX_FACTOR:
+        raise InputError(f"{name} must be at most {_MAX_FACTOR}, got {factor}")
+    return factor
 
 
 def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:
@@ -39,6 +60,22 @@ def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Che
     if checkpoint is not None and any(isinstance(each, _RIVAL_CALLBACKS) for each in others):
         raise InputError("a Checkpoint cannot share a fit with another, or with BackupAndRestore")
     return others, checkpoint
+
+
+def check_steps(labels: Any, batch_size: int | None, epochs: int, options: dict[str, Any]) -> None:
+    """Refuses counts that make no sense, and arrays that would end in the middle of an epoch."""
+    steps, first = (
+        check_integer(name, options.get(name) or 0, minimum=0)
+        for name in ("steps_per_epoch", "initial_epoch")
+    )
+    if steps and np.ndim(labels):
+        held_out = 0 if options.get("validation_data") else options.get("validation_split") or 0
+        batches = math.ceil(int(len(labels) * (1 - held_out)) / (batch_size or _KERAS_BATCH_SIZE))
+        if batches % steps and batches < steps * (epochs - first):
+            raise InputError(
+                f"the arrays make {batches:,} batches, which end in the middle of an epoch of "
+                f"steps_per_epoch={steps}; leave that out, or give a tf.data.Dataset"
+            )
 
 
 def check_resumable(data: object, steps_per_execution: int, options: dict[str, Any]) -> None:
@@ -85,62 +122,6 @@ class StopTogether(keras.callbacks.Callback):
     on_epoch_end = on_train_batch_end
 
 
-class Schedule(keras.callbacks.Callback):
-    """Lowers the rate linearly to 1% at the last step. It follows from the epoch and the step."""
-
-    def __init__(self, start: float | None, is_text: bool, vocab_size: int) -> None:
-        super().__init__()
-        self._given, self._is_text, self._vocab_size = start, is_text, vocab_size
-        self._epoch = 0
-        self.shared_rows = 0.0  # The positive rows of a step, if its negatives are shared.
-        self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
-        self._start = tf.Variable(start or _EXPANDED_TEXT_RATE, trainable=False)
-        self.state = [self._start]  # For a checkpoint. The rest follows from the step's number.
-        self._share = tf.Variable(1.0, trainable=False)
-        self._steps_to_fit_rate = tf.Variable(0.0, trainable=False)
-
-    def rate(self, pairs: tf.Tensor) -> tf.Tensor:
-        """Returns a step's rate. With no rate given, the first step's `pairs` decide the start."""
-        steps = tf.identity(self._steps_to_fit_rate)
-        pairs_per_word = steps * tf.cast(pairs, tf.float32) / self._vocab_size
-        fitted = tf.minimum(_MAX_RATE, _RATE_AT_ONE_PAIR * tf.math.rsqrt(pairs_per_word))
-        self._start.assign(tf.where(steps > 0, fitted, self._start))
-        self._steps_to_fit_rate.assign(0.0)
-        return self._start * self._share
-
-    def on_train_begin(self, logs: dict | None = None) -> None:
-        if self.params["steps"] is None:
-            raise InputError(
-                "the learning rate cannot decay over a dataset of unknown length; give fit "
-                "steps_per_epoch, or apply tf.data.experimental.assert_cardinality"
-            )
-        if self._given is not None or self.is_resumed:
-            return
-        steps = self.params["steps"] * self.params["epochs"]
-        if self.shared_rows:
-            length = max(1, steps * self.shared_rows / USUAL_ROWS)
-            self._start.assign(TEXT_LEARNING_RATE / length**0.75)
-        elif self._is_text:
-            self._start.assign(_EXPANDED_TEXT_RATE)
-        else:
-            self._steps_to_fit_rate.assign(steps)
-
-    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
-        self._epoch = epoch
-
-    def on_train_batch_begin(self, batch: int, logs: dict | None = None) -> None:
-        steps, epochs = self.params["steps"], self.params["epochs"]
-        done = (self._epoch * steps + batch) / max(1, epochs * steps - 1)
-        self._share.assign(1 - (1 - _FINAL_SHARE) * done, read_value=False)
-
-    def start_rate(self) -> float:
-        return float(self._start)
-
-    def rewind(self) -> None:
-        self._share.assign(1.0)
-        self.is_resumed, self.shared_rows = False, 0.0
-
-
 class DivergenceGuard(keras.callbacks.Callback):
     """Stops a run that has diverged, before any checkpoint or file holds its weights."""
 
@@ -171,3 +152,42 @@ class DivergenceGuard(keras.callbacks.Callback):
             f"training diverged in epoch {self._epoch + 1}, to {symptom}; start again with a "
             f"--learning-rate (learning_rate) well below {self._start_rate():.3g}"
         )
+
+
+class UndertrainingWarning(keras.callbacks.Callback):
+    """Warns after the first step if the run is too short to train, or its rate too low.
+
+    How far a vector can move goes with the rate times the run's length: its positive rows for
+    staged text, and otherwise its pairs for each word. docs/method.md has the limits.
+    """
+
+    def __init__(self, schedule: Schedule, text: PairDataset | None) -> None:
+        super().__init__()
+        self._schedule, self._text, self._has_looked = schedule, text, False
+
+    def on_train_batch_end(self, batch: int, logs: dict) -> None:
+        if not self._has_looked:
+            self._has_looked = True
+            is_fresh = abs(float(logs.get("loss", 0)) - math.log(2)) < 0.01
+            if advice := self._advice(is_fresh):
+                warn(f"the vectors are hardly trained by this run; {' and '.join(advice)}")
+
+    def _advice(self, is_fresh: bool) -> list[str]:
+        words, rate = self.model.vocab_size, self._schedule.start_rate()
+        steps = self.params["steps"] * self.params["epochs"]
+        if (text := self._text) is None:
+            length = steps * int(self._schedule.pairs) / words
+        else:
+            steps = max(steps, len(text))  # To stop short of one pass is the user's choice.
+            length = steps * min(text.positive_rows / len(text), _USEFUL_ROWS_PER_STEP)
+        # Trained vectors may be meant to move only a little.
+        if rate * length >= (np.clip(math.sqrt(words) / 16, 0.6, 4) if is_fresh else 0.01):
+            return []
+        advice = []
+        if (given := self._schedule.given) is not None and given < _LOW_RATE:
+            advice.append(f"raise --learning-rate (learning_rate) from {given:.3g}")
+        if text is not None and text.positive_rows * steps / len(text) < USUAL_ROWS / 2:
+            advice.append(f"stage with more --rows (rows) than {text.positive_rows}")
+        elif text is not None and steps < _FEW_STEPS:
+            advice.append("lower --rows-per-step (rows_per_step)")
+        return advice

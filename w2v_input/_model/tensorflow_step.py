@@ -4,6 +4,7 @@ It is the kernel's damped update, but with all of a word's pairs in a single gro
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -11,13 +12,12 @@ import tensorflow as tf
 
 from .._cluster.exchange import noticing_lost_workers
 from .._cluster.strategies import on_a_new_graph
+from .._kernel.checks import check_pairs, check_shared
 from .._kernel.step import SingleWorker
 from .._kernel.update import MAX_CONTEXT_SCALE, Update
 from .._matrices.panels import ABSENT, NEGATIVES, SharedBlock
-from .blocks import AnyBlock, Block
+from .blocks import AnyBlock, Block, as_arrays
 from .tables import Tables, Variables
-
-_PAIRS_AT_ONCE = 1 << 16
 
 
 class Sums(NamedTuple):
@@ -56,16 +56,34 @@ _Work = Block | _Paneled
 
 
 class TensorFlowStep:
-    runs_eagerly = False
-
-    def __init__(self, tables: Tables, update: Update) -> None:
+    def __init__(
+        self, tables: Tables, update: Update, jit_compile: bool, run_eagerly: bool = False
+    ) -> None:
         self._tables, self._update = tables, update
+        traced = partial(
+            tf.function, autograph=False, reduce_retracing=True, jit_compile=jit_compile
+        )
+        self._train: Callable[..., Any] = self._train_on if run_eagerly else traced(self._train_on)
+        self._measure = self._measure_on if run_eagerly else traced(self._measure_on)
 
     def train(self, block: AnyBlock, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
-        return self._train_on(self._tables.as_variables(), block, rate)
+        self._check(block)
+        return self._train(self._tables.as_variables(), block, rate)
 
     def measure(self, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
-        sums = self._by_target(block, self._tables.words, self._tables.contexts)
+        self._check(block)
+        return self._measure(self._tables.as_variables(), block)
+
+    def _check(self, block: AnyBlock) -> None:
+        if not tf.executing_eagerly():
+            return  # A user's own `tf.function` has no values to look at.
+        if isinstance(block, SharedBlock):
+            check_shared(SharedBlock(*as_arrays(block)), self._tables.sizes[0])
+        else:
+            check_pairs(as_arrays(block), *self._tables.sizes)
+
+    def _measure_on(self, variables: Variables, block: Block) -> tuple[tf.Tensor, tf.Tensor]:
+        sums = self._by_target(block, variables.words, variables.contexts)
         return tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)
 
     def _train_on(
@@ -179,17 +197,15 @@ class ReplicatedStep(TensorFlowStep):
     added up across all replicas, and every copy takes the same move.
     """
 
-    runs_eagerly = True
-
     def __init__(
         self, tables: Tables, update: Update, strategy: tf.distribute.Strategy, jit_compile: bool
     ) -> None:
-        super().__init__(tables, update)
+        super().__init__(tables, update, jit_compile=False)  # XLA takes each replica's sums alone.
         self._strategy, self._jit_compile = strategy, jit_compile
         self._mirrors: Variables | None = None
-        self._train = tf.function(self._train_on, autograph=False, reduce_retracing=True)
 
     def train(self, block: AnyBlock, rate: tf.Tensor, workers: SingleWorker) -> tuple[Any, Any]:
+        self._check(block)
         with on_a_new_graph():  # Keras calls from within the default strategy.
             if not self._tables.is_mirrored:
                 self._mirror()
@@ -251,21 +267,3 @@ def _fold_rows(block: Block, add: Callable[..., Sums], sums: Sums) -> Sums:
         parallel_iterations=1,
     )
     return sums
-
-
-def score_pairs(tables: Tables, targets: tf.Tensor, contexts: tf.Tensor) -> tf.Tensor:
-    """The dot product of each pair, in the shape that targets and contexts broadcast to."""
-    shape = tf.broadcast_dynamic_shape(tf.shape(targets), tf.shape(contexts))
-    count = tf.reduce_prod(shape)
-    width = tf.clip_by_value(count, 1, _PAIRS_AT_ONCE)
-
-    def in_slices(ids: tf.Tensor) -> tf.Tensor:
-        flat = tf.reshape(tf.broadcast_to(tf.cast(ids, tf.int64), shape), [-1])
-        return tf.reshape(tf.pad(flat, [[0, -count % width]]), [-1, width])
-
-    def score(ids: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_sum(tf.multiply(*tables.look_up(*ids)), axis=1)
-
-    slices = (in_slices(targets), in_slices(contexts))
-    scores = tf.map_fn(score, slices, fn_output_signature=tf.float32, parallel_iterations=1)
-    return tf.reshape(tf.reshape(scores, [-1])[:count], shape)

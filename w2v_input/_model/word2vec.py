@@ -17,46 +17,38 @@ from .._cluster.cluster import Cluster
 from .._cluster.strategies import current_strategy, outside_strategies, place_in
 from .._kernel.step import SingleWorker
 from .._kernel.tables import check_table_room
-from .._kernel.update import Update, inertia_of
+from .._kernel.update import Update
 from .._matrices.panels import SharedBlock
-from .._matrices.plan import noise_ratio
 from .._pipeline.dataset import Ids, PairDataset, check_same_ids, digest
 from .._pipeline.disk_rows import naming_shards
-from .._shards.contents import read_vocabulary
-from .._shards.manifest import read_manifest
 from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
 from .._util.errors import (
     MAX_IDS,
     InputError,
     check_bool,
-    check_ids,
     check_integer,
-    check_positive,
     check_version,
 )
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
-from .._util.storage.keras_archive import (
-    PACKAGE,
-    VOCABULARY_MEMBER,
-    check_saved_model,
-    model_file,
-    read_member,
-)
+from .._util.storage.keras_archive import PACKAGE
 from .._util.storage.names import VOCABULARY
-from .._util.storage.paths import folder_name, is_local, local_folder
+from .._util.storage.paths import local_folder
 from .._util.threads import thread_count
 from .._vectors.vectors import Vectors
 from .._vocabulary.vocabulary import Vocabulary, checked_words
 from . import archive, fitting
 from .blocks import as_block, split_pairs
-from .continuing import WordMatch, carry_over, check_same_size, merge
-from .steps import KernelStep, choose_step
+from .continuing import WordMatch
+from .fitting import check_factor
+from .for_shards import model_for_shards
+from .logits import checked_arrays, score_arrays, score_tensors
+from .schedule import Schedule
+from .steps import KernelStep, Step, uses_kernel
 from .tables import Tables
-from .tensorflow_step import score_pairs
+from .tensorflow_step import ReplicatedStep, TensorFlowStep
 from .word_vectors import context_vectors, word_vectors
 
-_TEXT_NEGATIVE_WEIGHT = 5
 _FORMAT_VERSION = 1
 _USE_TRAIN = "for a corpus, use w2v_input.train()"
 
@@ -121,7 +113,7 @@ class Word2Vec(keras.Model):
             os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
         sizes = self.vocab_size, self.context_size
         check_table_room(sizes, self.vector_size, folder)
-        self.negative_weight = check_positive("negative_weight", negative_weight)
+        self.negative_weight = check_factor("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
         self._symmetric = False
         self.word_match: WordMatch | None = None
@@ -149,68 +141,12 @@ class Word2Vec(keras.Model):
         `start_from`, a model or its file, continues training: its words keep their vectors, also
         those that the folder lacks. The new model's `word_match` counts them.
         """
-        folder = folder_name(path)
-        manifest = read_manifest(folder)
-        vocabulary, layout = read_vocabulary(folder, manifest)
-        size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
-        if not manifest.is_text:
-            if start_from is not None:
-                raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
-            options = {"words": vocabulary.words, "context_size": manifest.context_size, **options}
-            return cls(len(vocabulary), size, **options)
-
-        if options.get("context_size") is not None:
-            raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
-        settings, old = manifest.settings, None
-        defaults: dict[str, Any] = {"negative_weight": _TEXT_NEGATIVE_WEIGHT}
-        defaults["average_tables"] = settings.get("format") == "baskets"
-        ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
-        if start_from is not None:
-            old = cls._to_start_from(start_from, vector_size, options.get("table_dir"))
-            merged = merge(old._counted_words(), vocabulary)
-            vocabulary, size = merged.vocabulary, old.vector_size
-            defaults["average_tables"] = old.average_tables  # Or even kept words would change.
-            if old._symmetric:
-                defaults["negative_weight"] = old.negative_weight
-        options = {**defaults, "words": vocabulary.words, **options}
-        model = cls(len(vocabulary), size, **options)
-        model._symmetric = True
-        model._set_vocabulary(model._words(), vocabulary.counts.tolist())
-        kept = 0, len(vocabulary) - len(ratio)
-        model._tables.noise_ratio.assign(np.pad(ratio, kept, constant_values=1).astype("float32"))
-        model._tables.inertia.assign(np.pad(inertia_of(layout.columns), kept))
-        if old is not None:
-            carry_over(old._tables, model._tables, merged)
-            model.word_match = merged.match
-        return model
-
-    @classmethod
-    def _to_start_from(
-        cls, given: "PathLike | Word2Vec", vector_size: int | None, table_dir: PathLike | None
-    ) -> "Word2Vec":
-        if not isinstance(given, Word2Vec | str | os.PathLike):
-            raise InputError(f"start_from must be a Word2Vec or its file, got {given!r:.60}")
-        old = given if isinstance(given, Word2Vec) else cls.load(given, table_dir=table_dir)
-        check_same_size(old.vector_size, vector_size)
-        if not old._contexts_are_words:
-            raise InputError("start_from has contexts with ids of their own, which have no names")
-        return old
+        return model_for_shards(cls, path, vector_size, start_from, options)
 
     @classmethod
     def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
         """Opens a `.keras` file, or the one in a folder that `train` wrote."""
-        file = model_file(path)
-        if is_local(file):
-            check_saved_model(file)
-        if table_dir is None:
-            return keras.models.load_model(file)
-        saved = read_member(local_folder(file, "table_dir"), "config.json")
-        model = cls.from_config(saved["config"] | {"table_dir": table_dir})
-        model.load_weights(file)
-        model._set_vocabulary(**read_member(file, VOCABULARY_MEMBER))
-        if options := saved.get("compile_config"):
-            model.compile(learning_rate=options["learning_rate"])
-        return model
+        return archive.load(cls, path, table_dir)
 
     def compile(
         self,
@@ -234,8 +170,8 @@ class Word2Vec(keras.Model):
                 takes the kernel unless there is a GPU.
             threads: The kernel's threads, one for each core by default. They do not change
                 the result.
-            run_eagerly, jit_compile, steps_per_execution: As in Keras. The kernel is always
-                called eagerly, and XLA cannot compile it.
+            run_eagerly, jit_compile, steps_per_execution: As in Keras. The first two apply to
+                the TensorFlow step, since XLA cannot compile the kernel.
         """
         for name, value in {"optimizer": optimizer, "loss": loss, **unused}.items():
             if value is not None:
@@ -243,20 +179,24 @@ class Word2Vec(keras.Model):
                     f"Word2Vec would ignore {name}={value!r:.60}: its step is plain SGD on the "
                     "logistic loss; call compile() or compile(learning_rate=...)"
                 )
-        rate = None if learning_rate is None else check_positive("learning_rate", learning_rate)
+        rate = None if learning_rate is None else check_factor("learning_rate", learning_rate)
         update, threads = Update(self.negative_weight, self._symmetric), thread_count(threads)
-        self._step = choose_step(step, self._tables, update, self._strategy, threads, jit_compile)
-        is_eager = self._step.runs_eagerly
-        with outside_strategies():
+        is_kernel = uses_kernel(step, self._tables, jit_compile)
+        with outside_strategies(), fitting.float32_metrics():
             super().compile(
                 optimizer=None,
-                run_eagerly=run_eagerly or is_eager,
-                jit_compile=False if is_eager else jit_compile,
-                steps_per_execution=steps_per_execution,
+                run_eagerly=run_eagerly,
+                jit_compile=False if is_kernel else jit_compile,
+                steps_per_execution=check_integer("steps_per_execution", steps_per_execution),
             )
-            self._schedule = fitting.Schedule(rate, self._symmetric, self.vocab_size)
-        # A graph call in place of a dozen eager ops, which would rival a small step's work.
-        self._rate = tf.function(self._schedule.rate, autograph=False)
+            self._schedule = Schedule(rate, self._symmetric, self.vocab_size)
+        self.run_eagerly = True  # A step checks its block first, and then runs its own graph.
+        if is_kernel:
+            self._step: Step = KernelStep(self._tables, update, threads)
+        elif self._strategy is None:
+            self._step = TensorFlowStep(self._tables, update, self.jit_compile, run_eagerly)
+        else:
+            self._step = ReplicatedStep(self._tables, update, self._strategy, self.jit_compile)
         self._record = tf.function(self._record_loss, autograph=False)
         # `threads` belongs to the machine, so it is not saved.
         self._saved_options: dict[str, Any] = {
@@ -291,14 +231,18 @@ class Word2Vec(keras.Model):
         if current_strategy() not in (None, self._strategy):
             raise InputError("to train under a strategy, make or load the model in its scope")
         self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
+        fitting.check_steps(y, batch_size, epochs, kwargs)
         given, checkpoint = fitting.split_callbacks(callbacks)
         guard = fitting.DivergenceGuard(self._tables, self._schedule.start_rate)
-        callbacks = [self._schedule, guard, *given]
+        text = x if isinstance(x, PairDataset) and self._symmetric else None
+        warning = fitting.UndertrainingWarning(self._schedule, text)
+        callbacks = [self._schedule, guard, warning, *given]
         if isinstance(x, tf.data.Dataset):
             kwargs.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
 
         with outside_strategies(), naming_shards(), ExitStack() as stack:
             stack.callback(self._schedule.rewind)
+            stack.callback(setattr, self, "train_function", None)  # The schedule wraps it.
             stack.callback(self._tables.sync)
             stack.callback(setattr, self, "_workers", SingleWorker())
             cluster, settings = self._cluster, self._run_settings(epochs)
@@ -313,7 +257,7 @@ class Word2Vec(keras.Model):
 
             is_ours, snapshot = isinstance(x, PairDataset), None
             # A user's own `train_step` expects the dataset's elements as they are.
-            has_own_step = getattr(self.train_step, "__func__", None) is not Word2Vec.train_step
+            has_own_step = self._overrides("train_step")
             if is_ours and self._symmetric and not has_own_step and x.unexpanded is not None:
                 x, self._schedule.shared_rows = x.unexpanded, x.positive_rows / len(x)
                 if isinstance(self._step, KernelStep):
@@ -329,7 +273,9 @@ class Word2Vec(keras.Model):
                 callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
                 kwargs |= {"steps_per_epoch": len(x), "initial_epoch": done // len(x)}
                 x = x.from_step(done)
-            elif is_ours and self.steps_per_execution == 1 and not kwargs.get("steps_per_epoch"):
+            elif isinstance(x, tf.data.Dataset) and kwargs.get("steps_per_epoch"):
+                x = x.repeat()
+            elif is_ours:
                 # The same epochs as above. Keras would make and drop an iterator after each one.
                 kwargs["steps_per_epoch"], x = len(x), x.repeat()
             if not cluster.is_alone:
@@ -350,15 +296,27 @@ class Word2Vec(keras.Model):
             return super().evaluate(x, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """Returns each pair's logit. Arrays of targets and contexts broadcast together."""
+        """Returns each pair's logit. Arrays of targets and contexts broadcast together.
+
+        A column of targets with a row of contexts is a single matrix product.
+        """
         self._check_ids(x=x)
         if isinstance(x, tuple | list) and len(x) == 2:
+            x = checked_arrays(self._tables, x)
+            has_options = args[2:] or kwargs.keys() - {"batch_size", "verbose"}
+            needs_keras = has_options or self._overrides("call", "predict_step")
+            if not needs_keras or 0 in map(np.size, x):
+                return score_arrays(self._tables, *x)
             # Now, because Keras cuts each array into batches along its own first axis.
             x = tuple(map(np.array, np.broadcast_arrays(*x)))
-            check_ids("targets", x[0], self.vocab_size)
-            check_ids("contexts", x[1], self.context_size)
+        elif isinstance(x, tf.data.Dataset) and x.cardinality() == 0:
+            raise InputError("predict got an empty dataset")
         with outside_strategies():
             return super().predict(x, *args, **kwargs)
+
+    def _overrides(self, *names: str) -> bool:
+        own = (getattr(getattr(self, name), "__func__", None) for name in names)
+        return [*own] != [getattr(Word2Vec, name) for name in names]
 
     def _check_ids(self, **datasets: object) -> None:
         words = self._words()
@@ -368,12 +326,15 @@ class Word2Vec(keras.Model):
 
     def call(self, inputs: Any) -> tf.Tensor:
         """Returns the logit of each pair in `(targets, contexts)`."""
-        return score_pairs(self._tables, *split_pairs(inputs))
+        return score_tensors(self._tables, *split_pairs(inputs))
+
+    def predict_step(self, data: Any) -> tf.Tensor:
+        inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
+        return super().predict_step((split_pairs(inputs, labels),))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         block = data if isinstance(data, SharedBlock) else as_block(data)
-        contexts, columns = block[1], self._workers.total_columns
-        rate = self._rate(tf.constant(len(contexts) * columns) if columns else tf.size(contexts))
+        rate = self._schedule.rate(block[1], self._workers.total_columns)
         return self._record(tf.stack(self._step.train(block, rate, self._workers)))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -413,7 +374,8 @@ class Word2Vec(keras.Model):
     def _counted_words(self) -> Vocabulary:
         """Returns the vocabulary, with counts of 0 where they are not known."""
         saved = json.loads(self._vocabulary)
-        return Vocabulary(saved["words"], np.array(saved["counts"] or [0] * len(saved["words"])))
+        counts = np.array(saved["counts"] or [0] * len(saved["words"]), np.int64)
+        return Vocabulary(saved["words"], counts)
 
     def _set_vocabulary(self, words: list[str], counts: list[int] | None) -> None:
         # As JSON: Keras would inspect each item of a list, here and at every save.
@@ -424,6 +386,7 @@ class Word2Vec(keras.Model):
         return self._tables.copies()
 
     def set_weights(self, weights: Any) -> None:
+        """Takes what `get_weights` returns, or just the word table and the context table."""
         self._tables.write(weights)
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
@@ -431,20 +394,25 @@ class Word2Vec(keras.Model):
         if archive.can_stream(self._tables, filepath, kwargs, ".keras"):
             as_folder = partial(keras.saving.save_model, self, zipped=False)
             return archive.stream_out(self._tables, filepath, overwrite, as_folder)
-        with archive.safe_path(filepath, overwrite or not os.path.exists(filepath)) as path:
+        may_replace = overwrite or not os.path.exists(filepath)
+        with archive.safe_path(self._tables, filepath, ".keras", may_replace) as path:
             return super().save(path, overwrite, **kwargs)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         if archive.can_stream(self._tables, filepath, kwargs, ".weights.h5"):
             return archive.stream_out(self._tables, filepath, overwrite, super().save_weights)
-        with archive.safe_path(filepath, overwrite and not kwargs.get("max_shard_size")) as path:
+        if is_sharded := bool(kwargs.get("max_shard_size")):
+            local_folder(filepath, "max_shard_size")
+        may_replace = overwrite and not is_sharded
+        with archive.safe_path(self._tables, filepath, ".weights.h5", may_replace) as path:
             return super().save_weights(path, overwrite, **kwargs)
 
     def load_weights(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
         if archive.can_stream(self._tables, filepath, kwargs, ".keras", ".weights.h5"):
             return archive.stream_in(self._tables, filepath)
         self._tables.check_in_memory()  # With skip_mismatch, Keras would swallow the error.
-        return super().load_weights(filepath, *args, **kwargs)
+        with archive.guarding_urls(filepath, ".keras", ".weights.h5"):
+            return super().load_weights(filepath, *args, **kwargs)
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
         self._tables.check_in_memory()

@@ -1,0 +1,70 @@
+"""`Word2Vec.for_shards`: makes a model with a staged folder's words and noise distribution."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from .._kernel.update import inertia_of
+from .._matrices.plan import noise_ratio
+from .._shards.contents import read_vocabulary
+from .._shards.manifest import read_manifest
+from .._util.defaults import DEFAULT_VECTOR_SIZE
+from .._util.errors import InputError
+from .._util.storage.files import PathLike
+from .._util.storage.paths import folder_name
+from .continuing import carry_over, check_same_size, merge
+
+_TEXT_NEGATIVE_WEIGHT = 5
+
+
+def model_for_shards(
+    kind: Any, path: PathLike, vector_size: int | None, start_from: Any, options: dict[str, Any]
+) -> Any:
+    """`kind` is `Word2Vec` or a subclass, and `start_from` a model, its file or None."""
+    folder = folder_name(path)
+    manifest = read_manifest(folder)
+    vocabulary, layout = read_vocabulary(folder, manifest)
+    size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
+    if not manifest.is_text:
+        if start_from is not None:
+            raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
+        options = {"words": vocabulary.words, "context_size": manifest.context_size, **options}
+        return kind(len(vocabulary), size, **options)
+
+    if options.get("context_size") is not None:
+        raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
+    settings, old = manifest.settings, None
+    defaults: dict[str, Any] = {"negative_weight": _TEXT_NEGATIVE_WEIGHT}
+    defaults["average_tables"] = settings.get("format") == "baskets"
+    ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
+    if start_from is not None:
+        old = _to_start_from(kind, start_from, vector_size, options.get("table_dir"))
+        merged = merge(old._counted_words(), vocabulary)
+        vocabulary, size = merged.vocabulary, old.vector_size
+        defaults["average_tables"] = old.average_tables  # Or even kept words would change.
+        if old._symmetric:
+            defaults["negative_weight"] = old.negative_weight
+    options = {**defaults, "words": vocabulary.words, **options}
+    model = kind(len(vocabulary), size, **options)
+    model._symmetric = True
+    model._set_vocabulary(model._words(), vocabulary.counts.tolist())
+    kept = 0, len(vocabulary) - len(ratio)
+    model._tables.noise_ratio.assign(np.pad(ratio, kept, constant_values=1).astype("float32"))
+    model._tables.inertia.assign(np.pad(inertia_of(layout.columns), kept))
+    if old is not None:
+        carry_over(old._tables, model._tables, merged)
+        model.word_match = merged.match
+    return model
+
+
+def _to_start_from(
+    kind: Any, given: Any, vector_size: int | None, table_dir: PathLike | None
+) -> Any:
+    old = kind.load(given, table_dir=table_dir) if isinstance(given, str | os.PathLike) else given
+    if not hasattr(old, "_counted_words"):
+        raise InputError(f"start_from must be a Word2Vec or its file, got {given!r:.60}")
+    check_same_size(old.vector_size, vector_size)
+    if not old._contexts_are_words:
+        raise InputError("start_from has contexts with ids of their own, which have no names")
+    return old
