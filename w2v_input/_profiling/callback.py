@@ -1,6 +1,5 @@
 """A profiler callback whose steps TensorBoard can see."""
 
-import os
 from contextlib import ExitStack
 
 import keras
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from .._util.errors import InputError, check_integer
 from .._util.storage.files import PathLike
+from .._util.storage.paths import folder_name, make_folders
 
 
 class StepProfiler(keras.callbacks.Callback):
@@ -30,7 +30,7 @@ class StepProfiler(keras.callbacks.Callback):
 
     def __init__(self, log_dir: PathLike, *, steps: int = 50, skip: int = 10) -> None:
         super().__init__()
-        self._log_dir = os.path.expanduser(log_dir)
+        self._log_dir = folder_name(log_dir)
         self._first = check_integer("skip", skip, minimum=0)
         self._stop = self._first + check_integer("steps", steps)
         self._step = 0
@@ -69,6 +69,7 @@ class StepProfiler(keras.callbacks.Callback):
         self._session.close()
 
     def _start(self) -> None:
+        make_folders(self._log_dir)  # A folder that cannot be used fails now, not after tracing.
         _mark_as_training(tf.ones((2, 2)))
         try:
             self._session.enter_context(tf.profiler.experimental.Profile(self._log_dir))

@@ -9,6 +9,7 @@ from .._util.arrays import scan
 from .._util.defaults import DEFAULT_VECTOR_SIZE
 from .._util.errors import InputError
 from .._util.storage.keras_archive import check_saved_model, model_file, read_member
+from .._util.storage.paths import local_path
 
 
 class Start(NamedTuple):
@@ -42,7 +43,8 @@ def inspect_start(given: Any, vector_size: int | None) -> Start:
 def _checked_file(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"start_from must be a Word2Vec or its file, got {path!r:.60}")
-    if os.path.isfile(file := model_file(path)) and not file.endswith(".keras"):
+    file = model_file(local_path(path, "--start-from (start_from)"))
+    if os.path.isfile(file) and not file.endswith(".keras"):
         raise InputError(
             "--start-from (start_from) needs a .keras file or the folder that train wrote, "
             f"got {file!r}; a vector file lacks the context table"

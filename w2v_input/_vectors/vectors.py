@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from numbers import Integral
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._reading.options import ReadingOptions
 from .._util.arrays import row_slices
 from .._util.errors import InputError, UnknownKeyError, check_integer, importing_extra
 from .._util.storage.files import PathLike
+from .._util.storage.paths import local_path
 from .binary_format import RowsInFile
 from .cosines import checked_finite, lengths, unit
 from .options import LoadOptions
@@ -82,7 +82,7 @@ class Vectors:
             unicode_errors: "replace" or "ignore" accepts bytes that do not decode.
         """
         options = LoadOptions(limit, encoding, unicode_errors)
-        words, rows = read_vectors(Path(path).expanduser(), options)
+        words, rows = read_vectors(local_path(path, "reading vectors"), options)
         return cls(words, rows if mmap else np.asarray(rows))
 
     def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
@@ -92,7 +92,8 @@ class Vectors:
         .bz2 or .xz the file is compressed. In word2vec's formats, a space or a tab in a word
         becomes `_`, with a warning.
         """
-        write_vectors(Path(path).expanduser(), self.index_to_key, self.vectors, format, overwrite)
+        target = local_path(path, "saving vectors")
+        write_vectors(target, self.index_to_key, self.vectors, format, overwrite)
 
     @cached_property
     def key_to_index(self) -> dict[str, int]:

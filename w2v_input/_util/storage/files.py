@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import InputError
+from .paths import local_path
 
 PathLike = str | os.PathLike[str]
 
@@ -47,7 +48,7 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a path of the same name in a hidden folder. On success, that file replaces `path`."""
-    target = Path(path).resolve()
+    target = local_path(path, "saving").resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{os.fspath(path)!r} is not a regular file, so it is not replaced")
     prefix = f".saving-{zlib.crc32(os.fsencode(target.name)):08x}-"

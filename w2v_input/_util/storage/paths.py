@@ -1,17 +1,30 @@
 """Files and folders that are local, or on any file system that `tf.io.gfile` supports.
 
-Only a remote path imports TensorFlow, so staging need not wait for it. Errors are `OSError`s.
+Only a remote path imports TensorFlow, so staging need not wait for it. I/O raises `OSError`s.
 """
 
 import errno
 import os
 import posixpath
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from ..errors import MAX_PATH, InputError
+
+_GFILE_URL = re.compile(r"[A-Za-z][A-Za-z0-9.]*://")  # TensorFlow takes any other for a local path.
+# `Path` makes "gs:/b" of "gs://b". A single letter is a drive on Windows.
+_URL = re.compile(r"://|^(\./)*[A-Za-z][A-Za-z0-9+.-]+:([/\\]|$)")
+
+
+def local_path(path: str | os.PathLike[str], purpose: str) -> Path:
+    """Returns a local path with "~" expanded. Refuses a URL, even one that `Path` has collapsed."""
+    if _URL.search(name := os.path.expanduser(path)):
+        raise InputError(f"{purpose} needs a local path, and {name!r:.200} is a URL")
+    return Path(name)
 
 
 def folder_name(path: object) -> str:
@@ -20,6 +33,11 @@ def folder_name(path: object) -> str:
     name = os.path.expanduser(path)
     if name != name.encode(errors="replace").decode():
         raise InputError(f"TensorFlow needs a folder whose name is valid UTF-8, got {name!r}")
+    if _URL.search(name) and not _GFILE_URL.match(name):
+        raise InputError(
+            f"{name!r} is neither a local folder nor a URL that TensorFlow can open; "
+            'give a URL as a string, such as "gs://bucket/folder", since a Path drops a slash'
+        )
     return name
 
 
@@ -43,6 +61,8 @@ def _gfile(path: str) -> Iterator[Any]:
 
     try:
         yield tf.io.gfile
+    except tf.errors.UnimplementedError as error:
+        raise InputError(f"TensorFlow cannot open {path!r}: {error.message}") from error
     except tf.errors.OpError as error:
         number = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
         raise OSError(number, error.message, path) from error
