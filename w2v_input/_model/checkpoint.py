@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from .._cluster.cluster import Cluster
 from .._util.arrays import copy_rows, is_finite, row_slices
 from .._util.errors import InputError, check_number, check_same_run, check_version
-from .._util.storage.files import PathLike, replacing, try_lock
+from .._util.storage.files import PathLike, replacing
 from .._util.storage.keras_archive import DAMAGE
+from .._util.storage.locks import try_lock
 from .._util.storage.names import CHECKPOINT
 from .._util.storage.paths import local_folder
 

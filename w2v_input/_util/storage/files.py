@@ -1,4 +1,4 @@
-"""Locks local folders, replaces files atomically, and keeps arrays in temporary files."""
+"""Replaces local files atomically, and keeps arrays in temporary files."""
 
 import math
 import os
@@ -7,7 +7,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -15,29 +15,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import InputError
+from .locks import try_lock
 from .paths import local_path
 
 PathLike = str | os.PathLike[str]
-
-
-@contextmanager
-def try_lock(folder: PathLike, *, wait: bool = False) -> Iterator[bool]:
-    """Locks a folder, and yields whether it could. With `wait`, it waits for the lock.
-
-    `flock` leaves no file behind, and ends with its process. Where there are no such locks, as on
-    Windows and remote file systems, this yields True.
-    """
-    with ExitStack() as held:
-        try:
-            import fcntl
-
-            descriptor = os.open(folder, os.O_RDONLY)
-            held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_free = True
-        except (ImportError, OSError) as error:
-            is_free = not isinstance(error, BlockingIOError)
-        yield is_free
 
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
@@ -55,8 +36,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
     try:
         for leftover in target.parent.glob(f"{prefix}*"):
             with try_lock(leftover) as is_abandoned:
-                if is_abandoned:
-                    shutil.rmtree(leftover, ignore_errors=True)
+                pass  # Windows could not remove the folder while it is locked.
+            if is_abandoned:
+                shutil.rmtree(leftover, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as work, try_lock(work):
             draft = Path(work, Path(path).name)
             yield draft

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InputError
-from .files import try_lock
+from .locks import try_lock
 from .names import WORK_PREFIX
 from .paths import entries, exists, is_folder, is_local, join, make_folders, opened, remove, rename
 
@@ -78,6 +78,7 @@ def _locked_folder(folder: str) -> Iterator[None]:
     """Creates and locks the folder. A new folder that stays empty is removed again."""
     path = Path(folder)
     new = [each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)]
+    is_free = False
     try:
         if exists(folder) and not is_folder(folder):
             raise InputError(f"the output folder {folder!r} is a file")
@@ -85,16 +86,15 @@ def _locked_folder(folder: str) -> Iterator[None]:
         with try_lock(folder) as is_free:
             if not is_free:
                 raise InputError(f"another run is writing into {folder!r}")
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    for each in new:
-                        each.rmdir()
+            yield
     except OSError as error:
         if error.errno is None or error.filename is not None:
             raise
         raise OSError(error.errno, error.strerror, folder) from error
+    finally:
+        with suppress(OSError):  # After the lock, which on Windows is a file in the folder.
+            for each in new if is_free else ():
+                each.rmdir()
 
 
 def _earlier_result(
