@@ -21,7 +21,7 @@ from .._util.storage.files import PathLike, replacing
 from .._util.storage.keras_archive import DAMAGE
 from .._util.storage.locks import try_lock
 from .._util.storage.names import CHECKPOINT
-from .._util.storage.paths import local_folder
+from .._util.storage.paths import local_folder, make_folders
 
 _VERSION = 2
 _MIN_SECONDS_APART = 5
@@ -83,7 +83,7 @@ class Checkpoint(keras.callbacks.Callback):
                 model.train_function = None  # In case it is still skipping steps.
 
     def _open(self, model: keras.Model, stack: ExitStack) -> dict[str, Any] | None:
-        self._file.parent.mkdir(parents=True, exist_ok=True)
+        make_folders(str(self._file.parent))
         if not stack.enter_context(try_lock(self._file.parent)):
             raise InputError(f"another run is writing into {str(self._file.parent)!r}")
         return self._restore(model) if self._file.exists() else None

@@ -19,6 +19,7 @@ from .._util.seeds import DEFAULT_SEED, derive_seed
 from .._util.storage.folders import writing_into
 from .._util.storage.names import CHART, PROFILE
 from .._util.storage.paths import folder_name, local_folder
+from .._util.storage.syncing import never_synced
 from .comparison import CONSUMERS, RUNS, Result, Workload, compare
 
 _SIZES = {"vocab_size": 4096, "positive_rows": 16_384, "negative_rows": 4096}
@@ -86,7 +87,8 @@ def _random_shards(work: str, vocab_size: int, positive_rows: int, negative_rows
         for rows in (positive_rows, negative_rows)
     )
     # Hidden, so that it goes with the work folder.
-    return write_shards(os.path.join(work, ".shards"), positive, negative)
+    with never_synced(folder := os.path.join(work, ".shards")):
+        return write_shards(folder, positive, negative)
 
 
 def _is_result(path: str) -> bool:

@@ -18,7 +18,7 @@ from .._shards.manifest import File, Shard
 from .._shards.signed import read_signed, write_signed
 from .._util.errors import InputError
 from .._util.storage.names import STAGING
-from .._util.storage.paths import entries, join, make_folders, remove
+from .._util.storage.paths import entries, join, make_folders, remove, sync
 from .._vocabulary.vocabulary import Vocabulary
 
 IDS = ".ids"
@@ -69,8 +69,13 @@ class Unfinished:
         return None
 
     def keep_band(self, matrix: str, index: int, shards: list[Shard]) -> None:
-        receipt = {"shards": list(map(asdict, shards))}
-        write_signed(self.bands_folder, _receipt(matrix, index), receipt, indent=None)
+        """Syncs a band's shards, and then writes the receipt that declares it finished."""
+        folder, receipt = self.bands_folder, _receipt(matrix, index)
+        for shard in shards:
+            sync(join(folder, shard.name))
+        write_signed(folder, receipt, {"shards": list(map(asdict, shards))}, indent=None)
+        sync(join(folder, receipt))
+        sync(folder)
 
     def close(self) -> None:
         """Removes the folder unless it holds something to resume from."""

@@ -27,7 +27,7 @@ from .._util.progress import progress_bar
 from .._util.storage.folders import writing_into
 from .._util.storage.names import MANIFEST, PART, STAGING
 from .._util.storage.paths import is_local, join, rename
-from .._util.threads import thread_count
+from .._util.threads import background_queue, thread_count
 from .._util.version import __version__
 from .._vocabulary.word_ids import encode
 from .options import Part, StagingOptions
@@ -133,6 +133,7 @@ class _Job:
         plan, budget, progress = self._plan, self._budget, self._options.progress
         with (
             tempfile.TemporaryFile(dir=scratch) as spill,
+            background_queue() as later,  # So that no sampling thread waits for the disk.
             ThreadPoolExecutor(budget.threads) as pool,
         ):
             with progress_bar("windows", len(self._ids), " tokens", progress) as bar:
@@ -141,9 +142,9 @@ class _Job:
                     bar.update(tokens)
             # The negatives are few bands, which would leave most threads idle at the end.
             negatives = self._negative.start(
-                partial(sample_negatives, plan, self._options.seed), pool
+                partial(sample_negatives, plan, self._options.seed), pool, later
             )
-            self._positive.finish(self._positive.start(self._sampler.sample, pool), progress)
+            self._positive.finish(self._positive.start(self._sampler.sample, pool, later), progress)
             self._negative.finish(negatives, progress)
         matrices = (b.tiling.matrix(b.done.values()) for b in (self._positive, self._negative))
         size, cohort = len(self._counts), plan.layout.cohort_size
@@ -166,11 +167,13 @@ class _Bands:
     def cells_left(self) -> list[int]:
         return list(map(self.tiling.cells, self._left))
 
-    def start(self, sample: Callable[[Band], NDArray], pool: Executor) -> Iterator[list[Shard]]:
+    def start(
+        self, sample: Callable[[Band], NDArray], pool: Executor, later: Callable[..., None]
+    ) -> Iterator[list[Shard]]:
         def write_band(index: int) -> list[Shard]:
             band = sample(tiling.bands[index])
             shards = tiling.write_band(self._unfinished.bands_folder, index, band)
-            self._unfinished.keep_band(tiling.name, index, shards)
+            later(self._unfinished.keep_band, tiling.name, index, shards)
             return shards
 
         tiling = self.tiling

@@ -15,7 +15,8 @@ from .._util.limits import check_disk
 from .._util.storage.files import PathLike
 from .._util.storage.folders import writing_into
 from .._util.storage.names import MANIFEST
-from .._util.storage.paths import folder_name, is_local
+from .._util.storage.paths import folder_name, is_local, join, sync
+from .._util.threads import background_queue
 from .._vocabulary.vocabulary import Vocabulary, checked_words
 
 
@@ -47,15 +48,22 @@ def write_shards(
     vocabulary = Vocabulary(checked_words(words, size), counts=np.zeros(size, np.int64))
     layout = Layout(np.ones(size, np.int64), cohort_size=1)
 
-    with writing_into(folder, is_ours=is_staged_file, marker=MANIFEST, overwrite=overwrite) as work:
+    with (
+        writing_into(folder, is_ours=is_staged_file, marker=MANIFEST, overwrite=overwrite) as work,
+        background_queue() as later,
+    ):
         if is_local(work):
             needed = (positives.size + negatives.size) * narrowest_dtype(id_count).itemsize
             check_disk("the shards", needed, work, "choose a folder on another disk")
 
         def write(name: str, matrix: NDArray) -> Matrix:
             tiling = Tiling(name, len(matrix), layout.word_edges, id_count)
-            bands = (matrix[:, start:stop] for start, stop in tiling.bands)
-            return tiling.matrix(tiling.write_band(work, *each) for each in enumerate(bands))
+            bands = []
+            for index, (start, stop) in enumerate(tiling.bands):
+                bands.append(tiling.write_band(work, index, matrix[:, start:stop]))
+                for shard in bands[-1]:
+                    later(sync, join(work, shard.name))  # While the next band is written.
+            return tiling.matrix(bands)
 
         manifest = Manifest(
             vocab_size=size,

@@ -31,7 +31,8 @@ from .._util.storage.names import (
     VECTORS,
     is_staged,
 )
-from .._util.storage.paths import entries, remove
+from .._util.storage.paths import entries, make_folders, remove
+from .._util.storage.syncing import never_synced
 from .._vectors.vectors import Vectors
 from .data import Staged, Unstaged
 from .options import TrainArguments
@@ -99,7 +100,7 @@ class OutputFolder:
                 self._settings, self._version = self._settings_for(saved), saved["version"]
             elif self._record_file.exists():
                 logger.warning("starting afresh; to keep the unfinished run, stop and add --resume")
-            self._unfinished.mkdir(exist_ok=True)
+            make_folders(str(self._unfinished))
             _remove_stale_scratch(self._folder, workers)
             try:
                 yield str(self._unfinished)
@@ -191,7 +192,8 @@ def scratch_folder(output: str | None, rank: int) -> Iterator[str]:
     folder = os.path.join(output, f"{_WORKER}{rank}") if output else tempfile.mkdtemp("-w2v_input")
     try:
         os.makedirs(folder, exist_ok=True)
-        yield folder
+        with never_synced(folder):  # No run resumes from it.
+            yield folder
     finally:
         remove(folder)
 

@@ -7,7 +7,8 @@ threads enter it, and its OpenMP layer spins on the cores that tf.data needs.
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -41,6 +42,16 @@ def map_ahead(
     finally:
         # The garbage collector may end this generator on one of the pool's own threads.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def background_queue() -> Iterator[Callable[..., None]]:
+    """Yields a function that queues a call for one other thread. The `with` waits for them all."""
+    calls: list[Future] = []
+    with ThreadPoolExecutor(1) as thread:
+        yield lambda function, *args: calls.append(thread.submit(function, *args))
+    for call in calls:
+        call.result()
 
 
 def retry_on_parser_race(read: Callable[[], Result]) -> Result:

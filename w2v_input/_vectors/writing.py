@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -13,6 +12,7 @@ from typing import Any
 from .._util.arrays import row_slices
 from .._util.errors import InputError, check_choice, warn
 from .._util.storage.files import check_replaceable, replacing
+from .._util.storage.paths import make_folders
 from .binary_format import write_binary
 from .cosines import checked_finite
 from .text_format import format_rows, write_text
@@ -64,7 +64,7 @@ def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite
     paths = [folder / name for name in (_CONFIG, _LABELS, _TENSOR)]
     for path in paths:
         check_replaceable(path, overwrite)
-    os.makedirs(folder, exist_ok=True)
+    make_folders(str(folder))
     with ExitStack() as stack:  # All are written before any is replaced, and the config comes last.
         drafts = [stack.enter_context(replacing(path)) for path in paths]
         config, labels, tensor = (

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..errors import InputError
 from .locks import try_lock
 from .paths import local_path
+from .syncing import sync
 
 PathLike = str | os.PathLike[str]
 
@@ -42,11 +43,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as work, try_lock(work):
             draft = Path(work, Path(path).name)
             yield draft
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
+            sync(draft)
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+            sync(target.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
 

@@ -1,21 +1,31 @@
 """Replaces the result in a folder, without harming anything else.
 
-A result is written into a hidden work folder. Once it is complete, a plan for moving it into place
-is put beside it. Before that moment an interruption leaves the old result. After it, whoever opens
-the folder next carries the plan out.
+A result is written into a hidden work folder. Once it is complete and synced, a plan for moving it
+into place is put beside it. Before that moment an interruption leaves the old result. After it,
+whoever opens the folder next carries the plan out.
 """
 
 import json
-import os
 import secrets
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from ..errors import InputError
 from .locks import try_lock
 from .names import WORK_PREFIX
-from .paths import entries, exists, is_folder, is_local, join, make_folders, opened, remove, rename
+from .paths import (
+    entries,
+    exists,
+    is_folder,
+    join,
+    make_folders,
+    missing_folders,
+    opened,
+    remove,
+    rename,
+    sync,
+    sync_tree,
+)
 
 _DRAFT, _PLAN = ".draft", ".plan"
 
@@ -49,6 +59,7 @@ def writing_into(
             make_folders(work)
             _write_draft(work, "")  # Empty, since ram:// appends in TensorFlow 2.18.
             yield work
+            sync_tree(work)
             # Where there are no locks, the later of two runs takes the other's work for a leftover.
             if not exists(join(work, _DRAFT)):
                 raise InputError(f"another run has taken over {folder!r}")
@@ -56,6 +67,7 @@ def writing_into(
             earlier = _earlier_result(folder, is_ours, overwrite, is_spared)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
             _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
+            sync(join(work, _DRAFT))
             rename(join(work, _DRAFT), join(work, _PLAN))
             _carry_out_plan(folder, work)
         finally:
@@ -76,9 +88,7 @@ def finish_replacing(folder: str, *, is_locked: bool = False) -> None:
 @contextmanager
 def _locked_folder(folder: str) -> Iterator[None]:
     """Creates and locks the folder. A new folder that stays empty is removed again."""
-    path = Path(folder)
-    new = [each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)]
-    is_free = False
+    new, is_free = missing_folders(folder), False
     try:
         if exists(folder) and not is_folder(folder):
             raise InputError(f"the output folder {folder!r} is a file")
@@ -131,6 +141,7 @@ def _carry_out_plan(folder: str, work: str) -> None:
         return
     with opened(join(work, _PLAN), "r") as file:
         plan = json.load(file)
+    sync(work)  # The plan must survive a power cut before any of the old result goes.
     arrivals = sorted(entries(work), key=lambda name: name == plan["seal"])
     if arrivals:
         remove(join(folder, arrivals[-1]))
@@ -139,5 +150,8 @@ def _carry_out_plan(folder: str, work: str) -> None:
     for name in arrivals:
         if is_folder(target := join(folder, name)):
             remove(target)
+        if name == plan["seal"]:
+            sync(folder)
         rename(join(work, name), target)
+    sync(folder)
     remove(work)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import MAX_PATH, InputError
+from . import syncing
 
 _GFILE_URL = re.compile(r"[A-Za-z][A-Za-z0-9.]*://")  # TensorFlow takes any other for a local path.
 # `Path` makes "gs:/b" of "gs://b". A single letter is a drive on Windows.
@@ -87,14 +88,28 @@ def _remove_local_tree(path: str) -> None:
     os.rmdir(path)
 
 
+def missing_folders(folder: str) -> list[Path]:
+    """Returns the local folders that making this one would create, the innermost first."""
+    path = Path(folder)
+    return [
+        each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)
+    ]
+
+
+def _make_local_folders(path: str) -> None:
+    new = missing_folders(path)
+    os.makedirs(path, exist_ok=True)
+    for each in new:
+        syncing.sync(each.parent)
+
+
 exists = _anywhere(os.path.exists, lambda gfile, path: gfile.exists(path))
 is_folder = _anywhere(os.path.isdir, lambda gfile, path: gfile.isdir(path))
 size_of = _anywhere(os.path.getsize, lambda gfile, path: gfile.stat(path).length)
 copy = _anywhere(shutil.copyfile, lambda gfile, *paths: gfile.copy(*paths))
 rename = _anywhere(os.replace, lambda gfile, *paths: gfile.rename(*paths, overwrite=True))
-make_folders = _anywhere(
-    lambda path: os.makedirs(path, exist_ok=True), lambda gfile, path: gfile.makedirs(path)
-)
+make_folders = _anywhere(_make_local_folders, lambda gfile, path: gfile.makedirs(path))
+sync = _anywhere(syncing.sync, lambda gfile, path: None)  # A remote file is stored once closed.
 _list = _anywhere(os.listdir, lambda gfile, path: gfile.listdir(path))
 _remove_file = _anywhere(os.remove, lambda gfile, path: gfile.remove(path))
 _remove_tree = _anywhere(_remove_local_tree, lambda gfile, path: gfile.rmtree(path))
@@ -114,6 +129,13 @@ def entries(folder: str, *, hidden: bool = False) -> list[str]:
     """Lists a folder. With `hidden`, also dot files: a file manager's, or unfinished work."""
     names = _list(folder) if is_folder(folder) else []
     return sorted(name.rstrip("/") for name in names if hidden or not name.startswith("."))
+
+
+def sync_tree(path: str) -> None:
+    """Syncs a file, or a folder with all that is visible in it."""
+    for name in entries(path) if is_local(path) else ():
+        sync_tree(join(path, name))
+    sync(path)
 
 
 def remove(path: str) -> None:
