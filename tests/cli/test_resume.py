@@ -56,7 +56,7 @@ def test_the_same_text_and_options_may_be_spelled_otherwise(run, earlier, conten
 def test_averaging_may_be_chosen_until_the_vectors_are_written(run, earlier):
     status, _, err = run(f"{TRAIN} --average-tables --resume")
     if earlier == "finished":
-        assert "--average-tables was not set and is now True" in err
+        assert "--average-tables was False and is now True" in err
     else:
         assert status == 0
         assert Word2Vec.load("out").average_tables

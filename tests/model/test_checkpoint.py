@@ -133,6 +133,12 @@ def test_other_data_or_settings_are_refused_with_both_values(saved, contents):
     assert contents(saved) == before
 
 
+def test_the_rate_that_the_run_chose_may_be_spelled_out(saved):
+    for rate in (0.2, None):
+        model = own_model(learning_rate=rate)
+        assert model.fit(own_pairs(), callbacks=[Checkpoint(saved)]).epoch == []
+
+
 def test_a_damaged_checkpoint_is_named(saved):
     data = (saved / "checkpoint.npz").read_bytes()
     for damaged in (b"", data[:-30], data[:4000] + bytes([data[4000] ^ 1]) + data[4001:]):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,30 @@ def test_train_goes_on_with_its_staging(work, corpus_file):
     assert len(work) == 2 * steps
     assert Path("out/vectors.bin").read_bytes() == Path("plain/vectors.bin").read_bytes()
     assert sorted(os.listdir("out")) == ["model.keras", "vectors.bin"]
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_stop_after_the_last_band_loses_none(work, sentences, monkeypatch, contents, has_links):
+    def fail(error, *_):
+        raise error
+
+    expected = contents(stage(sentences, "plain", **OPTIONS))
+    if not has_links:
+        monkeypatch.setattr(os, "link", partial(fail, PermissionError))
+    with monkeypatch.context() as patch:
+        patch.setattr(staging, "write_manifest", partial(fail, KeyboardInterrupt))
+        interrupt(work, None, sentences)
+    assert contents(stage(sentences, "staged", **OPTIONS)) == expected
+    assert ("band" in work) == (not has_links)
+
+
+def test_bands_are_kept_when_a_default_is_spelled_out(work):
+    edges = [(node, (node + 1) % 9) for node in range(9)]
+    stage(edges, "plain", format="edges", **OPTIONS)
+    steps = len(work)
+    interrupt(work, 2, edges, format="edges")
+    stage(edges, "staged", format="edges", walks=10, **OPTIONS)
+    assert len(work) == steps - 1
 
 
 def test_little_memory_gives_the_same_bytes(sentences, staged, tmp_path, monkeypatch, contents):

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
 from .._util.arrays import copy_rows, is_finite, row_slices
+from .._util.defaults import is_same_setting
 from .._util.errors import InputError, check_number, check_same_run, check_version
 from .._util.storage.files import PathLike, replacing
 from .._util.storage.keras_archive import DAMAGE
@@ -147,13 +148,22 @@ class Checkpoint(keras.callbacks.Callback):
             self._saved = self.steps_done
         self._schedule_save(monotonic() - start)
 
+    def _check_settings(self, state: dict[str, Any]) -> None:
+        """Refuses another run. The learning rate that this one chose may be spelled out."""
+        saved, chosen_rate = state["settings"], state["extra"][0]
+        if saved["learning_rate"] is None and is_same_setting(
+            self._settings["learning_rate"], chosen_rate
+        ):
+            self._settings = self._settings | {"learning_rate": None}
+        check_same_run(str(self._file), saved, self._settings)
+
     def _restore(self, model: keras.Model) -> dict[str, Any]:
         name = str(self._file)
         try:
             with np.load(self._file, allow_pickle=False) as archive:
                 state = json.loads(archive["state"].item())
                 check_version(repr(name), state["version"], _VERSION)
-                check_same_run(name, state["settings"], self._settings)
+                self._check_settings(state)
                 if damaged := archive.zip.testzip():  # Before any weight is replaced.
                     raise ValueError(damaged)
                 members = (f"weight_{i}.npy" for i in range(len(model.weights)))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from .._util.errors import InputError, describe_changes
 from .._util.storage.files import PathLike
 from .._util.storage.folders import finish_replacing, writing_into
 from .._util.storage.names import MANIFEST, PART
-from .._util.storage.paths import copy, exists, folder_name, is_local, join, reading
+from .._util.storage.paths import copy, exists, folder_name, join, reading, try_link
 from .options import Part, check_part
 
 _FORMAT = "w2v_input.part"
@@ -117,8 +116,5 @@ def _link_or_copy(folder: str, files: Sequence[File], work: str) -> None:
     check_files(folder, files, listing=PART)
     for file in files:
         source, target = join(folder, file.name), join(work, file.name)
-        if is_local(folder) and is_local(work):
-            with suppress(OSError):  # A hard link is safe: a shard is never changed in place.
-                os.link(os.path.realpath(source), target)
-                continue
-        copy(source, target)
+        if not try_link(source, target):  # A link is safe: a shard is never changed in place.
+            copy(source, target)

@@ -18,7 +18,17 @@ from .._shards.manifest import File, Shard
 from .._shards.signed import read_signed, write_signed
 from .._util.errors import InputError
 from .._util.storage.names import STAGING
-from .._util.storage.paths import entries, join, make_folders, remove, sync
+from .._util.storage.paths import (
+    copy,
+    entries,
+    is_local,
+    join,
+    make_folders,
+    remove,
+    rename,
+    sync,
+    try_link,
+)
 from .._vocabulary.vocabulary import Vocabulary
 
 IDS = ".ids"
@@ -76,6 +86,13 @@ class Unfinished:
         write_signed(folder, receipt, {"shards": list(map(asdict, shards))}, indent=None)
         sync(join(folder, receipt))
         sync(folder)
+
+    def hand_over(self, shard: Shard, work: str) -> None:
+        """Puts a shard into the work folder. It also stays here, as a kill loses that folder."""
+        source, target = join(self.bands_folder, shard.name), join(work, shard.name)
+        if not try_link(source, target):
+            # A local copy would double the disk that staging needs. A remote move is a copy anyway.
+            (rename if is_local(work) else copy)(source, target)
 
     def close(self) -> None:
         """Removes the folder unless it holds something to resume from."""

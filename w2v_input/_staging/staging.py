@@ -26,7 +26,7 @@ from .._util.limits import check_disk
 from .._util.progress import progress_bar
 from .._util.storage.folders import writing_into
 from .._util.storage.names import MANIFEST, PART, STAGING
-from .._util.storage.paths import is_local, join, rename
+from .._util.storage.paths import is_local
 from .._util.threads import background_queue, thread_count
 from .._util.version import __version__
 from .._vocabulary.word_ids import encode
@@ -37,6 +37,7 @@ from .resuming import IDS, Encoded, Unfinished
 
 class Sizes(NamedTuple):
     words: int
+    counts: NDArray  # Of the corpus's words.
     rows: int  # Of both matrices.
     columns: int
     bytes_to_write: int
@@ -66,8 +67,7 @@ def plan_staging(
             unfinished.begin(job.name, origin(), encoded)
             manifest = job.sample(scratch)
             for shard in manifest.shards:
-                source = join(unfinished.bands_folder, shard.name)
-                rename(source, join(work, shard.name))
+                unfinished.hand_over(shard, work)
             if part:
                 write_part(work, part, f"sha256 {encoded.file.sha256[:16]}", manifest)
             else:
@@ -109,7 +109,9 @@ class _Job:
             Tiling("positive", plan.positive_rows, plan.layout.word_edges, len(self._counts)),
             Tiling("negative", plan.negative_rows, plan.layout.cohort_edges, len(self._counts)),
         )
-        inputs = corpus.file.sha256, self._vocabulary_file.sha256, self._settings
+        reading = options.reading_settings()  # The ids show all that these have done.
+        sampling = {name: value for name, value in self._settings.items() if name not in reading}
+        inputs = corpus.file.sha256, self._vocabulary_file.sha256, sampling
         self.name = checksum([__version__, *inputs, [each.bands for each in tilings]])[:16]
         self._positive, self._negative = (_Bands(t, part, earlier, self.name) for t in tilings)
 
@@ -127,7 +129,7 @@ class _Job:
         needed += self._budget.scratch_bytes
         check_disk("the shards, and the contexts that memory cannot hold,", needed, scratch, advice)
         rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
-        return Sizes(size, rows, columns, shard_bytes)
+        return Sizes(size, self._counts, rows, columns, shard_bytes)
 
     def sample(self, scratch: str) -> Manifest:
         plan, budget, progress = self._plan, self._budget, self._options.progress

@@ -10,7 +10,7 @@ from typing import Any
 from .._matrices.options import SamplingOptions
 from .._reading.corpus import open_corpus
 from .._reading.options import ReadingOptions
-from .._shards.contents import is_intact
+from .._shards.contents import is_intact, read_vocabulary
 from .._shards.manifest import Manifest, read_manifest
 from .._staging.stage import summarize
 from .._staging.staging import Planned, Sizes, plan_staging
@@ -19,6 +19,7 @@ from .._util.options import flags
 from .._util.progress import logger
 from .._util.storage.names import is_being_written, is_output, is_staged
 from .._util.storage.paths import entries, folder_name, remove
+from .defaults import defaults_for_corpus, defaults_for_shards
 from .options import TrainArguments
 
 _REMOTE = re.compile(r"(?!https?:)[\w+.-]+://.*")
@@ -29,9 +30,12 @@ class Unstaged:
         self._arguments, self._corpus = arguments, open_corpus(arguments.corpus, arguments, output)
         self.describe = self._corpus.describe
         self.can_be_read_again = self._corpus.can_be_read_again
-        # The encoding and the file format do not matter, as long as the text reads the same.
-        self.settings = {"format": None, "field": arguments.field, "separator": arguments.separator}
-        self.settings |= arguments.staging_settings()
+        self.holds_baskets = arguments.format == "baskets"
+        # How the files are read does not matter, as long as `describe` finds the same text.
+        self.settings = {"format": None} | arguments.staging_settings()
+
+    def defaults(self, sizes: Sizes) -> dict[str, Any]:
+        return defaults_for_corpus(sizes.counts, self._arguments)
 
     @contextmanager
     def plan(self, folder: str, reuse: bool) -> Iterator[Planned]:
@@ -40,7 +44,7 @@ class Unstaged:
             for name in entries(folder):  # Not the hidden ones, from which staging can resume.
                 remove(os.path.join(folder, name))
         elif reuse:
-            yield _sizes(read_manifest(folder)), lambda: folder
+            yield _sizes(folder, read_manifest(folder)), lambda: folder
             return
         with plan_staging(self._corpus, folder, replace(self._arguments, overwrite=True)) as plan:
             yield plan
@@ -50,14 +54,18 @@ class Unstaged:
 class Staged:
     can_be_read_again = True
 
-    def __init__(self, folder: str) -> None:
-        self._folder, self._manifest = folder, read_manifest(folder)
+    def __init__(self, folder: str, arguments: TrainArguments) -> None:
+        self._folder, self._manifest, self._arguments = folder, read_manifest(folder), arguments
+        self.holds_baskets = self._manifest.settings.get("format") == "baskets"
         self.describe = self._manifest.describe
         self.settings: dict[str, Any] = {}
 
+    def defaults(self, sizes: Sizes) -> dict[str, Any]:
+        return defaults_for_shards(self._manifest, self._arguments)
+
     @contextmanager
     def plan(self, folder: str, reuse: bool) -> Iterator[Planned]:
-        yield _sizes(self._manifest), lambda: self._folder
+        yield _sizes(self._folder, self._manifest), lambda: self._folder
 
 
 def open_data(arguments: TrainArguments, output: str | None) -> Unstaged | Staged:
@@ -75,12 +83,13 @@ def open_data(arguments: TrainArguments, output: str | None) -> Unstaged | Stage
         raise InputError(
             f"{staged!r} is already staged, so {flags(unusable)} cannot apply; give the text"
         )
-    return Staged(folder_name(staged))
+    return Staged(folder_name(staged), arguments)
 
 
-def _sizes(manifest: Manifest) -> Sizes:
+def _sizes(folder: str, manifest: Manifest) -> Sizes:
     rows, columns = manifest.positive.shape
-    return Sizes(manifest.vocab_size, rows + manifest.negative.shape[0], columns, bytes_to_write=0)
+    counts = read_vocabulary(folder, manifest)[0].counts
+    return Sizes(len(counts), counts, rows + manifest.negative.shape[0], columns, bytes_to_write=0)
 
 
 def _is_staged_folder(path: object) -> bool:

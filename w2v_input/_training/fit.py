@@ -45,7 +45,8 @@ class Training:
         self.model, self._arguments = model, arguments
         self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
 
-    def fit(self, epochs: int) -> None:
+    def fit(self) -> None:
+        epochs = self._arguments.epochs
         callbacks, checkpoint = callbacks_for(self._arguments)
         with closing(EpochProgress(checkpoint, self._arguments.progress)) as progress:
             self.model.fit(self._data, epochs=epochs, verbose=0, callbacks=[progress, *callbacks])

@@ -12,17 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._shards.contents import is_staged_file
-from .._util.errors import DivergedError, InputError, check_same_run, check_version
-from .._util.options import flags
+from .._util.errors import DivergedError, InputError, check_same_run
 from .._util.progress import logger
 from .._util.storage.files import replacing
 from .._util.storage.folders import finish_replacing, writing_into
 from .._util.storage.keras_archive import add_member, is_saved_model, model_file, read_member
 from .._util.storage.names import (
     CHECKPOINT,
+    MANIFEST,
     MODEL,
     RUN,
     STAGED,
@@ -31,33 +31,30 @@ from .._util.storage.names import (
     VECTORS,
     is_staged,
 )
-from .._util.storage.paths import entries, make_folders, remove
+from .._util.storage.paths import entries, make_folders, remove, sync
 from .._util.storage.syncing import never_synced
 from .._vectors.vectors import Vectors
-from .data import Staged, Unstaged
+from .._vectors.writing import check_writable
 from .options import TrainArguments
+from .record import Record, RunRecord, read_record
 
 if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
 
-Record = dict[str, Any]  # A run's options, and a checksum of its data.
-_VERSION = 2
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 
 
 class OutputFolder:
-    def __init__(
-        self, folder: str, arguments: TrainArguments, data: Unstaged | Staged, settings: Record
-    ) -> None:
-        self._folder, self._arguments, self._data = folder, arguments, data
-        self._settings: Record = data.settings | settings
+    def __init__(self, folder: str, arguments: TrainArguments, record: RunRecord) -> None:
+        self._folder, self._arguments, self._record = folder, arguments, record
         self._unfinished = Path(folder, UNFINISHED)
-        self._record_file = self._unfinished / RUN
-        self.is_resumed, self._version = False, _VERSION
+        self._record_file, self._staged = self._unfinished / RUN, self._unfinished / STAGED
+        self.is_resumed = False
 
     @property
-    def epochs(self) -> int:
-        return self._settings["epochs"]
+    def kept_options(self) -> Record:
+        """The options that the resumed run had spelled otherwise, with its values."""
+        return self._record.kept
 
     def is_finished(self, reuse_finished: bool) -> bool:
         """Whether this same run has finished here. Refuses another, unless it may be replaced."""
@@ -66,13 +63,12 @@ class OutputFolder:
             return False
         finish_replacing(self._folder)
         saved, vectors = read_member(model_file(self._folder), RUN), Path(self._folder, VECTORS)
-        if not saved or not vectors.exists() or self._record_file.exists():
+        if not saved or not vectors.exists() or self._has_unfinished_run():
             return False
-        if arguments.overwrite and not self._data.can_be_read_again:
+        if arguments.overwrite and not self._record.data.can_be_read_again:
             return False  # Comparing a pipe's text would leave nothing to train on.
         try:
-            self._check_settings(saved)
-            self._check_data(saved)
+            self._record.check_finished(saved)
             if stoppers := saved.get("stopped_early"):
                 key = "the callbacks, of which one stopped it,"
                 check_same_run(self._folder, {key: stoppers}, {key: self._callback_names()})
@@ -94,11 +90,11 @@ class OutputFolder:
             is_spared=self._is_spared,
             discard=[UNFINISHED],
         ) as self._work:
-            self.is_resumed = self._record_file.exists() and self._arguments.resume
-            if self.is_resumed:  # Averaging comes after training, so it may still change.
-                self._check_settings(saved := self._read_record(), ignored="average_tables")
-                self._settings, self._version = self._settings_for(saved), saved["version"]
-            elif self._record_file.exists():
+            has_run = self._has_unfinished_run()
+            self.is_resumed = has_run and self._arguments.resume
+            if self.is_resumed:
+                self._record.begin_resuming(read_record(self._record_file))
+            elif has_run:
                 logger.warning("starting afresh; to keep the unfinished run, stop and add --resume")
             make_folders(str(self._unfinished))
             _remove_stale_scratch(self._folder, workers)
@@ -107,26 +103,35 @@ class OutputFolder:
             except BaseException as error:
                 if isinstance(error, DivergedError):
                     self._record_file.unlink()
-                staging = self._unfinished / STAGED / STAGING
-                if not (self._record_file.exists() or staging.exists()):
+                if not (self._has_unfinished_run() or (self._staged / STAGING).exists()):
                     remove(str(self._unfinished))
                 raise
 
-    def resume_or_clear(self) -> None:
-        """Checks the data of the run being resumed, or else removes any unfinished run.
+    def resume_or_start(self, defaults: Record) -> None:
+        """Checks the run being resumed, or else puts this run's record in place of any other.
 
-        It comes once the corpus is read, so that a mistyped call costs an earlier run nothing.
+        It comes once the corpus is read, so that a mistyped call costs an earlier run nothing. And
+        it comes before sampling, so that finished shards are never without their record.
         """
+        self._record.defaults |= defaults
         if self.is_resumed:
-            self._check_data(self._read_record())
+            self._record.check_resumed(read_record(self._record_file))
             return
-        shards = [f"{STAGED}/{name}" for name in entries(str(self._unfinished / STAGED))]
+        shards = [f"{STAGED}/{name}" for name in entries(str(self._staged))]
         for name in (RUN, CHECKPOINT, *shards):  # The record first: without it, none is used.
             remove(str(self._unfinished / name))
-
-    def make_resumable(self) -> None:
+        if shards:
+            sync(str(self._staged))  # Or a power cut could leave them beside the new record.
         with replacing(self._record_file) as draft:
-            draft.write_text(json.dumps(self._record()))
+            draft.write_text(json.dumps(self._record.content()))
+
+    def check_words(self, words: list[str]) -> None:
+        """Refuses words that the result cannot hold. Such a run is not kept: it could never end."""
+        try:
+            check_writable(words)
+        except InputError:
+            self._record_file.unlink()
+            raise
 
     def save(self, model: "Word2Vec", staged: str) -> None:
         history = {
@@ -139,7 +144,7 @@ class OutputFolder:
         with ThreadPoolExecutor(1) as thread:
             vectors = thread.submit(lambda: model.vectors.save(os.path.join(self._work, VECTORS)))
             model.save(file := os.path.join(self._work, MODEL))
-            add_member(file, RUN, self._record() | outcome)
+            add_member(file, RUN, self._record.content() | outcome)
             vectors.result()
         if self._arguments.keep_shards:
             os.rename(staged, os.path.join(self._work, STAGED))
@@ -150,40 +155,17 @@ class OutputFolder:
             return not self._arguments.keep_shards and self._has_shards()
         return bool(self._arguments.callbacks) and name not in (VECTORS, MODEL)
 
+    def _has_unfinished_run(self) -> bool:
+        """Whether there is a record with finished shards or a checkpoint that it describes."""
+        finish_replacing(str(self._staged))
+        work = self._staged / MANIFEST, self._unfinished / CHECKPOINT
+        return self._record_file.exists() and any(map(Path.exists, work))
+
     def _has_shards(self) -> bool:
         return is_staged(entries(os.path.join(self._folder, STAGED)))
 
     def _callback_names(self) -> list[str]:
         return [type(each).__name__ for each in self._arguments.callbacks]
-
-    def _record(self) -> Record:
-        return {"version": self._version, "options": self._settings, "data": self._data.describe()}
-
-    def _read_record(self) -> Record:
-        try:
-            saved = json.loads(self._record_file.read_bytes())
-            return {key: saved[key] for key in ("version", "options", "data")}
-        except (ValueError, LookupError, TypeError) as error:
-            file = str(self._record_file)
-            raise InputError(f"{file!r} is damaged; start again, without --resume") from error
-
-    def _check_settings(self, saved: Record, ignored: str | None = None) -> None:
-        """Compares the options that both have. A run on a staged folder has no staging options."""
-        check_version(f"the run in {self._folder!r}", saved.get("version"), _VERSION)
-        before, now = saved["options"], self._settings_for(saved)
-        before = {"effort": "normal"} | before if "rows" in before else before
-        names = [name for name in before if name in now and name != ignored]
-        both = ({flags([n]): each[n] for n in names} for each in (before, now))
-        check_same_run(self._folder, *both)
-
-    def _settings_for(self, saved: Record) -> Record:
-        """A run of version 1 keeps the default that it began with."""
-        is_old = saved["version"] == 1 and "epochs" not in self._arguments.given
-        return self._settings | {"epochs": 2} if is_old else self._settings
-
-    def _check_data(self, saved: Record) -> None:
-        key = "the data"
-        check_same_run(self._folder, {key: saved["data"]}, {key: self._data.describe()})
 
 
 @contextmanager

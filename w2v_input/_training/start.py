@@ -19,6 +19,7 @@ class Start(NamedTuple):
     vocab_size: int = 0
     model: Any = None  # A `Word2Vec`, or its file.
     checksum: str | None = None
+    average_tables: bool = False
 
 
 def inspect_start(given: Any, vector_size: int | None) -> Start:
@@ -37,7 +38,8 @@ def inspect_start(given: Any, vector_size: int | None) -> Start:
         config = read_member(given, "config.json")["config"]
         checksum = describe_file(*os.path.split(os.path.abspath(given))).sha256
     check_same_size(config["vector_size"], vector_size)
-    return Start(config["vector_size"], config["vocab_size"], given, f"sha256 {checksum[:16]}")
+    sizes = config["vector_size"], config["vocab_size"]
+    return Start(*sizes, given, f"sha256 {checksum[:16]}", config.get("average_tables", False))
 
 
 def _checked_file(path: Any) -> str:

@@ -12,12 +12,12 @@ from .._util.options import flags, with_signature
 from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
-from .._vectors.writing import check_writable
 from .data import open_data
 from .loading import ImportTensorFlow, find_cluster, importing_meanwhile
 from .options import ModelOptions, TrainArguments
 from .output import OutputFolder, scratch_folder
 from .preflight import check_disk_room, check_memory_room
+from .record import RunRecord
 from .start import inspect_start
 
 if TYPE_CHECKING:
@@ -79,7 +79,8 @@ class _Run:
             settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
             self._data = open_data(arguments, self._folder)
             if self._folder and self._cluster.is_chief:
-                self._output = OutputFolder(self._folder, arguments, self._data, settings)
+                record = RunRecord(self._folder, self._data, start, settings, arguments.given)
+                self._output = OutputFolder(self._folder, arguments, record)
             if arguments.callbacks:
                 _with_keras().callbacks_for(arguments)
         # Before a chief without `resume` clears the checkpoint that the others came for.
@@ -101,6 +102,8 @@ class _Run:
         arguments, output, start = self._arguments, self._output, self._start
         with self._cluster.together():  # The chief first, as it may refuse the folder.
             scratch = output and self._cleanup.enter_context(output.claim(self._cluster.place.size))
+        # Every worker goes on with the values that the run began with, to their last digit.
+        vars(arguments).update(self._cluster.gather(output.kept_options if output else {})[0])
         with self._cluster.together():
             rank = self._cluster.place.rank
             scratch = scratch or self._cleanup.enter_context(scratch_folder(self._folder, rank))
@@ -113,7 +116,7 @@ class _Run:
                 )
                 if output:
                     check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
-                    output.resume_or_clear()
+                    output.resume_or_start(self._data.defaults(sizes))
                 # Not sooner: reading needs the GIL as much as an import does.
                 with importing_meanwhile(self._importer):
                     return write_shards()
@@ -125,9 +128,8 @@ class _Run:
                 arguments, self._start, staged, self._table_dir, self._scope
             )
             if output:
-                check_writable(training.model._words())
-                output.make_resumable()
-        training.fit(self._cluster.gather(output.epochs if output else arguments.epochs)[0])
+                output.check_words(training.model._words())
+        training.fit()
         return training.model
 
     def save(self, model: "Word2Vec", staged: str) -> None:

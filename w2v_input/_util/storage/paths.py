@@ -9,7 +9,7 @@ import posixpath
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -91,9 +91,8 @@ def _remove_local_tree(path: str) -> None:
 def missing_folders(folder: str) -> list[Path]:
     """Returns the local folders that making this one would create, the innermost first."""
     path = Path(folder)
-    return [
-        each for each in (path, *path.parents) if is_local(folder) and not os.path.lexists(each)
-    ]
+    lineage = (path, *path.parents) if is_local(folder) else ()
+    return [each for each in lineage if not os.path.lexists(each)]
 
 
 def _make_local_folders(path: str) -> None:
@@ -129,6 +128,15 @@ def entries(folder: str, *, hidden: bool = False) -> list[str]:
     """Lists a folder. With `hidden`, also dot files: a file manager's, or unfinished work."""
     names = _list(folder) if is_folder(folder) else []
     return sorted(name.rstrip("/") for name in names if hidden or not name.startswith("."))
+
+
+def try_link(source: str, target: str) -> bool:
+    """Makes a hard link, and returns whether the file system allowed it."""
+    if is_local(source) and is_local(target):
+        with suppress(OSError):
+            os.link(os.path.realpath(source), target)
+            return True
+    return False
 
 
 def sync_tree(path: str) -> None:

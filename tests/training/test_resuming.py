@@ -1,0 +1,179 @@
+"""What `resume` finds of an earlier run, and which calls count as that run."""
+
+import inspect
+import json
+import logging
+import os
+import re
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from w2v_input import InputError, Vectors, train, write_shards
+from w2v_input._shards import tiles
+from w2v_input._training import fit
+from w2v_input._util.storage import folders, paths
+
+QUICK = {"vector_size": 20, "rows": 8}
+CORPUS = [["a", "b", "c"], ["c", "d", "a"]] * 9
+RING = "".join(f"{node},{(node + 1) % 9}\n" for node in range(9))
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+def stop_once_staged(corpus, output="out", **options):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fit, "Training", interrupt)
+        train(corpus, output, **options)
+
+
+def forbid_sampling(monkeypatch):
+    monkeypatch.setattr(tiles.Tiling, "write_band", lambda *_: pytest.fail("sampled again"))
+
+
+def test_ctrl_c_after_staging_keeps_the_shards_for_that_run_alone(monkeypatch, contents):
+    plain = train(CORPUS, **QUICK).vectors.vectors
+    stop_once_staged(CORPUS, **QUICK)
+    forbid_sampling(monkeypatch)
+    before = contents("out")
+    for corpus, options, cause in [(CORPUS[1:], {}, "the data was"), (CORPUS, {"rows": 9}, "rows")]:
+        with pytest.raises(InputError, match=cause):
+            train(corpus, "out", resume=True, **QUICK | options)
+    assert contents("out") == before
+    np.testing.assert_array_equal(train(CORPUS, "out", resume=True, **QUICK).vectors.vectors, plain)
+
+
+@pytest.mark.slow
+def test_after_a_kill_anywhere_no_shard_is_made_again_or_taken_for_another_texts(monkeypatch):
+    """The folder is copied at each change, as a run replaces the shards of an earlier one."""
+    other, states, is_sampled = [sentence[::-1] for sentence in CORPUS[1:]], [], False
+    plain = [train(corpus, **QUICK).vectors.vectors for corpus in (CORPUS, other)]
+    stop_once_staged(other, **QUICK)
+
+    def copying(change):
+        def copy_first(*args):
+            nonlocal is_sampled
+            is_sampled |= len(list(Path("out").rglob("*tive-0.json"))) == 2
+            states.append((shutil.copytree("out", f"state{len(states)}"), is_sampled))
+            return change(*args)
+
+        return copy_first
+
+    with monkeypatch.context() as patch:
+        changes = (folders, "rename"), (paths, "_remove_file"), (paths, "_remove_tree")
+        for module, name in (*changes, (os, "link"), (fit, "Training")):
+            patch.setattr(module, name, copying(getattr(module, name)))
+        with pytest.raises(KeyboardInterrupt):
+            stop = keras.callbacks.LambdaCallback(on_train_begin=interrupt)
+            train(CORPUS, "out", callbacks=[stop], **QUICK)
+    assert sum(is_sampled for _, is_sampled in states) > 5
+    for state, is_sampled in states:
+        with monkeypatch.context() as patch:
+            if is_sampled:
+                forbid_sampling(patch)
+            try:
+                vectors, expected = train(CORPUS, state, resume=True, **QUICK).vectors, plain[0]
+            except InputError:  # The earlier run is still there.
+                assert not is_sampled
+                vectors, expected = train(other, state, resume=True, **QUICK).vectors, plain[1]
+        np.testing.assert_array_equal(vectors.vectors, expected)
+
+
+def test_a_run_that_could_never_be_saved_is_not_kept():
+    with pytest.raises(InputError, match="cannot hold the word"):
+        train([["a", "\ud800"]] * 9, "out", **QUICK)
+    assert os.listdir() == []
+
+
+def text_case():
+    Path("corpus.txt").write_text("a b c\nc d a\n" * 9)
+    chosen = {"rows": 272, "sample": 1 / 4, "learning_rate": 0.12, "average_tables": False}
+    return "corpus.txt", {}, chosen | {"format": "text", "window": 5, "min_count": 5}
+
+
+def thorough_case():
+    chosen = {"rows": 816, "sample": 0.25, "learning_rate": 0.0313017}
+    return CORPUS, {"effort": "thorough", "epochs": 2}, chosen
+
+
+def edges_case():
+    Path("edges.csv").write_text(RING)
+    chosen = {"walks": 10, "separator": ",", "min_count": 1, "sample": 0.111111}
+    return "edges.csv", {"format": "edges", "rows": 8, "rows_per_step": 6}, chosen
+
+
+def baskets_case():
+    return CORPUS, {"format": "baskets", "rows": 8, "rows_per_step": 6}, {"average_tables": True}
+
+
+def shards_case():
+    positive, negative = np.random.default_rng(0).integers(9, size=(2, 500, 9))
+    return write_shards("shards", positive, negative), {}, {"learning_rate": 0.172635}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        text_case,
+        *(
+            pytest.param(case, marks=pytest.mark.slow)
+            for case in (thorough_case, edges_case, baskets_case, shards_case)
+        ),
+    ],
+)
+def test_a_default_may_be_spelled_out_or_left_out(case, caplog):
+    corpus, options, chosen = case()
+    options = {"vector_size": 20, "rows_per_step": 145, "resume": True} | options
+    stop_once_staged(corpus, "spelled out first", **options | chosen)
+    stop_once_staged(corpus, "spelled out first", **options)
+
+    stop = keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus, "out", callbacks=[stop], checkpoint_every=0, **options)
+    with np.load("out/.unfinished/checkpoint.npz") as checkpoint:
+        [rate] = json.loads(checkpoint["state"].item())["extra"]
+    assert rate == pytest.approx(chosen.get("learning_rate", 0.12), rel=1e-5)
+    with caplog.at_level(logging.INFO, "w2v_input"):
+        caplog.clear()
+        train(corpus, "out", **options | chosen)
+        assert caplog.messages[0].startswith("resuming after step")
+        train(corpus, "out", **options | chosen)
+        assert caplog.messages[-1].startswith("nothing to do")
+    plain = train(corpus, **options | {"resume": False})
+    np.testing.assert_array_equal(Vectors.load("out").vectors, plain.vectors.vectors)
+
+
+def test_every_default_of_the_signature_resumes_and_other_values_are_named(monkeypatch):
+    _, _, *parameters = inspect.signature(train).parameters.values()
+    defaults = {each.name: each.default for each in parameters} | {"resume": True}
+    stop_once_staged(CORPUS)
+    forbid_sampling(monkeypatch)
+    for options, cause in [
+        ({"rows": 271}, "--rows was 272 and is now 271"),
+        ({"sample": 3e-4}, "--sample was 0.25 and is now 0.0003"),
+        ({"learning_rate": 0.1201}, "--learning-rate was 0.12 and is now 0.1201"),
+    ]:
+        with pytest.raises(InputError, match=re.escape(cause)):
+            train(CORPUS, "out", **defaults | options)
+    stop_once_staged(CORPUS, **defaults | {"vector_size": 100})
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_record_resumes_with_its_defaults_spelled_out(version, monkeypatch):
+    formats = Path(__file__).parents[1] / "formats"
+    output = shutil.copytree(formats / f"version-{version}/interrupted", "out")
+    settings = json.loads(Path(output, ".unfinished/staged/manifest.json").read_text())["settings"]
+    forbid_sampling(monkeypatch)
+    options = {"rows": 8, "vector_size": 3, "sample": settings["sample"], "resume": True}
+    stop_once_staged(formats / "version-1/corpus.txt", output, **options)
+    assert Path(output, ".unfinished/checkpoint.npz").exists()
