@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numba
+
+from .numba_cache import CheckedCache
 
 # For a function that only compiled code calls, and that makes no arrays. It needs no wrapper for
 # Python, which would take longer to compile than itself, and need not count references.
@@ -22,11 +25,10 @@ def compiled(function: Callable[..., Any]) -> Any:
 
     As in NumPy, a division by zero is no error. Checking for one would slow the inner loops.
     """
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written to.
-        return numba.njit(function, **options)
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache is writable.
+        dispatcher._cache = CheckedCache(function)  # What `cache=True` does, with Numba's class.
+    return dispatcher
 
 
 def compiled_off_main_thread(function: Callable[..., Any]) -> Any:
