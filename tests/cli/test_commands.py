@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,6 +93,13 @@ def test_demo_trains_on_docstrings_and_leaves_nothing(run, monkeypatch):
     assert status == 0
     assert len(out.partition(" file: ")[2].splitlines()[0].split(", ")) == 6
     assert names(".") == ["corpus.txt", "staged"]
+
+
+def test_demo_prints_a_control_character_as_its_escape(run, monkeypatch):
+    model = SimpleNamespace(vectors=Vectors(["file", "a\nb\x1b"], [[1], [2]]))
+    monkeypatch.setattr(training, "train", lambda *_, **__: model)
+    monkeypatch.setattr(training, "paragraphs", lambda _: [])
+    assert run("demo")[1].endswith(" file: a\\nb\\x1b\n")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import io
 import itertools
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -66,3 +67,29 @@ def test_a_word_is_drawn_as_text_and_not_as_a_formula(topn):
     figure.savefig(picture := io.BytesIO(), format="png")
     assert len(figure.axes[0].texts) == min(3, 1 + topn)
     assert picture.getvalue().startswith(b"\x89PNG")
+
+
+ODD_WORDS = {
+    "a\tb": r"a\tb",
+    "two\r\nlines": r"two\r\nlines",
+    "\0\x1b[0m\x7f\x85": r"\x00\x1b[0m\x7f\x85",
+    "\u2028\u202e\ud800\uffff": r"\u2028\u202e\ud800\uffff",
+    "a\\b caf\xe9\xa0\u200c": "a\\b caf\xe9\xa0\u200c",
+}
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_control_character_is_drawn_as_its_escape():
+    figure = Vectors(ODD_WORDS, np.eye(5)).plot("a\tb")
+    assert {label.get_text() for label in figure.axes[0].texts} - {""} == {*ODD_WORDS.values()}
+    pictures = {format: io.BytesIO() for format in ("svg", "pdf", "png")}
+    for format, picture in pictures.items():
+        figure.savefig(picture, format=format)
+    assert ElementTree.fromstring(pictures["svg"].getvalue()).tag.endswith("svg")
+
+
+def test_a_control_character_stays_in_its_field_of_the_projectors_labels(tmp_path):
+    Vectors(ODD_WORDS, np.eye(5)).save(tmp_path, format="projector")
+    _, *lines = (tmp_path / "metadata.tsv").read_text("utf-8").splitlines()
+    labels = ["a b", "two  lines", *list(ODD_WORDS.values())[2:]]
+    assert lines == [f"{label}\t{rank}" for rank, label in enumerate(labels, 1)]

@@ -16,6 +16,7 @@ from .._training.loading import find_cluster
 from .._training.options import TrainArguments
 from .._training.train import run_training, train
 from .._util.errors import InputError
+from .._util.printable import printable
 from .._util.storage.names import SHARD
 from .._util.storage.paths import entries, folder_name
 from .output import report
@@ -101,4 +102,5 @@ def run_demo(output: str | None = None, overwrite: bool = False) -> None:
     vectors = train(texts, output, format="documents", overwrite=overwrite).vectors
     print("\nnearest neighbours:")
     for word in filter(vectors.__contains__, _WORDS_SHOWN):
-        print(f"{word:>9}: {', '.join(other for other, _ in vectors.most_similar(word, topn=6))}")
+        neighbours = (printable(other) for other, _ in vectors.most_similar(word, topn=6))
+        print(f"{word:>9}: {', '.join(neighbours)}")

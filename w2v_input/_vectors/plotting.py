@@ -13,6 +13,8 @@ from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike, NDArray
 
+from .._util.printable import printable
+
 _SCALING_ROUNDS = 300
 _WORDS_IN_SMALLEST_FIGURE = 50
 _MARKER_POINTS, _GAP_POINTS = 4, (5, 12, 22)
@@ -46,7 +48,8 @@ def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArr
     taken = marker_boxes([*places.values()], axes)
     for word in words:
         style: dict[str, Any] = {"size": 12, "weight": "bold"} if word in groups else {"size": 10}
-        label = axes.annotate(word, tuple(places[word]), (0, 0), **_FROM_POINT, **style, **_AS_TEXT)
+        style |= _FROM_POINT | _AS_TEXT
+        label = axes.annotate(printable(word), tuple(places[word]), (0, 0), **style)
         taken.append(move_clear(label, taken, axes))
     return figure
 

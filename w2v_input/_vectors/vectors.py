@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._reading.options import ReadingOptions
 from .._util.arrays import row_slices
 from .._util.errors import InputError, UnknownKeyError, check_integer, importing_extra
+from .._util.printable import printable
 from .._util.storage.files import PathLike
 from .._util.storage.paths import local_path
 from .binary_format import RowsInFile
@@ -246,4 +247,5 @@ def _close_spellings(word: str, words: list[str]) -> str:
     # In lower case, and backwards so that the most frequent spelling stands for the others.
     spellings = {each.lower(): each for each in reversed(words)}
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
-    return f"; close spellings: {', '.join(spellings[each] for each in close)}" if close else ""
+    listed = ", ".join(printable(spellings[each]) for each in close)
+    return f"; close spellings: {listed}" if close else ""

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._util.arrays import row_slices
 from .._util.errors import InputError, check_choice, warn
+from .._util.printable import printable
 from .._util.storage.files import check_replaceable, replacing
 from .._util.storage.paths import make_folders
 from .binary_format import write_binary
@@ -68,8 +69,7 @@ def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite
     with ExitStack() as stack:  # All are written before any is replaced, and the config comes last.
         drafts = [stack.enter_context(replacing(path)) for path in paths]
         config, labels, tensor = (
-            stack.enter_context(draft.open("w", encoding="utf-8", errors="replace", newline="\n"))
-            for draft in drafts
+            stack.enter_context(draft.open("w", encoding="utf-8", newline="\n")) for draft in drafts
         )
         config.write(
             f'embeddings {{\n  tensor_name: "vectors"\n  tensor_path: "{_TENSOR}"\n'
@@ -86,7 +86,7 @@ def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite
 
 def _label(word: str) -> str:
     """Returns a word's label. An invisible word joiner stops the projector showing 007 as 7."""
-    label = _SEPARATORS.sub(" ", word)
+    label = printable(_SEPARATORS.sub(" ", word))
     is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
     return f"{label}\u2060" if is_changed else label
 
