@@ -100,7 +100,8 @@ def test_damaged_vectors_are_not_a_finished_run(run, earlier):
 
 def test_another_run_can_take_its_place(run, earlier):
     options = "--resume --overwrite" if earlier == "finished" else ""
-    status, out, _ = run(f"{TRAIN} --epochs 1 --keep-shards {options}")
+    status, out, err = run(f"{TRAIN} --epochs 1 --keep-shards {options}")
     assert status == 0
-    assert ("starting afresh" in out) == (earlier == "interrupted")
+    assert err.startswith("w2v-input: warning: starting afresh") == (earlier == "interrupted")
+    assert "afresh" not in out
     assert sorted(os.listdir("out")) == ["model.keras", "staged", "vectors.bin"]

@@ -1,4 +1,4 @@
-"""Standard output, which may be closed early or unable to hold a word's letters."""
+"""What the command prints. Standard output may be closed early, or lack a word's letters."""
 
 import io
 import logging
@@ -7,7 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._util.printable import printable
 from .._util.progress import logger
+from .arguments import PROGRAM
 
 
 def report(line: str) -> None:
@@ -18,9 +20,17 @@ def report(line: str) -> None:
         discard_output()
 
 
+def tell(message: str) -> None:
+    """Prints a warning or an error, as one line on standard error."""
+    print(f"{PROGRAM}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
 class _Reporter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        report(record.getMessage())
+        if record.levelno < logging.WARNING:
+            report(record.getMessage())
+        else:
+            tell("warning: " * (record.levelno == logging.WARNING) + record.getMessage())
 
 
 @contextmanager
