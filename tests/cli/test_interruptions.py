@@ -1,4 +1,4 @@
-"""Real processes, really killed."""
+"""Real signals, and real processes that are really killed."""
 
 import glob
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from w2v_input import InputError, from_shards, stage
+from w2v_input._cli import training
 from w2v_input._cli.main import main
 
 TRAIN = ["-o", "out", "--vector-size", "20", "--rows", "200", "--resume", "--epochs", "3"]
@@ -80,3 +81,29 @@ def test_a_second_run_is_refused_until_the_first_is_killed(sentences, staged, co
     assert main(["train", "out", "-o", "other"]) == 1
     assert "half written" in capsys.readouterr().err
     assert contents(stage(sentences, "out", rows=32)) == contents(staged)
+
+
+def terminate():
+    signal.raise_signal(signal.SIGTERM)
+
+
+def terminate_an_import():
+    try:
+        terminate()
+    except SystemExit:
+        raise ImportError("initialization failed") from None
+
+
+def terminate_a_finalizer():
+    type("Doomed", (), {"__del__": lambda _: terminate()})()
+    for _ in range(6000):  # Until the signal comes again.
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("work", [terminate, terminate_an_import, terminate_a_finalizer])
+def test_wherever_a_signal_strikes_one_line_says_how_to_go_on(run, monkeypatch, work):
+    monkeypatch.setattr(training, "stage", lambda *_, **__: work())
+    before = signal.getsignal(signal.SIGTERM)
+    line = "w2v-input: interrupted; to go on, give the same command again\n"
+    assert run("stage corpus.txt -o out") == (143, "", line)
+    assert signal.getsignal(signal.SIGTERM) == before

@@ -50,11 +50,8 @@ import matplotlib, scipy.sparse
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("number", "ending"),
-    [(signal.SIGINT, (130, "w2v-input: interrupted\n")), (signal.SIGTERM, (143, ""))],
-)
-def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, ending):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, status):
     arguments = ["train", corpus_file, "-o", "out", "--epochs", "9999"]
     with subprocess.Popen(
         [*COMMAND, *arguments],
@@ -67,7 +64,9 @@ def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, endin
         next(line for line in process.stdout if line.startswith("epoch"))
         process.send_signal(number)
         _, err = process.communicate()
-    assert (process.returncode, err) == ending
+    assert process.returncode == status
+    assert err == "w2v-input: interrupted; to go on, give the same command with --resume\n"
+    assert Path("out/.unfinished/checkpoint.npz").exists()
     assert os.listdir("out") == [".unfinished"]
 
 

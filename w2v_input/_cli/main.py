@@ -2,31 +2,41 @@
 
 import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from .._util.errors import InputError
 from .._util.importing import import_large
-from .arguments import PROGRAM, parse
-from .output import discard_output, escape_unprintable, printing_the_log
+from .._util.interruptions import handling, logging_interruption
+from .arguments import parse
+from .output import discard_output, escape_unprintable, printing_the_log, tell
 from .quiet import import_tensorflow_quietly, without_optional_packages
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
 _MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot"], "vectors") | {
     "profile": "profile"
 }
+_HOW_TO_RESUME = {
+    "train": "; to go on, give the same command with --resume",
+    "stage": "; to go on, give the same command again",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     escape_unprintable()
-    # An exception, so that the work folder is removed as after Ctrl-C.
-    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
     try:
-        with warnings.catch_warnings(), printing_the_log():
-            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
-            _run(**parse(argv))
+        options = parse(argv)
+        with (
+            warnings.catch_warnings(),
+            printing_the_log(),
+            logging_interruption(f"interrupted{_HOW_TO_RESUME.get(options['command'], '')}"),
+            _raising_on_signals(),
+        ):
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            _run(**options)
         sys.stdout.flush()
     except BrokenPipeError:
         discard_output()  # The reader has seen enough, as `head` does.
@@ -36,10 +46,45 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return _fail(f"out of memory: {error}")
     except KeyboardInterrupt:
-        return _fail("interrupted", _SIGNALLED + signal.SIGINT)
+        return _SIGNALLED + signal.SIGINT
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        if argv is None and _has_usual_ctrl_c():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # No traceback while Python shuts down.
     return 0
+
+
+def _has_usual_ctrl_c() -> bool:
+    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@contextmanager
+def _raising_on_signals() -> Iterator[None]:
+    """Turns Ctrl-C and SIGTERM into exceptions, which libraries can neither disguise nor lose."""
+    raised: dict[BaseException, int] = {}
+    print_unraisable = sys.unraisablehook
+
+    def stop(number: int, _: object) -> None:
+        error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(_SIGNALLED + number)
+        raised[error] = number
+        raise error
+
+    def signal_again(unraisable: Any) -> None:
+        """An exception cannot leave a `__del__` or a callback from native code."""
+        if number := raised.get(unraisable.exc_value):
+            threading.Timer(0.01, signal.raise_signal, [number]).start()
+        else:
+            print_unraisable(unraisable)
+
+    sys.unraisablehook = signal_again
+    try:
+        with handling([signal.SIGTERM, *[signal.SIGINT] * _has_usual_ctrl_c()], stop):
+            yield
+    except Exception:
+        if raised:  # An import or a compiler has made another error of it.
+            raise next(iter(raised)) from None
+        raise
+    finally:
+        sys.unraisablehook = print_unraisable
 
 
 def _run(command: str, **options: Any) -> None:
@@ -52,10 +97,6 @@ def _run(command: str, **options: Any) -> None:
         getattr(module, f"run_{command}")(**options)
 
 
-def _fail(message: str, status: int = 1) -> int:
-    _tell(message)
-    return status
-
-
-def _tell(message: str) -> None:
-    print(f"{PROGRAM}: {' '.join(message.splitlines())}", file=sys.stderr)
+def _fail(message: str) -> int:
+    tell(message)
+    return 1

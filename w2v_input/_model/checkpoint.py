@@ -18,6 +18,8 @@ from .._cluster.cluster import Cluster
 from .._util.arrays import copy_rows, is_finite, row_slices
 from .._util.defaults import is_same_setting
 from .._util.errors import InputError, check_number, check_same_run, check_version
+from .._util.interruptions import HeldSignals, logging_interruption
+from .._util.progress import logger
 from .._util.storage.files import PathLike, replacing
 from .._util.storage.keras_archive import DAMAGE
 from .._util.storage.locks import try_lock
@@ -27,6 +29,7 @@ from .._util.storage.paths import local_folder, make_folders
 _VERSION = 2
 _MIN_SECONDS_APART = 5
 _WORK_PER_SAVE = 50  # In units of the time that a save takes.
+_INTERRUPTED = "interrupted; to go on, call fit in the same way, with a Checkpoint on {!r}"
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -35,6 +38,8 @@ class Checkpoint(keras.callbacks.Callback):
         model.fit(from_shards("staged", rows_per_step=6), callbacks=[Checkpoint("run")])
 
     The vectors are those of an uninterrupted run. After a finished run, `fit` only restores them.
+    Ctrl-C and SIGTERM take effect once the step has ended and is saved, except in a cluster. A
+    second Ctrl-C does not wait.
 
     Args:
         path: A local folder for the checkpoint.
@@ -76,6 +81,10 @@ class Checkpoint(keras.callbacks.Callback):
                 self._epoch_so_far = state["metrics"]
                 self.steps_done = self._saved = state["steps_done"]
             self._schedule_save(last_save_took=0)
+            stack.enter_context(logging_interruption(_INTERRUPTED.format(str(self._file.parent))))
+            self._signals = HeldSignals()
+            if cluster.is_alone:  # A worker may wait for the others, and no handler runs meanwhile.
+                stack.enter_context(self._signals.holding())
             self._is_attached = True
             try:
                 yield self.steps_done
@@ -102,13 +111,21 @@ class Checkpoint(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
         self.steps_done = max(self.steps_done, self._epoch_start + batch + 1)
         # The last step waits for the epoch's end, which would otherwise be skipped on resuming.
-        if batch + 1 < self.params["steps"] and monotonic() >= self._next_save:
-            self._save()
+        if batch + 1 < self.params["steps"]:
+            self._save_if_due()
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
-        is_last = self.model.stop_training or epoch + 1 == self.params["epochs"]
-        if is_last or monotonic() >= self._next_save:
+        if self.model.stop_training or epoch + 1 == self.params["epochs"]:
             self._save()
+        self._save_if_due()
+
+    def _save_if_due(self) -> None:
+        if monotonic() >= self._next_save:
+            self._save()
+        if self._signals.pending:
+            self._save()
+            logger.info("the checkpoint is at step %s", f"{self._saved:,}")
+            self._signals.release()
 
     def _skip_steps(self, steps: int) -> None:
         """Makes the next steps do nothing, since Keras begins every epoch at its first step."""

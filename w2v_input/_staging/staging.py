@@ -22,6 +22,7 @@ from .._shards.manifest import Manifest, Shard, write_manifest
 from .._shards.signed import checksum
 from .._shards.tiles import Tiling
 from .._util.arrays import narrowest_dtype
+from .._util.interruptions import logging_interruption
 from .._util.limits import check_disk
 from .._util.progress import progress_bar
 from .._util.storage.folders import writing_into
@@ -54,6 +55,7 @@ def plan_staging(
     """Reads and counts the corpus. The caller can check the sizes before it writes the shards."""
     rules: dict[str, Any] = {"marker": PART if part else MANIFEST, "overwrite": options.overwrite}
     with (
+        logging_interruption("interrupted; to go on, call stage in the same way"),
         writing_into(folder, is_ours=is_staged_file, discard=[STAGING], **rules) as work,
         # Beside the shards if possible: the system's temporary folder is often held in memory.
         nullcontext(work) if is_local(work) else tempfile.TemporaryDirectory() as scratch,

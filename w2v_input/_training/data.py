@@ -15,6 +15,7 @@ from .._shards.manifest import Manifest, read_manifest
 from .._staging.stage import summarize
 from .._staging.staging import Planned, Sizes, plan_staging
 from .._util.errors import InputError
+from .._util.interruptions import logging_interruption
 from .._util.options import flags
 from .._util.progress import logger
 from .._util.storage.names import is_being_written, is_output, is_staged
@@ -46,7 +47,10 @@ class Unstaged:
         elif reuse:
             yield _sizes(folder, read_manifest(folder)), lambda: folder
             return
-        with plan_staging(self._corpus, folder, replace(self._arguments, overwrite=True)) as plan:
+        with (
+            logging_interruption(""),  # The user has not called `stage`.
+            plan_staging(self._corpus, folder, replace(self._arguments, overwrite=True)) as plan,
+        ):
             yield plan
         logger.info(summarize(folder))
 

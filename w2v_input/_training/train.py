@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._util.importing import import_large, import_tensorflow
+from .._util.interruptions import logging_interruption
 from .._util.limits import memory_limited, memory_size
 from .._util.options import flags, with_signature
 from .._util.progress import logger
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # With less, staging must know what TensorFlow takes before it divides the rest.
 _AMPLE_MEMORY = 4_000_000_000
+_INTERRUPTED = "interrupted; to go on, call train in the same way, with resume=True"
 
 
 @with_signature(TrainArguments)
@@ -38,7 +40,9 @@ def train(*args: Any, **kwargs: Any) -> "Word2Vec":
     `output` holds the finished result of the same corpus and options, that model is returned.
     """
     arguments = TrainArguments(*args, **kwargs)
-    return run_training(arguments, reuse_finished=True) or _with_keras().load_finished(arguments)
+    with nullcontext() if arguments.output is None else logging_interruption(_INTERRUPTED):
+        model = run_training(arguments, reuse_finished=True)
+    return model or _with_keras().load_finished(arguments)
 
 
 def run_training(
