@@ -73,7 +73,11 @@ def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, statu
 @pytest.mark.slow
 def test_training_outlives_whoever_reads_its_output(corpus_file):
     arguments = ["train", corpus_file, "-o", "out", "--rows", "8"]
-    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE) as process:
+    Path("out/.unfinished").mkdir(parents=True)
+    for name in ("run.json", "checkpoint.npz"):  # For a warning.
+        Path("out/.unfinished", name).touch()
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([*COMMAND, *arguments], **streams) as process:
         process.stdout.close()
     assert (process.returncode, len(Vectors.load("out/vectors.bin"))) == (0, 60)
 

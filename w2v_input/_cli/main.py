@@ -1,5 +1,6 @@
 """Runs a command, and turns each error that the user can fix into one line on standard error."""
 
+import os
 import signal
 import sys
 import threading
@@ -46,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return _fail(f"out of memory: {error}")
     except KeyboardInterrupt:
+        if argv is None:  # All is cleared up. Python would wait for a thread that still imports.
+            os._exit(_SIGNALLED + signal.SIGINT)
         return _SIGNALLED + signal.SIGINT
     finally:
         if argv is None and _has_usual_ctrl_c():

@@ -6,23 +6,24 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from .._util.printable import printable
 from .._util.progress import logger
 from .arguments import PROGRAM
 
 
-def report(line: str) -> None:
+def report(line: str, stream: TextIO | None = None) -> None:
     """Prints a line of progress. The work continues even if nobody reads it any more."""
     try:
-        print(line, flush=True)
+        print(line, file=stream, flush=True)
     except BrokenPipeError:
-        discard_output()
+        discard_output(stream)
 
 
 def tell(message: str) -> None:
     """Prints a warning or an error, as one line on standard error."""
-    print(f"{PROGRAM}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    report(f"{PROGRAM}: {printable(' '.join(message.splitlines()))}", sys.stderr)
 
 
 class _Reporter(logging.Handler):
@@ -45,10 +46,10 @@ def printing_the_log() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def discard_output() -> None:
-    """Redirects standard output to nowhere, so that Python does not flush into a broken pipe."""
+def discard_output(stream: TextIO | None = None) -> None:
+    """Redirects standard output or `stream` to nowhere, so that no flush meets a broken pipe."""
     with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        os.dup2(nowhere.fileno(), (stream or sys.stdout).fileno())
 
 
 def escape_unprintable() -> None:
