@@ -167,10 +167,8 @@ class Checkpoint(keras.callbacks.Callback):
 
     def _check_settings(self, state: dict[str, Any]) -> None:
         """Refuses another run. The learning rate that this one chose may be spelled out."""
-        saved, chosen_rate = state["settings"], state["extra"][0]
-        if saved["learning_rate"] is None and is_same_setting(
-            self._settings["learning_rate"], chosen_rate
-        ):
+        saved, rate = state["settings"], self._settings["learning_rate"]
+        if saved["learning_rate"] is None and is_same_setting(rate, state["extra"][0]):
             self._settings = self._settings | {"learning_rate": None}
         check_same_run(str(self._file), saved, self._settings)
 
