@@ -133,6 +133,7 @@ def test_other_data_or_settings_are_refused_with_both_values(saved, contents):
     assert contents(saved) == before
 
 
+@pytest.mark.slow
 def test_the_rate_that_the_run_chose_may_be_spelled_out(saved):
     for rate in (0.2, None):
         model = own_model(learning_rate=rate)

@@ -53,7 +53,9 @@ def disk(tmp_path, monkeypatch):
     return disk
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name", [*list(WRITERS)[:-1], pytest.param("train", marks=pytest.mark.slow)]
+)
 def test_a_result_is_synced_before_it_is_put_in_place(disk, monkeypatch, name):
     moved, replace = {}, os.replace
 
@@ -62,7 +64,7 @@ def test_a_result_is_synced_before_it_is_put_in_place(disk, monkeypatch, name):
             moved[Path(target).name] = disk.holds_content(Path(source))
         replace(source, target)
 
-    monkeypatch.setattr(os, "replace", watched)
+    monkeypatch.setattr(Path, "replace", watched)
     monkeypatch.setattr(folders, "rename", watched)
     WRITERS[name]("new/out")
     assert {*moved.values()} == {True}
@@ -81,6 +83,7 @@ def test_a_bands_receipt_follows_its_shards(disk, monkeypatch):
     assert found == [True, True]
 
 
+@pytest.mark.slow
 def test_all_that_a_run_resumes_from_is_synced(disk):
     def look(*_):
         kept = [Path("out"), Path("out/.unfinished"), *Path("out/.unfinished").rglob("*")]

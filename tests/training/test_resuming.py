@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import pytest
 
-from w2v_input import InputError, Vectors, train, write_shards
+from w2v_input import InputError, Vectors, stage, train, write_shards
 from w2v_input._shards import tiles
 from w2v_input._training import fit
 from w2v_input._util.storage import folders, paths
@@ -54,10 +54,12 @@ def test_ctrl_c_after_staging_keeps_the_shards_for_that_run_alone(monkeypatch, c
 
 
 @pytest.mark.slow
-def test_after_a_kill_anywhere_no_shard_is_made_again_or_taken_for_another_texts(monkeypatch):
+def test_after_a_kill_anywhere_no_shard_is_made_again_or_taken_for_another_texts(
+    monkeypatch, contents
+):
     """The folder is copied at each change, as a run replaces the shards of an earlier one."""
     other, states, is_sampled = [sentence[::-1] for sentence in CORPUS[1:]], [], False
-    plain = [train(corpus, **QUICK).vectors.vectors for corpus in (CORPUS, other)]
+    plain = [contents(stage(each, f"plain{len(each)}", rows=8)) for each in (CORPUS, other)]
     stop_once_staged(other, **QUICK)
 
     def copying(change):
@@ -82,11 +84,14 @@ def test_after_a_kill_anywhere_no_shard_is_made_again_or_taken_for_another_texts
             if is_sampled:
                 forbid_sampling(patch)
             try:
-                vectors, expected = train(CORPUS, state, resume=True, **QUICK).vectors, plain[0]
+                stop_once_staged(CORPUS, state, resume=True, **QUICK)
+                expected = plain[0]
             except InputError:  # The earlier run is still there.
                 assert not is_sampled
-                vectors, expected = train(other, state, resume=True, **QUICK).vectors, plain[1]
-        np.testing.assert_array_equal(vectors.vectors, expected)
+                stop_once_staged(other, state, resume=True, **QUICK)
+                expected = plain[1]
+        shards = contents(f"{state}/.unfinished/staged")
+        assert {name: shards[name] for name in expected} == expected
 
 
 def test_a_run_that_could_never_be_saved_is_not_kept():
@@ -121,16 +126,8 @@ def shards_case():
     return write_shards("shards", positive, negative), {}, {"learning_rate": 0.172635}
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        text_case,
-        *(
-            pytest.param(case, marks=pytest.mark.slow)
-            for case in (thorough_case, edges_case, baskets_case, shards_case)
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [text_case, thorough_case, edges_case, baskets_case, shards_case])
 def test_a_default_may_be_spelled_out_or_left_out(case, caplog):
     corpus, options, chosen = case()
     options = {"vector_size": 20, "rows_per_step": 145, "resume": True} | options

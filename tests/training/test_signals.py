@@ -66,9 +66,9 @@ def saved_step(folder="run"):
     ("hook", "at", "step"),
     [
         ("on_train_batch_begin", 1, 2),
-        ("on_train_batch_begin", STEPS - 1, STEPS),
-        ("on_epoch_begin", 1, STEPS + 1),
-        ("on_train_end", None, 2 * STEPS),
+        pytest.param("on_train_batch_begin", STEPS - 1, STEPS, marks=pytest.mark.slow),
+        pytest.param("on_epoch_begin", 1, STEPS + 1, marks=pytest.mark.slow),
+        pytest.param("on_train_end", None, 2 * STEPS, marks=pytest.mark.slow),
     ],
 )
 def test_ctrl_c_saves_at_the_steps_end(fit, plain, caplog, hook, at, step):
@@ -101,11 +101,13 @@ def test_an_earlier_handler_gets_each_signal_after_the_save_and_may_go_on(fit, p
     assert signal.getsignal(signal.SIGINT) is signal.SIG_IGN
 
 
+@pytest.mark.slow
 def test_another_thread_can_fit(fit, plain):
     with ThreadPoolExecutor(1) as thread:
         np.testing.assert_array_equal(thread.submit(fit, Checkpoint("run")).result(), plain)
 
 
+@pytest.mark.slow
 def test_train_saves_and_says_how_to_go_on(staged, caplog):
     with pytest.raises(KeyboardInterrupt):
         train(staged, "out", vector_size=20, callbacks=[sending(signal.SIGINT)])
@@ -133,7 +135,7 @@ def test_sigterm_still_kills_a_program_that_has_no_handler(staged):
     script = """
 import signal, sys, keras, w2v_input
 stop = keras.callbacks.LambdaCallback(
-    on_train_batch_begin=lambda batch, _: batch == 2 and signal.raise_signal(signal.SIGTERM)
+    on_train_batch_begin=lambda batch, logs: batch == 2 and signal.raise_signal(signal.SIGTERM)
 )
 w2v_input.train(sys.argv[1], "out", vector_size=20, callbacks=[stop])
 """

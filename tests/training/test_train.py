@@ -115,6 +115,7 @@ def test_an_interrupted_run_resumes_on_the_same_tokens_only(sentences, plain, ki
         train(kind(sentences), "out", callbacks=[at_step(3, interrupt)], **options)
     with pytest.raises(InputError, match=r"the data was 15,000 tokens.* is now 14,990 tokens"):
         train(kind(sentences[1:]), "out", **options)
+    caplog.clear()
     with caplog.at_level(logging.INFO, "w2v_input"):
         assert same(train(kind(sentences), "out", **options), plain)
     assert caplog.messages[0] == "resuming after step 3 of 16"
