@@ -35,6 +35,18 @@ def test_export_and_plot_write_their_files(run):
 
 
 @pytest.mark.filterwarnings("default::UserWarning")
+def test_an_odd_word_stays_one_field(run):
+    Path("odd.txt").write_text("a 1 0\nb\x1b[0m\x85 1 1\n", "utf-8")
+    assert run("similar odd.txt a") == (0, "b\\x1b[0m\\x85\t0.707\n", "")
+
+
+def test_evaluate_takes_the_layout_of_its_files(run):
+    Path("v.txt").write_text("a 1 0\nb 1 1\nc 0 1\n")
+    Path("set").write_bytes(b"r:p:q\n9:a:b\x92\n1:a:c\n")
+    status, out, _ = run("evaluate v.txt set --separator : --columns p,q,r --errors ignore")
+    assert (status, out.splitlines()[1].split()[:3]) == (0, ["set", "spearman", "1.0000"])
+
+
 def test_baskets_keep_their_names(run, sentences, topic_purity):
     lines = (",".join(f"My {word}" for word in sentence) + "\n" for sentence in sentences)
     Path("baskets.csv").write_text("".join(lines))
@@ -72,6 +84,8 @@ def test_train_goes_on_from_a_model_and_resumes_only_with_it(run):
         (f"plot {SAMPLE} police -o out.png --topn 999", "the projector shows more"),
         ("train corpus.txt -o out --start-from staged", "model.keras' is missing"),
         (f"train corpus.txt -o out --start-from {SAMPLE}", "lacks the context table"),
+        ("stage https://a.example/b.txt -o out", "a URL must be downloaded"),
+        ("train corpus.txt -o out --learning-rate 1e300", "learning_rate must be at most"),
         ("train corpus.txt -o out --format edges", "line 1 of 'corpus.txt' is not an edge"),
         ("stage corpus.txt -o out --directed", "has no use"),
     ],

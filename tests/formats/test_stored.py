@@ -92,6 +92,7 @@ def test_a_run_of_version_1_keeps_its_two_epochs(stored, caplog):
     stopper = keras.callbacks.LambdaCallback(on_train_begin=interrupt)
     with pytest.raises(KeyboardInterrupt):
         run(resume=True, callbacks=[stopper])
+    caplog.clear()
     with caplog.at_level("INFO", "w2v_input"):
         assert run(resume=True).history.epoch == [0, 1]
         assert caplog.messages[0] == "resuming after step 3 of 8"

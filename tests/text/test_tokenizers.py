@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2v_input import InputError
-from w2v_input._reading.tokenizers import MAX_TOKEN_LENGTH, normalize, tokenize
+from w2v_input._reading.decoding import normalize
+from w2v_input._reading.tokenizers import MAX_TOKEN_LENGTH, tokenize
 
 
 def lines_of(chunks, tokenizer="words"):

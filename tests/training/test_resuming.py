@@ -53,6 +53,21 @@ def test_ctrl_c_after_staging_keeps_the_shards_for_that_run_alone(monkeypatch, c
     np.testing.assert_array_equal(train(CORPUS, "out", resume=True, **QUICK).vectors.vectors, plain)
 
 
+def test_a_table_must_be_read_as_before_to_resume():
+    Path("ring").write_text(RING)
+    options = QUICK | {"format": "edges", "resume": True}
+    stop_once_staged("ring", **options)
+    for other in ({"header": True}, {"columns": [2, 1]}, {"bipartite": True}):
+        with pytest.raises(InputError, match="the data was"):
+            train("ring", "out", **options | other)
+    stop_once_staged("ring", **options, header=False, columns=[1, 2], bipartite=False)
+
+    record = Path("out/.unfinished/run.json")  # As version 0.1 wrote it, with no layout.
+    saved = json.loads(record.read_text())
+    record.write_text(json.dumps(saved | {"data": saved["data"].partition(";")[0]}))
+    stop_once_staged("ring", **options)
+
+
 @pytest.mark.slow
 def test_after_a_kill_anywhere_no_shard_is_made_again_or_taken_for_another_texts(
     monkeypatch, contents

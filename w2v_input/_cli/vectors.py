@@ -7,10 +7,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from .._reading.decoding import normalize
 from .._reading.options import ReadingOptions
-from .._reading.tokenizers import normalize
 from .._util.errors import InputError, check_choice
+from .._util.printable import printable
 from .._util.storage.files import check_replaceable, replacing
+from .._util.storage.paths import local_path
 from .._vectors.options import LoadOptions
 from .._vectors.question_files import read_questions
 from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer
@@ -25,7 +27,7 @@ _KINDS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 def run_similar(path: str, word: str, **options: Any) -> None:
     vectors = _open_vectors(path, options)
     for neighbour, cosine in vectors.most_similar(_known_spelling(word, vectors), **options):
-        print(f"{neighbour}\t{cosine:.3f}")
+        print(f"{printable(neighbour)}\t{cosine:.3f}")
 
 
 def run_evaluate(
@@ -63,7 +65,7 @@ def _row(name: str, score: Score) -> tuple[str, str, str, str, str, str, str]:
         for each in (score.value, score.pearson)
     )
     covered, total = str(score.covered), str(score.total)
-    return name, score.metric, value, pearson, covered, total, f"{score.coverage:.1%}"
+    return printable(name), score.metric, value, pearson, covered, total, f"{score.coverage:.1%}"
 
 
 def run_export(path: str, output: str, format: str | None = None, **options: Any) -> None:
@@ -78,7 +80,7 @@ def run_export(path: str, output: str, format: str | None = None, **options: Any
 def run_plot(
     path: str, words: Sequence[str], output: str, overwrite: bool = False, **options: Any
 ) -> None:
-    picture = Path(output).expanduser()
+    picture = local_path(output, "a plot")
     check_choice("the picture's suffix", picture.suffix.lower(), _KINDS)
     check_replaceable(picture, overwrite)
     vectors = _open_vectors(path, options)
@@ -96,5 +98,5 @@ def _open_vectors(path: str, options: dict[str, Any]) -> Vectors:
 
 def _known_spelling(word: str, vectors: Vectors) -> str:
     """Returns the word as typed, or else as tokenizing or saving would have spelled it."""
-    spellings = word, underscored(word), normalize(word), underscored(normalize(word))
+    spellings = word, underscored(word), normalize(word), underscored(normalize(word)), word.lower()
     return next(filter(vectors.__contains__, spellings), word)

@@ -14,7 +14,7 @@ from .._cluster.shares import WorkerGroup, divide_words
 from .._pipeline.dataset import PairDataset
 from .._util.arrays import is_finite
 from .._util.defaults import USUAL_ROWS
-from .._util.errors import DivergedError, InputError, check_integer, check_positive, warn
+from .._util.errors import DivergedError, InputError, check_integer, warn
 from .._util.version import __version__
 from .checkpoint import Checkpoint
 from .schedule import Schedule
@@ -24,7 +24,6 @@ _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.Reduce
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
 _STEPS_BETWEEN_LOOKS = 100  # Reading the loss makes a GPU wait.
-_MAX_FACTOR = 1e30  # A step multiplies in float32, which ends at 3e38.
 _KERAS_BATCH_SIZE = 32
 _LOW_RATE, _FEW_STEPS = 0.02, 4
 _USEFUL_ROWS_PER_STEP = 10  # More gain little, while the other table stands still.
@@ -39,12 +38,6 @@ def float32_metrics() -> Iterator[None]:
         yield
     finally:
         keras.config.set_floatx(chosen)
-
-
-def check_factor(name: str, value: object) -> float:
-    if (factor := check_positive(name, value)) > _MAX_FACTOR:
-        raise InputError(f"{name} must be at most {_MAX_FACTOR}, got {factor}")
-    return factor
 
 
 def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:

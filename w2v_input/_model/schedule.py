@@ -7,13 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._util.defaults import TEXT_LEARNING_RATE, USUAL_ROWS
+from .._util.defaults import MAX_RATE, RATE_AT_ONE_PAIR, text_learning_rate
 from .._util.errors import InputError
 
 _FINAL_SHARE = 0.01
 _EXPANDED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
-# With no rate given, a run of n pairs for each word starts at 5.5 / sqrt(n).
-_RATE_AT_ONE_PAIR, _MAX_RATE = 5.5, 0.2
 
 
 class Schedule(keras.callbacks.Callback):
@@ -46,7 +44,7 @@ class Schedule(keras.callbacks.Callback):
         """With no rate given, the first step's `pairs` decide the start."""
         steps = tf.identity(self._steps_to_fit_rate)
         pairs_per_word = steps * tf.cast(pairs, tf.float32) / self._vocab_size
-        fitted = tf.minimum(_MAX_RATE, _RATE_AT_ONE_PAIR * tf.math.rsqrt(pairs_per_word))
+        fitted = tf.minimum(MAX_RATE, RATE_AT_ONE_PAIR * tf.math.rsqrt(pairs_per_word))
         self._start.assign(tf.where(steps > 0, fitted, self._start))
         self._steps_to_fit_rate.assign(0.0)
         return self._start * self._share
@@ -64,8 +62,7 @@ class Schedule(keras.callbacks.Callback):
             return
         steps = self.params["steps"] * self.params["epochs"]
         if self.shared_rows:
-            length = max(1, steps * self.shared_rows / USUAL_ROWS)
-            self._start.assign(TEXT_LEARNING_RATE / length**0.75)
+            self._start.assign(text_learning_rate(steps * self.shared_rows))
         elif self._is_text:
             self._start.assign(_EXPANDED_TEXT_RATE)
         else:

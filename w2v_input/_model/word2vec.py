@@ -26,6 +26,7 @@ from .._util.errors import (
     MAX_IDS,
     InputError,
     check_bool,
+    check_factor,
     check_integer,
     check_version,
 )
@@ -40,7 +41,6 @@ from .._vocabulary.vocabulary import Vocabulary, checked_words
 from . import archive, fitting
 from .blocks import as_block, split_pairs
 from .continuing import WordMatch
-from .fitting import check_factor
 from .for_shards import model_for_shards
 from .logits import checked_arrays, score_arrays, score_tensors
 from .schedule import Schedule

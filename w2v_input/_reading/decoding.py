@@ -3,6 +3,8 @@
 import codecs
 import io
 import json
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from .._util.errors import InputError, check_choice
@@ -80,6 +82,14 @@ def as_chunks(texts: Iterable[str]) -> Iterator[str]:
                 yield chunk
             batch = io.StringIO()
     yield batch.getvalue()
+
+
+def normalize(text: str) -> str:
+    """Returns text in lower case and NFC, as the default tokenizer spells it."""
+    text = unicodedata.normalize("NFC", text.lower())
+    if "\u0307" in text:  # Python lowers the Turkish İ to an i with a second dot.
+        text = unicodedata.normalize("NFC", re.sub("(?<=i)\u0307+", "", text))
+    return text
 
 
 def first_surrogate(text: str) -> int | None:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from .._util.storage.files import PathLike
 from .._util.storage.names import is_output, own_entries
 
 STANDARD_INPUT = Path("-")
-_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".gz", ".bz2", ".xz", ".zip")
+_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".gz", ".bz2", ".xz", ".zip", ".parquet")
 _NOT_TEXT = {"__MACOSX", "Thumbs.db", "desktop.ini"}  # Hidden on the systems that write them.
 
 
@@ -54,6 +55,7 @@ def find_files(
         elif matches := _matches(name):
             matches = [match for match in matches if match.name not in ours_in(match.parent)]
         else:
+            advice = "; a URL must be downloaded first" if re.match(r"\w+://", name) else advice
             raise InputError(f"no such file or folder: {name!r:.200}{advice}")
         # A recursive glob matches both a folder and the files in it.
         found = dict.fromkeys(file for match in matches for file in _walk(match, ours_in))

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import regex
 from numpy.typing import NDArray
 
 from .._util.errors import InputError, warn
-from .decoding import whole_lines
+from .decoding import normalize, whole_lines
 from .options import Tokenizer
 from .tokens import Tokens, batched
 
@@ -24,14 +23,6 @@ _ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
 _STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
 # Longer than nearly all words, in the scripts that are written without spaces.
 _CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
-
-
-def normalize(text: str) -> str:
-    """Returns text in lower case and NFC, as the default tokenizer spells it."""
-    text = unicodedata.normalize("NFC", text.lower())
-    if "\u0307" in text:  # Python lowers the Turkish İ to an i with a second dot.
-        text = unicodedata.normalize("NFC", regex.sub("(?<=i)\u0307+", "", text))
-    return text
 
 
 def _words_only(text: str) -> str:

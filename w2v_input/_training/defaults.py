@@ -7,8 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from .._matrices.plan import make_plan
-from .._reading.items.walks import _ENOUGH_TOKENS
-from .._reading.options import USUAL_WALKS
+from .._reading.items.walks import usual_walks
 from .._shards.manifest import Manifest
 from .._util.defaults import own_pairs_learning_rate, text_learning_rate
 from .options import TrainArguments
@@ -19,11 +18,10 @@ CHOSEN_BY_DATA = ("sample", "rows", "walks", "learning_rate")
 def defaults_for_corpus(counts: NDArray, arguments: TrainArguments) -> dict[str, Any]:
     """Returns each option's default, with the other options as they are."""
     rows = make_plan(counts, replace(arguments, rows=None)).positive_rows
-    walks = _ENOUGH_TOKENS // (len(counts) * arguments.walk_length)
     return {
         "sample": make_plan(counts, replace(arguments, sample=None)).sample,
         "rows": rows,
-        "walks": min(USUAL_WALKS, max(1, walks)),
+        "walks": usual_walks(len(counts), arguments.walk_length),
         "learning_rate": text_learning_rate(arguments.epochs * (arguments.rows or rows)),
     }
 

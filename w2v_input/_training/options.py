@@ -10,9 +10,9 @@ from .._util import defaults
 from .._util.errors import (
     InputError,
     check_bool,
+    check_factor,
     check_integer,
     check_number,
-    check_positive,
 )
 from .._util.options import Options, within
 from .._util.storage.files import PathLike
@@ -39,7 +39,7 @@ class ModelOptions(Options):
     """The dimensions of a vector. By default {defaults.DEFAULT_VECTOR_SIZE}."""
     epochs: Annotated[int, check_integer] = 1
     """Passes over the sampled pairs. They are not passes over the text, as gensim's are."""
-    learning_rate: Annotated[float | None, check_positive] = None
+    learning_rate: Annotated[float | None, check_factor] = None
     """The rate at the first step. By default {defaults.TEXT_LEARNING_RATE} for a corpus, and less
     in a longer run."""
     rows_per_step: Annotated[int, check_integer] = defaults.TEXT_ROWS_PER_STEP

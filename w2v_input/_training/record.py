@@ -76,8 +76,11 @@ class RunRecord:
         check_same_run(self._folder, *both)
 
     def _check_data(self, saved: Record) -> None:
-        key = "the data"
-        check_same_run(self._folder, {key: saved["data"]}, {key: self.data.describe()})
+        key, now = "the data", self.data.describe()
+        # Version 0.1 did not record a table's layout, and had no options for it.
+        if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(self._given):
+            now = now.partition(";")[0]
+        check_same_run(self._folder, {key: saved["data"]}, {key: now})
 
 
 def read_record(file: Path) -> Record:

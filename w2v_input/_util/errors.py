@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 MAX_IDS = 2**31 - 1  # Ids are served as int32.
 MAX_PATH = 4096  # A longer string is a text that was given for a path.
+_MAX_FACTOR = 1e30  # A step multiplies in float32, which ends at 3e38.
 
 
 class InputError(ValueError):
@@ -71,6 +72,12 @@ def check_positive(name: str, value: object) -> float:
     if not 0 < _as_float(value) < math.inf:
         raise InputError(f"{name} must be a number above 0, got {value!r:.60}")
     return _as_float(value)
+
+
+def check_factor(name: str, value: object) -> float:
+    if (factor := check_positive(name, value)) > _MAX_FACTOR:
+        raise InputError(f"{name} must be at most {_MAX_FACTOR}, got {factor}")
+    return factor
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:

@@ -17,6 +17,7 @@ from .._reading.tables.splitting import Kind
 from .._reading.tables.table import Row, Table
 from .._util.errors import InputError, warn
 from .._util.storage.files import PathLike
+from .._util.storage.paths import local_path
 
 _SECTION = re.compile(r'"?:(?:[ \t,;]|(?=\w\w))(?![^\s,;]+[\s,;]+[-\d.,]+\s*$)(.*)')
 _WORDS = [rf"(?:w|word|term)[ _]?{number}" for number in "123"]
@@ -43,7 +44,7 @@ Questions = list[Pair] | list[Analogy]
 def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a test set must be a file's path, got {path!r:.60}")
-    name = os.path.expanduser(path)
+    name = str(local_path(path, "a test set"))
     texts = ["".join(chunks) for _, chunks in decode_file(name, options.encoding, options.errors)]
     if len(texts) != 1:
         raise InputError(f"{name!r} must hold one file, and has {len(texts)}; unpack it")

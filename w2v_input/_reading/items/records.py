@@ -35,7 +35,7 @@ def records_in(
             summary.left_out["rows that lack a node"] += not (node and others)
             source = left + node.removesuffix(":")
             yield from ((source, right + each, 1.0) for each in others if each and node)
-    summary.layouts[table.describe()] += 1
+    summary.layouts[table.describe() + ", two sides" * bool(bipartite)] += 1
 
 
 def records_in_text(

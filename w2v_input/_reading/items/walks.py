@@ -37,11 +37,15 @@ def random_walks(
     """Yields walks as sentences. Each move picks an edge in proportion to its weight."""
     names = Numbering()
     graph, length = _build(iter(edges), names, options.directed, summary), options.walk_length
-    usual = min(USUAL_WALKS, max(1, _ENOUGH_TOKENS // (len(names) * length)))
-    total, step = len(names) * (options.walks or usual), _BATCH_TOKENS // length
+    total = len(names) * (options.walks or usual_walks(len(names), length))
+    step = _BATCH_TOKENS // length
     seed = np.uint64(derive_seed(options.seed, "walks"))
     for first in range(0, total, step):
         yield names.tokens_of(_walk(graph, seed, first, min(first + step, total), length))
+
+
+def usual_walks(nodes: int, length: int) -> int:
+    return min(USUAL_WALKS, max(1, _ENOUGH_TOKENS // (nodes * length)))
 
 
 def _build(edges: Iterator[Edge], names: Numbering, directed: bool, summary: Summary) -> _Graph:
