@@ -1,5 +1,6 @@
 """A store among several processes, some of which die."""
 
+import fcntl
 import itertools
 import multiprocessing
 import os
@@ -16,7 +17,7 @@ import numpy as np
 import pytest
 
 from w2v_input import SequenceStore
-from w2v_input._sources.store import log
+from w2v_input._sources.store import writer
 
 WRITER = """
 import sys, numpy as np, w2v_input
@@ -71,8 +72,7 @@ def test_writers_that_start_together_share_a_store_with_a_reader(tmp_path):
 
 
 def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
-    monkeypatch.setattr(log, "_COPY_BYTES", 1 << 18)
-    monkeypatch.setattr(log, "_RESTART_BYTES", 1 << 21)
+    monkeypatch.setattr(writer, "_LOG_BYTES", 1 << 21)
     store, done = SequenceStore(tmp_path / "s.db"), threading.Event()
     store.extend(np.zeros((32, 20_000)))
     store.reclaim()
@@ -92,6 +92,40 @@ def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
     for reader in readers:
         reader.join()
     assert os.path.getsize(tmp_path / "s.db-wal") < 1 << 23
+
+
+def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeypatch):
+    """On SQLite up to 3.51.2, a checkpoint that races a commit can lose commits."""
+    monkeypatch.setattr(writer, "_LOG_BYTES", 1 << 16)
+    (tmp_path / "link.db").symlink_to(tmp_path / "s.db")
+    store, held = SequenceStore(tmp_path / "link.db"), {}
+
+    def note_lock(statement):
+        with open(tmp_path / "s.db-wal") as log:
+            try:
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held.setdefault(False, set()).add(statement)
+            except BlockingIOError:
+                held.setdefault(True, set()).add(statement)
+
+    database = store._writer._opened()
+    assert database.execute("PRAGMA wal_autocheckpoint").fetchall() == [(0,)]
+    database.set_trace_callback(note_lock)
+    store.delete(store.append(np.zeros(20_000)))
+    store.reclaim()
+    assert list(held) == [True]
+    assert {"COMMIT", *(f"PRAGMA wal_checkpoint({m})" for m in ("RESTART", "TRUNCATE"))} < held[
+        True
+    ]
+
+
+def test_a_write_waits_for_a_checkpoint_elsewhere(tmp_path, monkeypatch):
+    store, sizes = SequenceStore(tmp_path / "s.db"), []
+    store.append([0])
+    with open(tmp_path / "s.db-wal") as log:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        monkeypatch.setattr("time.sleep", lambda _: (sizes.append(len(store)), log.close()))
+        assert (store.append([1]), sizes) == (1, [1])
 
 
 def in_a_fork(function):

@@ -27,8 +27,7 @@ _MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest
 _SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
 _SETTINGS = (
     "synchronous = NORMAL",  # With a write-ahead log, a power cut loses only the last commits.
-    "wal_autocheckpoint = 65536",  # Pages. `LogKeeper` acts first, unless many processes write.
-    "journal_size_limit = 268435456",  # After a bulk write, the log shrinks to this.
+    "wal_autocheckpoint = 0",  # `Writer` checkpoints, under its lock.
     "trusted_schema = OFF",
 )
 
@@ -36,8 +35,8 @@ _SETTINGS = (
 class Connection:
     """A SQLite connection that opens on first use, and serves one thread at a time."""
 
-    def __init__(self, path: str, mode: str, use_mmap: bool = False) -> None:
-        self._path, self._mode, self._use_mmap = path, mode, use_mmap
+    def __init__(self, path: str, mode: str, *settings: str) -> None:
+        self._path, self._mode, self._settings = path, mode, settings
         self._lock = threading.Lock()
         self._in_use: int | None = None  # The descriptor that `_show_in_use` has locked.
         self._open: sqlite3.Connection | None = None
@@ -45,7 +44,7 @@ class Connection:
             _CONNECTIONS.add(self)
 
     def __reduce__(self) -> tuple:
-        return Connection, (self._path, self._mode, self._use_mmap)
+        return Connection, (self._path, self._mode, *self._settings)
 
     def run(self, work: Work[Result], transaction: str | None = None) -> Result:
         """Calls `work` with the database, and retries while the store is busy.
@@ -56,16 +55,20 @@ class Connection:
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
             try:
-                with self._lock, self._opened() as database:
-                    if transaction:
-                        database.execute(transaction)
-                    return work(database)
+                with self._lock:
+                    return self._attempt(work, transaction)
             except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes.
                 raise damaged(self._path, "its schema is malformed") from error
             except sqlite3.Error as error:
                 if "is locked" not in str(error) or time.monotonic() > deadline:
                     raise _translate_error(self._path, error) from error
             time.sleep(0.01)
+
+    def _attempt(self, work: Work[Result], transaction: str | None) -> Result:
+        with self._opened() as database:
+            if transaction:
+                database.execute(transaction)
+            return work(database)
 
     def close(self) -> None:
         with self._lock:
@@ -95,9 +98,9 @@ class Connection:
             if self._mode != "rwc":  # Creating a store needs an exclusive lock.
                 self._show_in_use()
             database = sqlite3.connect(
-                uri, _TRY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                uri, timeout=_TRY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
-            for setting in (*_SETTINGS, f"mmap_size = {_MAPPED_BYTES * self._use_mmap}"):
+            for setting in (*_SETTINGS, *self._settings):
                 database.execute(f"PRAGMA {setting}")
             self._open = database
         return self._open
@@ -134,7 +137,7 @@ class ReaderPool:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = Connection(self.path, self._mode, use_mmap=True)
+            connection = Connection(self.path, self._mode, f"mmap_size = {_MAPPED_BYTES}")
         try:
             return connection.run(work, transaction)
         except InputError:

@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..._util.errors import InputError, check_integer
 from ..._util.storage.files import PathLike
 from . import schema
-from .connections import WRITE, Connection, ReaderPool, Result
+from .connections import WRITE, ReaderPool, Result
 from .contents import Contents, ReclaimedError, RowRanges, checked_dtype, checked_sequence
-from .log import LogKeeper
 from .metadata import condition, encode_metadata
 from .selection import Selection
 from .snapshot import Snapshot
+from .writer import Writer
 from .writes import SPOOL_BYTES, Change, Entry, checked_id, current_entry, fill_spool, reclaim
 
 
@@ -60,8 +60,7 @@ class SequenceStore:
             os.makedirs(os.path.dirname(name), exist_ok=True)
             schema.prepare(name, dtype, compress)
         self._readers = ReaderPool(name, "ro" if read_only else "rw")
-        self._writer = None if read_only else Connection(name, "rw")
-        self._log = LogKeeper(name)
+        self._writer = None if read_only else Writer(name)
         try:
             self._readers.run(partial(schema.check_format, name))
             rows = self._readers.run(schema.read_header).rows
@@ -164,11 +163,9 @@ class SequenceStore:
         if keep_version is None:
             keep_version = self.version
         reclaim(self._writable(), check_integer("keep_version", keep_version, minimum=0))
-        self._log.checkpoint("TRUNCATE")
 
     def close(self) -> None:
         """Closes the store until its next use. The last to close it merges its log into it."""
-        self._log.close()
         self._readers.close()
         if self._writer:
             self._writer.close()
@@ -187,16 +184,16 @@ class SequenceStore:
         return self.select()
 
     def _write(self, work: Callable[[Change], Result]) -> Result:
-        def in_one_change(database: sqlite3.Connection) -> tuple[Result, int]:
+        def in_one_change(database: sqlite3.Connection) -> Result:
             result = work(change := Change(database))
             change.finish()
-            return result, change.written
+            return result
 
-        result, written = self._writable().run(in_one_change, WRITE)
-        self._log.after_commit(written)
+        result = self._writable().run(in_one_change, WRITE)
+        self._writable().checkpoint_if_due()
         return result
 
-    def _writable(self) -> Connection:
+    def _writable(self) -> Writer:
         if self._writer is None:
             raise InputError(f"{self._path!r} was opened with read_only=True")
         return self._writer

@@ -13,10 +13,11 @@ from typing import IO, Any, NamedTuple
 from numpy.typing import NDArray
 
 from ..._util.errors import InputError, UnknownKeyError
-from .connections import WRITE, Connection
+from .connections import WRITE
 from .contents import checked_sequence
 from .metadata import encode_metadata
 from .schema import read_header
+from .writer import Writer
 
 SPOOL_BYTES = 64 << 20  # Held in memory. More goes to a temporary file.
 _RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers wait that long.
@@ -54,7 +55,7 @@ class Change:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         header = read_header(database)
-        self.database, self.written = database, 0
+        self.database = database
         self._version, self._size, self._rows = header.version + 1, header.size, header.rows
         self._next_id, self._next_key = header.next_id, header.next_key
 
@@ -65,7 +66,6 @@ class Change:
             dtype = self._rows.dtype or array.dtype.name
             self._rows = self._rows._replace(dtype=dtype, shape=array.shape[1:])
         data = self._rows.encode(array)
-        self.written += len(data)
         self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data))
         self.add_entry(id, len(array), self._next_key, metadata)
         return id
@@ -84,7 +84,6 @@ class Change:
             (self._next_key, self._version, id, length, content, metadata),
         )
         self._next_key, self._size = self._next_key + 1, self._size + 1
-        self.written += len(metadata)
 
     def retire(self, id: int) -> Entry:
         entry = current_entry(id, self.database)
@@ -102,7 +101,7 @@ class Change:
         )
 
 
-def reclaim(connection: Connection, keep_version: int) -> None:
+def reclaim(connection: Writer, keep_version: int) -> None:
     """Deletes old versions in short commits, so it needs no spare disk and is safe to kill."""
     query = """
         SELECT key, retired, content,
@@ -114,11 +113,14 @@ def reclaim(connection: Connection, keep_version: int) -> None:
     for start in range(0, len(found), _RECLAIM_SEQUENCES):
         part = found[start : start + _RECLAIM_SEQUENCES]
         connection.run(partial(_remove, part, oldest_version), WRITE)
+        connection.checkpoint_if_due()
 
     [free] = connection.run(lambda db: db.execute("PRAGMA freelist_count").fetchone())
     for _ in range(0, free, _RECLAIM_PAGES):
         # `execute` would stop after the first page.
         connection.run(lambda db: db.executescript(f"PRAGMA incremental_vacuum({_RECLAIM_PAGES})"))
+        connection.checkpoint_if_due()
+    connection.checkpoint("TRUNCATE")
 
 
 def _remove(found: list[Any], oldest_version: int, database: sqlite3.Connection) -> None:
