@@ -7,10 +7,11 @@ import optree
 
 from ..._util.errors import InputError
 from ..._util.threads import retry_on_parser_race
+from ..buffers import Empty
 from ..columns import as_column
 from ..source import Batch
 from .reader import Chunk, Reader, Survey
-from .samples import Empty, Samples, bytes_of, count_of, joined, spec_of
+from .samples import Samples, bytes_of, count_of, joined, spec_of
 
 
 class FunctionReader(Reader):

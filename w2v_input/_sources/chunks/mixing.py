@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from ..._reading.unpacking import naming_errors
 from ..._util.errors import InputError
 from ..._util.random import permutation, shuffle
+from ..buffers import BufferPool, Empty
 from ..cache import FileInfo, delete_notes
 from ..source import Batch, ReadAll, Record, Serving, Share, Source, Spec
 from . import schedule
 from .picking import Load, pick
 from .reader import Chunk, Reader
-from .samples import BufferPool, Empty, Samples, count_of, joined, spec_of
+from .samples import Samples, count_of, joined, spec_of
 from .schedule import BufferPlan, Piece
 
 _ORDER_DTYPE = np.dtype(np.uint32)

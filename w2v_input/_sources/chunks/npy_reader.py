@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.errors import InputError
+from ..buffers import Empty
 from ..columns import NUMBERS, as_column
 from ..npy import map_npy
 from ..source import Batch
 from .reader import Reader, Survey, even_chunks, read_into
-from .samples import Empty, Samples, bytes_of, joined, spec_of
+from .samples import Samples, bytes_of, joined, spec_of
 
 
 class NpyReader(Reader):

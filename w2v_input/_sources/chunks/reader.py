@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..buffers import Empty
 from ..source import Batch, Record
-from .samples import Empty, Samples
+from .samples import Samples
 
 
 class Chunk(NamedTuple):

@@ -1,67 +1,25 @@
 """Holds `Samples` in memory: a column, or tuples and dicts of columns of one length."""
 
 import codecs
-import math
-import mmap
-import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numba
 import numpy as np
 import optree
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from ..._util.compiling import compiled
-from ..._util.pointers import LINE_BYTES, ROWS_AHEAD, address_of, copy_bytes, memchr, prefetch_row
+from ..._util.pointers import ROWS_AHEAD, address_of, copy_bytes, memchr, prefetch_row
+from ..buffers import Empty
 from ..source import Batch, Spec
 
-Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # Allocates like `np.empty`.
 Samples = Any
 
 _LF, _CR, _SPACE = b"\n\r "
 _MARK = tuple(codecs.BOM_UTF8)
-_PAGE = 1 << 12
 _STRING_BYTES = 80  # Python's header, and what its allocator rounds up.
-
-
-class BufferPool:
-    """Buffers of one size, for loads. Each is reused once the last array in it has been freed.
-
-    From `malloc`, loads fragment its arenas and take up to double.
-    """
-
-    def __init__(self, size: int, count: int) -> None:
-        self._size, self._stride = size, (size // _PAGE + 2) * _PAGE  # With room for alignment.
-        # Private, also after a fork. The system provides a page when it is first written.
-        self._memory = mmap.mmap(-1, count * self._stride, access=mmap.ACCESS_COPY)
-        with suppress(AttributeError, OSError):
-            self._memory.madvise(mmap.MADV_HUGEPAGE)
-        self._free = list(reversed(range(count)))
-
-    def __reduce__(self) -> tuple:
-        return BufferPool, (self._size, 1)
-
-    def new_allocator(self) -> Empty:
-        """Returns an `np.empty` that allocates from a free buffer, if there is one."""
-        try:
-            index = self._free.pop()
-        except IndexError:
-            return np.empty
-        buffer, used = np.frombuffer(self._memory, np.uint8, self._stride, index * self._stride), 0
-        weakref.finalize(buffer, self._free.append, index)
-
-        def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-            nonlocal used
-            start, size = used, math.prod(shape) * np.dtype(dtype).itemsize
-            if np.dtype(dtype).hasobject or start + size > len(buffer):
-                return np.empty(shape, dtype)
-            used += -(-size // LINE_BYTES) * LINE_BYTES
-            return buffer[start : start + size].view(dtype).reshape(shape)
-
-        return empty
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ..._util.errors import InputError
+from ..buffers import Empty
 from ..source import Record, Spec
 from .reader import Reader, Survey, even_chunks
-from .samples import Empty
 
 # libsndfile reads what there is of a truncated file, and says so only in its log.
 _CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)

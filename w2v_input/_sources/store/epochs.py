@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from ..._util.arrays import edges_of
 from ..._util.errors import InputError, check_integer
 from ..._util.random import chances, permutation
-from ..columns import empty_column
+from ..buffers import BufferPool
 from ..source import BATCHES_AHEAD, Batch, Ragged, ReadAll, Record, Serving, Source, Spec
 from .contents import Contents, RowRanges
 from .metadata import VALUES
 from .snapshot import Snapshot
 
 LAYOUTS = ("padded", "ragged", "windows")
+_BUFFERS, _BUFFER_BYTES = BATCHES_AHEAD + 4, 32 << 20  # More or larger batches come from `malloc`.
 _Columns = dict[str, NDArray]  # For each field, a value per sequence.
 
 
@@ -60,7 +61,9 @@ class SequenceSource(Source):
         except InputError:
             got = f"{options.pad_value!s:.60}"
             raise InputError(f"pad_value must fit {rows.dtype}, got {got}") from None
-        self.read = _BatchReader(snapshot.contents, options.fields, padding)
+        largest = (options.window or int(snapshot.lengths.max())) * rows.row_bytes
+        pool = BufferPool(min(largest * serving.batch_size, _BUFFER_BYTES), _BUFFERS)
+        self.read = _BatchReader(snapshot.contents, options.fields, padding, pool)
         row_shape, dtype = rows.shape or (), padding.dtype.name
         ragged = Ragged(Spec((None, *row_shape), dtype), Spec((None,), "int64"))
         padded = Spec((None, options.window, *row_shape), dtype)
@@ -138,6 +141,7 @@ class _BatchReader:
     contents: Contents
     fields: Any
     padding: np.generic
+    pool: BufferPool
 
     def __call__(self, request: _BatchRequest) -> Batch:
         ranges, width, columns = request
@@ -146,14 +150,20 @@ class _BatchReader:
         return optree.tree_map(by_name.get, self.fields)
 
     def _ragged(self, ranges: RowRanges) -> Ragged:
-        return Ragged(self.contents.read(ranges), edges_of(ranges.sizes))
+        edges = edges_of(ranges.sizes)
+        values = self._empty(int(edges[-1]))
+        self.contents.read_into(values, edges[:-1], ranges)
+        return Ragged(values, edges)
 
     def _padded(self, ranges: RowRanges, width: int) -> NDArray:
-        rows, count = self.contents.rows, len(ranges.keys)
-        padded = empty_column((count, width, *(rows.shape or ())), rows.stored_dtype)
+        padded = self._empty(len(ranges.keys), width)
         padded[:, ranges.sizes.min() :] = self.padding
-        self.contents.read_into(padded, np.arange(count) * width, ranges)
+        self.contents.read_into(padded, np.arange(len(padded)) * width, ranges)
         return padded
+
+    def _empty(self, *shape: int) -> NDArray:
+        rows = self.contents.rows
+        return self.pool.new_allocator()((*shape, *(rows.shape or ())), rows.stored_dtype)
 
 
 def _bucket_widths(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
