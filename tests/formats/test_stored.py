@@ -22,7 +22,7 @@ def copy_of(version, tmp_path):
 
 @pytest.fixture
 def stored(tmp_path):
-    """Version 2 changed checkpoints and the records of runs alone."""
+    """Version 2 changed checkpoints, stores and the records of runs alone."""
     return copy_of(1, tmp_path)
 
 

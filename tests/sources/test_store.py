@@ -1,5 +1,4 @@
 import os
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -11,8 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2v_input import InputError, SequenceStore
-
-VERSION_1 = Path(__file__).parents[1] / "formats/version-1"
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "compressed"])
@@ -219,6 +216,12 @@ def test_ragged_batches_are_ragged_tensors(store):
     assert names == [b"n%d" % id for id in ids]
 
 
+def test_batches_that_are_kept_are_not_overwritten(store):
+    store.extend(rows(i, 3) for i in range(60))
+    kept = [batch[0] for batch in store.select().batches(1, shuffle=False)]
+    np.testing.assert_array_equal(kept, [rows(i, 3) for i in range(60)])
+
+
 def test_windows_start_anywhere_afresh_and_short_sequences_are_padded(store):
     store.extend([rows(0, 8), rows(1, 8), rows(2, 2)])
     batches = store.select().batches(3, "windows", window=4, shuffle=False)
@@ -331,10 +334,10 @@ def run_sql(path, statement):
     [
         (lambda path: path.write_text("some notes\n" * 50), "is not a sequence store"),
         (lambda path: run_sql(path, "PRAGMA application_id = 0"), "is not a sequence store"),
-        (lambda path: run_sql(path, "PRAGMA user_version = 2"), "version 2.*upgrade"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 3"), "version 3.*upgrade"),
         (lambda path: os.truncate(path, 30_000), "is damaged"),
         (lambda path: run_sql(path, "UPDATE contents SET data = x'00'"), "is damaged"),
-        (lambda path: run_sql(path, "UPDATE store SET dtype = 'flat32'"), "is damaged"),
+        (lambda path: run_sql(path, "DELETE FROM store"), "is damaged"),
     ],
 )
 def test_another_or_a_damaged_file_is_named_and_left_alone(store, spoil, message):
@@ -360,10 +363,9 @@ def test_a_store_opens_in_a_folder_that_cannot_be_written(path, monkeypatch):
     assert (reader[0].tolist(), os.listdir(path.parent)) == ([1], [path.name])
 
 
-@pytest.mark.parametrize("name", ["store.db", "compressed-store.db"])
-def test_version_1_opens_and_grows(name, tmp_path):
-    store = SequenceStore(shutil.copy(VERSION_1 / name, tmp_path))
-    assert listed(store.select()) == {0: rows(9, 2).tolist(), 2: rows(2, 3).tolist()}
-    assert listed(store.select(3)) == {i: rows(i, i + 1).tolist() for i in range(3)}
-    assert store.metadata(2) == {"name": "é2", "reward": 1.0}
-    assert store.append(rows(3, 1)) == 3
+def test_a_copy_without_a_log_can_be_written(path):
+    with SequenceStore(path) as store:
+        store.append([1])
+    run_sql(path, f"VACUUM INTO '{path}.copy'")
+    copy = SequenceStore(f"{path}.copy")
+    assert (copy.append([2]), listed(copy.select())) == (1, {0: [1], 1: [2]})

@@ -17,7 +17,6 @@ import numpy as np
 import pytest
 
 from w2v_input import SequenceStore
-from w2v_input._sources.store import writer
 
 WRITER = """
 import sys, numpy as np, w2v_input
@@ -72,7 +71,7 @@ def test_writers_that_start_together_share_a_store_with_a_reader(tmp_path):
 
 
 def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_LOG_BYTES", 1 << 21)
+    monkeypatch.setattr("w2v_input._sources.store.writer._LOG_BYTES", 1 << 21)
     store, done = SequenceStore(tmp_path / "s.db"), threading.Event()
     store.extend(np.zeros((32, 20_000)))
     store.reclaim()
@@ -96,7 +95,7 @@ def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
 
 def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeypatch):
     """On SQLite up to 3.51.2, a checkpoint that races a commit can lose commits."""
-    monkeypatch.setattr(writer, "_LOG_BYTES", 1 << 16)
+    monkeypatch.setattr("w2v_input._sources.store.writer._LOG_BYTES", 1 << 16)
     (tmp_path / "link.db").symlink_to(tmp_path / "s.db")
     store, held = SequenceStore(tmp_path / "link.db"), {}
 

@@ -1,17 +1,20 @@
 """Connections to a store's file that are safe across threads, forks, pickling and Ctrl-C."""
 
 import os
+import re
 import sqlite3
 import struct
 import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from weakref import WeakSet
+
+from google_crc32c import value as crc32c
 
 from ..._util.errors import InputError
 
@@ -30,6 +33,17 @@ _SETTINGS = (
     "wal_autocheckpoint = 0",  # `Writer` checkpoints, under its lock.
     "trusted_schema = OFF",
 )
+# Python 3.10 has no error codes. Damage can cause nearly any message, so the others are listed.
+_SYSTEM_FAULT = re.compile(
+    "is locked|locking protocol|disk I/O|disk is full|unable to open|readonly|permission|large file"
+)
+_OVER_LIMIT = re.compile("too (large|many|big)|stack overflow")
+# What SQLite raises on damaged data, and what Python does on the values that it then returns.
+_DAMAGE = (sqlite3.Error, TypeError, ValueError, OverflowError, zlib.error)
+
+
+class DamageError(InputError):
+    """A store's file is damaged."""
 
 
 class Connection:
@@ -57,9 +71,9 @@ class Connection:
             try:
                 with self._lock:
                     return self._attempt(work, transaction)
-            except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes.
-                raise damaged(self._path, "its schema is malformed") from error
-            except sqlite3.Error as error:
+            except InputError:
+                raise
+            except _DAMAGE as error:
                 if "is locked" not in str(error) or time.monotonic() > deadline:
                     raise _translate_error(self._path, error) from error
             time.sleep(0.01)
@@ -100,6 +114,7 @@ class Connection:
             database = sqlite3.connect(
                 uri, timeout=_TRY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
+            database.create_function("crc32c", 1, crc32c, deterministic=True)
             for setting in (*_SETTINGS, *self._settings):
                 database.execute(f"PRAGMA {setting}")
             self._open = database
@@ -140,31 +155,36 @@ class ReaderPool:
             connection = Connection(self.path, self._mode, f"mmap_size = {_MAPPED_BYTES}")
         try:
             return connection.run(work, transaction)
-        except InputError:
-            raise
-        except (TypeError, ValueError, zlib.error) as error:  # From what `work` has read.
-            raise damaged(self.path, error) from error
         finally:
             self._idle.append(connection)
-
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        return self.run(lambda database: database.execute(sql, parameters).fetchall())
 
     def close(self) -> None:
         for connection in self._idle.copy():
             connection.close()
 
 
-def damaged(path: str, cause: object) -> InputError:
-    return InputError(f"{path!r} is damaged or cut short: {cause}")
+@contextmanager
+def naming_sequence(id: object) -> Iterator[None]:
+    """Adds the sequence's id to an error in reading it. For use inside `Connection.run`."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise sqlite3.DatabaseError(f"sequence {id!r:.30} cannot be read: {error}") from error
 
 
-def _translate_error(path: str, error: sqlite3.Error) -> Exception:
+def _translate_error(path: str, error: Exception) -> Exception:
     if "not a database" in str(error):
         return InputError(f"{path!r} is not a sequence store")
-    if "malformed" in str(error):
-        return damaged(path, error)
-    return OSError(f"cannot use the store {path!r}: {error}")
+    # A damaged first page can make SQLite take a file that we may write for read-only.
+    if "readonly" in str(error) and all(
+        os.access(path + end, os.W_OK) for end in ("", "-wal", "-shm")
+    ):
+        return DamageError(f"{path!r} is damaged: its first page forbids writing")
+    if isinstance(error, sqlite3.Error) and _SYSTEM_FAULT.search(str(error)):
+        return OSError(f"cannot use the store {path!r}: {error}")
+    if isinstance(error, sqlite3.Error) and _OVER_LIMIT.search(str(error)):
+        return InputError(f"cannot use the store {path!r}: {error}")
+    return DamageError(f"{path!r} is damaged or cut short: {' '.join(str(error).split()):.200}")
 
 
 # A forked child, such as a DataLoader worker, would believe that it holds SQLite's locks, but does

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from ..._util.errors import InputError
 from ..columns import as_column
-from .connections import READ, ReaderPool
+from .connections import READ, ReaderPool, naming_sequence
 from .contents import Contents, ReclaimedError, RowRanges
+from .entries import check_entries, content_checksum, is_intact
+from .header import read_header
 from .metadata import json_path
-from .schema import read_header
 
 Condition = tuple[str, list[Any]]
 
@@ -31,22 +32,24 @@ class Snapshot:
     ids: NDArray[np.int64]
     keys: NDArray[np.int64]
     content_keys: NDArray[np.int64]
+    content_checksums: NDArray[np.int64]
     lengths: NDArray[np.int64]
 
     @classmethod
     def take(cls, readers: ReaderPool, condition: Condition, version: int | None) -> "Snapshot":
         def read(database: sqlite3.Connection) -> Snapshot:
             header = read_header(database)
+            check_entries(database, header)
             wanted = header.version if version is None else version
             found = database.execute(
-                "SELECT id, key, content, length FROM sequences "
+                f"SELECT id, key, content, {content_checksum(header)}, length FROM sequences "
                 f"WHERE born <= ? AND (retired IS NULL OR retired > ?) AND {condition[0]}",
                 [wanted, wanted, *condition[1]],
             )
-            matches = np.fromiter(found, np.dtype((np.int64, 4)))
+            matches = np.fromiter(found, np.dtype((np.int64, 5)))
             is_complete = header.oldest_version <= wanted <= header.version
             columns = matches[matches[:, 0].argsort()].T.copy()
-            contents = Contents(readers, header.rows)
+            contents = Contents(readers, header.rows, wanted)
             return cls(contents, condition, header.name, wanted, is_complete, *columns)
 
         return readers.run(read, READ)
@@ -57,7 +60,8 @@ class Snapshot:
 
     def whole(self, chosen: NDArray) -> RowRanges:
         """Returns the ranges that read these sequences in full."""
-        return RowRanges.whole(self.content_keys[chosen], self.lengths[chosen])
+        columns = self.ids, self.content_keys, self.content_checksums, self.lengths
+        return RowRanges.whole(*(column[chosen] for column in columns))
 
     def describe(self) -> str:
         checksum = hashlib.sha256(self.store_name.encode() + self.keys.astype("<i8").tobytes())
@@ -73,15 +77,23 @@ class Snapshot:
     def _metadata(self, names: list[str]) -> dict[str, NDArray]:
         for name in names:
             json_path(name)
-        query = "SELECT metadata FROM json_each(?) CROSS JOIN sequences ON sequences.key = value"
 
         def read(database: sqlite3.Connection) -> list[tuple]:
-            found = database.execute(query, [json.dumps(self.keys.tolist())])
-            return [tuple(map(dict(json.loads(text)).get, names)) for (text,) in found]
+            header = read_header(database)
+            texts = database.execute(
+                "SELECT (SELECT metadata FROM sequences "
+                f"WHERE key = listed.value AND {is_intact(header)}) FROM json_each(?) AS listed",
+                [json.dumps(self.keys.tolist())],
+            ).fetchall()
+            if (None,) in texts:
+                check_entries(database, header)
+                if header.oldest_version > self.version:
+                    raise ReclaimedError.of(self.path)
+                with naming_sequence(int(self.ids[texts.index((None,))])):
+                    raise ValueError("its entry is missing")
+            return [tuple(map(json.loads(text).get, names)) for (text,) in texts]
 
-        rows = self.contents.readers.run(read)
-        if len(rows) < len(self.keys):
-            raise ReclaimedError.of(self.path)
+        rows = self.contents.readers.run(read, READ)
         return {name: self._column(name, [row[i] for row in rows]) for i, name in enumerate(names)}
 
     def _column(self, name: str, values: list[Any]) -> NDArray:

@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..._util.errors import InputError, check_integer
+from ..._util.errors import InputError, UnknownKeyError, check_integer
 from ..._util.storage.files import PathLike
 from . import schema
-from .connections import WRITE, ReaderPool, Result
-from .contents import Contents, ReclaimedError, RowRanges, checked_dtype, checked_sequence
+from .connections import READ, WRITE, ReaderPool, Result
+from .contents import Contents, ReclaimedError, RowRanges
+from .entries import Entry, check_index, current_entry
+from .header import Header, read_header
 from .metadata import condition, encode_metadata
+from .rows import checked_dtype, checked_sequence
 from .selection import Selection
 from .snapshot import Snapshot
 from .writer import Writer
-from .writes import SPOOL_BYTES, Change, Entry, checked_id, current_entry, fill_spool, reclaim
+from .writes import SPOOL_BYTES, Change, checked_id, fill_spool, reclaim
 
 
 class SequenceStore:
@@ -61,9 +64,10 @@ class SequenceStore:
             schema.prepare(name, dtype, compress)
         self._readers = ReaderPool(name, "ro" if read_only else "rw")
         self._writer = None if read_only else Writer(name)
+        self._is_index_checked = False
         try:
             self._readers.run(partial(schema.check_format, name))
-            rows = self._readers.run(schema.read_header).rows
+            rows = self._readers.run(read_header).rows
         finally:
             self._readers.close()  # A file that is refused must not stay locked.
         for option, given in {"dtype": dtype, "compress": compress}.items():
@@ -73,10 +77,10 @@ class SequenceStore:
     @property
     def version(self) -> int:
         """The store's version, which every write increases. `select(version)` reads an old one."""
-        return self._readers.run(schema.read_header).version
+        return self._readers.run(read_header).version
 
     def __len__(self) -> int:
-        return self._readers.run(schema.read_header).size
+        return self._readers.run(read_header).size
 
     def __iter__(self) -> Iterator[int]:
         """Yields the ids, as a dict yields its keys."""
@@ -84,23 +88,23 @@ class SequenceStore:
 
     def __contains__(self, id: object) -> bool:
         with suppress(KeyError):
-            return bool(self._entry(id))
+            return bool(self._look_up(id))
         return False
 
     def __getitem__(self, id: int) -> NDArray:
-        entry = self._entry(id)
-        contents = Contents(self._readers, self._readers.run(schema.read_header).rows)
+        header, entry = self._look_up(id)
+        columns = np.array([[entry.id], [entry.content], [entry.content_checksum], [entry.length]])
+        contents = Contents(self._readers, header.rows, header.version)
         try:
-            return contents.read(RowRanges.whole(*np.array([[entry.content], [entry.length]])))
+            return contents.read(RowRanges.whole(*columns))
         except ReclaimedError:
-            if self._entry(id) == entry:
+            if self._look_up(id)[0] == header:
                 raise
             return self[id]  # Replaced and reclaimed just now.
 
     def metadata(self, id: int) -> dict[str, Any]:
         """Returns the metadata of a sequence, as a dict."""
-        number = checked_id(id)
-        return self._readers.run(lambda db: json.loads(current_entry(number, db).metadata))
+        return json.loads(self._look_up(id)[1].metadata)
 
     def select(self, version: int | None = None, **query: Any) -> Selection:
         """Selects the sequences whose metadata, `id` and `length` match all of a query.
@@ -136,22 +140,13 @@ class SequenceStore:
         """Replaces a sequence's values, its metadata or both. What is not given is kept."""
         number, named = checked_id(id), json.loads(encode_metadata(metadata))
         sequence = None if array is None else checked_sequence(array)
-
-        def replace_entry(change: Change) -> None:
-            earlier = change.retire(number)
-            text = encode_metadata(json.loads(earlier.metadata) | named)
-            if sequence is None:
-                change.add_entry(number, earlier.length, earlier.content, text)
-            else:
-                change.add(sequence, text, number)
-
-        self._write(replace_entry)
+        self._write(lambda change: change.replace(number, sequence, named))
 
     def delete(self, ids: int | Iterable[int] | Selection) -> None:
         """Deletes sequences in one transaction (all or none). `reclaim` frees their space."""
         given: Any = ids.ids if isinstance(ids, Selection) else ids
         numbers = set(map(checked_id, given if np.iterable(given) else [given]))
-        self._write(lambda change: list(map(change.retire, sorted(numbers))))
+        self._write(lambda change: list(map(change.delete, sorted(numbers))))
 
     def reclaim(self, keep_version: int | None = None) -> None:
         """Frees the disk space of deleted and replaced sequences.
@@ -198,5 +193,18 @@ class SequenceStore:
             raise InputError(f"{self._path!r} was opened with read_only=True")
         return self._writer
 
-    def _entry(self, id: object) -> Entry:
-        return self._readers.run(partial(current_entry, checked_id(id)))
+    def _look_up(self, id: object) -> tuple[Header, Entry]:
+        number = checked_id(id)
+
+        def read(database: sqlite3.Connection) -> tuple[Header, Entry]:
+            header = read_header(database)
+            try:
+                return header, current_entry(database, header, number)
+            except UnknownKeyError:
+                # It was deleted, or the index has lost it. Telling which takes a scan, so only one.
+                if 0 <= number < header.next_id and not self._is_index_checked:
+                    check_index(database)
+                    self._is_index_checked = True
+                raise
+
+        return self._readers.run(read, READ)

@@ -51,7 +51,7 @@ class Writer(Connection):
         # The lock is on the log: SQLite keeps that file while it is in use, and has no lock on it
         # that closing it would drop.
         self._opened()
-        if sys.platform == "win32" or not os.path.exists(self._log_path):
+        if sys.platform == "win32":
             return super()._attempt(work, transaction)
         with open(self._log_path, "rb", buffering=0) as log:
             try:

@@ -8,29 +8,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import repeat
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
+from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from ..._util.errors import InputError, UnknownKeyError
-from .connections import WRITE
-from .contents import checked_sequence
+from .connections import READ, WRITE, naming_sequence
+from .entries import Entry, check_entries, current_entry, current_key
+from .header import checksum_of, read_header, write_header
 from .metadata import encode_metadata
-from .schema import read_header
+from .rows import checked_sequence
+from .schema import header_for_writing
 from .writer import Writer
 
 SPOOL_BYTES = 64 << 20  # Held in memory. More goes to a temporary file.
 _RECLAIM_SEQUENCES, _RECLAIM_PAGES = 1000, 4096  # In one commit. Other writers wait that long.
-
-
-class Entry(NamedTuple):
-    """A row of the SQL table `sequences`."""
-
-    key: int
-    id: int
-    length: int
-    content: int
-    metadata: str
 
 
 def checked_id(id: Any) -> int:
@@ -43,21 +36,15 @@ def checked_id(id: Any) -> int:
     raise UnknownKeyError(f"there is no sequence {id!r:.60}: an id is an integer")
 
 
-def current_entry(id: int, database: sqlite3.Connection) -> Entry:
-    query = f"SELECT {', '.join(Entry._fields)} FROM sequences WHERE id = ? AND retired IS NULL"
-    if found := database.execute(query, [id]).fetchall():
-        return Entry(*found[0])
-    raise UnknownKeyError(f"there is no sequence {id} in the store")
-
-
 class Change:
     """The writes of one transaction, which takes the store to its next version."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        header = read_header(database)
         self.database = database
+        self._header = header = header_for_writing(database)
         self._version, self._size, self._rows = header.version + 1, header.size, header.rows
         self._next_id, self._next_key = header.next_id, header.next_key
+        self._oldest_version, self._key_sum = header.oldest_version, header.key_sum or 0
 
     def add(self, array: NDArray, metadata: str, id: int | None = None) -> int:
         if id is None:
@@ -66,8 +53,8 @@ class Change:
             dtype = self._rows.dtype or array.dtype.name
             self._rows = self._rows._replace(dtype=dtype, shape=array.shape[1:])
         data = self._rows.encode(array)
-        self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data))
-        self.add_entry(id, len(array), self._next_key, metadata)
+        self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data.data))
+        self._add_entry(id, len(array), self._next_key, metadata, crc32c(data))
         return id
 
     def add_spooled(self, spool: IO[bytes], count: int) -> list[int]:
@@ -78,27 +65,64 @@ class Change:
                 ids.append(self.add(*pickle.load(spool)))
         return ids
 
-    def add_entry(self, id: int, length: int, content: int, metadata: str) -> None:
-        self.database.execute(
-            "INSERT INTO sequences VALUES (?, ?, NULL, ?, ?, ?, ?)",
-            (self._next_key, self._version, id, length, content, metadata),
-        )
-        self._next_key, self._size = self._next_key + 1, self._size + 1
+    def replace(self, id: int, array: NDArray | None, named: dict[str, Any]) -> None:
+        earlier = current_entry(self.database, self._header, id)
+        self._retire(earlier)
+        text = encode_metadata(json.loads(earlier.metadata) | named)
+        if array is None:
+            self._add_entry(id, earlier.length, earlier.content, text, earlier.content_checksum)
+        else:
+            self.add(array, text, id)
 
-    def retire(self, id: int) -> Entry:
-        entry = current_entry(id, self.database)
-        self.database.execute(
-            "UPDATE sequences SET retired = ? WHERE key = ?", (self._version, entry.key)
-        )
-        self._size -= 1
-        return entry
+    def delete(self, id: int) -> None:
+        try:
+            entry = current_entry(self.database, self._header, id)
+        except sqlite3.DatabaseError:
+            self._remove_damaged(id)
+        else:
+            self._retire(entry)
 
     def finish(self) -> None:
-        shape = None if self._rows.shape is None else json.dumps(self._rows.shape)
-        self.database.execute(
-            "UPDATE store SET (version, next_id, next_key, size, dtype, row_shape) = (?,?,?,?,?,?)",
-            (self._version, self._next_id, self._next_key, self._size, self._rows.dtype, shape),
+        header = self._header._replace(
+            version=self._version,
+            oldest_version=self._oldest_version,
+            next_id=self._next_id,
+            next_key=self._next_key,
+            size=self._size,
+            dtype=self._rows.dtype,
+            row_shape=self._header.row_shape or _shape_as_json(self._rows.shape),
+            key_sum=self._key_sum,
         )
+        write_header(self.database, header)
+
+    def _add_entry(self, id: int, length: int, content: int, metadata: str, checksum: int) -> None:
+        entry = Entry(self._next_key, self._version, None, id, length, content, metadata, checksum)
+        self.database.execute(
+            "INSERT INTO sequences VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*entry, checksum_of(entry))
+        )
+        self._next_key, self._size = self._next_key + 1, self._size + 1
+        self._key_sum += entry.key + 1
+
+    def _retire(self, entry: Entry) -> None:
+        self.database.execute(
+            "UPDATE sequences SET retired = ?, checksum = ? WHERE key = ?",
+            (self._version, checksum_of(entry._replace(retired=self._version)), entry.key),
+        )
+        self._size -= 1
+
+    def _remove_damaged(self, id: int) -> None:
+        """Removes an entry that would fail every query. Earlier versions then lack it, so end."""
+        key = current_key(self.database, id)
+        with naming_sequence(id):
+            removal = "DELETE FROM sequences WHERE key = ? AND +id = ?"
+            if not self.database.execute(removal, [key, id]).rowcount:
+                raise ValueError("its entry is missing")
+        self._size, self._key_sum = self._size - 1, self._key_sum - (key + 1)
+        self._oldest_version = self._version
+
+
+def _shape_as_json(shape: tuple[int, ...] | None) -> str | None:
+    return None if shape is None else json.dumps(shape)
 
 
 def reclaim(connection: Writer, keep_version: int) -> None:
@@ -108,7 +132,12 @@ def reclaim(connection: Writer, keep_version: int) -> None:
             content IN (SELECT content FROM sequences WHERE retired IS NULL OR retired > :kept)
         FROM sequences WHERE retired <= :kept
     """
-    found = connection.run(lambda db: db.execute(query, {"kept": keep_version}).fetchall())
+
+    def find(database: sqlite3.Connection) -> list[Any]:
+        check_entries(database, read_header(database))  # Damage could make live values look unused.
+        return database.execute(query, {"kept": keep_version}).fetchall()
+
+    found = connection.run(find, READ)
     oldest_version = max((retired for _, retired, _, _ in found), default=0)
     for start in range(0, len(found), _RECLAIM_SEQUENCES):
         part = found[start : start + _RECLAIM_SEQUENCES]
@@ -124,11 +153,18 @@ def reclaim(connection: Writer, keep_version: int) -> None:
 
 
 def _remove(found: list[Any], oldest_version: int, database: sqlite3.Connection) -> None:
-    database.execute("UPDATE store SET oldest_version = max(oldest_version, ?)", [oldest_version])
+    header, removed = header_for_writing(database), 0
     for key, _, content, is_needed in found:
-        database.execute("DELETE FROM sequences WHERE key = ?", [key])
+        # Another process may have been quicker.
+        removed += (key + 1) * database.execute(
+            "DELETE FROM sequences WHERE key = ?", [key]
+        ).rowcount
         if not is_needed:
             database.execute("DELETE FROM contents WHERE content = ?", [content])
+    oldest_version, key_sum = max(header.oldest_version, oldest_version), header.key_sum or 0
+    write_header(
+        database, header._replace(oldest_version=oldest_version, key_sum=key_sum - removed)
+    )
 
 
 def fill_spool(spool: IO[bytes], arrays: Iterable[Any], metadata: Iterable[Any] | None) -> int:
