@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .._reading.unpacking import naming_errors
 from .._util.errors import InputError
 from .._util.storage.files import PathLike, replacing, try_lock
+from .paths import local_path
 
 _VERSION = 1  # Part of every entry's name: a cache is rebuilt, never migrated.
 _NOTES = "notes.json"
@@ -26,7 +27,7 @@ class FileInfo(NamedTuple):
 
     @classmethod
     def at(cls, path: PathLike) -> "FileInfo":
-        name = os.path.abspath(os.path.expanduser(path))
+        name = os.path.abspath(path)
         with naming_errors(name):
             status = os.stat(name)
         if not stat.S_ISREG(status.st_mode):
@@ -44,8 +45,9 @@ def digest(content: object) -> str:
 
 def entry_folder(cache_dir: PathLike | None, *key: object) -> Path:
     if cache_dir is None:
-        cache_dir = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "w2v_input")
-    return Path(cache_dir).expanduser().absolute() / digest([_VERSION, *key])
+        caches = local_path("XDG_CACHE_HOME", os.getenv("XDG_CACHE_HOME") or "~/.cache")
+        cache_dir = Path(caches, "w2v_input")
+    return Path(local_path("cache_dir", cache_dir)).absolute() / digest([_VERSION, *key])
 
 
 @contextmanager

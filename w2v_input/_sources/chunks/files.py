@@ -16,6 +16,7 @@ from ..._util.storage.files import PathLike
 from ..batches import Batches
 from ..cache import FileInfo, digest, entry_folder, locked, read_notes, write_notes
 from ..columns import as_column
+from ..paths import local_path
 from ..source import Serving
 from .function_reader import FunctionReader
 from .mixing import ChunkSource, FileChunk, LoadReader
@@ -111,7 +112,8 @@ def _find(files: Any) -> list[FileInfo]:
     sources = list(files) if is_many else [files]
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError(f"files must be a path or a list of paths, got {files!r:.60}")
-    return list(dict.fromkeys(map(FileInfo.at, find_files(sources))))
+    names = [local_path("files", source) for source in sources]
+    return list(dict.fromkeys(map(FileInfo.at, find_files(names))))
 
 
 def _labels(label: Callable[[str], Any] | None, paths: list[str]) -> NDArray | None:

@@ -1,15 +1,15 @@
 """`SampledLookups`: the source for examples whose vectors are looked up by id."""
 
-import os
 from collections.abc import Iterator
 
 from ..._reading.decoding import check_encoding
-from ..._util.errors import InputError, check_integer
+from ..._util.errors import check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
 from ..batches import Batches
 from ..cache import FileInfo
 from ..columns import dtype_of_mean
+from ..paths import local_path
 from ..source import BATCHES_AHEAD, Batch, ReadAll, Serving, Source, Spec
 from .fetching import Fetcher
 from .lists import ListIndex, index_lists
@@ -59,8 +59,7 @@ class SampledLookups(Batches):
         serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
         k = check_integer("k", k)
         check_encoding("encoding", encoding)
-        if not isinstance(candidates, str | os.PathLike):
-            raise InputError(f"candidates must be a path, got a {type(candidates).__name__}")
+        candidates = local_path("candidates", candidates)
         vectors = LookupTable(table, ids)
         lists = index_lists(FileInfo.at(candidates), vectors, encoding, cache_dir)
         super().__init__(_LookupSource(lists, vectors, k, bool(mean), serving), threads)

@@ -13,6 +13,7 @@ from ..._util.random import stream
 from ..._util.storage.files import PathLike, array_on_disk
 from ..cache import FileInfo
 from ..npy import map_npy
+from ..paths import local_path
 
 VECTORS, IDS = "vectors.npy", "ids.npy"
 UNKNOWN = -1
@@ -21,10 +22,8 @@ _SLICE_IDS = 1 << 20
 
 class LookupTable:
     def __init__(self, table: PathLike, ids: PathLike | None) -> None:
-        for name, value in {"table": table, "ids": "" if ids is None else ids}.items():
-            if not isinstance(value, str | os.PathLike):
-                raise InputError(f"{name} must be a path, got a {type(value).__name__}")
-        if os.path.isdir(os.path.expanduser(table)):
+        table, ids = local_path("table", table), None if ids is None else local_path("ids", ids)
+        if os.path.isdir(table):
             table, ids = os.path.join(table, VECTORS), ids or os.path.join(table, IDS)
         self.vectors_file = FileInfo.at(table)
         self.ids_file = None if ids is None else FileInfo.at(ids)

@@ -17,6 +17,7 @@ from ..._reading.id_lines import IdLines, read_id_lines
 from ..._util.errors import InputError, check_choice
 from ..._util.storage.files import PathLike, replacing, try_lock
 from ..npy import NpyWriter, map_npy
+from ..paths import local_path
 from .table import IDS, VECTORS, IdIndex
 
 _CHUNK_VALUES = 1 << 18
@@ -45,12 +46,14 @@ def write_table(
         dtype = np.dtype(dtype).name
     dtype = check_choice("dtype", dtype, ("float16", "float32", "float64"))
     check_encoding("encoding", encoding)
+    folder = Path(local_path("path", path))
     if isinstance(vectors, str | os.PathLike):
-        chunks, unit = read_id_lines(os.path.expanduser(vectors), encoding, of_ids=False), "line"
-    else:
+        chunks, unit = read_id_lines(local_path("vectors", vectors), encoding, of_ids=False), "line"
+    elif isinstance(vectors, Iterable):
         chunks, unit = _chunks_of_pairs(vectors), "pair"
+    else:
+        raise InputError(f"vectors must be a path or an iterable of pairs, got {vectors!r:.60}")
 
-    folder = Path(path).expanduser()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the output folder {str(folder)!r} is a file")
     folder.mkdir(parents=True, exist_ok=True)
@@ -105,8 +108,6 @@ def _as_matrix(chunk: IdLines, unit: str, width: int, dtype: str) -> NDArray:
 
 
 def _chunks_of_pairs(pairs: Iterable[Any]) -> Iterator[IdLines]:
-    if not isinstance(pairs, Iterable):
-        raise InputError(f"vectors must be a path or an iterable of pairs, got {pairs!r:.60}")
     pairs = pairs.items() if isinstance(pairs, Mapping) else pairs
     checked = itertools.starmap(_checked_pair, enumerate(pairs, 1))
     for first in checked:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._util.errors import InputError, UnknownKeyError, check_integer
 from ..._util.storage.files import PathLike
+from ..paths import local_path
 from . import schema
 from .connections import READ, WRITE, ReaderPool, Result
 from .contents import Contents, ReclaimedError, RowRanges
@@ -53,7 +54,7 @@ class SequenceStore:
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise InputError(f"path must name a file, got {path!r:.60}")
-        self._path = name = os.path.abspath(os.path.expanduser(path))
+        self._path = name = os.path.abspath(local_path("path", path))
         dtype = None if dtype is None else checked_dtype(dtype)
         if os.path.isdir(name):
             raise InputError(f"{name!r} is a folder, and a store is one file")
