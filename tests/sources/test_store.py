@@ -101,6 +101,7 @@ def test_an_unknown_id_is_a_key_error(store, id):
         (lambda s: s.append(rows(1, 1), a=b"x"), "'a' must be None"),
         (lambda s: s.append(rows(1, 1), a={1: 2}), "'a' must be None"),
         (lambda s: s.append(rows(1, 1), a=np.datetime64(0, "ns")), "'a' must be None"),
+        (lambda s: s.append(rows(1, 1), a=(loop := [], loop.append(loop))), "contains itself"),
         (lambda s: s.extend([rows(1, 1), [1]]), "at index 1"),
         (lambda s: s.extend([rows(1, 1)] * 2, [{}]), "more sequences"),
         (lambda s: s.extend([rows(1, 1)], [{}, {}]), "more dicts"),
@@ -187,6 +188,19 @@ def test_queries(path, query, ids):
 def test_a_wrong_query_is_named(path, query):
     with pytest.raises(InputError, match=next(iter(query))):
         SequenceStore(path).select(**query)
+
+
+@pytest.mark.parametrize("name", ["self", "query", "array", "cls"])
+def test_metadata_may_share_a_name_with_a_parameter(path, name):
+    store = SequenceStore(path)
+    store.extend([[0], [1]])
+    store.replace(store.append([2], **{name: 0}), **{name: 1})
+    assert store.select(**{name: 1}).ids == [2]
+
+
+def test_a_query_past_the_limits_of_sqlite_is_refused(path):
+    with pytest.raises(InputError, match="too large"):
+        SequenceStore(path).select(**{f"a{i}": 1 for i in range(1100)})
 
 
 def test_padded_batches_hold_like_lengths(store):

@@ -1,5 +1,6 @@
 """Memory-maps and writes `.npy` files that do not fit in memory."""
 
+import math
 from typing import IO
 
 import numpy as np
@@ -9,6 +10,8 @@ from .._reading.unpacking import naming_errors
 from .._util.errors import InputError
 from .._util.threads import retry_on_parser_race
 
+_MAX_EMPTY_SIZE = 1 << 28
+
 
 def map_npy(path: str) -> np.memmap:
     with naming_errors(path), open(path, "rb") as file:
@@ -17,10 +20,24 @@ def map_npy(path: str) -> np.memmap:
         advice = "; unzip it" if head.startswith(b"PK") else ""
         raise InputError(f"{path!r} is not a .npy file{advice}")
     try:
-        return retry_on_parser_race(lambda: np.lib.format.open_memmap(path, "r"))
+        return retry_on_parser_race(lambda: _map(path))
     except Exception as error:  # A damaged header raises whatever Python's parser does.
         cause = "it is cut short" if "greater than file size" in str(error) else error
         raise InputError(f"cannot read {path!r}: {cause}") from error
+
+
+def _map(path: str) -> np.memmap:
+    npy = np.lib.format
+    with open(path, "rb") as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    # NumPy can crash on a negative size. And the file's size does not bound empty rows.
+    is_empty = not dtype.itemsize * math.prod(shape)
+    if any(size < 0 or (is_empty and size > _MAX_EMPTY_SIZE) for size in shape):
+        raise ValueError(f"its header is damaged, and gives the shape {shape}")
+    with np.errstate(over="raise"):
+        return npy.open_memmap(path, "r")
 
 
 class NpyWriter:

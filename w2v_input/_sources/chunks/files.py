@@ -102,7 +102,8 @@ class ChunkedFiles(Batches):
             f"{sum(each.chunk.samples for each in file_chunks):,} samples in {len(found):,} files, "
             f"sha256 {digest([listing, surveys])}"
         )
-        loader = LoadReader(chosen, chosen.spec(file_chunks[0].file.path), cache)
+        with naming_errors(first := file_chunks[0].file.path):
+            loader = LoadReader(chosen, chosen.spec(first), cache)
         options = {"buffer_bytes": buffer_bytes, **chosen.options}
         super().__init__(ChunkSource(file_chunks, loader, serving, options, data), threads)
 

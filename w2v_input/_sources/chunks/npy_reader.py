@@ -1,6 +1,7 @@
 """Reads `.npy` files, with one sample per row."""
 
 import math
+import sys
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,4 +47,8 @@ class NpyReader(Reader):
 def _columns(path: str, rows: NDArray) -> Samples:
     if rows.dtype.names:
         return {name: _columns(path, rows[name]) for name in rows.dtype.names}
+    if rows.dtype.kind == "U":  # NumPy would make strings that Python cannot hold.
+        codes = np.frombuffer(rows.tobytes(), f"{rows.dtype.byteorder}u4")
+        if codes.max(initial=0) > sys.maxunicode:
+            raise InputError(f"{path!r} is damaged: its text is not Unicode")
     return as_column(rows, f"{path!r} holds")

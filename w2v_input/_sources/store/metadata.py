@@ -11,6 +11,7 @@ from ..._util.errors import InputError, check_choice
 COLUMNS = ("id", "length")
 VALUES = "values"
 _NAME = re.compile(r'(?!.*__)[^"\\\x00-\x1f\ud800-\udfff]+')  # What a JSON path can hold.
+_MAX_DEPTH = 200  # Well within the recursion limits of Python and of SQLite.
 _COMPARISONS = {"eq": "IS", "ne": "IS NOT", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # A list or a dict would come out as its text. As a blob, it equals nothing.
 _FIELD = """CASE WHEN json_type(metadata, ?) IN ('array', 'object') THEN x'00'
@@ -79,14 +80,19 @@ def _comparable(key: str, value: Any) -> Any:
     return plain
 
 
-def _json_value(name: str, value: Any) -> Any:
+def _json_value(name: str, value: Any, depth: int = 0) -> Any:
     """Converts a value to JSON types. Refuses what would not round-trip, or no query could find."""
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{name!r:.60} contains itself, or is nested over {_MAX_DEPTH} deep")
     if hasattr(value, "tolist") and getattr(getattr(value, "dtype", None), "kind", "") != "M":
         value = value.tolist()  # Arrays and their scalars, NumPy's or PyTorch's.
     if isinstance(value, list | tuple):
-        return [_json_value(name, each) for each in value]
+        return [_json_value(name, each, depth + 1) for each in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {_json_value(name, key): _json_value(name, each) for key, each in value.items()}
+        return {
+            _json_value(name, key): _json_value(name, each, depth + 1)
+            for key, each in value.items()
+        }
     if (
         value is None
         or (isinstance(value, int) and -(1 << 63) <= value < 1 << 63)

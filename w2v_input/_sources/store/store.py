@@ -107,7 +107,7 @@ class SequenceStore:
         """Returns the metadata of a sequence, as a dict."""
         return json.loads(self._look_up(id)[1].metadata)
 
-    def select(self, version: int | None = None, **query: Any) -> Selection:
+    def select(self, /, version: int | None = None, **query: Any) -> Selection:
         """Selects the sequences whose metadata, `id` and `length` match all of a query.
 
             store.select(split="train", reward__gt=0, speaker__in=[1, 2], length__ge=100)
