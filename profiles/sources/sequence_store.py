@@ -27,7 +27,7 @@ LONG, SHORT = (100, 10_000), (100, 1000)
 
 
 class PackedTable:
-    """Every append is flushed. With no chunk cache, it reads just the rows that are asked for."""
+    """Every append is synced, as a store's is. With no chunk cache, it reads only what it must."""
 
     def __init__(self, path: Path) -> None:
         self.file = h5py.File(path, "w", rdcc_nbytes=0)
@@ -46,6 +46,7 @@ class PackedTable:
         self.index.resize(len(self.ranges), axis=0)
         self.index[-1] = (*self.ranges[-1], label, reward)
         self.file.flush()
+        getattr(os, "fdatasync", os.fsync)(self.file.id.get_vfd_handle())  # As SQLite chooses.
 
 
 class Result(NamedTuple):
@@ -94,7 +95,6 @@ def compare(
 
     def append(key: tuple, count: int) -> float:
         arrays = list(itertools.islice(feeds[key], count))
-        time.sleep(0.2)  # For the last store's work in the background.
         os.sync()  # Or one store would wait for the disk to take what another wrote.
         start = time.perf_counter()
         for label, array in enumerate(arrays):

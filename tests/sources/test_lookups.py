@@ -238,3 +238,19 @@ def test_bad_vectors_are_named_and_the_old_table_stays(source, message, contents
     with pytest.raises(InputError, match="give overwrite=True"):
         write_table([(6, [6])], "table")
     assert contents("table") == before
+
+
+def test_a_tables_files_are_synced_before_they_get_their_names(tmp_path, monkeypatch):
+    synced, fsync = {}, os.fsync
+
+    def note_size(descriptor):
+        fsync(descriptor)
+        if not (tmp_path / "table/ids.npy").exists():
+            status = os.fstat(descriptor)
+            synced[status.st_ino] = status.st_size
+
+    monkeypatch.setattr(os, "fsync", note_size)
+    write_table({7: [1, 2]}, tmp_path / "table")
+    for name in ("vectors.npy", "ids.npy"):
+        status = (tmp_path / "table" / name).stat()
+        assert synced[status.st_ino] == status.st_size

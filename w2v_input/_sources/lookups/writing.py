@@ -16,6 +16,7 @@ from ..._reading.decoding import check_encoding
 from ..._reading.id_lines import IdLines, read_id_lines
 from ..._util.errors import InputError, check_choice
 from ..._util.storage.files import PathLike, replacing, try_lock
+from ..._util.storage.paths import make_folders
 from ..npy import NpyWriter, map_npy
 from ..paths import local_path
 from .table import IDS, VECTORS, IdIndex
@@ -56,7 +57,7 @@ def write_table(
 
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the output folder {str(folder)!r} is a file")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folders(str(folder))
     with try_lock(folder) as is_free:
         if not is_free:
             raise InputError(f"another run is writing into {str(folder)!r}")

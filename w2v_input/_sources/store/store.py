@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._util.errors import InputError, UnknownKeyError, check_integer
 from ..._util.storage.files import PathLike
+from ..._util.storage.paths import make_folders
 from ..paths import local_path
 from . import schema
 from .connections import READ, WRITE, ReaderPool, Result
@@ -35,7 +36,7 @@ class SequenceStore:
         id = store.append(rows, reward=3.5)
         model.fit(store.select(reward__gt=0).batches(64, fields=("values", "reward")).dataset())
 
-    Like a dict, it maps ids to arrays. A write that has returned survives `kill -9`.
+    Like a dict, it maps ids to arrays. A write that has returned is synced to disk.
 
     Args:
         path: A file on a local disk. It is created if it does not exist.
@@ -61,7 +62,7 @@ class SequenceStore:
         if read_only and not os.path.exists(name):
             raise InputError(f"there is no store {name!r}")
         if not read_only:
-            os.makedirs(os.path.dirname(name), exist_ok=True)
+            make_folders(os.path.dirname(name))
             schema.prepare(name, dtype, compress)
         self._readers = ReaderPool(name, "ro" if read_only else "rw")
         self._writer = None if read_only else Writer(name)
