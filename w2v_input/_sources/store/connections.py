@@ -163,13 +163,18 @@ class ReaderPool:
             connection.close()
 
 
+def unreadable(id: object, cause: object) -> sqlite3.Error:
+    """Returns the error for a damaged sequence, to raise inside `Connection.run`."""
+    sequence = f"sequence {id}" if isinstance(id, int) else "a sequence"
+    return sqlite3.DatabaseError(f"{sequence} cannot be read: {cause}")
+
+
 @contextmanager
-def naming_sequence(id: object) -> Iterator[None]:
-    """Adds the sequence's id to an error in reading it. For use inside `Connection.run`."""
+def naming_sequence(id: int) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        raise sqlite3.DatabaseError(f"sequence {id!r:.30} cannot be read: {error}") from error
+        raise unreadable(id, error) from error
 
 
 def _translate_error(path: str, error: Exception) -> Exception:

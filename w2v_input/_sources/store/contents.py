@@ -68,14 +68,16 @@ class Contents:
         """Reads each range into `values`, starting at the row that `places` gives for it."""
         out = values.reshape(-1).view(np.uint8)
         spans = np.array([ranges.lengths, ranges.starts, ranges.sizes, places])
-        lengths, starts, sizes, places = spans = spans * self.rows.row_bytes
+        spans *= self.rows.row_bytes
         if not self.rows.compress:
             return self._copy_all(out, ranges, spans)
+        lengths, starts, sizes, places = spans
         planes, edges = np.empty(lengths.sum(), np.uint8), edges_of(lengths)
         self._copy_all(planes, ranges, np.array([lengths, 0 * starts, lengths, edges[:-1]]))
         return _interleave(planes, edges, starts, sizes, out, places, values.itemsize)
 
     def _copy_all(self, out: NDArray, ranges: RowRanges, spans: NDArray) -> None:
+        """Copies the bytes that `spans` gives: its rows are lengths, starts, sizes and places."""
         columns = [ranges.keys.tolist(), ranges.checksums.tolist(), *spans.tolist()]
 
         def copy_one_by_one(database: sqlite3.Connection) -> None:

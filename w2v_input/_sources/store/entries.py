@@ -4,7 +4,7 @@ import sqlite3
 from typing import NamedTuple
 
 from ..._util.errors import UnknownKeyError
-from .connections import naming_sequence
+from .connections import naming_sequence, unreadable
 from .header import NO_CHECKSUM, Header
 from .rows import MAX_BYTES
 
@@ -20,9 +20,9 @@ class Entry(NamedTuple):
     content_checksum: int
 
 
-COLUMNS = ", ".join(Entry._fields)
+_COLUMNS = ", ".join(Entry._fields)
 # `header.checksum_of` in SQL, which is faster for a scan.
-CHECKSUM = f"crc32c(CAST(printf('{','.join(['%s'] * len(Entry._fields))}', {COLUMNS}) AS BLOB))"
+CHECKSUM = f"crc32c(CAST(printf('{','.join(['%s'] * len(Entry._fields))}', {_COLUMNS}) AS BLOB))"
 _MISMATCH = "its entry (id, length and metadata) is corrupt"
 
 
@@ -50,16 +50,22 @@ def current_key(database: sqlite3.Connection, id: int) -> int:
     raise UnknownKeyError(f"there is no sequence {id} in the store")
 
 
-def current_entry(database: sqlite3.Connection, header: Header, id: int) -> Entry:
+def intact_entry(database: sqlite3.Connection, header: Header, id: int) -> Entry | None:
+    """Returns the current entry of a sequence, or None if that is damaged."""
     query = f"""
         SELECT {", ".join(Entry._fields[:-1])}, {content_checksum(header)} FROM sequences
         WHERE key = ? AND +id = ? AND retired IS NULL AND {is_intact(header)}
     """
     key = current_key(database, id)
     with naming_sequence(id):
-        for columns in database.execute(query, [key, id]).fetchall():
-            return Entry(*columns)
-        raise ValueError(_MISMATCH)
+        found = database.execute(query, [key, id]).fetchall()
+    return Entry(*found[0]) if found else None
+
+
+def current_entry(database: sqlite3.Connection, header: Header, id: int) -> Entry:
+    if entry := intact_entry(database, header, id):
+        return entry
+    raise unreadable(id, _MISMATCH)
 
 
 def check_entries(database: sqlite3.Connection, header: Header) -> None:
@@ -69,8 +75,7 @@ def check_entries(database: sqlite3.Connection, header: Header) -> None:
         f"min(CASE WHEN {is_intact(header)} THEN NULL ELSE key END) FROM sequences"
     ).fetchall()
     if damaged_key is not None:
-        with naming_sequence(_id_at(database, damaged_key)):
-            raise ValueError(_MISMATCH)
+        raise unreadable(_id_at(database, damaged_key), _MISMATCH)
     if header.has_checksums and key_sum != header.key_sum:
         raise ValueError("entries are missing from the table `sequences`")
 
@@ -82,9 +87,8 @@ def check_index(database: sqlite3.Connection) -> None:
             SELECT key FROM sequences INDEXED BY current WHERE id = entry.id AND retired IS NULL
         )
     """).fetchall()
-    for (id,) in lost:
-        with naming_sequence(id):
-            raise ValueError("the index of ids has lost it")
+    if lost:
+        raise unreadable(lost[0][0], "the index of ids has lost it")
 
 
 def _id_at(database: sqlite3.Connection, key: int) -> object:

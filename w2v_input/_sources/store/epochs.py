@@ -79,7 +79,7 @@ class SequenceSource(Source):
     def as_recorded(self, snapshot: Record) -> Source:
         if "store_version" not in snapshot:
             return self
-        version = check_integer("store_version", snapshot["store_version"], minimum=0)
+        version = check_integer("store_version", snapshot["store_version"], 0, (1 << 63) - 1)
         source = self._at(version, earlier={})
         if source.snapshot != snapshot and not source._snapshot.is_complete:
             raise InputError(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..._util.errors import InputError
 from ..columns import as_column
-from .connections import READ, ReaderPool, naming_sequence
+from .connections import READ, ReaderPool, unreadable
 from .contents import Contents, ReclaimedError, RowRanges
 from .entries import check_entries, content_checksum, is_intact
 from .header import read_header
@@ -89,8 +89,7 @@ class Snapshot:
                 check_entries(database, header)
                 if header.oldest_version > self.version:
                     raise ReclaimedError.of(self.path)
-                with naming_sequence(int(self.ids[texts.index((None,))])):
-                    raise ValueError("its entry is missing")
+                raise unreadable(int(self.ids[texts.index((None,))]), "its entry is missing")
             return [tuple(map(json.loads(text).get, names)) for (text,) in texts]
 
         rows = self.contents.readers.run(read, READ)

@@ -159,7 +159,9 @@ class SequenceStore:
         """
         if keep_version is None:
             keep_version = self.version
-        reclaim(self._writable(), check_integer("keep_version", keep_version, minimum=0))
+        reclaim(
+            self._readers, self._writable(), check_integer("keep_version", keep_version, minimum=0)
+        )
 
     def close(self) -> None:
         """Closes the store until its next use. The last to close it merges its log into it."""

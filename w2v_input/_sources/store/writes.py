@@ -14,8 +14,8 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from ..._util.errors import InputError, UnknownKeyError
-from .connections import READ, WRITE, naming_sequence
-from .entries import Entry, check_entries, current_entry, current_key
+from .connections import READ, WRITE, ReaderPool, unreadable
+from .entries import Entry, check_entries, current_entry, current_key, intact_entry
 from .header import checksum_of, read_header, write_header
 from .metadata import encode_metadata
 from .rows import checked_sequence
@@ -75,12 +75,10 @@ class Change:
             self.add(array, text, id)
 
     def delete(self, id: int) -> None:
-        try:
-            entry = current_entry(self.database, self._header, id)
-        except sqlite3.DatabaseError:
-            self._remove_damaged(id)
-        else:
+        if entry := intact_entry(self.database, self._header, id):
             self._retire(entry)
+        else:
+            self._remove_damaged(id)
 
     def finish(self) -> None:
         header = self._header._replace(
@@ -111,12 +109,11 @@ class Change:
         self._size -= 1
 
     def _remove_damaged(self, id: int) -> None:
-        """Removes an entry that would fail every query. Earlier versions then lack it, so end."""
+        """Removes an entry that would fail every query. That ends the earlier versions."""
         key = current_key(self.database, id)
-        with naming_sequence(id):
-            removal = "DELETE FROM sequences WHERE key = ? AND +id = ?"
-            if not self.database.execute(removal, [key, id]).rowcount:
-                raise ValueError("its entry is missing")
+        removal = "DELETE FROM sequences WHERE key = ? AND +id = ?"
+        if not self.database.execute(removal, [key, id]).rowcount:
+            raise unreadable(id, "its entry does not match the index of ids")
         self._size, self._key_sum = self._size - 1, self._key_sum - (key + 1)
         self._oldest_version = self._version
 
@@ -125,7 +122,7 @@ def _shape_as_json(shape: tuple[int, ...] | None) -> str | None:
     return None if shape is None else json.dumps(shape)
 
 
-def reclaim(connection: Writer, keep_version: int) -> None:
+def reclaim(readers: ReaderPool, connection: Writer, keep_version: int) -> None:
     """Deletes old versions in short commits, so it needs no spare disk and is safe to kill."""
     query = """
         SELECT key, retired, content,
@@ -137,7 +134,7 @@ def reclaim(connection: Writer, keep_version: int) -> None:
         check_entries(database, read_header(database))  # Damage could make live values look unused.
         return database.execute(query, {"kept": keep_version}).fetchall()
 
-    found = connection.run(find, READ)
+    found = readers.run(find, READ)
     oldest_version = max((retired for _, retired, _, _ in found), default=0)
     for start in range(0, len(found), _RECLAIM_SEQUENCES):
         part = found[start : start + _RECLAIM_SEQUENCES]
