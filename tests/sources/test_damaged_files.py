@@ -91,7 +91,10 @@ def intact_results(new_file, name):
     return store_results(new_file("s.db", (FORMATS / name).read_bytes()))
 
 
-@pytest.mark.parametrize("name", ["version-2/store.db", "version-2/compressed-store.db"])
+@pytest.mark.parametrize(
+    "name",
+    ["version-2/store.db", pytest.param("version-2/compressed-store.db", marks=pytest.mark.slow)],
+)
 @settings(max_examples=25)
 @given(data=st.data())
 def test_a_damaged_store_gives_the_right_result_or_an_input_error(new_file, name, data):
@@ -101,7 +104,7 @@ def test_a_damaged_store_gives_the_right_result_or_an_input_error(new_file, name
     assert results == {index: expected[index] for index in results}
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
 @given(damaged_store("version-1/store.db"))
 def test_a_damaged_store_without_checksums_raises_nothing_else(new_file, data):
     if read := store_results(new_file("s.db", data)).get(1):

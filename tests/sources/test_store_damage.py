@@ -42,7 +42,9 @@ def run_sql(store, script):
         database.executescript(script)
 
 
-@pytest.mark.parametrize("store", [False, True], indirect=True)
+@pytest.mark.parametrize(
+    "store", [False, pytest.param(True, marks=pytest.mark.slow)], indirect=True
+)
 @pytest.mark.parametrize(
     "damage",
     [
