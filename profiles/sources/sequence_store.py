@@ -27,7 +27,7 @@ LONG, SHORT = (100, 10_000), (100, 1000)
 
 
 class PackedTable:
-    """Every append is synced, as a store's is. With no chunk cache, it reads only what it must."""
+    """Every append is flushed. With no chunk cache, it reads just the rows that are asked for."""
 
     def __init__(self, path: Path) -> None:
         self.file = h5py.File(path, "w", rdcc_nbytes=0)
@@ -46,7 +46,6 @@ class PackedTable:
         self.index.resize(len(self.ranges), axis=0)
         self.index[-1] = (*self.ranges[-1], label, reward)
         self.file.flush()
-        getattr(os, "fdatasync", os.fsync)(self.file.id.get_vfd_handle())  # As SQLite chooses.
 
 
 class Result(NamedTuple):

@@ -228,8 +228,9 @@ def test_a_file_that_is_harmed_later_is_named(harm, workers):
         ("\n".join(LINES).encode("cp1252"), {"encoding": "cp1252"}),
         ("\r\n".join(LINES).encode("utf-16"), {"buffer_bytes": 10**6}),
         (gzip.compress("\n".join(LINES).encode(), mtime=0), {"buffer_bytes": 10**6}),
+        (b"\x92\n".join(map(str.encode, LINES)), {"errors": "ignore"}),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_text_as_people_save_it_gives_its_lines(saved, options):
     Path("data/a.txt").write_bytes(saved)

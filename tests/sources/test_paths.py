@@ -37,7 +37,7 @@ def among_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "use"), USES)
 def test_a_url_or_what_is_no_path_is_refused(name, use):
     for url in ("ram://bucket/x", Path("ram://bucket/x")):
-        with pytest.raises(InputError, match=f"{name} must be on a local disk, got the URL 'ram:/"):
+        with pytest.raises(InputError, match=f"{name} needs a local path, and 'ram:/"):
             use(url)
     for other in ("a\0b", 3):
         with pytest.raises(InputError, match=f"{name} must"):
@@ -47,7 +47,7 @@ def test_a_url_or_what_is_no_path_is_refused(name, use):
 
 def test_a_url_as_the_users_cache_is_refused(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "ram://cache")
-    with pytest.raises(InputError, match="XDG_CACHE_HOME must be on a local disk"):
+    with pytest.raises(InputError, match="XDG_CACHE_HOME needs a local path"):
         lookups()
 
 

@@ -366,10 +366,6 @@ def test_another_or_a_damaged_file_is_named_and_left_alone(store, spoil, message
     assert path.read_bytes() == before
 
 
-def test_a_commit_is_synced_to_disk(store):
-    assert store._writer.run(lambda db: db.execute("PRAGMA synchronous").fetchall()) == [(2,)]
-
-
 def test_a_reader_makes_no_store(path):
     with pytest.raises(InputError, match="there is no store"):
         SequenceStore(path, read_only=True)

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from .._util.errors import InputError
 from .._util.progress import progress_bar
 from .._util.threads import map_ahead, thread_count
 from .decoding import as_chunks, decode
@@ -72,6 +73,8 @@ class TextFiles:
                 if options.is_text:
                     return "text", hashed(as_chunks(column_texts(table, summary)))
                 return options.format, hashed(records_in(table, options, summary))
+            if stream.peek().startswith(b"SQLite format 3\0"):
+                raise InputError(f"{name!r} is a database; open a store with SequenceStore")
             chunks = decode(name, stream, options.encoding, options.errors)
             if not options.is_text:
                 return options.format, records_in_text(name, hashed(chunks), options, summary)

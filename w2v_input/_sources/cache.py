@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from .._reading.unpacking import naming_errors
 from .._util.errors import InputError
-from .._util.storage.files import PathLike, replacing, try_lock
-from .paths import local_path
+from .._util.storage.files import PathLike, replacing
+from .._util.storage.locks import try_lock
+from .._util.storage.paths import local_path
 
 _VERSION = 1  # Part of every entry's name: a cache is rebuilt, never migrated.
 _NOTES = "notes.json"
@@ -45,9 +46,9 @@ def digest(content: object) -> str:
 
 def entry_folder(cache_dir: PathLike | None, *key: object) -> Path:
     if cache_dir is None:
-        caches = local_path("XDG_CACHE_HOME", os.getenv("XDG_CACHE_HOME") or "~/.cache")
+        caches = local_path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "XDG_CACHE_HOME")
         cache_dir = Path(caches, "w2v_input")
-    return Path(local_path("cache_dir", cache_dir)).absolute() / digest([_VERSION, *key])
+    return local_path(cache_dir, "cache_dir").absolute() / digest([_VERSION, *key])
 
 
 @contextmanager

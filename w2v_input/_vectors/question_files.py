@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -42,8 +41,6 @@ Questions = list[Pair] | list[Analogy]
 
 
 def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"a test set must be a file's path, got {path!r:.60}")
     name = str(local_path(path, "a test set"))
     texts = ["".join(chunks) for _, chunks in decode_file(name, options.encoding, options.errors)]
     if len(texts) != 1:

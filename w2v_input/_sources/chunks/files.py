@@ -7,16 +7,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._reading.decoding import check_encoding
+from ..._reading.decoding import check_encoding, check_errors
 from ..._reading.files import find_files
 from ..._reading.unpacking import naming_errors
 from ..._util.errors import InputError, check_choice, check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
+from ..._util.storage.paths import local_path
 from ..batches import Batches
 from ..cache import FileInfo, digest, entry_folder, locked, read_notes, write_notes
 from ..columns import as_column
-from ..paths import local_path
 from ..source import Serving
 from .function_reader import FunctionReader
 from .mixing import ChunkSource, FileChunk, LoadReader
@@ -25,7 +25,7 @@ from .reader import Chunk, Reader, Survey
 from .schedule import CHUNKS_IN_BUFFER
 from .text_reader import TextReader
 
-_OPTIONS = {"text": {"encoding"}, "npy": set(), "wav": {"window", "hop", "pad_end"}}
+_OPTIONS = {"text": {"encoding", "errors"}, "npy": set(), "wav": {"window", "hop", "pad_end"}}
 _CHUNKS_FOR_A_RANK = 16  # So that shares of whole chunks come out nearly even.
 
 
@@ -42,6 +42,7 @@ class ChunkedFiles(Batches):
         batch_size: The number of samples in one rank's batch.
         label: A function from a path to that file's label. Batches are then `(samples, labels)`.
         encoding: For "text", the encoding of files with no byte-order mark. By default UTF-8.
+        errors: For "text", what to do with bytes that do not decode, as in `open`.
         window: For "wav", the frames in a sample.
         hop: For "wav", the frames from one window to the next. By default `window`.
         pad_end: For "wav", pad an incomplete last window with zeros, instead of dropping it.
@@ -63,6 +64,7 @@ class ChunkedFiles(Batches):
         batch_size: int,
         label: Callable[[str], Any] | None = None,
         encoding: str | None = None,
+        errors: str | None = None,
         window: int | None = None,
         hop: int | None = None,
         pad_end: bool = False,
@@ -79,7 +81,8 @@ class ChunkedFiles(Batches):
         found = _find(files)
         paths = [file.path for file in found]
         labels = _labels(label, paths)
-        given = {"encoding": encoding, "window": window, "hop": hop, "pad_end": pad_end or None}
+        given: dict[str, Any] = {"encoding": encoding, "errors": errors}
+        given |= {"window": window, "hop": hop, "pad_end": pad_end or None}
         given = {name: value for name, value in given.items() if value is not None}
         chosen = _reader(reader, given, paths)
 
@@ -113,7 +116,7 @@ def _find(files: Any) -> list[FileInfo]:
     sources = list(files) if is_many else [files]
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError(f"files must be a path or a list of paths, got {files!r:.60}")
-    names = [local_path("files", source) for source in sources]
+    names = [str(local_path(source, "files")) for source in sources]
     return list(dict.fromkeys(map(FileInfo.at, find_files(names))))
 
 
@@ -134,7 +137,7 @@ def _reader(reader: Any, options: dict[str, Any], paths: list[str]) -> Reader:
         return NpyReader()
     if reader == "text":
         check_encoding("encoding", encoding := options.get("encoding", "utf-8"))
-        return TextReader(encoding)
+        return TextReader(encoding, check_errors("errors", options.get("errors", "strict")))
     from .wav_reader import WavReader  # It loads a native library.
 
     window = check_integer("window", options.get("window"))

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..._reading.decoding import decode_file, encoding_of, whole_lines
 from ..._reading.unpacking import is_packed
+from ..buffers import Empty
 from ..source import Spec
 from .reader import Chunk, Reader, Survey, read_into
-from .samples import Empty, Lines
+from .samples import Lines
 
 _WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
 _LINE_END = re.compile(rb"[\r\n]")
@@ -24,10 +25,10 @@ _LOOK_BYTES, _MEASURE_LINES = 1 << 12, 1000
 @dataclass(frozen=True)
 class TextReader(Reader):
     encoding: str
-    errors: str = "strict"
+    errors: str
 
     def key(self, limit: int) -> list[object]:
-        return ["text", limit, codecs.lookup(self.encoding).name, self.errors]
+        return ["text", limit, codecs.lookup(self.encoding).name, *{self.errors} - {"strict"}]
 
     def spec(self, path: str) -> Spec:
         return Spec((None,), "object")

@@ -6,10 +6,10 @@ from ..._reading.decoding import check_encoding
 from ..._util.errors import check_integer
 from ..._util.seeds import DEFAULT_SEED
 from ..._util.storage.files import PathLike
+from ..._util.storage.paths import local_path
 from ..batches import Batches
 from ..cache import FileInfo
 from ..columns import dtype_of_mean
-from ..paths import local_path
 from ..source import BATCHES_AHEAD, Batch, ReadAll, Serving, Source, Spec
 from .fetching import Fetcher
 from .lists import ListIndex, index_lists
@@ -59,7 +59,7 @@ class SampledLookups(Batches):
         serving = Serving.checked(batch_size, shuffle, seed, rank, world_size)
         k = check_integer("k", k)
         check_encoding("encoding", encoding)
-        candidates = local_path("candidates", candidates)
+        candidates = str(local_path(candidates, "candidates"))
         vectors = LookupTable(table, ids)
         lists = index_lists(FileInfo.at(candidates), vectors, encoding, cache_dir)
         super().__init__(_LookupSource(lists, vectors, k, bool(mean), serving), threads)

@@ -11,9 +11,9 @@ from ..._util.compiling import compiled
 from ..._util.errors import InputError
 from ..._util.random import stream
 from ..._util.storage.files import PathLike, array_on_disk
+from ..._util.storage.paths import local_path
 from ..cache import FileInfo
 from ..npy import map_npy
-from ..paths import local_path
 
 VECTORS, IDS = "vectors.npy", "ids.npy"
 UNKNOWN = -1
@@ -22,7 +22,8 @@ _SLICE_IDS = 1 << 20
 
 class LookupTable:
     def __init__(self, table: PathLike, ids: PathLike | None) -> None:
-        table, ids = local_path("table", table), None if ids is None else local_path("ids", ids)
+        table = str(local_path(table, "table"))
+        ids = None if ids is None else str(local_path(ids, "ids"))
         if os.path.isdir(table):
             table, ids = os.path.join(table, VECTORS), ids or os.path.join(table, IDS)
         self.vectors_file = FileInfo.at(table)

@@ -15,10 +15,10 @@ from numpy.typing import DTypeLike, NDArray
 from ..._reading.decoding import check_encoding
 from ..._reading.id_lines import IdLines, read_id_lines
 from ..._util.errors import InputError, check_choice
-from ..._util.storage.files import PathLike, replacing, try_lock
-from ..._util.storage.paths import make_folders
+from ..._util.storage.files import PathLike, replacing
+from ..._util.storage.locks import try_lock
+from ..._util.storage.paths import local_path, make_folders
 from ..npy import NpyWriter, map_npy
-from ..paths import local_path
 from .table import IDS, VECTORS, IdIndex
 
 _CHUNK_VALUES = 1 << 18
@@ -47,9 +47,10 @@ def write_table(
         dtype = np.dtype(dtype).name
     dtype = check_choice("dtype", dtype, ("float16", "float32", "float64"))
     check_encoding("encoding", encoding)
-    folder = Path(local_path("path", path))
+    folder = local_path(path, "path")
     if isinstance(vectors, str | os.PathLike):
-        chunks, unit = read_id_lines(local_path("vectors", vectors), encoding, of_ids=False), "line"
+        file = str(local_path(vectors, "vectors"))
+        chunks, unit = read_id_lines(file, encoding, of_ids=False), "line"
     elif isinstance(vectors, Iterable):
         chunks, unit = _chunks_of_pairs(vectors), "pair"
     else:

@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._util.errors import InputError, UnknownKeyError, check_integer
 from ..._util.storage.files import PathLike
-from ..._util.storage.paths import make_folders
-from ..paths import local_path
+from ..._util.storage.paths import local_path, make_folders
 from . import schema
 from .connections import READ, WRITE, ReaderPool, Result
 from .contents import Contents, ReclaimedError, RowRanges
@@ -36,7 +35,7 @@ class SequenceStore:
         id = store.append(rows, reward=3.5)
         model.fit(store.select(reward__gt=0).batches(64, fields=("values", "reward")).dataset())
 
-    Like a dict, it maps ids to arrays. A write that has returned is synced to disk.
+    Like a dict, it maps ids to arrays. A write that has returned survives `kill -9`.
 
     Args:
         path: A file on a local disk. It is created if it does not exist.
@@ -55,7 +54,7 @@ class SequenceStore:
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise InputError(f"path must name a file, got {path!r:.60}")
-        self._path = name = os.path.abspath(local_path("path", path))
+        self._path = name = os.path.abspath(str(local_path(path, "path")))
         dtype = None if dtype is None else checked_dtype(dtype)
         if os.path.isdir(name):
             raise InputError(f"{name!r} is a folder, and a store is one file")

@@ -21,9 +21,12 @@ _GFILE_URL = re.compile(r"[A-Za-z][A-Za-z0-9.]*://")  # TensorFlow takes any oth
 _URL = re.compile(r"://|^(\./)*[A-Za-z][A-Za-z0-9+.-]+:([/\\]|$)")
 
 
-def local_path(path: str | os.PathLike[str], purpose: str) -> Path:
+def local_path(path: object, purpose: str) -> Path:
     """Returns a local path with "~" expanded. Refuses a URL, even one that `Path` has collapsed."""
-    if _URL.search(name := os.path.expanduser(path)):
+    name = os.path.expanduser(os.fsdecode(path)) if isinstance(path, str | os.PathLike) else ""
+    if "\0" in name or not 0 < len(name) <= MAX_PATH:
+        raise InputError(f"{purpose} must be a path, got {path!r:.60}")
+    if _URL.search(name):
         raise InputError(f"{purpose} needs a local path, and {name!r:.200} is a URL")
     return Path(name)
 
