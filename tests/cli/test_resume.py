@@ -40,6 +40,7 @@ def test_other_data_or_settings_are_refused_with_both_values(run, earlier, conte
         assert values in err
 
 
+@pytest.mark.slow
 def test_the_same_text_and_options_may_be_spelled_otherwise(run, earlier, contents):
     Path("same.gz").write_bytes(gzip.compress(Path("corpus.txt").read_text().encode("utf-16")))
     before, stamp = contents("out"), os.stat("out").st_mtime_ns
@@ -53,6 +54,7 @@ def test_the_same_text_and_options_may_be_spelled_otherwise(run, earlier, conten
         assert out.startswith("resuming after step 7 of 16\n")
 
 
+@pytest.mark.slow
 def test_averaging_may_be_chosen_until_the_vectors_are_written(run, earlier):
     status, _, err = run(f"{TRAIN} --average-tables --resume")
     if earlier == "finished":
@@ -73,6 +75,7 @@ def pipe_in(monkeypatch, data):
 
 
 @pytest.mark.parametrize("earlier", ["interrupted"], indirect=True)
+@pytest.mark.slow
 def test_damaged_shards_are_staged_again_even_from_a_pipe(run, earlier, monkeypatch):
     Path("out/.unfinished/staged/positive-00000-00000.tfrecord").write_bytes(b"")
     text, again = Path("corpus.txt").read_bytes(), TRAIN.replace("corpus.txt", "-") + " --resume"

@@ -59,6 +59,7 @@ def test_baskets_keep_their_names(run, sentences, topic_purity):
         assert run(f"similar {path} 'My fruit3'")[1].startswith(spelling)
 
 
+@pytest.mark.slow
 def test_train_goes_on_from_a_model_and_resumes_only_with_it(run):
     run(f"train staged -o old {QUICK}")
     Path("more.txt").write_text("fruit0 kiwi fruit1 fruit2\n" * 20)

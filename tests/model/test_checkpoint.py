@@ -66,6 +66,7 @@ def test_a_run_stopped_again_and_again_ends_as_a_plain_one(tmp_path, step, optio
     assert losses == expected
 
 
+@pytest.mark.slow
 def test_the_same_objects_resume_and_a_finished_run_only_restores(staged, tmp_path, contents):
     plain, model, later = (Word2Vec.for_shards(staged, 20) for _ in range(3))
     for each in (plain, model, later):

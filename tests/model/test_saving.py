@@ -12,6 +12,7 @@ def assert_same_weights(first, second):
 
 
 @pytest.mark.parametrize("load", [Word2Vec.load, keras.models.load_model])
+@pytest.mark.slow
 def test_a_loaded_model_trains_on_as_the_saved_one_does(model, dataset, staged, tmp_path, load):
     model.fit(dataset, verbose=0)
     model.save(tmp_path / "model.keras")
@@ -32,6 +33,7 @@ def test_an_uncompiled_model_saves(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+@pytest.mark.slow
 def test_a_checkpoint_in_mid_fit_holds_the_current_tables(model, dataset, tmp_path, name):
     checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / name, save_weights_only="h5" in name)
     model.fit(dataset, callbacks=[checkpoint], verbose=0)
@@ -55,6 +57,7 @@ def test_load_names_a_wrong_file(path, cause):
         Word2Vec.load(path)
 
 
+@pytest.mark.slow
 def test_backup_and_restore_resumes_at_the_next_epoch(model, dataset, tmp_path):
     def interrupt(epoch, logs):
         if epoch == 2:

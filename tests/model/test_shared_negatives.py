@@ -159,6 +159,7 @@ def test_tables_on_disk_change_nothing(wide_staged, plain, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("last_step", [6, 13])
+@pytest.mark.slow
 def test_a_run_resumes_with_its_stale_rows(wide_staged, plain, tmp_path, last_step):
     def stop(batch, logs):
         if saver.steps_done == last_step:
@@ -224,6 +225,7 @@ def test_a_subclass_with_its_own_step_gets_the_public_elements(staged):
 @pytest.mark.parametrize(
     ("rows", "epochs", "rate"), [(8, 2, 0.12), (272, 1, 0.12), (544, 2, 0.0424)]
 )
+@pytest.mark.slow
 def test_a_longer_run_starts_at_a_lower_rate(tmp_path, rows, epochs, rate):
     model = fitted(stage([list("abcab")] * 5, tmp_path, rows=rows), epochs=epochs)
     assert model._schedule.start_rate() == pytest.approx(rate, abs=1e-4)

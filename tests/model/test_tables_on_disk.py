@@ -96,6 +96,7 @@ def test_its_files_are_those_of_any_model(on_disk, staged, tmp_path):
 
 
 @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+@pytest.mark.slow
 def test_a_checkpoint_moves_between_memory_and_disk(staged, tmp_path, order):
     first, second = [None, tmp_path][order]
     stop = keras.callbacks.Callback()
@@ -122,6 +123,7 @@ def test_what_would_load_or_lose_the_tables_is_refused(on_disk, staged, tmp_path
     assert_same_weights(on_disk, trained(staged))
 
 
+@pytest.mark.slow
 def test_the_command(staged, tmp_path):
     for name, flags in {"memory": [], "disk": ["--tables-on-disk"]}.items():
         assert main(["train", staged, "-o", str(tmp_path / name), *flags]) == 0

@@ -102,6 +102,7 @@ def test_each_fit_decays_the_rate_over_its_own_steps(staged, dataset, rates):
     )
 
 
+@pytest.mark.slow
 def test_early_stopping_restores_the_best_tables(model, dataset):
     seen = []
     watch = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(model.vectors))
@@ -152,6 +153,7 @@ def test_shards_of_another_vocabulary_are_refused(model, dataset, tmp_path):
 
 
 @pytest.mark.parametrize("factor", [np.nan, 1000])
+@pytest.mark.slow
 def test_divergence_stops_the_run(model, dataset, factor):
     model.set_weights([weight * factor for weight in model.get_weights()])
     with pytest.raises(InputError, match="diverged in epoch 1"):

@@ -85,6 +85,7 @@ def test_a_column_of_lists_holds_baskets(read, tmp_path):
     [
         "origin,destination / a,b / b,c / c,a",
         "Routes, March 2020, final /  / SOURCE|Target / a|b /  / b|c / c|a",
+        "Trips,,Load / from,to,weight / a,b,1 / b,c,1 / c,a,1",
         "from,to / a,b / from,to / b,c / c,a",
         '"from" "to" / "1" "a" "b" / "2" "b" "c" / "3" "c" "a"',
     ],

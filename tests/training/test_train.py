@@ -109,6 +109,7 @@ def test_ctrl_c_leaves_nothing(sentences, when):
 
 
 @pytest.mark.parametrize("kind", [list, iter])
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_on_the_same_tokens_only(sentences, plain, kind, caplog):
     options = QUICK | {"checkpoint_every": 0, "resume": True}
     with pytest.raises(KeyboardInterrupt):

@@ -57,11 +57,12 @@ def _find_top(
 ) -> tuple[int, bool | None]:
     """Returns the count of title rows, and whether a header follows. None is "perhaps"."""
     top, widths = [cells for _, cells in rows[:_MAX_TITLES]], [len(cells) for _, cells in rows]
+    filled = [sum(map(bool, cells)) for cells in top]  # A title has not as many as the header.
     for index, cells in enumerate(top * (header is not False)):
         if names:
             if all(find_name(cells, re.escape(name)) is not None for name in names):
                 return index, True
-        elif len(cells) not in widths[:index] and kind.is_header(rows[index:]):
+        elif filled[index] not in filled[:index] and kind.is_header(rows[index:]):
             return index, True
     fits = [width == mode(widths) if kind.is_even else width > 1 for width in widths[: len(top)]]
     titles = fits.index(True) if any(fits) else 0

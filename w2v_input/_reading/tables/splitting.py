@@ -39,7 +39,7 @@ def split_rows(name: str, lines: Iterable[str], kind: Kind, **dialect: Any) -> I
     try:
         for cells in reader:
             if reader.line_num > line and not dialect["strict"]:
-                raise csv.Error("one is not closed")
+                raise csv.Error("a cell may span lines only with --columns (columns)")
             if any(map(str.strip, cells)) if kind.is_prose else (cells := as_ids(cells)):
                 yield line, cells
             line = reader.line_num + 1
