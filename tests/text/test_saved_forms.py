@@ -126,8 +126,8 @@ def test_tabs_separate_where_commas_could(read, tmp_path):
 
 
 def test_quotes_that_begin_late_in_a_tsv_file(read, tmp_path):
-    (tmp_path / "a").write_text("id\ttext\n" + "1\tplain\n" * 300 + '2\t"Hi" he said\n')
-    with pytest.raises(InputError, match=r"line 302.*--format tsv"):
+    (tmp_path / "a").write_text("id\ttext\n" + "1\tplain\n" * 70_000 + '2\t"Hi" he said\n')
+    with pytest.raises(InputError, match=r"line 70002.*--format tsv"):
         read(tmp_path / "a", field="text")
     assert read(tmp_path / "a", field="text", format="tsv")[-1] == ["hi", "he", "said"]
 

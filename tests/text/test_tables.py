@@ -59,7 +59,7 @@ def test_a_whole_number_is_one_id_however_pandas_wrote_it(read, stored):
 def test_other_ids_stay_text(names):
     ids = ["007", "7", "1e3", "1000", "1.10", "1.1", "NA", "null", "02.0", "1,000", "1"]
     assert names("\t".join(ids), "baskets", separator="\t") == {*ids}
-    assert names("1,2.0 / 2.00,3.0 / 3,1.000000e+10") == {"1", "2", "3", "10000000000"}
+    assert names("1,2.0 / 2.00,3.0 / 3e+00,1e+05") == {"1", "2", "3", "100000"}
     assert names([[1.0, np.nan, "a"], np.array([2.0, 1.0])], "baskets") == {"1", "2", "a"}
     assert names(np.array([[1.0, 2.0], [2.0, 3.0]])) == {"1", "2", "3"}
 
@@ -131,14 +131,18 @@ def test_two_sides_are_kept_apart_or_warned_of(names, stored):
         names(log)
     assert names(log, bipartite=True) == {"user:1", "user:2", "item:1", "item:2", "item:3"}
     assert names(log, bipartite=False) == {*"123"}
-    assert names([(1, 1)], bipartite=True) == {"source:1", "target:1"}
+    assert (
+        names("% bip unweighted / 1 1")
+        == names([(1, 1)], bipartite=True)
+        == {"source:1", "target:1"}
+    )
 
 
 def test_the_keys_of_a_multigraph_are_warned_of(names):
     edges = nx.MultiGraph([(1, 2), (1, 2), (2, 3), (3, 4)]).edges
-    with pytest.warns(UserWarning, match=r"left out 3 edges .*columns=\[1, 2\]"):
+    with pytest.warns(UserWarning, match=r"left out 3 edges .*--columns 1-2"):
         names(edges)
-    assert names(edges, columns=[1, 2]) == {*"1234"}
+    assert names(edges, columns="1-2") == {*"1234"}
 
 
 def test_adjacency_lists(read, saved, tmp_path):
@@ -247,3 +251,77 @@ def test_a_long_run_of_spaces_is_passed_at_once(read, saved, options):
     spaces = " " * 400_000
     lines = "a,b / b,c" if options else "b c"
     assert read(saved(spaces + lines + spaces, "data"), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("Row,Start,End,Source,Target,Weight / 1,5,6,a,b,1 / 2,5,6,b,c,1 / 3,5,6,c,a,1", {}),
+        ("# From\tTo / a\tb / b\tc / c\ta", {"header": True}),
+        ("a::b::5::978300760 / b::c::3::1 / c::a::1::2", {"separator": "::", "columns": "1-2"}),
+        ('s\tt\ttitle / a\tb\t"Open / b\tc\tx / c\ta\tsaid"', {"columns": ["s", "t"]}),
+        ('"from" "to" / "2" "a" "b" / "5" "b" "c" / "9" "c" "a"', {}),
+        ("a b {'x': {'weight': 0}, 'weight': 1} / b c {} / c a {}", {}),
+    ],
+)
+def test_edges_as_other_programs_write_them(read, saved, text, options):
+    assert read(saved(text), format="edges", **options) == read(TRIANGLE, format="edges")
+
+
+def test_rows_above_a_row_with_known_names_are_data(names):
+    assert names("a b / b c / start end 3 / c a") == {*"abc", "start", "end"}
+
+
+def test_a_header_of_one_cell(names):
+    assert names("items / a,b / b,c / d,a", "baskets", header=True) == {*"abcd"}
+    assert names(pd.DataFrame({"items": [["a", "b"]]}), "baskets") == {*"ab"}
+
+
+def test_numbers_that_may_be_names_or_positions_are_warned_of(names):
+    frame = pd.DataFrame([("a", "b", "x")])
+    with pytest.warns(UserWarning, match="taken for names.*1-2"):
+        assert names(frame, columns=[1, 2]) == {"b", "x"}
+    assert names(frame, columns="1-2") == names(frame, columns=[0, 1]) == {"a", "b"}
+
+
+def test_times_in_the_place_of_weights_are_warned_of(names):
+    with pytest.warns(UserWarning, match="may hold times"):
+        names("1 2 1082040961")
+
+
+@pytest.mark.parametrize(
+    "row", ["{}: {}, {}", "{}:{},{}", "{}\t{} {}", "{} : {} {}", "{} -> {},{}"]
+)
+def test_adjacency_lists_with_two_separators(read, saved, row):
+    found = read(saved(f"{row.format(1, 2, 3)} / {row.format(2, 4, 3)}"), format="adjacency")
+    assert found == read([(1, 2), (1, 3), (2, 4), (2, 3)], format="edges")
+
+
+def test_adjacency_lists_of_names(read, saved):
+    lists, expected = {"a": ["b", "c"], "b": ["c"]}, [("a", "b"), ("a", "c"), ("b", "c")]
+    graph = nx.DiGraph(lists)
+    for corpus in (saved("a: b, c / b: c,"), lists.items(), pd.Series(lists), graph.adj.items()):
+        found = read(corpus, format="adjacency", directed=True)
+        assert found == read(expected, format="edges", directed=True)
+
+
+def test_a_dense_matrix_is_refused(read):
+    graph = nx.path_graph("abcd")
+    for matrix in (nx.to_pandas_adjacency(graph), 3 * nx.to_numpy_array(graph)):
+        with pytest.raises(InputError, match=r"dense matrix.*csr_array"):
+            read(matrix, format="adjacency")
+        assert len({*chain(*read(scipy.sparse.csr_array(matrix), format="adjacency"))}) == 4
+    with pytest.raises(InputError, match="a column for each item"):
+        read(2 * nx.to_pandas_adjacency(graph), format="baskets")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id\tdate, text\ttext / 1\tx\taa bb",
+        "Reviews, text, 2025 / id;text / 1;aa bb",
+        "id,text / 1,aa bb / id,text",
+    ],
+)
+def test_a_columns_name_may_stand_elsewhere_too(read, saved, text):
+    assert read(saved(text), field="text") == [["aa", "bb"]]

@@ -117,7 +117,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     "columns": {"type": lambda text: next(csv.reader([text])), "metavar": "A,B,..."},
     "memory": {"metavar": "SIZE"},
     "part": {"type": _part, "metavar": "I/N"},
-    "separator": {"type": _character, "metavar": "CHARACTER|tab"},
+    "separator": {"type": _character, "metavar": "TEXT|tab"},
     "start_from": {"metavar": "MODEL"},
 }
 _BY_TYPE: dict[Any, dict[str, Any]] = {

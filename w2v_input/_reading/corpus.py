@@ -70,7 +70,9 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
         return stream(frame_tokens, corpus, True, "header", "field", "columns")
     if hasattr(corpus, "tocoo") and not options.is_graph:
         raise InputError('a sparse matrix is read as a graph, so give format="edges"')
-    if hasattr(corpus, "tocoo") or (isinstance(corpus, Mapping) and options.is_graph):
+    if options.is_graph and hasattr(corpus, "adjacency"):
+        raise InputError('for a networkx graph, give graph.edges(data=True) and format="edges"')
+    if hasattr(corpus, "tocoo") or (options.is_graph and isinstance(corpus, Mapping)):
         return stream(list_tokens, corpus, True, "columns")
     is_series, is_documents = hasattr(corpus, "dropna"), options.format == "documents"
     given: Any = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus

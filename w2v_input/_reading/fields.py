@@ -11,7 +11,7 @@ from .decoding import as_chunks, first_surrogate, whole_lines
 from .id_lines import looks_like_candidates, parse_id_lines
 from .options import ReadingOptions
 from .summary import Summary
-from .tables.cells import are_numbered, is_missing
+from .tables.cells import is_missing
 from .tables.delimited import read_table
 from .tables.splitting import Kind
 from .tables.table import Row, Table
@@ -49,7 +49,7 @@ def select_text(
     if format == "jsonl":
         summary.layouts[f"JSON Lines, keys {', '.join(map(repr, options.wanted))}"] += 1
         return format, as_chunks(_json_texts(name, whole_lines(chunks), options.wanted))
-    table = read_table(name, chunks, options, Kind(_is_numbered_header, is_prose=True))
+    table = read_table(name, chunks, options, Kind(_is_numbered_header, rows="texts"))
     return format, as_chunks(column_texts(table, summary))
 
 
@@ -71,8 +71,9 @@ def column_texts(table: Table, summary: Summary) -> Iterator[str]:
 
 def _is_numbered_header(rows: Sequence[Row]) -> bool:
     """Whether the first row is 0, 1, 2 and so on: pandas' header for columns without names."""
-    numbers = rows[0][1][not rows[0][1][0] :] if rows[0][1] else []
-    return rows[0][0] == 1 and numbers[:1] == ["0"] and (not numbers[1:] or are_numbered(numbers))
+    line, cells = rows[0]
+    numbers = cells if cells[0] else cells[1:]
+    return line == 1 and numbers == list(map(str, range(len(numbers))))
 
 
 def _recognise(name: str, head: str, options: ReadingOptions) -> str:

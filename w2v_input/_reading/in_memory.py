@@ -71,7 +71,8 @@ def _numbered(
 def _checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
     if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
         raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
-    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in "OTU" + "f" * is_basket:
+    as_lists = "OTUf" if is_basket else "OTU"  # Objects and strings, and floats with gaps.
+    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in as_lists:
         if sentence.dtype.kind not in "iu" or sentence.shape[1:] not in ((), (1,)):
             raise InputError(
                 f"an array of tokens must hold one integer id a row, but sentence {number} has "

@@ -42,8 +42,8 @@ def _check_columns(name: str, value: Any) -> list[str]:
 
 
 def _check_separator(name: str, value: object) -> object:
-    if not isinstance(value, str) or len(value) != 1 or value in '"\n\r':
-        raise InputError(f"{name} must be one character, and no quote, got {value!r:.60}")
+    if not isinstance(value, str) or not value or {*value} & {*'"\n\r'}:
+        raise InputError(f"{name} must be such as ';' or '::', with no quote, got {value!r:.60}")
     return value
 
 
@@ -66,7 +66,7 @@ class ReadingOptions(Options):
     """What to do with bytes that do not decode, as in Python's open: "strict" stops, and "ignore",
     "replace" and "backslashreplace" go on."""
     separator: Annotated[str | None, _check_separator] = None
-    """The character between the cells of a table. By default a file's first lines decide."""
+    """What stands between the cells of a table. By default a file's first lines decide."""
     header: Annotated[bool | None, check_bool] = None
     """Whether a table's first row names its columns. By default a file's first lines decide."""
     columns: Annotated[Sequence[str | int] | str | None, _check_columns] = None

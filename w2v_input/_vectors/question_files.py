@@ -18,10 +18,11 @@ from .._util.errors import InputError, warn
 from .._util.storage.files import PathLike
 from .._util.storage.paths import local_path
 
+# As in ": capitals", but not a rated pair whose first word is a colon.
 _SECTION = re.compile(r'"?:(?:[ \t,;]|(?=\w\w))(?![^\s,;]+[\s,;]+[-\d.,]+\s*$)(.*)')
 _WORDS = [rf"(?:w|word|term)[ _]?{number}" for number in "123"]
 _ANSWER = r"(?:w|word|term)[ _]?4|expected|answer|target|solution"
-_RATING = r"(?:human|mean|sim|relatedness|score|rating|gold).*"
+_RATING = r"similarity|relatedness|score|rating|human.*"
 _ANY_NAME = rf"[a-d][*']?|(?:w|word|term|col|v)[ _]?\w?|{_ANSWER}"
 _NO_RATING = r"[-+]?(?:nan|inf\w*)|n/?a|null|none|#.*|\W*"
 _ADVICE = "name two words and a rating, or four words, with --columns (columns)"
@@ -48,7 +49,9 @@ def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
     lines = texts[0].split("\n")
     starts = [number for number, line in enumerate(lines, 1) if _SECTION.match(line)]
     sections = ["", *(lines[number - 1].strip(' \t,;":') for number in starts)]
-    kind = Kind(partial(_is_header, min(starts, default=math.inf)), _only_questions, is_even=True)
+    kind = Kind(
+        partial(_names_columns, min(starts, default=math.inf)), _only_questions, "questions"
+    )
     table = read_table(name, iter(texts), options, kind)
     columns = table.columns or (_find_columns(table, bool(starts)) if table.sample else [])
     if len(columns) not in (3, 4):
@@ -84,9 +87,10 @@ def _only_questions(line: str) -> str:
     return re.sub(r'(?<![^\s,;])"([^\s,;]*)', r'"""\1"', line) if line.count('"') % 2 else line
 
 
-def _is_header(first_section: float, rows: Sequence[Row]) -> bool:
+def _names_columns(first_section: float, rows: Sequence[Row]) -> bool:
     (line, first), below = rows[0], [cells for _, cells in rows[1:]]
-    if None not in (find_name(first, name) for name in _WORDS[:2]):
+    has_names = None not in (find_name(first, name) for name in _WORDS[:2])
+    if has_names and line < first_section and as_number(first[-1]) is None:
         return True
     if not below or len(first) != mode(map(len, below)) or first_section < math.inf:
         return len(first) == 4 and bool(below) and line < first_section < rows[1][0]

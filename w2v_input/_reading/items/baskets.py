@@ -5,17 +5,16 @@ from itertools import chain
 
 from ..._util.errors import InputError, warn
 from ..summary import Summary
-from ..tables.cells import are_numbered, find_name
+from ..tables.cells import are_numbered, are_ticks, find_name
 from ..tables.splitting import Kind
 from ..tables.table import Row, Table
 
 _OWNER = r"basket|cart|customer|invoice|member|order|playlist|receipt|session|transaction|user"
-_ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)|\w+_id"
-_LOG_NAME = rf"{_ID_NAME}|{_OWNER}|t?id|(?:item|product)s?"
-_TICKS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
-_ADVICE = (
-    "an event log, with a row for each item, must be grouped: frame.groupby(BASKET)[ITEM].agg(list)"
-    " is a corpus; or name the items' columns, as in --columns 2- (columns='2-'), or 1- for all"
+_ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)"
+_LOG_NAME = rf"{_ID_NAME}|{_OWNER}|t?id|\w+_id|(?:item|product)s?"
+_GROUP_IT = (
+    "an event log, with a row for each item, must be grouped first: "
+    "frame.groupby(BASKET)[ITEM].agg(list) is a corpus"
 )
 
 
@@ -36,25 +35,33 @@ def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator
 
 def baskets_in(table: Table) -> Iterator[list[str]]:
     header, name = table.header, table.name
-    if table.parts or are_numbered(header):
+    if table.parts or are_numbered(header) or len(header) == 1:
         return table.picked()
-    if are_numbered(header[1:]) or header[:1] == [""]:  # After a label, or pandas' index.
-        table.parts = [slice(1, None)]
-    rows = [cells[len(table.parts) :] for cells in table.sample if len(cells) > 1]
-    if header and _are_ticks(rows):
+    is_numbered = are_numbered(header[1:])
+    start = 1 if is_numbered or header[:1] == [""] else 0  # After a label, or pandas' index.
+    table.parts = [slice(1, None)] if start else []
+    rows = [cells[start:] for cells in table.sample if len(cells) > 1]
+    if header and not is_numbered and are_ticks(rows):
         raise InputError(f"{name!r} has a column for each item; list each basket's items instead")
-    is_labelled = not are_numbered(header[1:]) and _has_labels(rows)
-    if header and (is_labelled or find_name(header[len(table.parts) :], _LOG_NAME) is not None):
-        raise InputError(f"{name!r} has the columns {header!r:.120}, not whole baskets: {_ADVICE}")
+    is_labelled = not is_numbered and _has_labels(rows)
+    if header and (is_labelled or find_name(header[start:], _LOG_NAME) is not None):
+        raise InputError(
+            f"{name!r} has the columns {header!r:.120}, so its rows are not baskets; {_GROUP_IT}. "
+            "If each row is a basket after all, name the columns that hold nothing but its items "
+            "with --columns, or if the first row is one too, give --no-header"
+        )
     if is_labelled:
-        warn(f"the first or last column of {name!r} is read as items, but may hold ids: {_ADVICE}")
+        warn(
+            f"the first or last column of {name!r} is read as items, but may hold ids; name the "
+            f"items' columns, as in --columns 2- (columns='2-'), or 1- for all; {_GROUP_IT}"
+        )
     return table.picked()
 
 
-def _is_header(rows: Sequence[Row]) -> bool:
+def _names_columns(rows: Sequence[Row]) -> bool:
     first, *below = [cells for _, cells in rows]
     names = _LOG_NAME if {*map(len, below)} == {len(first)} else _ID_NAME
-    is_named = find_name(first, names) is not None or _are_ticks(below)
+    is_named = find_name(first, names) is not None or are_ticks(below)
     return is_named and len(first) > 1 and {*first}.isdisjoint(chain(*below))
 
 
@@ -67,8 +74,4 @@ def _has_labels(rows: list[list[str]]) -> bool:
     )
 
 
-def _are_ticks(rows: list[list[str]]) -> bool:
-    return set() < {cell.lower() for row in rows for cell in row[1:] if cell} <= _TICKS
-
-
-BASKETS = Kind(_is_header, is_ragged=True)
+BASKETS = Kind(_names_columns)

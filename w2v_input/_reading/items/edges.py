@@ -15,16 +15,18 @@ from ..tables.table import Row, Table
 Edge = tuple[str, str, float]
 
 _COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
-_ATTRIBUTES = re.compile(r"([ \t,;])\{(?:.*?'weight': (?:np\.\w+\()?([^,})]+)|'|\}).*")  # networkx
-_NAMES = [
-    rf"#?(?:{names})[ _]?(?:node)?[ _]?(?:id|name)?"
+_ATTRIBUTES = re.compile(r"([ \t,;])\{(?:.*'weight': (?:np\.\w+\()?([^,})]+)|'|\}).*")  # networkx
+_SOURCE, _TARGET, _WEIGHT = (  # The likelier names first.
+    [rf"#?{name}[ _]?(?:node)?[ _]?(?:id|name)?" for name in names.split()]
     for names in (
-        r"source|src|from|origin|start|head|citing|row|(?:node|id|vertex)[ _]?1",
-        r"target|dst|dest|destination|to|end|tail|cited|column|(?:node|id|vertex)[ _]?2",
-        r"weights?|count|strength|value",
+        "source src from origin start head citing (?:node|id|vertex)_?\\s?1 u row",
+        "target dst dest destination to end tail cited (?:node|id|vertex)_?\\s?2 v column",
+        "weights? count strength value",
     )
-]
-_ADVICE = "name the source, the target and any weight, as in --columns 1,2 (columns=[1, 2])"
+)
+_ADVICE = "name or number the source, the target and any weight, as in --columns 1-2 (columns)"
+_WEIGHT_WORDS = {"": "1", "True": "1", "False": "0"}
+_SECONDS_SINCE_1970 = re.compile(r"[0-9]{9,13}")
 
 
 def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator[Edge]:
@@ -37,14 +39,17 @@ def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator
     names = [table.header[index].lower() for index in columns[:2] if table.header]
     names = names if len({*names} - {""}) == 2 and not are_numbered(names) else ["source", "target"]
     left, right = (f"{name}:" * bool(bipartite) for name in names)
-    may_differ = bipartite is None and None in (find_name(names, each) for each in _NAMES[:2])
+    are_alike = names[0][:3] == names[1][:3] or len(_find_ends(names)) == 2
+    may_differ = bipartite is None and not are_alike
+    if is_guessed and _SECONDS_SINCE_1970.fullmatch("".join([*table.sample, []][0][2:3])):
+        warn(f"the third column of {table.name!r} weighs the edges, but may hold times; {_ADVICE}")
     sources, targets, zeros, gaps = set(), set(), 0, 0
     for line, cells in table.rows:
         if not (max(source, target) < len(cells) <= width and cells[source] and cells[target]):
             if is_guessed or len(cells) > width:
                 raise InputError(
-                    f"{table.place(line)} is not an edge: it has {cells!r:.80}; {_ADVICE}, or "
-                    "for a node and all its neighbours, give --format adjacency"
+                    f"{table.place(line)} is not an edge: it has {cells!r:.80}; {_ADVICE}, give "
+                    "--separator, or for a node and all its neighbours, --format adjacency"
                 )
             gaps += 1
         elif value := _weight(cells[weight], table, line) if weight < len(cells) else 1.0:
@@ -67,7 +72,8 @@ def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator
 
 
 def _weight(cell: str, table: Table, line: int) -> float:
-    if (value := as_number(cell or "1")) is None or not 0 <= value < inf:
+    value = as_number(_WEIGHT_WORDS.get(cell, cell))
+    if value is None or not 0 <= value < inf:
         raise InputError(
             f"a weight must be a number of at least 0, and {table.place(line)} has {cell!r:.40}; "
             f"if that is no weight, {_ADVICE}"
@@ -79,11 +85,12 @@ def _weight(cell: str, table: Table, line: int) -> float:
 
 def _find_columns(table: Table) -> list[int]:
     header = table.header
-    if not header or header[not header[0] :] == ["0", "1", "2"]:
-        return [index + (header[:1] == [""]) for index in range(3)]
-    source, target, weight = (find_name(header, names) for names in _NAMES)
+    start = 1 if header[:1] == [""] else 0  # pandas' index has no name.
+    if header[start:] in ([], ["0", "1", "2"]):
+        return [start, start + 1, start + 2]
+    source, target, weight = (find_name(header, *names) for names in (_SOURCE, _TARGET, _WEIGHT))
     if source is None or target is None:
-        source, target = (0, 1) if header[0] else (1, 2)  # pandas' index has no name.
+        source, target = start, start + 1
         if (len(header), weight) not in ((target + 1, None), (target + 2, target + 1)):
             raise InputError(f"{table.name!r} has the columns {header!r:.160}; {_ADVICE}")
     unused = [name for index, name in enumerate(header) if name and index not in (source, target)]
@@ -92,9 +99,13 @@ def _find_columns(table: Table) -> list[int]:
     return [source, target] if weight is None else [source, target, weight]
 
 
-def _is_header(rows: Sequence[Row]) -> bool:
+def _find_ends(cells: list[str]) -> list[int]:
+    return [i for names in (_SOURCE, _TARGET) if (i := find_name(cells, *names)) is not None]
+
+
+def _names_the_ends(rows: Sequence[Row]) -> bool:
     first, *below = [cells for _, cells in rows]
-    ends = [index for names in _NAMES[:2] if (index := find_name(first, names)) is not None]
+    ends = _find_ends(first)
     nodes = chain(*(cells[i : i + 1] for cells in below if cells != first for i in ends))
     return len(ends) == 2 and {first[index] for index in ends}.isdisjoint(nodes)
 
@@ -105,4 +116,4 @@ def _without_comments(line: str) -> str:
     return "" if ("#" in line or "%" in line) and _COMMENT.match(line) else line
 
 
-EDGES = Kind(_is_header, _without_comments)
+EDGES = Kind(_names_the_ends, _without_comments, "edges")

@@ -8,34 +8,50 @@ from typing import Any
 from ..._util.errors import InputError
 from ..options import ReadingOptions
 from ..summary import Summary
-from ..tables.cells import as_cell
+from ..tables.cells import are_ticks, as_cell
 from ..tables.delimited import read_table
 from ..tables.splitting import SPACES, Kind
 from ..tables.table import Row, Table
 from .baskets import BASKETS, baskets_in
 from .edges import EDGES, Edge, edges_in
 
-_LISTS = Kind(clean=lambda line: "" if line.startswith("#") else line, is_ragged=True)
+_LISTS = Kind(clean=lambda line: "" if line.startswith("#") else line)
 _KINDS = {"baskets": BASKETS, "edges": EDGES, "adjacency": _LISTS}
 _BANNER = re.compile(r"\s*%%?MatrixMarket (.*)", re.IGNORECASE)
 _ENTRY = ["row", "column", "weight"]
+_NUMBERS = re.compile(r"(?:[0-9\s,;:]|->)+")  # As in "1: 2, 3", which has two separators.
+_ARROW = re.compile(r"->|:\s|:$")
 
 
 def records_in(
-    table: Table, options: ReadingOptions, summary: Summary, is_oblong: bool = False
+    table: Table, options: ReadingOptions, summary: Summary, has_sides: bool = False
 ) -> Iterator[list[str] | Edge]:
-    bipartite = (is_oblong or None) if options.bipartite is None else options.bipartite
+    """Yields a table's baskets or edges. `has_sides` is what its form says of `bipartite`."""
+    bipartite = True if has_sides and options.bipartite is None else options.bipartite
     if options.format == "baskets":
         yield from baskets_in(table)
-    elif options.format == "edges" or table.header is _ENTRY:
+    elif options.format == "edges" or table.header == _ENTRY:
         yield from edges_in(table, bipartite, summary)
     else:
-        left, right = ("source:", "target:") if bipartite else ("", "")
-        for node, *others in filter(None, table.picked()):
-            summary.left_out["rows that lack a node"] += not (node and others)
-            source = left + node.removesuffix(":")
-            yield from ((source, right + each, 1.0) for each in others if each and node)
-    summary.layouts[table.describe() + ", two sides" * bool(bipartite)] += 1
+        yield from _edges_of_lists(table, bool(bipartite), summary)
+    if table.sample:
+        summary.layouts[table.describe() + ", two sides" * bool(bipartite)] += 1
+
+
+def _edges_of_lists(table: Table, bipartite: bool, summary: Summary) -> Iterator[Edge]:
+    below = table.sample[1:]
+    if table.width > 2 and {*map(len, below)} == {table.width} and are_ticks(below):
+        raise InputError(f"{table.name!r} is a dense matrix; give scipy.sparse.csr_array of it")
+    has_arrows = all(_ARROW.search(cells[0]) for cells in table.sample if cells)
+    left, right = ("source:", "target:") if bipartite else ("", "")
+    for cells in filter(None, table.picked()):
+        if _NUMBERS.fullmatch(text := " ".join(cells)) and cells[0]:
+            cells = re.findall("[0-9]+", text) or [""]
+        elif has_arrows:
+            cells[:1] = map(str.strip, _ARROW.split(cells[0], maxsplit=1))
+        neighbours = [cell for cell in cells[1:] if cell and cells[0]]
+        summary.left_out["rows that lack a node"] += 0 if neighbours else 1
+        yield from ((left + cells[0], right + each, 1.0) for each in neighbours)
 
 
 def records_in_text(
@@ -43,16 +59,17 @@ def records_in_text(
 ) -> Iterator[list[str] | Edge]:
     chunks = chain([head := next(chunks, "")], chunks)
     if not (options.is_graph and (banner := _BANNER.match(head))):
-        return records_in(
-            read_table(name, chunks, options, _KINDS[options.format]), options, summary
-        )
-    sizes_on_top, form = ReadingOptions(separator=SPACES, header=True), banner[1].lower()
-    entries = read_table(name, chunks, sizes_on_top, Kind(clean=lambda x: x.partition("%")[0]))
-    if "coordinate" not in form or len(sizes := entries.header) != 3:
+        table = read_table(name, chunks, options, _KINDS[options.format])
+        return records_in(table, options, summary, options.is_graph and head.startswith("% bip "))
+    layout, form = ReadingOptions(separator=SPACES, header=False), banner[1].lower()
+    entries = read_table(name, chunks, layout, Kind(clean=lambda x: x.partition("%")[0])).rows
+    _, sizes = next(entries, (0, []))
+    if "coordinate" not in form or len(sizes) != 3:
         raise InputError(f"{name!r} must be a coordinate matrix, with a line of three sizes")
 
-    def rows(count: int = 0) -> Iterator[Row]:
-        for count, (line, cells) in enumerate(entries.rows, 1):  # noqa: B007
+    def rows() -> Iterator[Row]:
+        count = 0
+        for count, (line, cells) in enumerate(entries, 1):  # noqa: B007
             yield line, cells
             if "symmetric" in form and options.directed and cells[:1] != cells[1:2]:
                 yield line, cells[1::-1] + cells[2:]
@@ -69,12 +86,14 @@ def edges_of(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[
     def spelled(number: int, row: Any) -> Row:
         if isinstance(row, str | bytes) or not isinstance(row, Iterable):
             raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
+        if options.format == "adjacency":  # The neighbours may be one collection.
+            row = chain(*(x if isinstance(x, list | set | Mapping) else [x] for x in row))
         return number, [as_cell(x.get("weight") if isinstance(x, Mapping) else x) for x in row]
 
     if is_matrix := hasattr(graph, "tocoo"):
         entries = graph.tocoo()
         graph = zip(entries.row, entries.col, entries.data.astype(float), strict=True)
-    elif isinstance(graph, Mapping) and options.format == "adjacency":
+    elif options.format == "adjacency" and hasattr(graph, "items"):
         graph = (chain([node], spelled(1, others)[1]) for node, others in graph.items())
     rows = (spelled(*each) for each in enumerate(graph, 1))
     table = Table("graph", _ENTRY if is_matrix else [], rows, options.wanted, "")

@@ -7,8 +7,9 @@ from decimal import Decimal
 
 import numpy as np
 
-# As pandas writes a column of integers that once had a gap. Zeros in front show that it is text.
-_AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[1-9][0-9])")
+# Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
+_AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[0-9]{2})")
+_TICKS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
 
 
 def is_missing(value: object) -> bool:
@@ -30,11 +31,15 @@ def as_ids(cells: list[str]) -> list[str]:
     if not text.isascii():
         cells = [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in cells]
     if ".0" in text or ",0" in text or "e+" in text:
-        whole = {x: f"{Decimal(x.replace(',', '.')):.0f}" for x in cells if _AS_FLOAT.fullmatch(x)}
-        cells = [whole.get(cell, cell) for cell in cells]
+        cells = [_whole(cell) if _AS_FLOAT.fullmatch(cell) else cell for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def _whole(cell: str) -> str:
+    number = Decimal(cell.replace(",", "."))
+    return str(int(number)) if number == int(number) else cell
 
 
 def as_number(cell: str) -> float | None:
@@ -51,6 +56,14 @@ def are_numbered(cells: Sequence[str]) -> bool:
     return len(cells) > 1 and any([*cells] == [f"{cells[0][:-1]}{n}" for n in r] for r in ranges)
 
 
-def find_name(cells: Sequence[str], pattern: str) -> int | None:
-    """Returns the position of the first cell that matches, in any letter case."""
-    return next((i for i, x in enumerate(cells) if re.fullmatch(pattern, x.strip(), re.I)), None)
+def find_name(cells: Sequence[str], *patterns: str) -> int | None:
+    """Returns the position of a cell that matches in any letter case, by the earliest pattern."""
+    matches = ((i, re.fullmatch(p, x.strip(), re.I)) for p in patterns for i, x in enumerate(cells))
+    return next((index for index, match in matches if match), None)
+
+
+def are_ticks(rows: Sequence[list[str]]) -> bool:
+    """Whether rows hold marks or counts after their first cell, as a matrix does, and no names."""
+    cells = [cell.lower() for row in rows for cell in row[1:] if cell]
+    are_counts = len({*map(len, rows)}) == 1 and 2 * cells.count("0") > len(cells)
+    return bool(cells) and (are_counts or {*cells} <= _TICKS)

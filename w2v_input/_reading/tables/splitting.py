@@ -3,15 +3,17 @@
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import Any, NamedTuple
+from operator import methodcaller
+from typing import Any, Literal, NamedTuple
 
 from ..._util.errors import InputError, warn
-from .cells import as_ids
-from .table import SAMPLE_ROWS, Row
+from .cells import as_ids, find_name
+from .table import Row
 
+MAX_TITLES = 20
 SPACES = " "  # As a separator: any amount of white space.
 ONE_COLUMN = "\x1f"  # A separator that no text has.
 _SEPARATORS = "\t;,|"  # The later ones are also punctuation, so an earlier one wins a tie.
@@ -24,61 +26,74 @@ class Kind(NamedTuple):
 
     is_header: Callable[[Sequence[Row]], bool] = lambda rows: False  # Asked of the first of them.
     clean: Callable[[str], str] = str  # Takes comments out of a line.
-    is_prose: bool = False  # Cells are texts, and else ids.
-    is_ragged: bool = False  # Rows are lists, of any length.
-    is_even: bool = False  # Rows have one width, of at least three.
+    # "texts" are kept as written. "lists" have any length, and "questions" all have one.
+    rows: Literal["texts", "lists", "edges", "questions"] = "lists"
 
 
-def split_rows(name: str, lines: Iterable[str], kind: Kind, **dialect: Any) -> Iterator[Row]:
+def split_rows(
+    name: str, lines: Iterable[str], separator: str, kind: Kind, **dialect: Any
+) -> Iterator[Row]:
     """Yields the rows that are not empty. Only in a strict dialect may a cell span lines."""
     csv.field_size_limit(2**31 - 1)  # The default would refuse a cell that holds a book.
-    lines = map(kind.clean, lines)
-    if dialect["delimiter"] == SPACES:
+    lines, are_texts = map(kind.clean, lines), kind.rows == "texts"
+    if separator == SPACES:
         lines = (" ".join(line.split()) for line in lines)
-    reader, line = csv.reader(lines, skipinitialspace=True, **dialect), 1
+    elif len(separator) > 1:
+        lines, separator = map(methodcaller("replace", separator, ONE_COLUMN), lines), ONE_COLUMN
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect), 1
     try:
         for cells in reader:
             if reader.line_num > line and not dialect["strict"]:
                 raise csv.Error("a cell may span lines only with --columns (columns)")
-            if any(map(str.strip, cells)) if kind.is_prose else (cells := as_ids(cells)):
+            if reader.line_num > line and not are_texts and "\t" in "".join(cells):
+                raise csv.Error("one cell holds several rows")
+            if any(map(str.strip, cells)) if are_texts else (cells := as_ids(cells)):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        advice = "; if quotes are mere text there, give --format tsv" * kind.is_prose
+        advice = "; if quotes are mere text, give --format tsv" * are_texts * (separator == "\t")
         raise InputError(
             f"the quotes in {name!r} do not pair up, from line {line} on: {error}{advice}"
         ) from error
 
 
 def detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
-    """Returns the separator beside a column's name, or else the one that most lines hold."""
-    beside = rf'([{_SEPARATORS}]|^)[ "]*{re.escape("".join(names[:1]))}[ "]*([{_SEPARATORS}]|$)'
-    if names and (found := re.search(beside, head, re.IGNORECASE | re.MULTILINE)):
-        return found[1] or found[2] or ONE_COLUMN
-    bare = re.sub(r'"[^"]*"' if kind.is_prose else r'"[^"\n]*"', "_", head)
-    lines = [*filter(None, (kind.clean(line).strip() for line in bare.split("\n")))]
-    uses = {each: sum(x.count(each) > kind.is_even for x in lines) for each in _SEPARATORS}
+    """Returns the separator that most lines hold, among those that set a column's name apart."""
+    top = head.lstrip("\n").split("\n")[:MAX_TITLES]
+    named = [rf'"?{re.escape(each)}"?' for each in names]
+    rows = ((each, line.split(each)) for each in _SEPARATORS for line in top if each in line)
+    apart = [each for each, cells in rows if find_name(cells, *named) is not None]
+    if not apart and find_name(top, *named) is not None:
+        return ONE_COLUMN
+    bare = re.sub(r'"[^"]*"' if kind.rows == "texts" else r'"[^"\n]*"', "_", head)
+    lines = [kind.clean(line).strip() for line in bare.split("\n")]
+    needed = 2 if kind.rows == "questions" else 1
+    uses = {each: sum(line.count(each) >= needed for line in lines) for each in _SEPARATORS}
+    if apart:
+        return max(apart, key=uses.__getitem__)
     best, rival, *_ = sorted(uses, key=uses.__getitem__, reverse=True)
-    if kind.is_prose and best not in bare.lstrip("\n").partition("\n")[0]:
+    if kind.rows == "texts" and best not in bare.lstrip("\n").partition("\n")[0]:
         return ONE_COLUMN
     # Spaces come last, since names have them.
     if _SPACED_LINES_FOR_EACH * uses[best] <= sum(" " in x and best not in x for x in lines):
-        if uses[best] and not kind.is_even:
+        if uses[best] and kind.rows != "questions":
             raise InputError(f"{name!r} could be separated by spaces or by {best!r}; {_SAY_WHICH}")
         return SPACES
-    if uses[rival] == uses[best] and (kind.is_ragged or (kind.is_prose and best != "\t")):
+    is_doubtful = kind.rows == "lists" or (kind.rows == "texts" and best != "\t")
+    if is_doubtful and uses[rival] == uses[best]:
         warn(f"{name!r} is split at {best!r}, but could be at {rival!r}; {_SAY_WHICH}")
     return best
 
 
 def detect_quoting(head: str, separator: str, kind: Kind) -> dict[str, Any]:
-    """Returns how texts are quoted: as usual, as Spark does it, or, between tabs, not at all."""
-    ways: list[dict[str, Any]] = [{}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE}]
-    for way in ways[: 2 + (separator in ("\t", ONE_COLUMN))]:
+    """Returns how cells are quoted: as usual, as Spark does it, or, between tabs, not at all."""
+    ways: list[dict[str, Any]] = [{}, {"escapechar": "\\"}]
+    if separator in ("\t", ONE_COLUMN):
+        ways.append({"quoting": csv.QUOTE_NONE})
+    for way in ways:
         lines = io.StringIO(head + "\n\n")
         with suppress(InputError):
-            rows = split_rows("", lines, kind, delimiter=separator, strict=True, **way)
-            _ = list(islice(rows, SAMPLE_ROWS))
+            deque(split_rows("", lines, separator, kind, strict=True, **way), maxlen=0)
             return way
         if not lines.read(1) and len(head) > 100_000:  # The head ends inside a cell.
             return way

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from ..._util.errors import InputError
+from ..._util.errors import InputError, warn
 from .cells import find_name
 
 Row = tuple[int, list[str]]  # Its line, and its cells.
@@ -27,6 +27,8 @@ class Table:
         # Numbers are taken for names only if all of them are, as in a DataFrame without names.
         are_names = all(find_name(header, re.escape(each)) is not None for each in wanted)
         self.parts = [self._find(each, are_names) for each in wanted if self.width]
+        if are_names and len(wanted) > 1 and "0" in header and "0" not in wanted:
+            warn(f"{wanted} are taken for names in {name!r}; give positions as a range, like 1-2")
 
     @property
     def columns(self) -> list[int]:
@@ -48,7 +50,8 @@ class Table:
         return ", ".join(filter(None, [self.layout, columns or "all columns"]))
 
     def _find(self, column: str, is_name: bool) -> slice:
-        if not is_name and (span := RANGE.fullmatch(column)) and 0 < int(span[1]) <= self.width:
+        span = None if is_name else RANGE.fullmatch(column)
+        if span and 0 < int(span[1]) <= min(self.width, int(span[3] or span[1])):
             return slice(int(span[1]) - 1, None if span[2] == "-" else int(span[3] or span[1]))
         index = find_name(self.header, re.escape(column.strip()))
         if index is None or self.header.count(column) > 1:
