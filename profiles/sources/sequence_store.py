@@ -94,6 +94,7 @@ def compare(
 
     def append(key: tuple, count: int) -> float:
         arrays = list(itertools.islice(feeds[key], count))
+        time.sleep(0.2)  # For the last store's work in the background.
         os.sync()  # Or one store would wait for the disk to take what another wrote.
         start = time.perf_counter()
         for label, array in enumerate(arrays):

@@ -118,6 +118,27 @@ def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeyp
     ]
 
 
+def test_a_checkpoint_in_the_background_runs_under_a_read(tmp_path, monkeypatch):
+    """The race needs a commit that starts the log again, which is tried at that very moment."""
+    monkeypatch.setattr("w2v_input._sources.store.writer._COPY_BYTES", 1 << 16)
+    store, connect, salts = SequenceStore(tmp_path / "s.db"), sqlite3.connect, []
+
+    def commit_first(*args, **options):
+        if "timeout" not in options:
+            with closing(connect(tmp_path / "s.db")) as other, open(tmp_path / "s.db-wal") as log:
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                for number in (1, 2):
+                    salts.append(os.pread(log.fileno(), 8, 16))  # A new log has new ones.
+                    other.execute(f"CREATE TABLE t{number} (a)")
+        return connect(*args, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", commit_first)
+    store.append(np.ones(20_000))
+    store.close()
+    assert salts == [salts[0]] * 2
+    assert store[0].sum() == 20_000
+
+
 def test_a_write_waits_for_a_checkpoint_elsewhere(tmp_path, monkeypatch):
     store, sizes = SequenceStore(tmp_path / "s.db"), []
     store.append([0])

@@ -51,6 +51,7 @@ class Connection:
 
     def __init__(self, path: str, mode: str, *settings: str) -> None:
         self._path, self._mode, self._settings = path, mode, settings
+        self._uri = f"{Path(path).as_uri()}?mode={mode}"
         self._lock = threading.Lock()
         self._in_use: int | None = None  # The descriptor that `_show_in_use` has locked.
         self._open: sqlite3.Connection | None = None
@@ -104,7 +105,7 @@ class Connection:
 
     def _opened(self) -> sqlite3.Connection:
         if self._open is None:
-            uri = f"{Path(self._path).as_uri()}?mode={self._mode}"
+            uri = self._uri
             # SQLite coordinates through files beside the store. Without them, nobody can write.
             is_unwritable = not os.access(os.path.dirname(self._path), os.W_OK)
             if self._mode == "ro" and is_unwritable and not os.path.exists(f"{self._path}-wal"):

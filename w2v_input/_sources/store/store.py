@@ -182,13 +182,13 @@ class SequenceStore:
         return self.select()
 
     def _write(self, work: Callable[[Change], Result]) -> Result:
-        def in_one_change(database: sqlite3.Connection) -> Result:
+        def in_one_change(database: sqlite3.Connection) -> tuple[Result, int]:
             result = work(change := Change(database))
             change.finish()
-            return result
+            return result, change.written
 
-        result = self._writable().run(in_one_change, WRITE)
-        self._writable().checkpoint_if_due()
+        result, written = self._writable().run(in_one_change, WRITE)
+        self._writable().after_commit(written)
         return result
 
     def _writable(self) -> Writer:

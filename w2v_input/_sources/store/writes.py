@@ -40,7 +40,7 @@ class Change:
     """The writes of one transaction, which takes the store to its next version."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self.database = database
+        self.database, self.written = database, 0
         self._header = header = header_for_writing(database)
         self._version, self._size, self._rows = header.version + 1, header.size, header.rows
         self._next_id, self._next_key = header.next_id, header.next_key
@@ -54,6 +54,7 @@ class Change:
             self._rows = self._rows._replace(dtype=dtype, shape=array.shape[1:])
         data = self._rows.encode(array)
         self.database.execute("INSERT INTO contents VALUES (?, ?)", (self._next_key, data.data))
+        self.written += len(data)
         self._add_entry(id, len(array), self._next_key, metadata, crc32c(data))
         return id
 
@@ -139,13 +140,13 @@ def reclaim(readers: ReaderPool, connection: Writer, keep_version: int) -> None:
     for start in range(0, len(found), _RECLAIM_SEQUENCES):
         part = found[start : start + _RECLAIM_SEQUENCES]
         connection.run(partial(_remove, part, oldest_version), WRITE)
-        connection.checkpoint_if_due()
+        connection.after_commit()
 
     [free] = connection.run(lambda db: db.execute("PRAGMA freelist_count").fetchone())
     for _ in range(0, free, _RECLAIM_PAGES):
         # `execute` would stop after the first page.
         connection.run(lambda db: db.executescript(f"PRAGMA incremental_vacuum({_RECLAIM_PAGES})"))
-        connection.checkpoint_if_due()
+        connection.after_commit()
     connection.checkpoint("TRUNCATE")
 
 
