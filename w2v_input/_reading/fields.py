@@ -57,7 +57,7 @@ def column_texts(table: Table, summary: Summary) -> Iterator[str]:
     """Yields the texts in the chosen columns."""
     summary.layouts[table.describe()] += 1
     chosen = table.columns
-    width = max(len(table.header or [*table.sample, []][0]), max(chosen, default=0) + 1)
+    width = max(len(table.header or table.first_row), max(chosen, default=0) + 1)
     for line, cells in table.rows:
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             raise InputError(

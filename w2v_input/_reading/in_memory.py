@@ -12,7 +12,7 @@ from .._util.progress import progress_bar
 from .decoding import as_chunks
 from .fields import checked_text, column_texts
 from .items.baskets import as_sentences
-from .items.records import edges_of, records_in
+from .items.records import edges_in_objects, records_in
 from .items.walks import random_walks
 from .options import ReadingOptions
 from .summary import Summary
@@ -48,7 +48,7 @@ def list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Iterat
     if callable(options.tokenizer):
         raise InputError("a tokenizer applies to texts, and the corpus is already token lists")
     if options.is_graph:
-        return item_tokens(edges_of(lists, options, summary), options, summary)
+        return item_tokens(edges_in_objects(lists, options, summary), options, summary)
     numbered = _numbered(lists, "lists", options, summary)
     sentences = (_checked_tokens(each, number, not options.is_text) for number, each in numbered)
     return batched(sentences) if options.is_text else item_tokens(sentences, options, summary)

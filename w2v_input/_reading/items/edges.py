@@ -41,11 +41,12 @@ def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator
     left, right = (f"{name}:" * bool(bipartite) for name in names)
     are_alike = names[0][:3] == names[1][:3] or len(_find_ends(names)) == 2
     may_differ = bipartite is None and not are_alike
-    if is_guessed and _SECONDS_SINCE_1970.fullmatch("".join([*table.sample, []][0][2:3])):
+    if is_guessed and _SECONDS_SINCE_1970.fullmatch("".join(table.first_row[2:3])):
         warn(f"the third column of {table.name!r} weighs the edges, but may hold times; {_ADVICE}")
     sources, targets, zeros, gaps = set(), set(), 0, 0
+    last_end = max(source, target)
     for line, cells in table.rows:
-        if not (max(source, target) < len(cells) <= width and cells[source] and cells[target]):
+        if not (last_end < len(cells) <= width and cells[source] and cells[target]):
             if is_guessed or len(cells) > width:
                 raise InputError(
                     f"{table.place(line)} is not an edge: it has {cells!r:.80}; {_ADVICE}, give "

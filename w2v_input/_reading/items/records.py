@@ -80,7 +80,9 @@ def records_in_text(
     return records_in(table, options, summary, sizes[0] != sizes[1])
 
 
-def edges_of(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[list[str] | Edge]:
+def edges_in_objects(
+    graph: Any, options: ReadingOptions, summary: Summary
+) -> Iterator[list[str] | Edge]:
     """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
 
     def spelled(number: int, row: Any) -> Row:

@@ -26,8 +26,9 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
         head = head[hint.end() - 1 :]
     separator = options.separator or (hint[1] if hint else "\t" * is_bare)
     separator = separator or detect_separator(name, head, names, kind)
-    dialect = detect_quoting(head, separator, kind) if options.wanted else {}
-    dialect = {"quoting": csv.QUOTE_NONE} if is_bare else dialect
+    dialect = {"quoting": csv.QUOTE_NONE} if is_bare else {}
+    if options.wanted and not is_bare:
+        dialect = detect_quoting(head, separator, kind)
     lines = whole_lines(chain([head], chunks))
     rows = split_rows(name, lines, separator, kind, strict=bool(options.wanted), **dialect)
 

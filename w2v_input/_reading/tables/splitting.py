@@ -59,7 +59,7 @@ def split_rows(
 
 def detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
     """Returns the separator that most lines hold, among those that set a column's name apart."""
-    top = head.lstrip("\n").split("\n")[:MAX_TITLES]
+    top = head.lstrip("\n").split("\n", MAX_TITLES)[:MAX_TITLES]
     named = [rf'"?{re.escape(each)}"?' for each in names]
     rows = ((each, line.split(each)) for each in _SEPARATORS for line in top if each in line)
     apart = [each for each, cells in rows if find_name(cells, *named) is not None]

@@ -23,6 +23,7 @@ class Table:
         self.name, self.header, self.layout = name, header, layout
         first = list(islice(rows := iter(rows), SAMPLE_ROWS))
         self.sample, self.rows = [cells for _, cells in first], chain(first, rows)
+        self.first_row = self.sample[0] if self.sample else []
         self.width = len(header or max(self.sample, key=len, default=[]))
         # Numbers are taken for names only if all of them are, as in a DataFrame without names.
         are_names = all(find_name(header, re.escape(each)) is not None for each in wanted)
@@ -50,9 +51,10 @@ class Table:
         return ", ".join(filter(None, [self.layout, columns or "all columns"]))
 
     def _find(self, column: str, is_name: bool) -> slice:
-        span = None if is_name else RANGE.fullmatch(column)
-        if span and 0 < int(span[1]) <= min(self.width, int(span[3] or span[1])):
-            return slice(int(span[1]) - 1, None if span[2] == "-" else int(span[3] or span[1]))
+        if not is_name and (span := RANGE.fullmatch(column)):
+            first, last = int(span[1]), int(span[3] or span[1])
+            if 0 < first <= min(self.width, last):
+                return slice(first - 1, None if span[2] == "-" else last)
         index = find_name(self.header, re.escape(column.strip()))
         if index is None or self.header.count(column) > 1:
             has = f"the columns {self.header!r:.200}" if self.header else f"{self.width} columns"
