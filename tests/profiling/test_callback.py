@@ -49,8 +49,14 @@ def idle_gpu(monkeypatch):
     monkeypatch.setattr(tf.profiler.experimental, "Profile", profile_with_gpu)
 
 
-@pytest.mark.parametrize("make_model", [word2vec, lambda: stock_model(5, 4)])
-def test_the_trace_has_step_times_and_sees_a_slow_input(make_model, dataset, idle_gpu, tmp_path):
+# Word2Vec reads small elements in bundles, so some of its reading runs ahead of the trace.
+@pytest.mark.parametrize(
+    ("make_model", "least_step", "least_wait"),
+    [(word2vec, 0, 0.2 * DELAY), (lambda: stock_model(5, 4), DELAY, 0.9 * DELAY)],
+)
+def test_the_trace_has_step_times_and_sees_a_slow_input(
+    make_model, least_step, least_wait, dataset, idle_gpu, tmp_path
+):
     def delayed(pair, labels):
         with tf.control_dependencies([tf.numpy_function(lambda: time.sleep(DELAY), [], [])]):
             return pair, tf.identity(labels)
@@ -60,8 +66,8 @@ def test_the_trace_has_step_times_and_sees_a_slow_input(make_model, dataset, idl
         dataset.repeat(17).map(delayed), callbacks=[profiler], shuffle=False, verbose=0
     )
     step = read_step_times(tmp_path)
-    assert 0 < step.min_ms <= step.mean_ms <= step.max_ms
-    assert step.input_share * step.mean_ms > 0.2 * DELAY * 1e3  # Some reading runs ahead.
+    assert least_step * 1e3 < step.min_ms <= step.mean_ms <= step.max_ms
+    assert step.input_share * step.mean_ms > least_wait * 1e3
     assert overview(tmp_path)["is_training"] == "true"  # Or the page would not show them.
 
 

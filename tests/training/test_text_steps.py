@@ -31,7 +31,7 @@ def test_the_folder_and_the_model_file_give_the_models_vectors(trained):
     assert expected.most_similar("fruitt3")[0][0].startswith("fruit")
     opened = Vectors.load(trained[0]), Vectors.load(trained[0], mmap=True)
     for vectors in (*opened, Word2Vec.load(trained[0]).vectors):
-        assert vectors.counts.tolist() == sorted(model._saved_words.counts, reverse=True)
+        assert vectors.counts.tolist() == sorted(model._saved_words().counts, reverse=True)
         np.testing.assert_array_equal(vectors.vectors, expected.vectors)
         np.testing.assert_array_equal(vectors.embed([TEXT]), expected.embed([TEXT]))
 

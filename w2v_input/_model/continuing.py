@@ -48,7 +48,7 @@ def inheritance(old: Any) -> tuple[SavedWords, dict[str, Any]]:
         return SavedWords.of_vectors(contents), options
     options = {"average_tables": old.average_tables, "subwords": old.subwords}
     weight = {"negative_weight": old.negative_weight} if old._symmetric else {}
-    return old._saved_words, options | weight
+    return old._saved_words(), options | weight
 
 
 def check_same_size(saved: int, wanted: int | None) -> None:

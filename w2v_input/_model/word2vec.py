@@ -56,6 +56,7 @@ from .tensorflow_step import TensorFlowStep
 from .word_vectors import context_vectors, word_vectors
 
 _FORMAT_VERSION = 2
+_COMPUTED = "vectors", "context_vectors"
 _USE_TRAIN = "for a corpus, use w2v_input.train()"
 
 
@@ -325,7 +326,7 @@ class Word2Vec(keras.Model):
 
         With `subwords`, each use fits them, which takes seconds. So keep it in a variable.
         """
-        saved = self._saved_words
+        saved = self._saved_words()
         contents = word_vectors(self._tables, saved, self.average_tables)
         if self.subwords:
             keep_known = saved.placement is not None
@@ -333,14 +334,13 @@ class Word2Vec(keras.Model):
         return Vectors._of(contents._replace(tokenizer=self._tokenizer or saved.tokenizer))
 
     def __dir__(self) -> Iterable[str]:
-        """To save or load, Keras reads each attribute listed here, which would fit the subwords."""
-        hidden = "vectors" if getattr(self, "subwords", False) else None
-        return [name for name in super().__dir__() if name != hidden]
+        """To save or load, Keras reads each attribute listed here, and these copy a table."""
+        return [name for name in super().__dir__() if name not in _COMPUTED]
 
     @property
     def context_vectors(self) -> Vectors:
         """A centred copy of the context table. With a `context_size`, its keys are the ids."""
-        vocabulary = self._saved_words.vocabulary() if self._contexts_are_words else None
+        vocabulary = self._saved_words().vocabulary() if self._contexts_are_words else None
         return context_vectors(self._tables, vocabulary)
 
     @property
@@ -357,7 +357,6 @@ class Word2Vec(keras.Model):
     def _words(self) -> list[str]:
         return json.loads(self._vocabulary)["words"]
 
-    @property
     def _saved_words(self) -> SavedWords:
         return SavedWords.parse(json.loads(self._vocabulary))
 

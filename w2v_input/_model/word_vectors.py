@@ -20,9 +20,8 @@ def word_vectors(tables: Tables, saved: SavedWords, average_tables: bool) -> Con
         whole = np.ones(len(table), np.float32)
         rows = shifted(table, shift, whole, tables.folder, order, 1 / scale)
     else:
-        rows = centred(
-            table, vocabulary.counts if any(saved.counts or ()) else None, tables.folder, order
-        )
+        known = vocabulary.counts if vocabulary.counts.any() else None
+        rows = centred(table, known, tables.folder, order)
     if average_tables:
         contexts = context_vectors(tables, vocabulary).vectors
         for some in row_slices(rows):

@@ -12,7 +12,7 @@ from .._util.storage.files import PathLike
 from .._vocabulary.options import USUAL_THRESHOLD, PhraseOptions, WantedPhrases
 from .._vocabulary.vocabulary import Phrase
 
-_FOR_TEXT = ("tokenizer", "field", "phrases")
+_FOR_TEXT = ("tokenizer", "field", "phrases", "add_phrases")
 _FOR_WALKS = ("directed", "bipartite", "walks", "walk_length")
 _FOR_TABLES = ("field", "columns", "separator", "header")
 _UNUSED = {
@@ -46,7 +46,8 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
         super().__post_init__()
         format, is_text = self.format, self.is_text
         for name in _UNUSED.get(format, _FOR_WALKS):
-            if (value := getattr(self, name)) != getattr(type(self), name):
+            value, default = getattr(self, name), getattr(type(self), name)
+            if value is not None and (default is None or value != default):
                 advice = "; give the format 'edges'" * (name in _FOR_WALKS)
                 advice += "; use columns" * (name == "field" and not is_text)
                 raise InputError(f"{name}={value!r:.60} has no use with format={format!r}{advice}")
@@ -59,8 +60,6 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
         if self.phrase_threshold != USUAL_THRESHOLD and not self.phrases:
             raise InputError("--phrase-threshold (phrase_threshold) needs --phrases (phrases=True)")
         if self.add_phrases is not None:
-            if not is_text:
-                raise InputError(f"add_phrases has no use with format={format!r}")
             from .._reading.phrase_lists import read_phrases  # Only now: --help needs no Numba.
 
             self.add_phrases = read_phrases(self.add_phrases, self)
