@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from ._staging.parts import seal as seal
     from ._staging.stage import stage as stage
     from ._staging.write_shards import write_shards as write_shards
+    from ._training.backtest import backtest as backtest
     from ._training.train import train as train
     from ._util.errors import InputError as InputError
+    from ._vectors.recommender import Recommender as Recommender
     from ._vectors.text_lookup import TextLookup as TextLookup
     from ._vectors.vectors import Vectors as Vectors
 
@@ -38,12 +40,14 @@ _HOMES = {
     "ChunkedFiles": "._sources.chunks.files",
     "Evaluator": "._model.evaluator",
     "InputError": "._util.errors",
+    "Recommender": "._vectors.recommender",
     "SampledLookups": "._sources.lookups.sampled",
     "SequenceStore": "._sources.store.store",
     "StepProfiler": "._profiling.callback",
     "TextLookup": "._vectors.text_lookup",
     "Vectors": "._vectors.vectors",
     "Word2Vec": "._model.word2vec",
+    "backtest": "._training.backtest",
     "build_pos_neg_dataset": "._pipeline.from_matrices",
     "from_matrices": "._pipeline.from_matrices",
     "from_shards": "._pipeline.from_shards",

@@ -117,7 +117,9 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     ids[far - 2 :] = [-1, 1, 2, 3, -1]
     ones = np.ones(4, np.int64)
     contexts, _ = windows.read_words(
-        windows.Windows(ids, ones, ones, ones.astype(np.float32), 5, 5, np.empty((0, 2), int)),
+        windows.Windows(
+            ids, ones, ones, ones.astype(np.float32), 5, 5, np.empty((0, 2), int), ones[:0]
+        ),
         windows.index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
         windows.new_cursors(np.uint64(0), 4),
         2,

@@ -69,6 +69,7 @@ def random_block(positives):
         panels.members,
         rng.integers(SIZE, size=(16 * max(1, -(-positives // 2)), panels.total), dtype=np.int32),
         np.float32(ROWS_EACH),
+        rng.integers(SIZE, size=(positives, COLUMNS.sum()), dtype=np.int32),
     )
 
 
@@ -108,7 +109,7 @@ def test_a_step_is_the_plain_statement(step, positives, width, deviation, jit_co
     rates = RATE / (1 + inertia)
     words, totals = reference_half(words, contexts, block, rates, np.ones(SIZE), step)
     # Not against `words`: rounding to bfloat16 would magnify the least difference.
-    contexts, _ = reference_half(contexts, tables[0], block, rates, ratio, step)
+    contexts, _ = reference_half(contexts, tables[0], block.turned(), rates, ratio, step)
     np.testing.assert_allclose(tables[:2], [words, contexts], atol=1e-4)
     assert loss == pytest.approx(totals[0] / totals[1], rel=1e-4)
 
@@ -136,7 +137,7 @@ def test_slices_are_bounded_and_move_no_word_twice(runs, most_panels):
 def test_the_tensorflow_step_holds_a_slice_of_vectors_and_has_loops_of_known_length():
     block, width = random_block(4), 64
     slices = slices_for(block.targets, block.members, most_panels=32)
-    stacked = StackedBlock(slices, block.positives, block.negatives, np.float32(1))
+    stacked = StackedBlock(slices, block.positives, block.negatives, np.float32(1), block.reverse)
     tables, ones = random_weights(width, 1)[:2], tf.ones(SIZE)
     tensors = tf.nest.map_structure(tf.constant, (stacked, *tables, ones, ones))
     compiled = tf.function(descend_stacks, autograph=False, jit_compile=True)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NoReturn
 
+from .._reading.options import ReadingOptions
 from .._staging.options import StageArguments
 from .._training.options import TrainArguments
 from .._util.options import Options, declared_options, flags
@@ -23,6 +24,12 @@ _REAL: dict[str, Any] = {"type": float, "metavar": "X"}
 _VECTORS = "the folder that train wrote, or a word2vec, GloVe or fastText file"
 _FOLDER: dict[str, Any] = {"required": True, "metavar": "DIR", "help": "a new or empty folder"}
 _OVERWRITE: dict[str, Any] = {"action": "store_true", "help": "replace an earlier result"}
+_WITHOUT_A_FLAG = "corpus", "output", "path", "callbacks", "progress"
+_FOR_A_LOG = ["user", "item", "time", "weight", "dayfirst"]
+_FOR_A_LOG += "separator", "header", "encoding", "errors"
+_FOR_A_BACKTEST = [*_FOR_A_LOG, "format", "columns", "gap", "effort", "window", "min_count", "rows"]
+_FOR_A_BACKTEST += "ns_exponent", "vector_size", "epochs", "learning_rate", "step", "seed"
+_FOR_A_BACKTEST += "threads", "memory"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,11 +53,11 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
         return subparser.add_argument
 
     summary = "train vectors; writes DIR/vectors.bin and DIR/model.keras"
-    add = command("train", summary, partial(_add_declared, TrainArguments))
+    add = command("train", summary, _add_folder, partial(_add_declared, TrainArguments, None))
     add("corpus", nargs="+", metavar="CORPUS", help=f"{_TEXT}; or one staged folder")
 
     summary = "sample a corpus's training pairs into TFRecord shards"
-    add = command("stage", summary, partial(_add_declared, StageArguments))
+    add = command("stage", summary, _add_folder, partial(_add_declared, StageArguments, None))
     add("corpus", nargs="+", metavar="CORPUS", help=_TEXT)
 
     add = command("seal", "join the parts from stage --part into one staged folder", _add_output)
@@ -63,6 +70,21 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("word", metavar="WORD")
     add("--topn", **_WHOLE, help="how many to print (default: 10)")
     add("--restrict-vocab", **_WHOLE, help="look among the first N words only")
+
+    summary = "print the best items for one history, or for every user of a log"
+    add = command("recommend", summary, partial(_add_declared, ReadingOptions, _FOR_A_LOG))
+    add("path", metavar="MODEL", help="the folder that train wrote, or a .keras file")
+    add("items", nargs="*", metavar="ITEM", help="oldest first (default: none, for the popular)")
+    add("--log", nargs="+", metavar="FILE", help="events, in place of the items")
+    add("--among", metavar="FILE", help="recommend only these items, one a line")
+    add("--recency", **_REAL, help="the n-th latest item weighs n^-X (default: 1.4 with times)")
+    _add_ranking(add)
+
+    summary = "train without each user's last event, and score the recommendations on it"
+    add = command("backtest", summary, partial(_add_declared, TrainArguments, _FOR_A_BACKTEST))
+    add("log", nargs="+", metavar="FILE", help="events, or with --format histories, those")
+    add("--tune-recency", action="store_true", help="choose it first, on the last event but one")
+    _add_ranking(add)
 
     add = command("embed", "write a vector for each line or row of some files", _add_vectors)
     add("files", nargs="+", metavar="FILE", help=_TEXT)
@@ -147,12 +169,13 @@ _BY_TYPE: dict[Any, dict[str, Any]] = {
 }
 
 
-def _add_declared(kind: type[Options], parser: argparse.ArgumentParser) -> None:
+def _add_declared(
+    kind: type[Options], only: Sequence[str] | None, parser: argparse.ArgumentParser
+) -> None:
     """Adds a flag for each of the library's options, grouped by the class that declares it."""
-    parser.add_argument("-o", "--output", **_FOLDER)
     group_named = cache(parser.add_argument_group)
     for option in declared_options(kind):
-        if option.name not in ("corpus", "output", "path", "callbacks", "progress"):
+        if option.name in only if only else option.name not in _WITHOUT_A_FLAG:
             text = re.sub(r"`(\w+_\w+)`", lambda name: flags([name[1]]), option.help)
             text = text.partition(" In Python")[0].replace("%", "%%")
             text += f" (default: {option.default})" if option.default else ""
@@ -175,6 +198,15 @@ def _add_layout(add: Callable[..., Any]) -> None:
     add("--header", **_BY_TYPE[bool | None], help="whether they have one (default: detected)")
 
 
-def _add_output(parser: argparse.ArgumentParser) -> None:
+def _add_ranking(add: Callable[..., Any]) -> None:
+    add("--topn", **_WHOLE, help="the items for each user (default: 10)")
+    add("--include-seen", action="store_true", help="also recommend items that the user has had")
+
+
+def _add_folder(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", **_FOLDER)
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
     parser.add_argument("--overwrite", **_OVERWRITE)

@@ -18,7 +18,8 @@ from .quiet import import_tensorflow_quietly, without_optional_packages
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
 _MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot", "compare"], "vectors")
-_MODULES |= {"embed": "documents", "profile": "profile"}
+_MODULES |= {"embed": "documents", "profile": "profile", "recommend": "recommend"}
+_SPARE_IMPORTS = "backtest", "recommend", "stage", "train"
 _HOW_TO_RESUME = {
     "train": "; to go on, give the same command with --resume",
     "stage": "; to go on, give the same command again",
@@ -91,10 +92,10 @@ def _raising_on_signals() -> Iterator[None]:
 
 def _run(command: str, **options: Any) -> None:
     # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow.
-    if command in ("demo", "profile") or "://" in str(options):
+    if command in ("backtest", "demo", "profile") or "://" in str(options):
         with without_optional_packages():
             import_tensorflow_quietly()
-    with without_optional_packages() if command in ("stage", "train") else nullcontext():
+    with without_optional_packages() if command in _SPARE_IMPORTS else nullcontext():
         module = import_large(f".{_MODULES.get(command, 'training')}", __package__)
         getattr(module, f"run_{command}")(**options)
 

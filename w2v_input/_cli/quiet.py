@@ -43,12 +43,19 @@ def _log_hidden() -> Iterator[None]:
         os.close(original)
 
 
+class _Absent:
+    """A finder of modules. None in `sys.modules` would do, but PyArrow takes that for pandas."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name in _OPTIONAL:
+            raise ModuleNotFoundError(f"{name} is hidden from this command", name=name)
+
+
 @contextmanager
 def without_optional_packages() -> Iterator[None]:
-    hidden = [name for name in _OPTIONAL if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None stops an import.
+    sys.meta_path.insert(0, finder := _Absent())
     try:
         yield
     finally:
-        for name in hidden:
-            del sys.modules[name]
+        sys.meta_path.remove(finder)

@@ -9,9 +9,10 @@ from typing import Any
 from .._reading.docstrings import paragraphs
 from .._reading.options import FileNames
 from .._shards.contents import file_problems, read_vocabulary
-from .._shards.manifest import VERSION, Matrix, read_manifest
+from .._shards.manifest import Matrix, read_manifest
 from .._staging.parts import seal
 from .._staging.stage import stage, summarize
+from .._training.backtest import backtest
 from .._training.loading import find_cluster
 from .._training.options import TrainArguments
 from .._training.train import run_training, train
@@ -46,6 +47,14 @@ def _let_signals_kill_a_worker() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
+def run_backtest(log: list[str], **options: Any) -> None:
+    result = backtest(log, **options)
+    print(f"\n{result.users:,} users tested, on the top {options.get('topn', 10)}")
+    print(f"{'':<12}{'hit rate':>8}{'NDCG':>8}")
+    print(f"{'model':<12}{result.hit_rate:8.4f}{result.ndcg:8.4f}")
+    print(f"{'popularity':<12}{result.popularity_hit_rate:8.4f}{result.popularity_ndcg:8.4f}")
+
+
 def run_stage(corpus: list[str], output: str, **options: Any) -> None:
     folder = stage(FileNames(corpus), output, progress=sys.stderr.isatty(), **options)
     if "part" in options:
@@ -74,11 +83,10 @@ def run_verify(path: str) -> None:
     listed = {shard.name for shard in manifest.shards}
     tokens = f", from {vocabulary.counts.sum():,} tokens" * manifest.is_text
     facts = {
-        "format": f"version {VERSION}",
+        "format": f"version {manifest.version}",
         "words": f"{manifest.vocab_size:,}{tokens}",
         "context ids": manifest.context_size and f"{manifest.context_size:,}",
-        "positive": _describe(manifest.positive),
-        "negative": _describe(manifest.negative),
+        **{name: _describe(matrix) for name, matrix in manifest.matrices.items()},
         "settings": ", ".join(f"{name}={value}" for name, value in manifest.settings.items()),
         "not listed": ", ".join(sorted({*filter(SHARD.fullmatch, entries(folder))} - listed)),
     }

@@ -18,5 +18,5 @@ def check_pairs(block: Sequence[NDArray], vocab_size: int, context_size: int) ->
 
 
 def check_shared(block: SharedBlock, vocab_size: int) -> None:
-    for name in ("targets", "positives", "negatives"):
+    for name in ("targets", "positives", "reverse", "negatives"):
         check_ids(name, getattr(block, name), vocab_size)

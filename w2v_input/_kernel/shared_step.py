@@ -23,7 +23,7 @@ _TASKS_BETWEEN_RELEASES = 256
 
 class _Tasks(NamedTuple):
     table: NDArray[np.intp]  # As `descend_shared` takes them.
-    reads: tuple[Reads, Reads]  # The positives and the negatives.
+    columns: NDArray[np.intp]  # (N, 2) The range of positives that each reads.
     cohorts: NDArray[np.intp]
 
 
@@ -59,12 +59,12 @@ class SharedKernel:
         workers.fall_behind([table[:, : self._width] for table in (words, contexts)])
         totals = np.zeros((-(-len(words) // TEAM), 2))
         halves = (
-            (words, rates * self._update.word_rates, np.ones_like(ratio), totals),
-            (contexts, rates, ratio, totals[:0]),
+            (block, words, rates * self._update.word_rates, np.ones_like(ratio), totals),
+            (block.turned(), contexts, rates, ratio, totals[:0]),
         )
-        for index, (moving, own_rates, noise_ratio, sums) in enumerate(halves):
+        for index, (pairs, moving, own_rates, noise_ratio, sums) in enumerate(halves):
             frozen = snapshot.tables[1 - index]
-            run = partial(self._run, block, tasks, own_rates, moving, frozen, noise_ratio, sums)
+            run = partial(self._run, pairs, tasks, own_rates, moving, frozen, noise_ratio, sums)
             # The collectives take no type narrower than int32.
             published = snapshot.tables[index].view(np.int32)[:, : (self._width + 1) // 2]
             exchange = workers.begin_exchange(published, due)
@@ -98,7 +98,8 @@ class SharedKernel:
         def work(*arguments: object) -> None:
             descend_shared(*arguments, Scratch.for_width(stride))
 
-        for turn in turns(frozen, tasks.reads, size, self._threads.pool):
+        reads = Reads(block.positives, tasks.columns), Reads(block.negatives, tasks.table[:, :2])
+        for turn in turns(frozen, reads, size, self._threads.pool):
             positives, negatives = turn.contexts
             given = moving, turn.frozen, self._width, block.targets, positives, block.members
             more = negatives, target_weight, 1 / ratio[turn.ids], rates, totals
@@ -122,5 +123,4 @@ def _divide(block: SharedBlock, threads: int) -> _Tasks:
     first_team = np.arange(len(cohort)) - edges_of(pieces)[cohort]
     bounds = np.column_stack([cohort, cohort + 1])
     table = np.column_stack([panels[bounds], first_team, pieces[cohort]]).astype(np.intp)
-    reads = Reads(block.positives, columns[bounds]), Reads(block.negatives, panels[bounds])
-    return _Tasks(table, reads, cohorts[cohort])
+    return _Tasks(table, columns[bounds], cohorts[cohort])

@@ -24,6 +24,11 @@ class SharedBlock(NamedTuple):
     members: Any  # (K, COHORT) The columns that a panel serves, at `word % COHORT`; or ABSENT.
     negatives: Any  # (rounds * NEGATIVES, K)
     rows_each: Any  # How many of the step's negative rows one of these negatives stands for.
+    reverse: Any  # (P, C) The positives of the contexts' half. They differ only for histories.
+
+    def turned(self) -> "SharedBlock":
+        """Returns the block for the contexts' half."""
+        return self._replace(positives=self.reverse, reverse=self.positives)
 
 
 class Panels(NamedTuple):

@@ -31,7 +31,7 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     if sample is None:
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.
-        sample = max(effort.sample, 1 / len(counts))
+        sample = max(effort.sample, 1 / len(counts)) if options.recipe.subsamples else 0.0
     keep = keep_probability(counts, sample)
     expected = counts * keep
 
@@ -41,7 +41,8 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     if options.one_column_per_word:
         columns = np.ones_like(columns)
     if rows is None:
-        rows = effort.times_the_rows * 8 * math.ceil(cells / columns.sum() / 8)
+        times = effort.times_the_rows * options.recipe.times_the_rows
+        rows = times * 8 * math.ceil(cells / columns.sum() / 8)
 
     # Sharing negatives keeps their vectors in cache. A small table is in cache anyway.
     cohort_size = min(_MAX_COHORT, max(1, len(counts) // _MIN_COHORTS))

@@ -1,8 +1,9 @@
 """Samples the positive matrix, one band (a range of columns) at a time.
 
 A word's cells follow the distribution of skip-gram's pairs: frequent words are subsampled,
-and a context at distance d has the weight `window + 1 - d`. Each word has its own random
-stream, so its cells do not depend on which thread fills them, or in what order.
+and a context at distance d has the weight `window + 1 - d`. In a history, `offsets.py` has the
+weights. Each word has its own random stream, so its cells do not depend on which thread fills them,
+or in what order.
 
 Only one stretch of the corpus is in memory. The last one stays there, and the contexts from those
 before it wait in a scratch file. So each token and each context is handled a fixed number of times.
@@ -23,10 +24,11 @@ from .._util.errors import InputError
 from .._util.random import shuffle, uniform
 from .._util.seeds import derive_seed
 from .._util.storage.files import Spill
+from .offsets import offsets_ahead
 from .plan import Plan
 from .windows import (
-    DRAWS_FROM_WHOLE,
-    WHOLE,
+    DRAWN,
+    DRAWS,
     Cursors,
     Stretch,
     Windows,
@@ -50,18 +52,25 @@ class PositiveSampler:
         plan: Plan,
         window: int | None,
         seed: int,
+        direction: int = 0,
     ) -> None:
+        """In a history, `direction` is 1 for the items that follow, and -1 for those before."""
         if (longest := longest_sentence(ids)) < 2:
             raise InputError(
                 "the corpus has no pairs to learn from: no line holds two words of the vocabulary"
             )
-        wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts)
+        wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts, direction != 0)
         keep = plan.keep.astype(np.float32)
-        size, reach = (window, min(window, longest)) if window else (WHOLE, DRAWS_FROM_WHOLE // 2)
+        size, reach, offsets = DRAWN, DRAWS // 2, np.empty(0, np.int64)
+        if window and direction:
+            offsets = np.sort(direction * offsets_ahead(min(window, longest)))
+        elif window:
+            size, reach = window, min(window, longest)
         long_sentences = np.empty((0, 2), np.int64) if window else find_long_sentences(ids)
-        self.windows = Windows(ids, counts, wanted, keep, size, reach, long_sentences)
+        self.windows = Windows(ids, counts, wanted, keep, size, reach, long_sentences, offsets)
         self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
-        self._cursors = new_cursors(np.uint64(derive_seed(seed, "positive")), len(counts))
+        purpose = "reverse" if direction < 0 else "positive"
+        self._cursors = new_cursors(np.uint64(derive_seed(seed, purpose)), len(counts))
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
 
     def contexts_read(self, band: Band) -> NDArray[np.int64]:

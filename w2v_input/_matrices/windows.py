@@ -24,8 +24,8 @@ STRETCH_BYTES = 8  # For each token: its id and its position.
 MAX_STRETCH = 1 << 32
 _MAX_PARTS, _TOKENS_PER_COUNTER = 32, 32  # Each part of an index counts every word.
 _CELLS_PER_WINDOW = 5
-WHOLE = 0  # The window size that means the whole sentence, regardless of distance.
-DRAWS_FROM_WHOLE = 10
+DRAWN = 0  # The window size that means drawing from the sentence, in place of reading outwards.
+DRAWS = 10
 _LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
 
 
@@ -36,7 +36,8 @@ class Windows(NamedTuple):
     keep: NDArray[np.float32]  # (V,)
     size: int
     reach: int  # Half of the most contexts that a window gives.
-    long_sentences: NDArray[np.int64]  # From `find_long_sentences`. Needed for WHOLE only.
+    long_sentences: NDArray[np.int64]  # From `find_long_sentences`. Needed for baskets only.
+    offsets: NDArray[np.int64]  # Sorted, to draw from. A basket has none, and takes any.
 
 
 class Stretch(NamedTuple):
@@ -55,9 +56,11 @@ class Cursors(NamedTuple):
     occurrences: NDArray[np.int64]
 
 
-def windows_wanted(cells: NDArray[np.int64], occurrences: NDArray[np.int64]) -> NDArray[np.int64]:
+def windows_wanted(
+    cells: NDArray[np.int64], occurrences: NDArray[np.int64], is_ordered: bool
+) -> NDArray[np.int64]:
     """Returns how many windows to read for each word, to fill its `cells`."""
-    windows = -(-cells // _CELLS_PER_WINDOW)
+    windows = -(-cells // (DRAWS if is_ordered else _CELLS_PER_WINDOW))
     # Rounded up, so that every occurrence counts equally.
     return np.where(windows > occurrences, windows - windows % -occurrences, windows)
 
@@ -170,7 +173,7 @@ def read_word(
         prefetch_row(address_of(ids) + 4 * soon - LINE_BYTES // 2, 2 * LINE_BYTES)
         state, done = next_state, done + 1
         centre = stretch.start + offsets[occurrence]
-        if windows.size == WHOLE:
+        if windows.size == DRAWN:
             state, taken = _draw_from_sentence(state, windows, centre, contexts[found:])
             found += taken
             continue
@@ -193,21 +196,30 @@ def read_word(
 def _draw_from_sentence(
     state: np.uint64, windows: Windows, centre: int, contexts: NDArray
 ) -> tuple[np.uint64, int]:
-    """Draws contexts evenly from the rest of the sentence, all marked so that they weigh the same.
+    """Draws contexts from the rest of the sentence, all marked so that they weigh the same.
 
     Every sentence gives the same number of draws. So a basket's weight grows with its items, not
     with its pairs, which would let a few large baskets drown all others.
     """
-    ids, keep = windows.ids, windows.keep
-    start, stop = sentence_around(ids, windows.long_sentences, centre)
+    ids, keep, offsets = windows.ids, windows.keep, windows.offsets
+    if len(offsets):
+        start, stop = _sentence_within(ids, centre, centre + offsets[0], centre + offsets[-1])
+    else:
+        start, stop = sentence_around(ids, windows.long_sentences, centre)
     state, jitter = uniform(state)
-    others, taken = stop - start, 0
-    for draw in range(DRAWS_FROM_WHOLE if others else 0):
-        position = start + min(int((draw + jitter) * others / DRAWS_FROM_WHOLE), others - 1)
-        context = ids[position + (position >= centre)]
+    choices, taken = len(offsets) or stop - start, 0
+    for draw in range(DRAWS if choices else 0):
+        choice = min(int((draw + jitter) * choices / DRAWS), choices - 1)
+        if len(offsets):
+            position = centre + offsets[uint64(choice)]
+            context = ids[uint64(min(max(position, start), stop))]
+            is_context = (start <= position) & (position <= stop)
+        else:
+            context = ids[uint64(start + choice + (start + choice >= centre))]
+            is_context = context != ids[centre]  # An item with a weight has several copies.
         state, chance = uniform(state)
-        contexts[taken] = ~context
-        taken += chance < keep[context]
+        contexts[uint64(taken)] = ~context
+        taken += is_context & (chance < keep[uint32(context)])
     return state, taken
 
 
@@ -217,9 +229,14 @@ def sentence_around(ids: NDArray, long_sentences: NDArray, position: int) -> tup
     row = np.searchsorted(long_sentences[:, 1], position)
     if row < len(long_sentences) and long_sentences[row, 0] <= position:
         return long_sentences[row, 0], long_sentences[row, 1]
+    return _sentence_within(ids, position, 0, len(ids))
+
+
+@helper
+def _sentence_within(ids: NDArray, position: int, least: int, most: int) -> tuple[int, int]:
     first = last = position
-    while ids[first - 1] != SENTENCE_END:
+    while first > least and ids[uint64(first - 1)] != SENTENCE_END:
         first -= 1
-    while ids[last + 1] != SENTENCE_END:
+    while last < most and ids[uint64(last + 1)] != SENTENCE_END:
         last += 1
     return first, last

@@ -17,6 +17,8 @@ from .._util.errors import InputError
 from .._util.storage.files import PathLike, replacing
 from .._util.storage.keras_archive import (
     DAMAGE,
+    TABLES_GROUP,
+    WEIGHTS_MEMBER,
     check_saved_model,
     model_file,
     read_member,
@@ -24,8 +26,6 @@ from .._util.storage.keras_archive import (
 from .._util.storage.paths import is_local, local_folder
 from .._vectors.saved_words import SavedWords
 from .tables import Tables
-
-_WEIGHTS, _GROUP = "model.weights.h5", "layers/tables/vars"
 
 
 def load(kind: Any, path: PathLike, table_dir: PathLike | None) -> Any:
@@ -93,7 +93,7 @@ def stream_out(
             _add_rows(tables, draft)
             return
         write(folder := draft.parent / "unzipped")
-        _add_rows(tables, folder / _WEIGHTS)
+        _add_rows(tables, folder / WEIGHTS_MEMBER)
         with zipfile.ZipFile(draft, "w") as archive:
             for file in sorted(filter(Path.is_file, folder.rglob("*"))):
                 archive.write(file, file.relative_to(folder))
@@ -107,9 +107,9 @@ def stream_in(tables: Tables, path: PathLike) -> None:
             weights = name
             if name.endswith(".keras"):
                 with zipfile.ZipFile(name) as archive:  # HDF5 seeks, which is slow in there.
-                    weights = archive.extract(_WEIGHTS, scratch)
+                    weights = archive.extract(WEIGHTS_MEMBER, scratch)
             with h5py.File(weights) as file:
-                tables.write([file[_GROUP][str(i)] for i in range(len(file[_GROUP]))])
+                tables.write([file[TABLES_GROUP][str(i)] for i in range(len(file[TABLES_GROUP]))])
     except DAMAGE as error:
         raise InputError(f"cannot load the weights in {name!r}: {error}") from error
 
@@ -117,5 +117,5 @@ def stream_in(tables: Tables, path: PathLike) -> None:
 def _add_rows(tables: Tables, path: Path) -> None:
     with h5py.File(path, "r+") as file:
         for index, table in enumerate(tables.read()[:2]):
-            del file[name := f"{_GROUP}/{index}"]
+            del file[name := f"{TABLES_GROUP}/{index}"]
             copy_rows(table, file.create_dataset(name, table.shape, table.dtype))

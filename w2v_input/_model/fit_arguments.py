@@ -13,6 +13,7 @@ from .._kernel.workers import SingleWorker
 from .._pipeline.dataset import PairDataset
 from .._util.errors import InputError
 from .._util.progress import logger
+from .._util.recipes import RECIPES
 from .._util.version import __version__
 from . import fitting
 from .checkpoint import Checkpoint
@@ -66,6 +67,12 @@ class FitArguments:
         # A user's own `train_step` expects the dataset's elements as they are.
         has_own_step = model._overrides("train_step")
         unexpanded = text is not None and text.can_be_unexpanded and not has_own_step
+        model._schedule.recipe = recipe = RECIPES[model._saved_words().kind]
+        if recipe.is_ordered and not unexpanded:
+            raise InputError(
+                "a model of histories learns from both of their directions, so give fit a dataset "
+                "just as from_shards(path, rows_per_step=6) returned it, and keep its train_step"
+            )
         if not self._cluster.is_alone:
             self._take_own_share(unexpanded, settings | {"Checkpoint": checkpoint is not None})
         elif unexpanded:

@@ -11,6 +11,7 @@ from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
 from .._util.defaults import DEFAULT_VECTOR_SIZE
 from .._util.errors import InputError, warn
+from .._util.recipes import RECIPES, kind_in
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
 from .._vectors.saved_words import SavedWords, tokenizer_in
@@ -39,7 +40,7 @@ def model_for_shards(
         raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
     settings, old = manifest.settings, None
     defaults: dict[str, Any] = {"negative_weight": _TEXT_NEGATIVE_WEIGHT}
-    defaults["average_tables"] = settings.get("format") == "baskets"
+    defaults["average_tables"] = RECIPES[kind_in(settings)].average_tables
     ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
     saved = SavedWords([], tokenizer=tokenizer_in(settings))
     if start_from is not None:
@@ -58,7 +59,8 @@ def model_for_shards(
     if old is not None:
         saved = saved._replace(placement=_start(model, old, merged) or saved.placement)
     counts, phrases = vocabulary.counts.tolist(), vocabulary.phrases
-    model._save_words(saved._replace(words=model._words(), counts=counts, phrases=phrases))
+    saved = saved._replace(words=model._words(), counts=counts, phrases=phrases)
+    model._save_words(saved._replace(kind=kind_in(settings)))
     return model
 
 

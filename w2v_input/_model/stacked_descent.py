@@ -25,6 +25,7 @@ class StackedBlock(NamedTuple):
     positives: tf.Tensor
     negatives: tf.Tensor
     negative_weight: tf.Tensor  # Of one pair.
+    reverse: tf.Tensor
 
 
 class _Round(NamedTuple):

@@ -72,7 +72,7 @@ class TensorFlowStep:
         check_shared(arrays, self._tables.sizes[0])
         weight = np.float32(self._update.negative_weight * arrays.rows_each)
         slices = self._slices(arrays.targets, arrays.members)
-        return StackedBlock(slices, block.positives, block.negatives, weight)
+        return StackedBlock(slices, block.positives, block.negatives, weight, block.reverse)
 
     def _slices(self, targets: NDArray, members: NDArray) -> Sequence[Slices]:
         """Returns the slices for these targets and members, which are the same at every step."""
@@ -94,7 +94,9 @@ class TensorFlowStep:
         word_rate = rate * self._update.word_rates
         if isinstance(block, StackedBlock):
             totals = self._descend_stacks(block, words, contexts, word_rate, tf.ones(ratio.shape))
-            self._descend_stacks(block, contexts, words, rate, ratio)
+            self._descend_stacks(
+                block._replace(positives=block.reverse), contexts, words, rate, ratio
+            )
             return totals
         sums = self._summed(self._by_target, block, words, contexts)
         self._change(words, self._move, sums, word_rate)

@@ -37,6 +37,7 @@ from .._util.storage.keras_archive import PACKAGE
 from .._util.storage.names import VOCABULARY
 from .._util.storage.paths import local_folder
 from .._util.threads import thread_count
+from .._vectors.recommender import Histories, Ranking, Recommender, check_recommends
 from .._vectors.saved_words import SavedWords
 from .._vectors.subword_fit import add_subwords
 from .._vectors.vectors import Vectors
@@ -56,7 +57,7 @@ from .tensorflow_step import TensorFlowStep
 from .word_vectors import context_vectors, word_vectors
 
 _FORMAT_VERSION = 2
-_COMPUTED = "vectors", "context_vectors"
+_COMPUTED = "vectors", "context_vectors", "recommender"
 _USE_TRAIN = "for a corpus, use w2v_input.train()"
 
 
@@ -149,7 +150,7 @@ class Word2Vec(keras.Model):
         """Makes a model for a staged folder's vocabulary. `options` are the constructor's.
 
         For a folder from `stage`, the model uses the update for symmetric pairs and a
-        `negative_weight` of 5. For baskets it averages the tables.
+        `negative_weight` of 5. For baskets and events it averages the tables.
 
         `start_from`, a model or its file, continues training: its words keep their vectors, also
         those that the folder lacks. The new model's `word_match` counts them. From a `Vectors` or
@@ -342,6 +343,16 @@ class Word2Vec(keras.Model):
         """A centred copy of the context table. With a `context_size`, its keys are the ids."""
         vocabulary = self._saved_words().vocabulary() if self._contexts_are_words else None
         return context_vectors(self._tables, vocabulary)
+
+    @property
+    def recommender(self) -> Recommender:
+        """A copy of both tables that ranks items. To call it often, keep it in a variable."""
+        check_recommends(None if self._contexts_are_words else self.context_size)
+        return Recommender(self._saved_words(), *self._tables.read()[:2])
+
+    def recommend(self, histories: Histories, topn: int = 10, **options: Any) -> list[Ranking]:
+        """Returns each history's best items, as `Recommender.recommend` does, with its options."""
+        return self.recommender.recommend(histories, topn, **options)
 
     @property
     def average_tables(self) -> bool:

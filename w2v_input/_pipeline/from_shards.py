@@ -64,7 +64,10 @@ def from_shards(
     def narrow(columns: slice) -> RowSupply:
         # Shared negatives are permuted before they are expanded, so any column may get any.
         is_shared = manifest.run is not None
-        wanted = (manifest.positive, columns), (manifest.negative, _ALL if is_shared else columns)
+        wanted = [
+            (matrix, _ALL if is_shared and name == "negative" else columns)
+            for name, matrix in manifest.matrices.items()
+        ]
         # A worker may hold just its own shards, and `fit` will ask for those.
         is_read = columns != _ALL or not may_be_in_cluster()
         if is_read:
@@ -73,13 +76,13 @@ def from_shards(
             loaded = [load_matrix(folder, *each) for each in wanted]
             if not is_shared:
                 return both_in_memory(loaded[0], loaded[1], loaded[0].dtype)
-            positive, negative = (rows_in_memory(each, each.dtype) for each in loaded)
+            positive, negative, *reverse = (rows_in_memory(each, each.dtype) for each in loaded)
         else:
-            positive, negative = (rows_on_disk(folder, *each) for each in wanted)
+            positive, negative, *reverse = (rows_on_disk(folder, *each) for each in wanted)
         if not is_shared:
             return RowSupply(positive, negative)
         shared = SharedNegatives(negative, layout, columns)
-        return RowSupply(positive, _expand_shared_negatives(*shared), shared=shared)
+        return RowSupply(positive, _expand_shared_negatives(*shared), None, shared, *reverse)
 
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
     return PairDataset(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow)

@@ -54,6 +54,7 @@ class RowSupply:
     # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
     look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
     shared: SharedNegatives | None = None
+    reverse: Rows | None = None  # For histories: what came before each column's item.
 
     def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
         return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)

@@ -29,11 +29,13 @@ def shared_blocks(
     negatives, positives = (np.add.reduceat(labels == y, starts, dtype=np.int64) for y in (0, 1))
     height = NEGATIVES * math.ceil(positives.max() / POSITIVES)
     passes = math.ceil(len(starts) * height / stored.count)
+    seed = derive_seed(serving.seed, "positive rows")
+    directions = filter(None, (supply.positive, supply.reverse))
     parts = (
-        rebatched(supply.positive.passes(1, derive_seed(serving.seed, "positive rows")), positives),
         rebatched(stored.passes(passes, derive_seed(serving.seed, "negative rows")), [height]),
         Dataset.from_tensor_slices((negatives / height).astype(np.float32)),
         fresh_seeds(serving.seed, "dealing"),
+        *(rebatched(rows.passes(1, seed), positives) for rows in directions),
     )
     element = partial(_element, targets, panels_for(layout.columns, columns), height)
     blocks = mapped(Dataset.zip(parts), element).prefetch(_STEPS_AHEAD)
@@ -44,20 +46,22 @@ def _element(
     targets: NDArray[np.int32],
     panels: Panels,
     height: int,
-    positives: tf.Tensor,
     stored: tf.Tensor,
     rows_each: tf.Tensor,
     seed: tf.Tensor,
+    *directions: tf.Tensor,
 ) -> SharedBlock:
     # Stored negatives are independent draws, so any may go anywhere. A worker's panels get those
     # that they would get in a single process.
     draws = shuffled(tf.reshape(stored, [-1]), seed)
     places = np.arange(height, dtype=np.int64)[:, np.newaxis] * panels.total + panels.numbers
     negatives = tf.gather(draws, tf.constant(places, tf.int32) % tf.size(draws))
+    rows = [tf.ensure_shape(tf.cast(each, tf.int32), (None, len(targets))) for each in directions]
     return SharedBlock(
         tf.constant(targets),
-        tf.ensure_shape(tf.cast(positives, tf.int32), (None, len(targets))),
+        rows[0],
         tf.constant(panels.members),
         tf.cast(negatives, tf.int32),
         rows_each,
+        rows[-1],
     )

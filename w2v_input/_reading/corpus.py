@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from .._util.errors import InputError
+from .events.history import sentences_of
+from .events.log import Log, open_log
 from .files import find_files, is_file_name
 from .in_memory import document_tokens, frame_tokens, list_tokens
 from .options import Corpus, FileNames, ReadingOptions
 from .summary import Summary
 from .tables.cells import is_missing
 from .text_files import TextFiles
-from .tokens import Tokens
+from .tokens import Tokens, batched
 
 _KINDS = 'a path ("-" for standard input), or an iterable of paths, texts or token lists'
 _IF_TEXTS = '; for the texts themselves, give a list of them with format="documents"'
@@ -53,6 +55,9 @@ OpenCorpus = TextFiles | TokenStream
 
 def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> OpenCorpus:
     """Checks at once that the corpus is there. It is read later, and nothing in `output` is."""
+    if options.is_log:
+        log = open_log(corpus, options, output)
+        return TokenStream(partial(_log_tokens, log, options), log.can_be_read_again, log.summary)
     if isinstance(corpus, str | os.PathLike | FileNames):
         if options.format == "documents":
             raise InputError('format="documents" is for a list of texts in Python, not for files')
@@ -69,7 +74,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     if hasattr(corpus, "itertuples"):
         return stream(frame_tokens, corpus, True, "header", "field", "columns")
     if hasattr(corpus, "tocoo") and not options.is_graph:
-        raise InputError('a sparse matrix is read as a graph, so give format="edges"')
+        raise InputError('for a sparse matrix, give format="edges", or "events" for users x items')
     if options.is_graph and hasattr(corpus, "adjacency"):
         raise InputError('for a networkx graph, give graph.edges(data=True) and format="edges"')
     if hasattr(corpus, "tocoo") or (options.is_graph and isinstance(corpus, Mapping)):
@@ -90,6 +95,10 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
         return _open_files(map(_checked_path, items), options, output)
     read = document_tokens if is_documents else list_tokens
     return stream(read, items, can_be_read_again, *["columns"] * options.is_graph)
+
+
+def _log_tokens(log: Log, options: ReadingOptions) -> Iterator[Tokens]:
+    return batched(each for history in log.histories() for each in sentences_of(history, options))
 
 
 def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> OpenCorpus:

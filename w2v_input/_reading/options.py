@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from numbers import Integral
 from typing import Annotated, Any
 
-from .._util.errors import MAX_IDS, InputError, check_bool, check_choice
+from .._util.errors import MAX_IDS, InputError, check_bool, check_choice, check_number
 from .._util.options import Options, within
 from .._util.storage.files import PathLike
 from .decoding import check_encoding, check_errors
@@ -17,7 +18,8 @@ Tokenizer = str | Callable[[str], Iterable[str]]
 USUAL_WALKS, MAX_WALK_LENGTH = 10, 1 << 18
 _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
 _GRAPH_FORMATS = ("edges", "adjacency")
-_FORMATS = (*_TEXT_FORMATS, "baskets", *_GRAPH_FORMATS)
+_LOG_FORMATS = ("events", "histories")
+_FORMATS = (*_TEXT_FORMATS, "baskets", *_LOG_FORMATS, *_GRAPH_FORMATS)
 
 
 class FileNames(list[str]):
@@ -53,7 +55,8 @@ class ReadingOptions(Options):
 
     format: Annotated[str, partial(check_choice, choices=_FORMATS)] = "auto"
     """What the corpus holds. "auto" tells "text", "csv", "tsv", "jsonl" and "candidates" files
-    apart. "baskets" are sets of items. A graph is "edges", or "adjacency" for a node and its
+    apart. "baskets" are sets of items. "events" have a row for each event, and "histories" a row
+    of items for each user, oldest first. A graph is "edges", or "adjacency" for a node and its
     neighbours in each row. In Python, "documents" are texts."""
     field: Annotated[str | int | None, _check_field] = None
     """The column, or the JSON Lines key, that holds the text."""
@@ -72,6 +75,21 @@ class ReadingOptions(Options):
     columns: Annotated[Sequence[str | int] | str | None, _check_columns] = None
     """The columns to read, by name or by number from 1: those of the texts, those of a basket's
     items, or an edge's source, target and weight. "2-4" and "2-" are ranges."""
+    user: Annotated[str | int | None, _check_field] = None
+    """The column of an event's user, or of its order or session."""
+    item: Annotated[str | int | None, _check_field] = None
+    """The column of an event's item."""
+    time: Annotated[str | int | None, _check_field] = None
+    """The column of an event's number or date. With it the model learns what comes next, and
+    without it a user's items are a basket."""
+    weight: Annotated[str | int | None, _check_field] = None
+    """The column of an event's quantity or rating. Rows with 0 or less, such as returns, are left
+    out. In a basket, a heavier item counts for more."""
+    dayfirst: Annotated[bool | None, check_bool] = None
+    """Whether a date such as 03/04/2024 has the day first. By default the other dates decide."""
+    gap: Annotated[float | None, within(0, inf, check_number)] = None
+    """A longer pause between a user's events starts a new session. It is in seconds for dates, and
+    otherwise in the unit of the times."""
     bipartite: Annotated[bool | None, check_bool] = None
     """Whether a graph has two sides, such as users and items. A node's name then starts with that
     of its column, as in "user:7". By default only for a matrix that is not square."""
@@ -91,8 +109,23 @@ class ReadingOptions(Options):
         return self.format in _GRAPH_FORMATS
 
     @property
+    def is_log(self) -> bool:
+        return self.format in _LOG_FORMATS
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.format == "histories" or self.time is not None
+
+    @property
+    def event_columns(self) -> dict[str, str]:
+        named = {"user": self.user, "item": self.item, "time": self.time, "weight": self.weight}
+        return {role: str(column) for role, column in named.items() if column is not None}
+
+    @property
     def wanted(self) -> list[str]:
         """The columns that the user named."""
+        if self.format == "events":
+            return list(self.event_columns.values())
         return [*map(str, self.columns or [])] if self.field is None else [str(self.field)]
 
     def reading_settings(self) -> dict[str, Any]:
@@ -100,6 +133,8 @@ class ReadingOptions(Options):
         if self.is_graph:
             names = "format", "directed", "walks", "walk_length"
             return {name: getattr(self, name) for name in names}
-        if self.format == "baskets":
+        if self.format == "events":
+            return {"format": self.format, "ordered": self.is_ordered, "gap": self.gap}
+        if not self.is_text:
             return {"format": self.format}
         return {"tokenizer": "callable" if callable(self.tokenizer) else self.tokenizer}

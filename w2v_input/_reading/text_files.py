@@ -36,13 +36,16 @@ class TextFiles:
         if self._options.is_text:
             threads = thread_count(self._options.threads)
             return map_ahead(lambda job: job(), self._jobs(), BATCHES_AHEAD, threads)
-        records = chain.from_iterable(records for _, _, records in self._read())
-        return item_tokens(records, self._options, self.summary)
+        return item_tokens(self.records(), self._options, self.summary)
+
+    def records(self) -> Iterator[Any]:
+        """Yields what all files hold: chunks of text, baskets, events or edges."""
+        return chain.from_iterable(records for _, _, records in self._read())
 
     def describe(self) -> str:
         """Returns the text's size and checksum. Reads it now, unless it has been read."""
         if not self._description:
-            deque(chain.from_iterable(content for _, _, content in self._read()), maxlen=0)
+            deque(self.records(), maxlen=0)
         return self._description
 
     def _jobs(self) -> Iterator[Callable[[], Tokens]]:
@@ -70,7 +73,8 @@ class TextFiles:
                 table = read_frame(name, stream, options)
                 if options.is_text:
                     return "text", hashed(as_chunks(column_texts(table, summary)))
-                return options.format, hashed(records_in(table, options, summary))
+                records = records_in(table, options, summary)
+                return options.format, records if options.is_log else hashed(records)
             if stream.peek().startswith(b"SQLite format 3\0"):
                 raise InputError(f"{name!r} is a database; open a store with SequenceStore")
             chunks = decode(name, stream, options.encoding, options.errors)

@@ -46,7 +46,7 @@ class Tokens:
             yield None if is_end else self.letters[start:stop].tobytes().decode(*CODEC)
 
 
-def batched(sentences: Iterable[list[str]]) -> Iterator[Tokens]:
+def batched(sentences: Iterable[Sequence[str]]) -> Iterator[Tokens]:
     batch: list[str | None] = []
     for sentence in sentences:
         batch += sentence

@@ -8,12 +8,14 @@ from typing import Any
 
 from .._util.arrays import narrowest_dtype
 from .._util.errors import MAX_IDS, InputError, check_integer, check_number, check_version
+from .._util.recipes import RECIPES, kind_in
 from .._util.storage.folders import finish_replacing
 from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
 from .._util.storage.paths import entries, exists, join, reading
 from .signed import checked, checksum, read_json, write_signed
 
-FORMAT, VERSION = "w2v_input.shards", 1
+FORMAT, VERSION = "w2v_input.shards", 2
+MATRICES = "positive", "negative", "reverse"
 RECORD_OVERHEAD = 16  # A TFRecord's length and two checksums.
 
 
@@ -60,6 +62,16 @@ class Manifest:
     vocabulary: File
     positive: Matrix
     negative: Matrix
+    reverse: Matrix | None = None  # For histories: the positives with their direction turned.
+
+    @property
+    def version(self) -> int:
+        """The oldest that can hold it. So earlier releases read the rest, and checksums hold."""
+        return VERSION if self.reverse else 1
+
+    @property
+    def matrices(self) -> dict[str, Matrix]:
+        return {name: matrix for name in MATRICES if (matrix := getattr(self, name))}
 
     @property
     def is_text(self) -> bool:
@@ -67,12 +79,15 @@ class Manifest:
 
     @property
     def shards(self) -> list[Shard]:
-        return [*self.positive.shards, *self.negative.shards]
+        return [shard for matrix in self.matrices.values() for shard in matrix.shards]
 
     def describe(self) -> str:
         """Returns a line that identifies these shards, by their shape and checksum."""
         rows, columns = self.positive.shape
         return f"{rows:,} x {columns:,} pairs, sha256 {checksum(_content(self))[:16]}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value or key != "reverse"}
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
@@ -111,7 +126,7 @@ def naming_mistakes(path: str) -> Iterator[None]:
 
 
 def _content(manifest: Manifest) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, **asdict(manifest)}
+    return {"format": FORMAT, "version": manifest.version, **manifest.as_dict()}
 
 
 def parse_manifest(content: dict[str, Any]) -> Manifest:
@@ -132,11 +147,11 @@ def parse_manifest(content: dict[str, Any]) -> Manifest:
     if vocabulary.name != VOCABULARY:
         raise ValueError(f"{vocabulary.name!r} is not the vocabulary's name")
     check_integer("size", vocabulary.size)
-    positive, negative = (
-        _parse_matrix(name, content[name], context_size or vocab_size)
-        for name in ("positive", "negative")
-    )
-    return Manifest(vocab_size, context_size, cohort_size, settings, vocabulary, positive, negative)
+    names = MATRICES if RECIPES[kind_in(settings)].is_ordered else MATRICES[:2]
+    matrices = [_parse_matrix(name, content[name], context_size or vocab_size) for name in names]
+    if any(each.shape != matrices[0].shape for each in matrices[2:]):
+        raise ValueError("the reverse matrix must have the shape of the positive one")
+    return Manifest(vocab_size, context_size, cohort_size, settings, vocabulary, *matrices)
 
 
 def _parse_matrix(name: str, content: dict[str, Any], id_count: int) -> Matrix:

@@ -4,22 +4,27 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from .._matrices.options import USUAL_MIN_COUNT, USUAL_WINDOW, SamplingOptions
+from .._matrices.options import SamplingOptions
 from .._reading.options import Corpus, ReadingOptions
 from .._shards.signed import checksum
 from .._util.errors import InputError, check_integer
+from .._util.recipes import RECIPES, Recipe, kind_in
 from .._util.storage.files import PathLike
 from .._vocabulary.options import USUAL_THRESHOLD, PhraseOptions, WantedPhrases
 from .._vocabulary.vocabulary import Phrase
 
 _FOR_TEXT = ("tokenizer", "field", "phrases", "add_phrases")
 _FOR_WALKS = ("directed", "bipartite", "walks", "walk_length")
+_FOR_EVENTS = ("user", "item", "time", "weight", "dayfirst", "gap")
 _FOR_TABLES = ("field", "columns", "separator", "header")
+_OF_OTHER_FORMATS = (*_FOR_WALKS, *_FOR_EVENTS)
 _UNUSED = {
-    "baskets": ("window", *_FOR_TEXT, *_FOR_WALKS),
-    **dict.fromkeys(("edges", "adjacency"), _FOR_TEXT),
-    **dict.fromkeys(("text", "candidates"), (*_FOR_TABLES, *_FOR_WALKS)),
-    "jsonl": ("separator", "header", *_FOR_WALKS),
+    "baskets": ("window", *_FOR_TEXT, *_OF_OTHER_FORMATS),
+    "histories": (*_FOR_TEXT, *_OF_OTHER_FORMATS),
+    "events": ("columns", *_FOR_TEXT, *_FOR_WALKS),
+    **dict.fromkeys(("edges", "adjacency"), (*_FOR_TEXT, *_FOR_EVENTS)),
+    **dict.fromkeys(("text", "candidates"), (*_FOR_TABLES, *_OF_OTHER_FORMATS)),
+    "jsonl": ("separator", "header", *_OF_OTHER_FORMATS),
 }
 
 Part = tuple[int, int]  # Its index, and the count of parts.
@@ -39,30 +44,37 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
     corpus: Corpus
     """A file, folder or glob, or a list of those, with a sentence a line. Or a pandas Series of
     texts, a DataFrame with `field`, any iterable of texts with `format="documents"`, or an iterable
-    of lists of tokens or of integers."""
+    of lists of tokens or of integers. Events, baskets and graphs need their `format`."""
 
     def __post_init__(self) -> None:
         """Refuses options that the format would ignore, and fills in those that it decides."""
         super().__post_init__()
         format, is_text = self.format, self.is_text
-        for name in _UNUSED.get(format, _FOR_WALKS):
+        for name in _UNUSED.get(format, _OF_OTHER_FORMATS):
             value, default = getattr(self, name), getattr(type(self), name)
             if value is not None and (default is None or value != default):
                 advice = "; give the format 'edges'" * (name in _FOR_WALKS)
-                advice += "; use columns" * (name == "field" and not is_text)
+                advice += "; give the format 'events'" * (name in _FOR_EVENTS)
+                advice += "; use columns" * (name == "field" and format != "events" and not is_text)
                 raise InputError(f"{name}={value!r:.60} has no use with format={format!r}{advice}")
         if self.field is not None and self.columns:
             raise InputError("field and columns both name the columns to read; give one of them")
-        if self.min_count is None:  # A rare word is often a typo, but every item is meant.
-            self.min_count = USUAL_MIN_COUNT if is_text else 1
-        if format != "baskets":  # There, None stands for the whole basket.
-            self.window = self.window or USUAL_WINDOW
+        for name in ("window", "gap", "dayfirst"):
+            if format == "events" and self.time is None and getattr(self, name) is not None:
+                raise InputError(f"--{name} ({name}) needs --time (time)")
+        self.window = self.window or self.recipe.window
+        if self.min_count is None:
+            self.min_count = self.recipe.min_count
         if self.phrase_threshold != USUAL_THRESHOLD and not self.phrases:
             raise InputError("--phrase-threshold (phrase_threshold) needs --phrases (phrases=True)")
         if self.add_phrases is not None:
             from .._reading.phrase_lists import read_phrases  # Only now: --help needs no Numba.
 
             self.add_phrases = read_phrases(self.add_phrases, self)
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[kind_in(self.reading_settings())]
 
     def wanted_phrases(self, inherited: Sequence[Phrase] = ()) -> WantedPhrases:
         added: Any = self.add_phrases or ()

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from .._shards.contents import check_files, is_staged_file
 from .._shards.manifest import (
-    VERSION,
+    MATRICES,
     File,
     Manifest,
     Shard,
@@ -25,7 +24,6 @@ from .._util.storage.paths import copy, exists, folder_name, join, reading, try_
 from .options import Part, check_part
 
 _FORMAT = "w2v_input.part"
-_MATRICES = ("positive", "negative")
 
 
 class _StoredPart(NamedTuple):
@@ -38,8 +36,8 @@ class _StoredPart(NamedTuple):
 
 
 def write_part(folder: str, part: Part, corpus: str, manifest: Manifest) -> None:
-    content = {"part": part, "corpus": corpus, "manifest": asdict(manifest)}
-    write_signed(folder, PART, {"format": _FORMAT, "version": VERSION} | content, indent=1)
+    content = {"part": part, "corpus": corpus, "manifest": manifest.as_dict()}
+    write_signed(folder, PART, {"format": _FORMAT, "version": manifest.version} | content, indent=1)
 
 
 def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) -> str:
@@ -79,7 +77,8 @@ def _read_part(folder: str) -> _StoredPart:
         part, manifest = check_part("part", content["part"]), content["manifest"]
         shared = {"the count of parts": part[1], **manifest["settings"]}
         shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
-        shards = [Shard.parse(shard) for name in _MATRICES for shard in manifest[name]["shards"]]
+        matrices = [manifest[name] for name in MATRICES if name in manifest]
+        shards = [Shard.parse(shard) for matrix in matrices for shard in matrix["shards"]]
     return _StoredPart(folder, *part, shared, manifest, shards)
 
 
@@ -105,7 +104,7 @@ def _check_one_of_each(staged: list[_StoredPart]) -> None:
 def _joined(staged: list[_StoredPart]) -> Manifest:
     content = dict(staged[0].manifest)
     with naming_mistakes(join(staged[0].folder, PART)):
-        for name in _MATRICES:
+        for name in content.keys() & MATRICES:
             shards = [shard for each in staged for shard in each.manifest[name]["shards"]]
             shards.sort(key=lambda shard: (shard["rows"], shard["columns"]))
             content[name] = content[name] | {"shards": shards}

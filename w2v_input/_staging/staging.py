@@ -37,6 +37,8 @@ from .options import Part, StagingOptions
 from .parts import write_part
 from .resuming import IDS, Encoded, Unfinished
 
+_DIRECTIONS = {"positive": 1, "reverse": -1}
+
 
 class Sizes(NamedTuple):
     words: int
@@ -108,7 +110,7 @@ def _encode(
 
 
 class _Job:
-    """The two matrices to sample. Bands that an earlier job of the same `name` wrote are kept."""
+    """The matrices to sample. Bands that an earlier job of the same `name` wrote are kept."""
 
     def __init__(
         self, corpus: Encoded, options: StagingOptions, part: Part, earlier: Unfinished, work: str
@@ -119,52 +121,59 @@ class _Job:
         self._settings = options.staging_settings() | chosen
         del self._settings["effort"]  # Those two say all of it.
         self._vocabulary_file = write_vocabulary(work, corpus.vocabulary, plan.layout)
-        tilings = (
-            Tiling("positive", plan.positive_rows, plan.layout.word_edges, len(self._counts)),
-            Tiling("negative", plan.negative_rows, plan.layout.cohort_edges, len(self._counts)),
-        )
+        self._directions = _DIRECTIONS if options.recipe.is_ordered else {"positive": 0}
+        size, layout = len(self._counts), plan.layout
+        tilings = [Tiling(x, plan.positive_rows, layout.word_edges, size) for x in self._directions]
+        tilings.append(Tiling("negative", plan.negative_rows, layout.cohort_edges, size))
         reading = options.reading_settings()  # The ids show all that these have done.
         sampling = {name: value for name, value in self._settings.items() if name not in reading}
-        inputs = corpus.file.sha256, self._vocabulary_file.sha256, sampling
+        inputs = corpus.file.sha256, self._vocabulary_file.sha256, sampling, self._directions
         self.name = checksum([__version__, *inputs, [each.bands for each in tilings]])[:16]
-        self._positive, self._negative = (_Bands(t, part, earlier, self.name) for t in tilings)
+        self._bands = {each.name: _Bands(each, part, earlier, self.name) for each in tilings}
 
     def check_room(self, scratch: str, has_shards: bool) -> Sizes:
         """Divides the memory, and checks the disk of `scratch`, which may also get the shards."""
         plan, options, size = self._plan, self._options, len(self._counts)
-        cells = [*self._positive.cells_left(), *self._negative.cells_left()]
+        cells = [each for bands in self._bands.values() for each in bands.cells_left()]
         shard_bytes = sum(cells) * narrowest_dtype(size).itemsize
         advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
         needed = shard_bytes * has_shards
         check_disk(f"shards of {plan.positive_rows:,} rows", needed, scratch, advice)
-        self._sampler = PositiveSampler(self._ids, self._counts, plan, options.window, options.seed)
+        given = self._ids, self._counts, plan, options.window, options.seed
+        self._samplers = {x: PositiveSampler(*given, way) for x, way in self._directions.items()}
+        left = sorted({band for name in self._samplers for band in self._bands[name].left()})
         largest, threads = max(cells, default=1), thread_count(options.threads)
-        self._budget = make_budget(self._sampler, self._positive.left(), largest, threads)
+        self._budget = make_budget(self._samplers["positive"], left, largest, threads)
         needed += self._budget.scratch_bytes
         check_disk("the shards, and the contexts that memory cannot hold,", needed, scratch, advice)
         rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
         return Sizes(size, self._counts, rows, columns, shard_bytes)
 
     def sample(self, scratch: str) -> Manifest:
-        plan, budget, progress = self._plan, self._budget, self._options.progress
+        plan, progress, negative = self._plan, self._options.progress, self._bands["negative"]
         with (
-            tempfile.TemporaryFile(dir=scratch) as spill,
             background_queue() as later,  # So that no sampling thread waits for the disk.
-            ThreadPoolExecutor(budget.threads) as pool,
+            ThreadPoolExecutor(self._budget.threads) as pool,
         ):
-            with progress_bar("windows", len(self._ids), " tokens", progress) as bar:
-                bands = self._positive.left()
-                for tokens in self._sampler.read(bands, budget.stretch, spill, pool):
-                    bar.update(tokens)
-            # The negatives are few bands, which would leave most threads idle at the end.
-            negatives = self._negative.start(
-                partial(sample_negatives, plan, self._options.seed), pool, later
-            )
-            self._positive.finish(self._positive.start(self._sampler.sample, pool, later), progress)
-            self._negative.finish(negatives, progress)
-        matrices = (b.tiling.matrix(b.done.values()) for b in (self._positive, self._negative))
+            # First, as they are few bands, which would leave most threads idle at the end.
+            drawn = negative.start(partial(sample_negatives, plan, self._options.seed), pool, later)
+            for name in self._directions:
+                self._sample_contexts(name, scratch, pool, later)
+            negative.finish(drawn, progress)
+        matrices = {name: b.tiling.matrix(b.done.values()) for name, b in self._bands.items()}
         size, cohort = len(self._counts), plan.layout.cohort_size
-        return Manifest(size, None, cohort, self._settings, self._vocabulary_file, *matrices)
+        return Manifest(size, None, cohort, self._settings, self._vocabulary_file, **matrices)
+
+    def _sample_contexts(
+        self, name: str, scratch: str, pool: Executor, later: Callable[..., None]
+    ) -> None:
+        # Taken out, so that its index of the corpus is freed before the next one is made.
+        sampler, bands, shown = self._samplers.pop(name), self._bands[name], self._options.progress
+        with tempfile.TemporaryFile(dir=scratch) as spill:
+            with progress_bar("windows", len(self._ids), " tokens", shown) as bar:
+                for tokens in sampler.read(bands.left(), self._budget.stretch, spill, pool):
+                    bar.update(tokens)
+            bands.finish(bands.start(sampler.sample, pool, later), shown)
 
 
 class _Bands:

@@ -18,6 +18,7 @@ from .._util.errors import InputError, warn
 from .._util.interruptions import logging_interruption
 from .._util.options import flags
 from .._util.progress import logger
+from .._util.recipes import RECIPES, kind_in
 from .._util.storage.names import is_being_written, is_output, is_staged
 from .._util.storage.paths import entries, folder_name, remove
 from .._vocabulary.options import PhraseOptions
@@ -37,7 +38,7 @@ class Unstaged:
         self._arguments, self._corpus = arguments, open_corpus(arguments.corpus, arguments, output)
         self.describe = self._corpus.describe
         self.can_be_read_again = self._corpus.can_be_read_again
-        self.holds_baskets = arguments.format == "baskets"
+        self.recipe = arguments.recipe
         # How the files are read does not matter, as long as `describe` finds the same text.
         self.settings = {"format": None} | NO_PHRASES | arguments.staging_settings()
 
@@ -67,9 +68,9 @@ class Staged:
 
     def __init__(self, folder: str, arguments: TrainArguments) -> None:
         self._folder, self._manifest, self._arguments = folder, read_manifest(folder), arguments
-        self.holds_baskets = self._manifest.settings.get("format") == "baskets"
+        self.recipe = RECIPES[kind_in(self._manifest.settings)]
         self.describe = self._manifest.describe
-        self.staging_settings = self._manifest.settings
+        self.has_phrases = not NO_PHRASES.keys().isdisjoint(self._manifest.settings)
         self.settings: dict[str, Any] = {}
 
     def defaults(self, sizes: Sizes) -> dict[str, Any]:
@@ -100,7 +101,7 @@ def open_data(
             f"{staged!r} is already staged, so {flags(unusable)} cannot apply; give the text"
         )
     data = Staged(folder_name(staged), arguments)
-    if inherited and NO_PHRASES.keys().isdisjoint(data.staging_settings):
+    if inherited and not data.has_phrases:
         warn(f"start_from has phrases, and {staged!r} was staged without any; give the text")
     return data
 

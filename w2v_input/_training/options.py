@@ -51,7 +51,8 @@ class ModelOptions(Options):
     """What trains: numba is the CPU kernel, and tensorflow runs on a GPU if there is one. auto
     takes the kernel, unless there are several GPUs in a strategy or a cluster."""
     average_tables: Annotated[bool | None, check_bool] = None
-    """Make the vectors the mean of the word and the context table. By default for baskets only."""
+    """Make the vectors the mean of the word and the context table. By default for baskets and
+    events."""
     subwords: Annotated[bool | None, check_bool] = None
     """Fit character n-grams to the finished vectors, so that unknown words have vectors too."""
     start_from: Union[PathLike, "Word2Vec", "Vectors", None] = None

@@ -31,7 +31,7 @@ class RunRecord:
         self._folder, self.data, self._given = folder, data, given
         self._options: Record = data.settings | settings
         self._version = _VERSION
-        is_averaged = data.holds_baskets if start.model is None else start.average_tables
+        is_averaged = data.recipe.average_tables if start.model is None else start.average_tables
         self.defaults: Record = {"average_tables": is_averaged, "subwords": start.subwords}
         self.kept: Record = {}  # Options as the resumed run spelled them.
 

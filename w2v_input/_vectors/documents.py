@@ -30,7 +30,7 @@ def embed_batches(
         if contents.subwords:
             unknown = np.flatnonzero(~is_known)
             table[unknown] = contents.subwords.means([distinct[i] for i in unknown.tolist()])[0]
-        yield unit(weighted_means(table, weights, numbers, edges))
+        yield unit(weighted_means(table, weights[numbers], numbers, edges))
         tokens, known = tokens + len(numbers), known + int(is_known[numbers].sum())
     if tokens >= _TOKENS_TO_JUDGE and 2 * known < tokens:
         warn(

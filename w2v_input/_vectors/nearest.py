@@ -32,12 +32,12 @@ def nearest_rows(table: Any, queries: NDArray, count: int, limit: int) -> tuple[
             scores = queries[own] @ block.T
             if has_few_queries:
                 scores /= lengths(block)
-            _keep_best(rows[own], cosines[own], scores, start)
+            keep_best(rows[own], cosines[own], scores, start)
         release(table)
     return rows, cosines
 
 
-def _keep_best(rows: NDArray, cosines: NDArray, scores: NDArray, start: int) -> None:
+def keep_best(rows: NDArray, cosines: NDArray, scores: NDArray, start: int) -> None:
     """Merges a block's scores into the best so far. Few beat those, so few are sorted."""
     count, floors = rows.shape[1], cosines[:, -1:]
     if start == 0:

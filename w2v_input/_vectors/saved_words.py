@@ -19,6 +19,7 @@ class SavedWords(NamedTuple):
     phrases: Sequence[Phrase] = ()
     placement: dict[str, Any] | None = None  # The scale and the shift of vectors from elsewhere.
     are_counts_guessed: bool = False  # Those vectors had none.
+    kind: str = "text"  # Of the data that it was last trained on: a key of `RECIPES`.
 
     @classmethod
     def parse(cls, saved: dict[str, Any]) -> "SavedWords":

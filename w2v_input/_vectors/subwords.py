@@ -27,7 +27,7 @@ class Subwords(NamedTuple):
             some = slice(start, start + _WORDS_AT_ONCE)
             buckets, edges = hash_ngrams(words[some], self.lengths, len(self.table))
             used, rows = np.unique(buckets, return_inverse=True)
-            means[some] = weighted_means(self.table[used], np.ones(len(used)), rows, edges)
+            means[some] = weighted_means(self.table[used], np.ones(len(rows)), rows, edges)
             sizes[some] = np.diff(edges)
             release(self.table)
         return means, sizes

@@ -12,9 +12,8 @@ from ..tables.table import Row, Table
 _OWNER = r"basket|cart|customer|invoice|member|order|playlist|receipt|session|transaction|user"
 _ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)"
 _LOG_NAME = rf"{_ID_NAME}|{_OWNER}|t?id|\w+_id|(?:item|product)s?"
-_GROUP_IT = (
-    "an event log, with a row for each item, must be grouped first: "
-    "frame.groupby(BASKET)[ITEM].agg(list) is a corpus"
+_IF_EVENTS = (
+    "for an event log, with a row for each item, give --format events with --user and --item"
 )
 
 
@@ -29,7 +28,7 @@ def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator
     if not summary.found["baskets"]:
         raise InputError(
             "there are no pairs to learn from: no basket holds two items; a row is a basket, with "
-            "--separator between its items, so an event log must be grouped first"
+            f"--separator between its items; {_IF_EVENTS}"
         )
 
 
@@ -46,14 +45,14 @@ def baskets_in(table: Table) -> Iterator[list[str]]:
     is_labelled = not is_numbered and _has_labels(rows)
     if header and (is_labelled or find_name(header[start:], _LOG_NAME) is not None):
         raise InputError(
-            f"{name!r} has the columns {header!r:.120}, so its rows are not baskets; {_GROUP_IT}. "
+            f"{name!r} has the columns {header!r:.120}, so its rows are not baskets; {_IF_EVENTS}. "
             "If each row is a basket after all, name the columns that hold nothing but its items "
             "with --columns, or if the first row is one too, give --no-header"
         )
     if is_labelled:
         warn(
             f"the first or last column of {name!r} is read as items, but may hold ids; name the "
-            f"items' columns, as in --columns 2- (columns='2-'), or 1- for all; {_GROUP_IT}"
+            f"items' columns, as in --columns 2- (columns='2-'), or 1- for all; {_IF_EVENTS}"
         )
     return table.picked()
 

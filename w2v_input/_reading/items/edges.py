@@ -8,7 +8,7 @@ from sys import maxsize
 
 from ..._util.errors import InputError, warn
 from ..summary import Summary
-from ..tables.cells import are_numbered, as_number, find_name
+from ..tables.cells import are_numbered, as_weight, find_name
 from ..tables.splitting import Kind
 from ..tables.table import Row, Table
 
@@ -25,7 +25,6 @@ _SOURCE, _TARGET, _WEIGHT = (  # The likelier names first.
     )
 )
 _ADVICE = "name or number the source, the target and any weight, as in --columns 1-2 (columns)"
-_WEIGHT_WORDS = {"": "1", "True": "1", "False": "0"}
 _SECONDS_SINCE_1970 = re.compile(r"[0-9]{9,13}")
 
 
@@ -73,7 +72,7 @@ def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator
 
 
 def _weight(cell: str, table: Table, line: int) -> float:
-    value = as_number(_WEIGHT_WORDS.get(cell, cell))
+    value = as_weight(cell)
     if value is None or not 0 <= value < inf:
         raise InputError(
             f"a weight must be a number of at least 0, and {table.place(line)} has {cell!r:.40}; "

@@ -1,4 +1,4 @@
-"""Reads baskets or edges from each form in which they come."""
+"""Reads baskets, events or edges from each form in which they come."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from ..._util.errors import InputError
+from ..events.rows import EVENTS, Events, events_in
 from ..options import ReadingOptions
 from ..summary import Summary
 from ..tables.cells import are_ticks, as_cell
@@ -15,8 +16,11 @@ from ..tables.table import Row, Table
 from .baskets import BASKETS, baskets_in
 from .edges import EDGES, Edge, edges_in
 
+Record = list[str] | Events | Edge
+
 _LISTS = Kind(clean=lambda line: "" if line.startswith("#") else line)
 _KINDS = {"baskets": BASKETS, "edges": EDGES, "adjacency": _LISTS}
+_KINDS |= {"events": EVENTS, "histories": BASKETS}
 _BANNER = re.compile(r"\s*%%?MatrixMarket (.*)", re.IGNORECASE)
 _ENTRY = ["row", "column", "weight"]
 _NUMBERS = re.compile(r"(?:[0-9\s,;:]|->)+")  # As in "1: 2, 3", which has two separators.
@@ -25,10 +29,12 @@ _ARROW = re.compile(r"->|:\s|:$")
 
 def records_in(
     table: Table, options: ReadingOptions, summary: Summary, has_sides: bool = False
-) -> Iterator[list[str] | Edge]:
-    """Yields a table's baskets or edges. `has_sides` is what its form says of `bipartite`."""
+) -> Iterator[Record]:
+    """Yields a table's records. `has_sides` is what its form says of `bipartite`."""
     bipartite = True if has_sides and options.bipartite is None else options.bipartite
-    if options.format == "baskets":
+    if options.format == "events":
+        yield from events_in(table, list(options.event_columns))
+    elif options.format in ("baskets", "histories"):
         yield from baskets_in(table)
     elif options.format == "edges" or table.header == _ENTRY:
         yield from edges_in(table, bipartite, summary)
@@ -56,7 +62,7 @@ def _edges_of_lists(table: Table, bipartite: bool, summary: Summary) -> Iterator
 
 def records_in_text(
     name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
-) -> Iterator[list[str] | Edge]:
+) -> Iterator[Record]:
     chunks = chain([head := next(chunks, "")], chunks)
     if not (options.is_graph and (banner := _BANNER.match(head))):
         table = read_table(name, chunks, options, _KINDS[options.format])
@@ -80,9 +86,7 @@ def records_in_text(
     return records_in(table, options, summary, sizes[0] != sizes[1])
 
 
-def edges_in_objects(
-    graph: Any, options: ReadingOptions, summary: Summary
-) -> Iterator[list[str] | Edge]:
+def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[Record]:
     """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
 
     def spelled(number: int, row: Any) -> Row:

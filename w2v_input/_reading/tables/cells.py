@@ -50,6 +50,11 @@ def as_number(cell: str) -> float | None:
         return None
 
 
+def as_weight(cell: str) -> float | None:
+    """Like `as_number`, but an empty cell is 1, and True and False are 1 and 0."""
+    return as_number({"": "1", "True": "1", "False": "0"}.get(cell, cell))
+
+
 def are_numbered(cells: Sequence[str]) -> bool:
     """Whether cells count up from 0 or 1, alone or after a name: "Item 1", "Item 2" and so on."""
     ranges = (range(start, start + len(cells)) for start in (0, 1))

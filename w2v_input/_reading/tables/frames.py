@@ -1,6 +1,6 @@
 """Reads a table from a pandas DataFrame or a Parquet file, whose cells have types."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from sys import maxsize
 from typing import Any
 
@@ -11,6 +11,7 @@ from .cells import as_cell, as_ids
 from .table import Table
 
 PARQUET_MARK = b"PAR1\x15"  # With the first byte of what follows, since PAR1 is also a gene.
+_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
 
 
 def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
@@ -38,8 +39,10 @@ def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
     return table
 
 
-def _ids(values: Iterable[Any]) -> list[str]:
+def _ids(values: Sequence[Any]) -> list[str]:
     """Spells a row. A list in a cell, such as a basket, counts as that many cells."""
+    if _SPELLED_BY_STR.issuperset(type(value).__name__ for value in values):  # The usual case.
+        return as_ids(list(map(str, values)))
     plain = (value.tolist() if hasattr(value, "tolist") else value for value in values)
     lists = (value if isinstance(value, list | tuple | set) else [value] for value in plain)
     return as_ids([as_cell(value) for each in lists for value in each])

@@ -1,5 +1,6 @@
-"""Reads and adds the JSON files in a `.keras` archive, without importing Keras."""
+"""Reads the files in a `.keras` archive, and adds to them, without importing Keras."""
 
+import io
 import json
 import os
 import zipfile
@@ -12,6 +13,7 @@ from .folders import finish_replacing
 from .names import MODEL, VOCABULARY
 
 VOCABULARY_MEMBER = f"assets/{VOCABULARY}"
+WEIGHTS_MEMBER, TABLES_GROUP = "model.weights.h5", "layers/tables/vars"
 PACKAGE = "w2v_input"
 DAMAGE = (OSError, ValueError, LookupError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile)
 
@@ -23,6 +25,19 @@ def read_member(path: str, name: str) -> Any:
             return json.loads(archive.read(name))
     except DAMAGE:
         return None
+
+
+def read_tables(path: str) -> list[Any]:
+    """Returns a model's word table and its context table."""
+    import h5py  # Only now, since most commands have no use for it.
+
+    try:
+        with zipfile.ZipFile(path) as archive:  # HDF5 seeks, which is slow in there.
+            weights = io.BytesIO(archive.read(WEIGHTS_MEMBER))
+        with h5py.File(weights) as file:
+            return [file[f"{TABLES_GROUP}/{index}"][:] for index in range(2)]
+    except DAMAGE as error:
+        raise InputError(f"cannot load the weights in {path!r}: {error}") from error
 
 
 def add_member(path: str, name: str, content: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 MANIFEST, VOCABULARY = "manifest.json", "vocabulary.json"
 PART = "w2v_input-part.json"
-SHARD = re.compile(r"(positive|negative)-[0-9]+-[0-9]+\.tfrecord")
+SHARD = re.compile(r"(positive|negative|reverse)-[0-9]+-[0-9]+\.tfrecord")
 VECTORS, MODEL, STAGED = "vectors.bin", "model.keras", "staged"
 SUBWORDS = "subwords.npy"
 PROFILE, CHART = "profile.json", "profile.png"

@@ -1,0 +1,1 @@
+"""Reads an event log into each user's history."""
