@@ -10,12 +10,15 @@ from typing import Any
 
 import w2v_input
 from w2v_input._sources.store.selection import Selection, StoreBatches
+from w2v_input._training.backtest import Backtest
 from w2v_input._vectors.scoring import Score
 
 # In the order of the page. The rest of `__all__` would follow, so that nothing is left out.
-FIRST = ["train", "Vectors", "stage", "seal", "write_shards", "from_shards", "from_matrices"]
+FIRST = ["train", "Vectors", "Recommender", "backtest", "stage", "seal", "write_shards"]
+FIRST += ["from_shards", "from_matrices"]
 FIRST += ["build_pos_neg_dataset", "Word2Vec", "Checkpoint", "Evaluator", "StepProfiler"]
-RETURNED = [Selection, StoreBatches, Score]
+RETURNED = [Selection, StoreBatches, Score, Backtest]
+_NOT_CONSTRUCTED = w2v_input.Batches, w2v_input.Recommender
 HEAD = """# API reference
 
 `python docs/generate.py` writes this page from the docstrings, which `help()` shows too. The last
@@ -49,7 +52,7 @@ def describe(thing: Any, name: str, level: str) -> Iterator[str]:
 
 
 def _parameters(thing: Any) -> list[inspect.Parameter] | None:
-    is_made_by_users = inspect.isclass(thing) and thing not in (*RETURNED, w2v_input.Batches)
+    is_made_by_users = inspect.isclass(thing) and thing not in (*RETURNED, *_NOT_CONSTRUCTED)
     function = vars(thing).get("__init__") if is_made_by_users else thing
     if not inspect.isfunction(function):
         return None

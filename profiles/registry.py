@@ -26,7 +26,7 @@ _BY_FOLDER = {
     ),
     "text": ("subwords", "unknown_words", "phrases", "documents", "outside_vectors", "queries"),
     "inputs": ("generators", "single_rows", "profiler", "stock_model"),
-    "items": ("graphs", "baskets", "many_items"),
+    "items": ("events", "ranking", "graphs", "baskets", "many_items"),
     "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers"),
     "sources": (
         "lookups",

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_shards, train
+from w2v_input import Checkpoint, InputError, Recommender, Vectors, Word2Vec, from_shards, train
 from w2v_input._cli.main import main
 
 WORDS = ["thé", "cat", "sat", "dog"]
@@ -112,3 +112,14 @@ def test_a_run_of_version_1_keeps_its_two_epochs(stored, caplog):
     for other in ({"epochs": 1}, {"effort": "thorough"}):
         with pytest.raises(InputError, match=f"--{next(iter(other))} was"):
             run(**other)
+
+
+def test_shards_and_a_model_of_histories(tmp_path):
+    folder, histories = copy_of(2, tmp_path) / "of-histories", [["a"], ["c"]]
+    for source in (Recommender.load(folder), train(folder / "staged", vector_size=4)):
+        assert [best[0][0] for best in source.recommend(histories)] == ["b", "d"]
+
+
+def test_a_model_of_version_1_recommends(stored):
+    rankings = Recommender.load(stored / "trained").recommend([[]])
+    assert rankings == Word2Vec.load(stored / "trained").recommend([[]]) != [[]]

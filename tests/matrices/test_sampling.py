@@ -21,12 +21,13 @@ def plan_for(counts, **options):
     return make_plan(np.asarray(counts), SamplingOptions(**defaults | options))
 
 
-def sampled(lines, window, stretch=10**9, bands=1, **options):
+def sampled(lines, window, stretch=10**9, bands=1, direction=0, **options):
     """The positive matrix and its plan."""
     ids = np.array([-1, *(word for line in lines for word in (*line, -1))], np.int32)
     counts = np.bincount(ids[ids >= 0])
     plan = plan_for(counts, **options)
-    sampler, edges = PositiveSampler(ids, counts, plan, window, 1), plan.layout.word_edges
+    sampler = PositiveSampler(ids, counts, plan, window, 1, direction)
+    edges = plan.layout.word_edges
     cuts = list(itertools.pairwise(sorted({0, *edges[:: -(-len(counts) // bands)], edges[-1]})))
     with ThreadPoolExecutor(2) as pool:
         assert sum(sampler.read(cuts, stretch, io.BytesIO(), pool)) == len(ids)
@@ -93,6 +94,7 @@ def test_the_ends_of_a_large_basket_are_found_without_reading_it(monkeypatch):
             return super().__getitem__(index)
 
     monkeypatch.setattr(arrays, "_SLICE_CELLS", 700)
+    monkeypatch.setattr(windows, "_sentence_within", windows._sentence_within.py_func)
     sizes = [3, 5000, 1, 127, 128, 129, 2500, 2]
     ids = Counted([-1, *(word for size in sizes for word in (*range(size), -1))])
     long_sentences, first = windows.find_long_sentences(np.array(ids, np.int32)), 1
@@ -195,3 +197,12 @@ def test_an_index_made_in_parts_lists_each_words_positions_in_order():
     start, offsets, edges = windows.index_stretch(ids, 11, 4990, 8, ThreadPoolExecutor(3))
     for word, own in enumerate(np.split(offsets, edges[1:-1])):
         np.testing.assert_array_equal(start + own, 11 + np.flatnonzero(ids[11:4990] == word))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_history_weighs_later_items_by_distance_and_earlier_ones_less(direction):
+    matrix, plan = sampled([range(9), [9, 10]], 3, stretch=5, direction=direction, rows=20_000)
+    shares = np.bincount(matrix[:, plan.layout.word_edges[2]], minlength=11) / len(matrix)
+    before, after = (0.1, 1)[::direction]
+    weights = np.array([before / 2, before, 0, after, after / 2, after / 3, *[0] * 5])
+    np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.005)

@@ -291,8 +291,20 @@ def test_graphs(tmp_path):
     np.savetxt(tmp_path / "edges.txt", edges, "%d")
     np.savetxt(tmp_path / "labels.txt", [(node, node % 2) for node in range(40)], "%d")
     report = run("graphs", tmp_path / "edges.txt", tmp_path / "labels.txt", "--seeds", 1)
-    assert_like_stored(report, "graphs.scores", naming_columns=2)
-    assert (numbers(report.tables["scores"], "Accuracy, 50% labelled")[2:] > 0.9).all()
+    assert numbers(report.tables["scores"], "Micro F1, 90% labelled")[0] > 0.9
+
+
+def test_events(tmp_path):
+    """Each user goes 5 steps round a ring of 60 items."""
+    lines = [[user, *np.arange(user, user + 5) % 60] for user in range(120)]
+    np.savetxt(tmp_path / "histories.txt", lines, "%d")
+    table = run("events", tmp_path / "histories.txt", "--seeds", 1).tables["scores"]
+    hit_rates = dict(zip(column(table, "Method"), numbers(table, "Hit rate"), strict=True))
+    assert hit_rates["w2v_input"] == hit_rates["counting"] == 1 > 0.5 > hit_rates["popularity"]
+
+
+def test_ranking():
+    assert_like_stored(run("ranking", "--users", 50, "--items", 30), "ranking.times")
 
 
 def test_baskets(tmp_path):

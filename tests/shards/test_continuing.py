@@ -112,7 +112,7 @@ def test_bands_are_kept_when_a_default_is_spelled_out(work):
     stage(edges, "plain", format="edges", **OPTIONS)
     steps = len(work)
     interrupt(work, 2, edges, format="edges")
-    stage(edges, "staged", format="edges", walks=10, **OPTIONS)
+    stage(edges, "staged", format="edges", walks=40, **OPTIONS)
     assert len(work) == steps - 1
 
 

@@ -143,3 +143,13 @@ def test_a_large_graph_gets_fewer_walks_in_batches_that_change_nothing(read, mon
 def test_bad_input_names_its_cause(read, corpus, format, options, cause):
     with pytest.raises(InputError, match=cause):
         read(corpus, format, **options)
+
+
+@pytest.mark.parametrize(("p", "q", "far"), [(0.25, 4, 1), (4, 0.5, 3), (1e-3, 1, 1), (50, 50, 2)])
+def test_p_and_q_weigh_a_move_by_the_node_before(read, p, q, far):
+    edges = [("from", "hub"), ("from", "near"), ("hub", "near"), ("hub", "far", far)]
+    found = read(edges, "edges", p=p, q=q, walks=12_000, walk_length=3)
+    taken = Counter(walk[2] for walk in found if walk[:2] == ["from", "hub"])
+    expected = np.array([1 / p, 1, far / q])
+    shares = [taken[node] / taken.total() for node in ("from", "near", "far")]
+    np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.02)

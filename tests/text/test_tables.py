@@ -192,7 +192,7 @@ def test_sparse_matrices(moves, read, saved, kind):
 def test_an_event_log_is_no_baskets_until_it_is_grouped(read, stored, labels):
     events = [(1, "tea", 100), (1, "milk", 100), (2, "tea", 101), (2, "soap", 101)]
     frame = pd.DataFrame(events, columns=list(labels))
-    with pytest.raises(InputError, match=r"event log.*groupby\(BASKET\)\[ITEM\].agg\(list\)"):
+    with pytest.raises(InputError, match=r"event log.*--format events"):
         read(stored(frame), format="baskets")
     grouped = frame.groupby(labels[0])[labels[1]].agg(list)
     assert read(grouped, format="baskets") == [["milk", "tea"], ["soap", "tea"]]
@@ -233,7 +233,7 @@ def test_one_line_says_what_was_read(saved, tmp_path, caplog, capsys, monkeypatc
     assert main(command.split()) == 0
     assert capsys.readouterr().out.splitlines()[0] == (
         "read 'data.csv' (separator ';', header on line 2, columns 'From', 'To', 'Weight'): "
-        "2 edges, 1,200 tokens, 3 distinct words; left out 1 edges of weight 0; first 'a', 'b', 'd'"
+        "2 edges, 4,800 tokens, 3 distinct words; left out 1 edges of weight 0; first 'a', 'b', 'd'"
     )
     with caplog.at_level(logging.INFO, "w2v_input"):
         stage(pd.Series(["a b a b c", None]), "texts", min_count=2, rows=8)

@@ -128,7 +128,7 @@ def thorough_case():
 
 def edges_case():
     Path("edges.csv").write_text(RING)
-    chosen = {"walks": 10, "separator": ",", "min_count": 1, "sample": 0.111111}
+    chosen = {"walks": 40, "separator": ",", "min_count": 1, "sample": 0, "smoothing": 0.95}
     return "edges.csv", {"format": "edges", "rows": 8, "rows_per_step": 6}, chosen
 
 

@@ -34,7 +34,7 @@ class SamplingOptions(Options):
     sample: Annotated[float | None, within(0, 1, check_number)] = None
     """Subsample words that make up more than about this share of the corpus; 0 keeps all. By
     default {NORMAL.sample} ({THOROUGH.sample} if thorough), or for V words 1 / V if that is
-    more. Events with times are all kept."""
+    more. In graphs and in events with times, all are kept."""
     ns_exponent: Annotated[float, within(-1, 2, check_number)] = 0.75
     """Draw negatives in proportion to the subsampled counts to this power."""
     max_final_vocab: Annotated[int | None, within(2, inf)] = None

@@ -42,7 +42,7 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
         columns = np.ones_like(columns)
     if rows is None:
         times = effort.times_the_rows * options.recipe.times_the_rows
-        rows = times * 8 * math.ceil(cells / columns.sum() / 8)
+        rows = int(times * 8 * math.ceil(cells / columns.sum() / 8))
 
     # Sharing negatives keeps their vectors in cache. A small table is in cache anyway.
     cohort_size = min(_MAX_COHORT, max(1, len(counts) // _MIN_COHORTS))

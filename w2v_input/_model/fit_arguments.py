@@ -67,8 +67,7 @@ class FitArguments:
         # A user's own `train_step` expects the dataset's elements as they are.
         has_own_step = model._overrides("train_step")
         unexpanded = text is not None and text.can_be_unexpanded and not has_own_step
-        model._schedule.recipe = recipe = RECIPES[model._saved_words().kind]
-        if recipe.is_ordered and not unexpanded:
+        if not unexpanded and RECIPES[model._saved_words().kind].is_ordered:
             raise InputError(
                 "a model of histories learns from both of their directions, so give fit a dataset "
                 "just as from_shards(path, rows_per_step=6) returned it, and keep its train_step"

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from .._util.defaults import own_pairs_learning_rate, text_learning_rate
 from .._util.errors import InputError
-from .._util.recipes import TEXT
 
 _FINAL_SHARE = 0.01
 _EXPANDED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
@@ -30,7 +29,6 @@ class Schedule(keras.callbacks.Callback):
         self._epoch = self._next_step = 0
         self.pairs = 0  # In the latest step.
         self.shared_rows = 0.0  # The positive rows of a step, if its negatives are shared.
-        self.recipe = TEXT  # Of the data, if its negatives are shared.
         self.blocks: Iterator | None = None  # If given, they take the place of Keras's data.
         self.is_resumed = False  # If so, a checkpoint has restored the starting rate.
         self.start = start or _EXPANDED_TEXT_RATE  # The rest follows from the step's number.
@@ -64,7 +62,7 @@ class Schedule(keras.callbacks.Callback):
             return
         steps = self.params["steps"] * self.params["epochs"]
         if self.shared_rows:
-            self.start = text_learning_rate(steps * self.shared_rows, self.recipe)
+            self.start = text_learning_rate(steps * self.shared_rows)
         elif self._is_text:
             self.start = _EXPANDED_TEXT_RATE
         else:

@@ -20,7 +20,8 @@ def word_vectors(tables: Tables, saved: SavedWords, average_tables: bool) -> Con
         whole = np.ones(len(table), np.float32)
         rows = shifted(table, shift, whole, tables.folder, order, 1 / scale)
     else:
-        known = vocabulary.counts if vocabulary.counts.any() else None
+        # A node's count comes from the walks, and does not say how much is known of it.
+        known = vocabulary.counts if vocabulary.counts.any() and saved.kind != "graph" else None
         rows = centred(table, known, tables.folder, order)
     if average_tables:
         contexts = context_vectors(tables, vocabulary).vectors

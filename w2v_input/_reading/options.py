@@ -15,7 +15,7 @@ from .decoding import check_encoding, check_errors
 Corpus = PathLike | Iterable[Any]
 Tokenizer = str | Callable[[str], Iterable[str]]
 
-USUAL_WALKS, MAX_WALK_LENGTH = 10, 1 << 18
+USUAL_WALKS, MAX_WALK_LENGTH = 40, 1 << 18
 _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
 _GRAPH_FORMATS = ("edges", "adjacency")
 _LOG_FORMATS = ("events", "histories")
@@ -99,6 +99,11 @@ class ReadingOptions(Options):
     """The random walks from each node. By default {USUAL_WALKS}, and fewer in a large graph."""
     walk_length: Annotated[int, within(2, MAX_WALK_LENGTH)] = 40
     """The nodes in a random walk."""
+    p: Annotated[float, within(1e-6, 1e6, check_number)] = 1.0
+    """node2vec's return parameter: a step back to the last node is 1 / p times as likely."""
+    q: Annotated[float, within(1e-6, 1e6, check_number)] = 1.0
+    """node2vec's in-out parameter: a step to a node that is no neighbour of the last one is 1 / q
+    times as likely. Under 1 a walk goes far, and over 1 it stays near."""
 
     @property
     def is_text(self) -> bool:
@@ -131,7 +136,7 @@ class ReadingOptions(Options):
     def reading_settings(self) -> dict[str, Any]:
         """Returns what a manifest records of how the tokens were made."""
         if self.is_graph:
-            names = "format", "directed", "walks", "walk_length"
+            names = "format", "directed", "walks", "walk_length", "p", "q"
             return {name: getattr(self, name) for name in names}
         if self.format == "events":
             return {"format": self.format, "ordered": self.is_ordered, "gap": self.gap}

@@ -14,7 +14,7 @@ from .._vocabulary.options import USUAL_THRESHOLD, PhraseOptions, WantedPhrases
 from .._vocabulary.vocabulary import Phrase
 
 _FOR_TEXT = ("tokenizer", "field", "phrases", "add_phrases")
-_FOR_WALKS = ("directed", "bipartite", "walks", "walk_length")
+_FOR_WALKS = ("directed", "bipartite", "walks", "walk_length", "p", "q")
 _FOR_EVENTS = ("user", "item", "time", "weight", "dayfirst", "gap")
 _FOR_TABLES = ("field", "columns", "separator", "header")
 _OF_OTHER_FORMATS = (*_FOR_WALKS, *_FOR_EVENTS)

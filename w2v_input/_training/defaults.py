@@ -10,7 +10,6 @@ from .._matrices.plan import make_plan
 from .._reading.items.walks import usual_walks
 from .._shards.manifest import Manifest
 from .._util.defaults import own_pairs_learning_rate, text_learning_rate
-from .._util.recipes import RECIPES, kind_in
 from .options import TrainArguments
 
 CHOSEN_BY_DATA = ("sample", "rows", "walks", "learning_rate")
@@ -23,17 +22,14 @@ def defaults_for_corpus(counts: NDArray, arguments: TrainArguments) -> dict[str,
         "sample": make_plan(counts, replace(arguments, sample=None)).sample,
         "rows": rows,
         "walks": usual_walks(len(counts), arguments.walk_length),
-        "learning_rate": text_learning_rate(
-            arguments.epochs * (arguments.rows or rows), arguments.recipe
-        ),
+        "learning_rate": text_learning_rate(arguments.epochs * (arguments.rows or rows)),
     }
 
 
 def defaults_for_shards(manifest: Manifest, arguments: TrainArguments) -> dict[str, Any]:
     positive_rows, columns = manifest.positive.shape
     if manifest.is_text:
-        recipe = RECIPES[kind_in(manifest.settings)]
-        return {"learning_rate": text_learning_rate(arguments.epochs * positive_rows, recipe)}
+        return {"learning_rate": text_learning_rate(arguments.epochs * positive_rows)}
     rows = positive_rows + manifest.negative.shape[0]
     step_rows = min(rows, arguments.rows_per_step)
     pairs = arguments.epochs * math.ceil(rows / step_rows) * step_rows * columns

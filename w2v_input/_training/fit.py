@@ -10,13 +10,16 @@ from .._model.continuing import WordMatch
 from .._model.fitting import split_callbacks
 from .._model.word2vec import Word2Vec
 from .._pipeline.from_shards import from_shards
+from .._util.errors import InputError
 from .._util.progress import logger
+from .._util.recipes import RECIPES
 from .._util.storage.keras_archive import model_file, read_member
 from .._util.storage.names import RUN, UNFINISHED
 from .._util.storage.paths import folder_name
 from .._vectors.vectors import Vectors
 from .options import TrainArguments
 from .progress import EpochProgress
+from .smoothing import smooth
 from .start import Start
 
 
@@ -53,7 +56,12 @@ class Training:
             threads=arguments.threads,
             jit_compile=arguments.step == "tensorflow" or "auto",  # Keras leaves XLA off on a CPU.
         )
-        self.model, self._arguments = model, arguments
+        self.model, self._arguments, self._staged = model, arguments, staged
+        self._smoothing = arguments.smoothing
+        if arguments.smoothing is None:
+            self._smoothing = RECIPES[model._saved_words().kind].smoothing
+        elif arguments.smoothing and not model._symmetric:
+            raise InputError("--smoothing (smoothing) needs a corpus, or a folder from stage")
         self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
 
     def fit(self) -> None:
@@ -61,6 +69,8 @@ class Training:
         callbacks, checkpoint = callbacks_for(self._arguments)
         with closing(EpochProgress(checkpoint, self._arguments.progress)) as progress:
             self.model.fit(self._data, epochs=epochs, verbose=0, callbacks=[progress, *callbacks])
+        if self._smoothing:
+            smooth(self.model, self._staged, self._smoothing, self._arguments.threads)
 
 
 def callbacks_for(

@@ -17,6 +17,7 @@ from .._util.errors import (
     check_number,
 )
 from .._util.options import Options, within
+from .._util.recipes import GRAPH  # noqa: F401  # For the help.
 from .._util.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -53,6 +54,9 @@ class ModelOptions(Options):
     average_tables: Annotated[bool | None, check_bool] = None
     """Make the vectors the mean of the word and the context table. By default for baskets and
     events."""
+    smoothing: Annotated[float | None, within(0, 1, check_number)] = None
+    """After training, replace this share of each word vector by the mean of its contexts' word
+    vectors. By default {GRAPH.smoothing} for a graph, and otherwise 0."""
     subwords: Annotated[bool | None, check_bool] = None
     """Fit character n-grams to the finished vectors, so that unknown words have vectors too."""
     start_from: Union[PathLike, "Word2Vec", "Vectors", None] = None

@@ -14,7 +14,7 @@ from .start import Start
 
 Record = dict[str, Any]
 _VERSION = 2
-_AFTER_TRAINING = "average_tables", "subwords"  # So a resumed run may change them.
+_AFTER_TRAINING = "average_tables", "smoothing", "subwords"  # So a resumed run may change them.
 
 
 class RunRecord:
@@ -33,6 +33,7 @@ class RunRecord:
         self._version = _VERSION
         is_averaged = data.recipe.average_tables if start.model is None else start.average_tables
         self.defaults: Record = {"average_tables": is_averaged, "subwords": start.subwords}
+        self.defaults["smoothing"] = data.recipe.smoothing
         self.kept: Record = {}  # Options as the resumed run spelled them.
 
     def content(self) -> Record:
@@ -68,7 +69,7 @@ class RunRecord:
         before, now = saved["options"], self._options
         if saved["version"] == 1 and "epochs" not in self._given:
             now = now | {"epochs": 2}  # The default that it began with.
-        before = {"step": "auto", "subwords": None} | before
+        before = {"step": "auto", "subwords": None, "p": 1.0, "q": 1.0} | before
         before = {"effort": "normal", **NO_PHRASES} | before if "rows" in before else before
         names = [name for name in before if name in now and name not in ignored]
         both = (

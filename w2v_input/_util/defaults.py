@@ -2,8 +2,6 @@
 
 import math
 
-from .recipes import Recipe
-
 DEFAULT_VECTOR_SIZE = 100
 MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
 USUAL_ROWS = 272  # Of the positive matrix.
@@ -13,9 +11,9 @@ STEPS = ("auto", "numba", "tensorflow")
 RATE_AT_ONE_PAIR, MAX_RATE = 5.5, 0.2  # For pairs other than staged text.
 
 
-def text_learning_rate(positive_rows: float, recipe: Recipe) -> float:
+def text_learning_rate(positive_rows: float) -> float:
     """Returns the default rate for staged text, by the positive rows of all epochs together."""
-    return recipe.times_the_rate * TEXT_LEARNING_RATE / max(1, positive_rows / USUAL_ROWS) ** 0.75
+    return TEXT_LEARNING_RATE / max(1, positive_rows / USUAL_ROWS) ** 0.75
 
 
 def own_pairs_learning_rate(pairs_per_word: float) -> float:

@@ -75,7 +75,7 @@ def _database(threads: int | None, folder: str | None) -> Iterator[Any]:
         }
         try:
             with duckdb.connect(config=settings) as database:
-                database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+                database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false").fetchall()
                 yield database
         except duckdb.OutOfMemoryException as error:
             raise MemoryError("sorting the events needs more memory, or more disk") from error

@@ -25,7 +25,7 @@ def seconds_of(database: Any, dayfirst: bool | None, place: Callable[[int, int],
 
     def first_where(condition: str) -> Any:
         query = f"SELECT rowid, batch, number, time FROM events WHERE {condition} LIMIT 1"
-        return database.execute(query).fetchone()
+        return next(iter(database.execute(query).fetchall()), None)
 
     failures = []
     for plain in (_NUMBER, _ISO):

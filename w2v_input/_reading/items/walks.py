@@ -1,4 +1,4 @@
-"""Turns a graph into sentences by random walks, as DeepWalk does."""
+"""Turns a graph into sentences by random walks, as DeepWalk and node2vec do."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.compiling import compiled_off_main_thread
+from ..._util.compiling import compiled_off_main_thread, helper
 from ..._util.errors import InputError
 from ..._util.limits import check_memory, memory_held
 from ..._util.random import stream, uniform
 from ..._util.seeds import derive_seed
+from ..._util.threads import map_ahead, thread_count
 from ..numbering import Numbering
 from ..options import MAX_WALK_LENGTH, USUAL_WALKS, ReadingOptions
 from ..summary import Summary
-from ..tokens import SENTENCE_END, Tokens
+from ..tokens import BATCHES_AHEAD, SENTENCE_END, Tokens
 from .edges import Edge
 
 _ENOUGH_TOKENS = 40_000_000
@@ -24,11 +25,18 @@ _BYTES_TO_COME = 80  # For each edge, while both of its directions are sorted.
 
 
 class _Graph(NamedTuple):
-    """Node n leads to `targets[starts[n] : starts[n + 1]]`."""
+    """Node n leads to `targets[starts[n] : starts[n + 1]]`, which are sorted."""
 
     starts: NDArray[np.int64]
     targets: NDArray[np.int32]
-    weights: NDArray[np.float64]  # Cumulative within each node's.
+    weights: NDArray[np.float64]  # Cumulative within each node's. Empty if all are equal.
+
+
+class _Bias(NamedTuple):
+    """Factors on an edge's weight. One that leads to a neighbour of the last node has 1."""
+
+    back: float
+    away: float
 
 
 def random_walks(
@@ -40,8 +48,12 @@ def random_walks(
     total = len(names) * (options.walks or usual_walks(len(names), length))
     step = _BATCH_TOKENS // length
     seed = np.uint64(derive_seed(options.seed, "walks"))
-    for first in range(0, total, step):
-        yield names.tokens_of(_walk(graph, seed, first, min(first + step, total), length))
+    bias = _Bias(1 / options.p, 1 / options.q)
+
+    def batch(first: int) -> Tokens:
+        return names.tokens_of(_walk(graph, bias, seed, first, min(first + step, total), length))
+
+    yield from map_ahead(batch, range(0, total, step), BATCHES_AHEAD, thread_count(options.threads))
 
 
 def usual_walks(nodes: int, length: int) -> int:
@@ -64,9 +76,14 @@ def _build(edges: Iterator[Edge], names: Numbering, directed: bool, summary: Sum
         is_no_loop = pairs[:, 0] != pairs[:, 1]
         pairs = np.concatenate([pairs, pairs[is_no_loop, ::-1]])
         weight = np.concatenate([weight, weight[is_no_loop]])
-    order = np.argsort(pairs[:, 0], kind="stable")
+    order = np.argsort(pairs[:, 0].astype(np.int64) * len(names) + pairs[:, 1], kind="stable")
     starts = np.searchsorted(pairs[order, 0], np.arange(len(names) + 1))
-    return _Graph(starts, pairs[order, 1], _accumulate(weight[order] / weight.max(), starts))
+    weight = weight[order] / weight.max()
+    return _Graph(
+        starts,
+        pairs[order, 1],
+        _accumulate(weight, starts) if weight.min() < 1 else weight[:0].copy(),
+    )
 
 
 @compiled_off_main_thread
@@ -79,20 +96,68 @@ def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
 
 
 @compiled_off_main_thread
-def _walk(graph: _Graph, seed: np.uint64, first: int, last: int, length: int) -> NDArray:
+def _walk(
+    graph: _Graph, bias: _Bias, seed: np.uint64, first: int, last: int, length: int
+) -> NDArray:
     """Returns the walks numbered `first` to `last`, end to end. A walk stops at a dead end."""
     nodes, size = np.empty((last - first) * (length + 1), np.int32), 0
+    is_biased = bias.back != 1 or bias.away != 1
     for walk in range(first, last):
         state, node = stream(seed, walk), walk % (len(graph.starts) - 1)
-        for _ in range(length):
+        for moves in range(length):
             nodes[size] = node
             size += 1
-            low, high = graph.starts[node], graph.starts[node + 1] - 1
-            if high < low:
+            if graph.starts[node] == graph.starts[node + 1]:
                 break
-            state, chance = uniform(state)
-            drawn = np.searchsorted(graph.weights[low:high], chance * graph.weights[high], "right")
-            node = graph.targets[low + drawn]
+            if moves and is_biased:
+                state, node = _biased_move(graph, bias, state, nodes[size - 2], node)
+            else:
+                state, node = _move(graph, state, node)
         nodes[size] = SENTENCE_END
         size += 1
     return nodes[:size]
+
+
+@helper
+def _move(graph: _Graph, state: np.uint64, node: int) -> tuple[np.uint64, int]:
+    low, high = graph.starts[node], graph.starts[node + 1] - 1
+    state, chance = uniform(state)
+    if len(graph.weights):
+        drawn = np.searchsorted(graph.weights[low:high], chance * graph.weights[high], "right")
+    else:
+        drawn = min(int(chance * (high + 1 - low)), high - low)
+    return state, graph.targets[low + drawn]
+
+
+@helper
+def _biased_move(
+    graph: _Graph, bias: _Bias, state: np.uint64, last: int, node: int
+) -> tuple[np.uint64, int]:
+    """Takes a plain move with a chance in proportion to its factor, so no edge needs a table.
+
+    Once as many are refused as the node has edges, weighing them all is the quicker way.
+    """
+    edges = range(graph.starts[node], graph.starts[node + 1])
+    for _ in edges:
+        state, target = _move(graph, state, node)
+        state, chance = uniform(state)
+        if chance * max(1.0, bias.back, bias.away) < _factor(graph, bias, last, target):
+            return state, target
+    total = before = 0.0
+    for edge in edges:
+        upto = graph.weights[edge] if len(graph.weights) else before + 1
+        weight, before = (upto - before) * _factor(graph, bias, last, graph.targets[edge]), upto
+        total += weight
+        state, chance = uniform(state)
+        if chance * total < weight:
+            target = graph.targets[edge]
+    return state, target
+
+
+@helper
+def _factor(graph: _Graph, bias: _Bias, last: int, target: int) -> float:
+    if target == last:
+        return bias.back
+    near = graph.targets[graph.starts[last] : graph.starts[last + 1]]
+    place = np.searchsorted(near, target)
+    return 1.0 if place < len(near) and near[place] == target else bias.away
