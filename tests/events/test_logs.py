@@ -73,11 +73,33 @@ def test_a_date_that_has_two_readings_needs_the_option(read):
 
 
 @pytest.mark.parametrize(
-    "times", [("1", "soon"), ("2024-01-01", "5"), ("13/1/2024", "1/13/2024"), ("1/1/24", "30/2/24")]
+    "times",
+    [
+        ("1", "soon"),
+        ("1", "inf"),
+        ("2024-01-01", "5"),
+        ("13/1/2024", "1/13/2024"),
+        ("1/1/24", "30/2/24"),
+    ],
 )
 def test_a_time_that_does_not_fit_is_named(read, times):
-    with pytest.raises(InputError, match=f"line 3 of .* has the time '{times[1]}'"):
+    with pytest.raises(InputError, match=f"the time '{times[1]}' in line 3 of"):
         read(timed(*times))
+
+
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [
+        (("25-01-01", "24-12-31"), "%y-%m-%d"),
+        (("1,001", "1,000"), "%j,%f"),
+        (("2024-07-01 12:00:00 BST", "2024-07-01 11:00:00 BST"), "%Y-%m-%d %H:%M:%S BST"),
+        (("2 o'clock", "1 o'clock"), "%H o'clock"),
+    ],
+)
+def test_a_doubtful_time_needs_its_format(read, times, form):
+    with pytest.raises(InputError, match="--time-format"):
+        read(timed(*times))
+    assert read(timed(*times), time_format=form) == {"x": ["ba"]}
 
 
 def test_a_gap_cuts_sessions(read):
@@ -123,6 +145,8 @@ def test_columns_may_be_numbers_and_names_stay_text(read):
         ("u,i,t / x,a,1", {"format": "baskets"}, "give the format 'events'"),
         ("u,i,t / x,a,1 / x,big, red,2", {}, "line 3 .* more cells"),
         ("u,i,t,w / x,a,1,many", {"weight": "w"}, "line 2 .* 'many'"),
+        ("u,i,t / x,a,31122024", {"dayfirst": True}, "--time-format"),
+        ("u,i,t / x,a,1", {"time_format": "%Q"}, "time_format must be"),
         ("u,i,t", {}, "no events"),
         ("u,i,t / ,a,1", {}, "no events .* 1 rows without a user"),
         (pd.DataFrame({"u": [1], "i": [["a", "b"]], "t": [1]}), {}, "an event has one item"),

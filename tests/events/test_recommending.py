@@ -73,12 +73,27 @@ def test_an_empty_history_gets_the_popular_items(log, recommender):
         ([[3]], {"topn": 0}, "topn"),
         ([[3]], {"recency": -1}, "recency"),
         ([[3]], {"among": "3"}, "among must be a list"),
-        ([[3]], {"among": ["new"]}, "no item that the model knows"),
     ],
 )
 def test_a_wrong_request_is_refused(recommender, histories, how, cause):
     with pytest.raises(InputError, match=cause):
         recommender.recommend(histories, **how)
+
+
+def test_nothing_in_stock_gives_empty_lists(recommender):
+    assert recommender.recommend([[3], []], among=["new"]) == [[], []]
+
+
+def test_histories_of_other_ids_are_warned_of(recommender):
+    with pytest.warns(UserWarning, match="unknown"):
+        recommender.recommend([["tea", "milk"]] * 10)
+
+
+def test_a_backtest_says_what_would_flatter_it(log, options, trained):
+    with pytest.raises(InputError, match="start_from"):
+        backtest(log, start_from=trained[1], **options)
+    with pytest.warns(UserWarning, match="100% of the users' last events"):
+        backtest(log.assign(time=log.time // 2), rows=136, **options)
 
 
 def test_a_model_whose_contexts_are_not_its_words_cannot_recommend(tmp_path):
@@ -155,7 +170,7 @@ def test_the_commands(log, trained, tmp_path, capsys, monkeypatch):
     following = {str(x.user): str((x.item + 1) % 30) for x in log[log.time == 5].itertuples()}
     assert {user: item for user, item, _ in lines} == following
     assert "give --time" in run(f"recommend MODEL --log log.csv {flags}", 1)[1]
-    assert "needs --log" in run(f"recommend MODEL {flags}", 1)[1]
+    assert "without --log" in run(f"recommend MODEL {flags}", 1)[1]
 
 
 @pytest.mark.slow

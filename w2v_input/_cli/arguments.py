@@ -25,9 +25,9 @@ _VECTORS = "the folder that train wrote, or a word2vec, GloVe or fastText file"
 _FOLDER: dict[str, Any] = {"required": True, "metavar": "DIR", "help": "a new or empty folder"}
 _OVERWRITE: dict[str, Any] = {"action": "store_true", "help": "replace an earlier result"}
 _WITHOUT_A_FLAG = "corpus", "output", "path", "callbacks", "progress"
-_FOR_A_LOG = ["user", "item", "time", "weight", "dayfirst"]
-_FOR_A_LOG += "separator", "header", "encoding", "errors"
-_FOR_A_BACKTEST = [*_FOR_A_LOG, "format", "columns", "gap", "effort", "window", "min_count", "rows"]
+_FOR_A_LOG = ["user", "item", "time", "weight", "dayfirst", "time_format"]
+_FOR_A_LOG += "format", "columns", "separator", "header", "encoding", "errors"
+_FOR_A_BACKTEST = [*_FOR_A_LOG, "gap", "effort", "window", "min_count", "rows"]
 _FOR_A_BACKTEST += "ns_exponent", "vector_size", "epochs", "learning_rate", "step", "seed"
 _FOR_A_BACKTEST += "threads", "memory"
 
@@ -75,7 +75,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add = command("recommend", summary, partial(_add_declared, ReadingOptions, _FOR_A_LOG))
     add("path", metavar="MODEL", help="the folder that train wrote, or a .keras file")
     add("items", nargs="*", metavar="ITEM", help="oldest first (default: none, for the popular)")
-    add("--log", nargs="+", metavar="FILE", help="events, in place of the items")
+    add("--log", nargs="+", metavar="FILE", help="events, or with --format histories, those")
     add("--among", metavar="FILE", help="recommend only these items, one a line")
     add("--recency", **_REAL, help="the n-th latest item weighs n^-X (default: 1.4 with times)")
     _add_ranking(add)

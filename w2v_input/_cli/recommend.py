@@ -7,7 +7,7 @@ from typing import Any
 from .._reading.documents import read_documents
 from .._reading.events.log import open_log
 from .._reading.options import ReadingOptions
-from .._util.errors import InputError
+from .._util.errors import InputError, check_choice
 from .._util.options import flags
 from .._util.printable import printable
 from .._vectors.recommender import Recommender
@@ -24,12 +24,15 @@ def run_recommend(
     if log and items:
         raise InputError("give one user's items or --log, and not both")
     if options and not log:
-        raise InputError(f"{flags(options)} needs --log")
+        raise InputError(f"{flags(options)} cannot apply without --log")
     recommender = Recommender.load(path)
     if among:
-        ranking["among"] = list(read_documents([among], ReadingOptions(format="text")))
+        ranking["among"] = [
+            each.strip() for each in read_documents([among], ReadingOptions(format="text"))
+        ]
     if log:
-        _recommend_for_all(recommender, log, ReadingOptions(format="events", **options), ranking)
+        check_choice("format", options.setdefault("format", "events"), ("events", "histories"))
+        _recommend_for_all(recommender, log, ReadingOptions(**options), ranking)
         return
     if unknown := [item for item in items if item not in recommender]:
         rest = "; these are the popular items" * (len(unknown) == len(items))

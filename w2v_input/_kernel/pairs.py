@@ -6,8 +6,6 @@ leaves small moves as they are, and keeps a large one from overshooting. `shrink
 for each pair, applied at the same damped rate.
 
 The small groups of several words are scored in one batch, or most of its lanes would be idle.
-
-Numba's cache notices changes to this file alone. After editing what it imports, delete the cache.
 """
 
 from typing import Any

@@ -7,8 +7,6 @@ six words take their groups at once, so that both the scores and the moves are m
     vectors (6, D) += moves (6, 16) @ panel (16, D)
 
 A 6 x 16 block of sums fills most of the registers of AVX2 and of NEON, and a load serves 6 words.
-
-Numba's cache notices changes to this file alone. After editing what it imports, delete the cache.
 """
 
 from typing import Any, NamedTuple

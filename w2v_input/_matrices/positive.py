@@ -57,7 +57,8 @@ class PositiveSampler:
         """In a history, `direction` is 1 for the items that follow, and -1 for those before."""
         if (longest := longest_sentence(ids)) < 2:
             raise InputError(
-                "the corpus has no pairs to learn from: no line holds two words of the vocabulary"
+                "the corpus has no pairs to learn from: no line, session or history holds two "
+                "words of the vocabulary"
             )
         wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts, direction != 0)
         keep = plan.keep.astype(np.float32)
@@ -125,7 +126,6 @@ class PositiveSampler:
         return contexts, edges + starts[:-1, np.newaxis]
 
 
-# Numba's cache notices changes to this file alone. After editing `windows.py`, delete the cache.
 @compiled
 def _fill_band(
     band: NDArray,

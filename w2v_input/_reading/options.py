@@ -1,7 +1,9 @@
 """The options that say how a corpus is read."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from math import inf
 from numbers import Integral
@@ -18,6 +20,7 @@ Tokenizer = str | Callable[[str], Iterable[str]]
 USUAL_WALKS, MAX_WALK_LENGTH = 40, 1 << 18
 _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
 _GRAPH_FORMATS = ("edges", "adjacency")
+_TIME_FORMAT = r"[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
 _LOG_FORMATS = ("events", "histories")
 _FORMATS = (*_TEXT_FORMATS, "baskets", *_LOG_FORMATS, *_GRAPH_FORMATS)
 
@@ -41,6 +44,17 @@ def _check_columns(name: str, value: Any) -> list[str]:
     if not columns or not all(isinstance(each, str | Integral) for each in columns):
         raise InputError(f"{name} must be a list of names or of numbers, got {value!r:.60}")
     return list(map(str, columns))
+
+
+def _check_time_format(name: str, value: object) -> object:
+    if not (isinstance(value, str) and re.fullmatch(_TIME_FORMAT, value)):
+        raise InputError(f"{name} must be such as '%d.%m.%Y %H:%M', got {value!r:.60}")
+    return value
+
+
+def _check_gap(name: str, value: object) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    return check_number(name, seconds, 0, inf)
 
 
 def _check_separator(name: str, value: object) -> object:
@@ -87,7 +101,9 @@ class ReadingOptions(Options):
     out. In a basket, a heavier item counts for more."""
     dayfirst: Annotated[bool | None, check_bool] = None
     """Whether a date such as 03/04/2024 has the day first. By default the other dates decide."""
-    gap: Annotated[float | None, within(0, inf, check_number)] = None
+    time_format: Annotated[str | None, _check_time_format] = None
+    """The form of dates that are not recognised, in the codes of strptime, such as %Y%m%d."""
+    gap: Annotated[float | None, _check_gap] = None
     """A longer pause between a user's events starts a new session. It is in seconds for dates, and
     otherwise in the unit of the times."""
     bipartite: Annotated[bool | None, check_bool] = None

@@ -8,6 +8,7 @@ from .._matrices.options import SamplingOptions
 from .._reading.options import Corpus, ReadingOptions
 from .._shards.signed import checksum
 from .._util.errors import InputError, check_integer
+from .._util.options import flags
 from .._util.recipes import RECIPES, Recipe, kind_in
 from .._util.storage.files import PathLike
 from .._vocabulary.options import USUAL_THRESHOLD, PhraseOptions, WantedPhrases
@@ -15,7 +16,7 @@ from .._vocabulary.vocabulary import Phrase
 
 _FOR_TEXT = ("tokenizer", "field", "phrases", "add_phrases")
 _FOR_WALKS = ("directed", "bipartite", "walks", "walk_length", "p", "q")
-_FOR_EVENTS = ("user", "item", "time", "weight", "dayfirst", "gap")
+_FOR_EVENTS = ("user", "item", "time", "weight", "dayfirst", "time_format", "gap")
 _FOR_TABLES = ("field", "columns", "separator", "header")
 _OF_OTHER_FORMATS = (*_FOR_WALKS, *_FOR_EVENTS)
 _UNUSED = {
@@ -59,9 +60,9 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
                 raise InputError(f"{name}={value!r:.60} has no use with format={format!r}{advice}")
         if self.field is not None and self.columns:
             raise InputError("field and columns both name the columns to read; give one of them")
-        for name in ("window", "gap", "dayfirst"):
+        for name in ("window", "gap", "dayfirst", "time_format"):
             if format == "events" and self.time is None and getattr(self, name) is not None:
-                raise InputError(f"--{name} ({name}) needs --time (time)")
+                raise InputError(f"{flags([name])} ({name}) needs --time (time)")
         self.window = self.window or self.recipe.window
         if self.min_count is None:
             self.min_count = self.recipe.min_count

@@ -4,6 +4,7 @@ import json
 import math
 import random
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -12,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from .._reading.events.history import History
 from .._reading.events.log import Log, open_log
 from .._reading.options import Corpus
-from .._util.errors import InputError, check_bool, check_integer
+from .._util.errors import InputError, check_bool, check_integer, warn
 from .._util.limits import memory_limited
 from .._util.progress import logger
 from .._vectors.recommender import USUAL_RECENCY, Ranking, Recommender
@@ -20,7 +21,7 @@ from .options import TrainArguments
 from .train import train
 
 _RECENCIES = 0.0, 0.6, 1.0, 1.2, USUAL_RECENCY, 1.6, 2.0, 3.0
-_USERS_AT_ONCE = 1 << 13
+_USERS_AT_ONCE, _FEW_TIES = 1 << 13, 0.1
 
 
 class Backtest(NamedTuple):
@@ -69,13 +70,15 @@ def backtest(
             event repeats an earlier item is not tested.
         tune_recency: First train without the last two events, and choose the `recency` of
             `recommend` on the last but one.
-        options: Those of `train`. `format` is "events" by default, and may be "histories".
+        options: Those of `train`, but for `output` and `start_from`. `format` is "events" by default, and may be "histories".
     """
     options.setdefault("format", "events")
     arguments = TrainArguments(log, **options)
     topn, include_seen = check_integer("topn", topn), check_bool("include_seen", include_seen)
     if not arguments.is_log or arguments.output is not None:
         raise InputError('backtest takes the format "events" or "histories", and has no output')
+    if arguments.start_from is not None:
+        raise InputError("backtest takes no start_from, which may have seen the held-out events")
     if tune_recency and not arguments.is_ordered:
         raise InputError("--tune-recency (tune_recency) needs --time (time)")
 
@@ -85,45 +88,56 @@ def backtest(
             in_order = history if arguments.is_ordered else _shuffled(history, arguments.seed)
             spool.write(json.dumps(in_order) + "\n")
 
-        def trained_without(latest: int) -> Any:
-            return train(Log(partial(_read, spool, latest), True, summary.copy()), **options)
+        _warn_of_ties(spool)
 
-        def score(recommender: Recommender, skipped: int, recency: float | None) -> _Scores:
+        def trained_without(latest: int) -> Recommender:
+            earlier = Log(partial(_read, spool, latest), True, summary.copy())
+            return train(earlier, **options).recommender
+
+        def score(recommender: Recommender, latest: int, recency: float | None) -> _Scores:
             how: dict[str, Any] = {"topn": topn, "include_seen": include_seen, "recency": recency}
-            tests = _tests(spool, skipped, include_seen)
+            tests = _tests(spool, latest, include_seen)
             return _score(partial(recommender.recommend, **how), tests)
 
         if not any(_tests(spool, int(tune_recency), include_seen)):
             raise InputError("no user can be tested: each has too few events, or repeats an item")
         recency = None
         if tune_recency:
-            earlier = trained_without(2).recommender
+            earlier = trained_without(2)
             recency = max(_RECENCIES, key=lambda each: score(earlier, 1, each).ndcg)
             logger.info("chose the recency %s, on each user's last event but one", recency)
-        model = trained_without(1)
-        no_vectors = model.recommender.item_vectors[:, :0]
-        popularity = Recommender(model._saved_words(), no_vectors, no_vectors)
-        ours, baseline = score(model.recommender, 0, recency), score(popularity, 0, None)
+        recommender = trained_without(1)
+        ours = score(recommender, 0, recency)
+        baseline = score(recommender._without_vectors(), 0, None)
     return Backtest(*ours, baseline.hit_rate, baseline.ndcg, recency)
 
 
 def _shuffled(history: History, seed: int) -> History:
-    user, items, weights = history
+    user, items, _, weights = history
     order = random.Random(f"{seed} {user}").sample(range(len(items)), len(items))
-    return History(user, [items[i] for i in order], [weights[i] for i in order])
+    return History(user, [items[i] for i in order], weights=[weights[i] for i in order])
 
 
-def _read(spool: IO[str], without_latest: int) -> Iterator[History]:
+def _read(spool: IO[str], latest: int) -> Iterator[History]:
     """Yields the histories less their latest events. Each keeps its first, which is no test."""
     spool.seek(0)
-    for user, items, values in map(json.loads, spool):
-        kept = slice(max(1, len(items) - without_latest))
-        yield History(user, items[kept], values[kept])
+    for user, *columns in map(json.loads, spool):
+        kept = max(1, len(columns[0]) - latest)
+        yield History(user, *(each[:kept] for each in columns))
 
 
-def _tests(spool: IO[str], skipped: int, include_seen: bool) -> Iterator[tuple[list[str], str]]:
+def _warn_of_ties(spool: IO[str]) -> None:
+    is_tied = Counter(x.times[-1] == x.times[-2] for x in _read(spool, 0) if len(x.times) > 1)
+    if is_tied[True] > _FEW_TIES * is_tied.total():
+        warn(
+            f"{is_tied[True] / is_tied.total():.0%} of the users' last events have the time of the "
+            "one before, as in one order; for them the test is to guess the log's next row"
+        )
+
+
+def _tests(spool: IO[str], latest: int, include_seen: bool) -> Iterator[tuple[list[str], str]]:
     """Yields each history that can be tested, with the item that came next."""
-    for _, items, _ in _read(spool, skipped):
+    for _, items, *_ in _read(spool, latest):
         if len(items) > 1 and (include_seen or items[-1] not in items[:-1]):
             yield list(items[:-1]), items[-1]
 

@@ -1,12 +1,14 @@
 """Smooths trained vectors over the graph, by the contexts in the positive matrix."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from .._model.word2vec import Word2Vec
 from .._pipeline.disk_rows import load_matrix, naming_shards
 from .._shards.contents import file_problems, read_vocabulary
-from .._shards.manifest import read_manifest
+from .._shards.manifest import Manifest, read_manifest
 from .._util.arrays import release, row_slices
 from .._util.errors import warn
 from .._util.storage.files import array_on_disk
@@ -17,29 +19,39 @@ _ENOUGH_CONTEXTS = 2000  # For the mean of an average word.
 
 
 def smooth(model: Word2Vec, staged: str, share: float, threads: int | None) -> None:
-    """Replaces this share of each word vector by the mean of its contexts' word vectors."""
-    manifest, cluster = read_manifest(staged), model._cluster
-    matrix, edges = manifest.positive, read_vocabulary(staged, manifest)[1].word_edges
-    if not cluster.is_alone and any(cluster.gather(bool(file_problems(staged, matrix.shards)))):
+    """Sets each word vector to `(1 - share) * itself + share * its contexts' mean word vector`."""
+    manifest, cluster, tables = read_manifest(staged), model._cluster, model._tables
+    if not cluster.is_alone and any(cluster.gather(file_problems(staged, manifest.shards))):
         warn("the vectors are not smoothed, since a worker holds only some of the shards")
         return
-    size, folder, threads = manifest.vocab_size, model._tables.folder, thread_count(threads)
-    rows, words = -(-_ENOUGH_CONTEXTS * size // matrix.shape[1]), model._tables.as_arrays().words
-    shape = size, words.shape[1]
-    means = array_on_disk(folder, shape, np.float32) if folder else np.empty(shape, np.float32)
+    words = tables.as_arrays().words
+    shape = manifest.vocab_size, words.shape[1]
+    means = array_on_disk(tables.folder, shape, "f4") if tables.folder else np.empty(shape, "f4")
+    _average_contexts(words, staged, manifest, means, thread_count(threads))
+    shares = np.broadcast_to(np.float32(share) * model._word_rates, len(words))  # 0 if frozen.
+    for rows in row_slices(means):
+        words[rows] += shares[rows, np.newaxis] * (means[rows] - words[rows])
+        release(words)
+    tables.sync()
 
-    def pool(band: tuple[int, int]) -> None:
+
+def _average_contexts(
+    words: NDArray, staged: str, manifest: Manifest, means: NDArray, threads: int
+) -> None:
+    matrix, first_columns = manifest.positive, read_vocabulary(staged, manifest)[1].word_edges
+    columns_per_word = matrix.shape[1] / manifest.vocab_size
+    rows_used = math.ceil(_ENOUGH_CONTEXTS / columns_per_word)
+
+    def average_band(band: tuple[int, int]) -> None:
         with naming_shards():
-            cells = load_matrix(staged, matrix, slice(*band))[:rows]
-        first, last = edges.searchsorted(band)
-        contexts, own_edges = cells.T.ravel(), len(cells) * (edges[first : last + 1] - band[0])
-        means[first:last] = weighted_means(words, np.ones(cells.size, "f4"), contexts, own_edges)
+            cells = load_matrix(staged, matrix, slice(*band))[:rows_used]
+        first, last = first_columns.searchsorted(band)
+        starts = len(cells) * (first_columns[first : last + 1] - band[0])
+        means[first:last] = weighted_means(
+            words, np.ones(cells.size, "f4"), cells.T.ravel(), starts
+        )
         release(words)
         release(means)
 
-    list(map_ahead(pool, sorted({shard.columns for shard in matrix.shards}), threads, threads))
-    shares: NDArray = np.broadcast_to(np.float32(share) * model._word_rates, len(words))
-    for some in row_slices(means):  # Frozen words have a share of 0.
-        words[some] += shares[some, np.newaxis] * (means[some] - words[some])
-        release(words)
-    model._tables.sync()
+    bands = sorted({shard.columns for shard in matrix.shards})
+    list(map_ahead(average_band, bands, threads, threads))

@@ -1,6 +1,7 @@
 """`Recommender`: ranks items for users' histories, without TensorFlow."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._reading.tables.cells import as_cell, as_ids
 from .._util.arrays import edges_of
-from .._util.errors import InputError, check_integer, check_number
+from .._util.errors import InputError, check_bool, check_integer, check_number, warn
 from .._util.recipes import RECIPES
 from .._util.storage.files import PathLike
 from .._util.storage.keras_archive import check_saved_model, model_file, read_member, read_tables
@@ -23,7 +24,8 @@ Ranking = list[tuple[str, float]]
 
 USUAL_RECENCY, MAX_RECENCY = 1.4, 10
 _LATEST = 50  # The items of an ordered history that make its query.
-_POPULARITY = 0.3
+_POPULARITY = 0.3  # Of the log count: negative sampling has taken popularity out of the scores.
+_ITEMS_TO_JUDGE = 20
 _HISTORIES_AT_ONCE, _SCORES_AT_ONCE = 1024, 1 << 21
 
 
@@ -45,7 +47,8 @@ class Recommender:
 
         Recommender.load("out").recommend([["tea", "milk"]], topn=3)
 
-    An item's score is its row of `item_vectors` times the history's row of `query_vectors`.
+    An item's score is `mean(history's word vectors) @ context vector + 0.3 * log(count)`, which is
+    its row of `item_vectors` times the history's row of `query_vectors`. Only its rank has meaning.
 
     Attributes:
         items: The items' names.
@@ -69,7 +72,7 @@ class Recommender:
         return cls(saved, *read_tables(file))
 
     def __contains__(self, item: str | int) -> bool:
-        return self._rows[item] != NO_ROW
+        return self._rows.of([item])[0] != NO_ROW
 
     def recommend(
         self,
@@ -83,18 +86,20 @@ class Recommender:
         """Returns for each history its best items, as `(item, score)`, best first.
 
         Args:
-            histories: A list of items for each user, oldest first, or a sparse matrix with a row
-                for each. Unknown items are skipped, and an empty history gets the popular items.
+            histories: A list of items for each user, oldest first, or a sparse matrix of users
+                x items. Unknown items are skipped, and an empty history gets the popular items.
             topn: How many items each gets, if there are that many.
             include_seen: Also recommend items that are in the history.
             among: Recommend only these items, such as those in stock.
-            recency: The n-th latest item weighs `n ** -recency`. By default 1.4, and 0 for a model
-                that was trained without times.
+            recency: The n-th latest item weighs `n ** -recency`, up to the 50th. By default 1.4.
+                With 0, the default for a model without times, all items count alike.
         """
+        check_bool("include_seen", include_seen)
         topn, recency = check_integer("topn", topn), self._checked_recency(recency)
         allowed, table = np.arange(len(self.items)), self.item_vectors
         if among is not None:
-            table = table[allowed := self._allowed(among)]
+            allowed = np.setdiff1d(self._rows.of(_as_items("among", among)), [NO_ROW])
+            table = table[allowed]
         place = np.full(len(self.items), NO_ROW)
         place[allowed] = np.arange(len(allowed))
         rankings, names = [], self.items
@@ -114,21 +119,23 @@ class Recommender:
         queries = (self._queries(batch, recency) for batch in self._batches(histories))
         return np.concatenate([self.item_vectors[:0], *queries])
 
+    def _without_vectors(self) -> "Recommender":
+        """Returns the baseline that ranks by popularity alone."""
+        baseline = copy(self)
+        baseline._words, baseline.item_vectors = self._words[:, :0], self.item_vectors[:, -1:]
+        return baseline
+
     def _checked_recency(self, recency: float | None) -> float:
         if recency is None:
-            return USUAL_RECENCY * self._is_ordered
+            return USUAL_RECENCY if self._is_ordered else 0
         return check_number("recency", recency, 0, MAX_RECENCY)
-
-    def _allowed(self, among: Any) -> NDArray[np.intp]:
-        rows = np.setdiff1d(self._rows.of(_as_items("among", among)), [NO_ROW])
-        if not len(rows):
-            raise InputError("among has no item that the model knows")
-        return rows
 
     def _batches(self, histories: Any) -> Iterator[_Batch]:
         lists = _as_lists(histories)
         while some := list(islice(lists, _HISTORIES_AT_ONCE)):
             rows = self._rows.of(list(chain.from_iterable(some)))
+            if len(rows) >= _ITEMS_TO_JUDGE and np.mean(rows == NO_ROW) > 0.9:
+                warn("nearly all items of these histories are unknown; are they the model's ids?")
             edges = edges_of(np.array(list(map(len, some)), np.int64))
             yield _Batch(rows[rows != NO_ROW], edges_of((rows != NO_ROW).astype(np.int64))[edges])
 

@@ -21,12 +21,12 @@ from .times import seconds_of
 
 _FETCHED_ROWS = 1 << 16
 _MEMORY_SHARE, _LEAST_MEMORY, _MEMORY_PER_THREAD = 0.4, 100_000_000, 125_000_000
-# How R, pandas and databases write a gap. An item may well have such a name.
-_GAPS = r"('', 'NA', 'N/A', '#N/A', '<NA>', 'NaN', 'nan', 'NaT', 'None', 'NULL', 'null', '\N')"
+# How R, pandas and databases write a missing value. An item may well have such a name.
+_MISSING = r"('', 'NA', 'N/A', '#N/A', '<NA>', 'NaN', 'nan', 'NaT', 'None', 'NULL', 'null', '\N')"
 _LEFT_OUT = {
-    "user": ("rows without a user", f"user IN {_GAPS}"),
+    "user": ("rows without a user", f"user IN {_MISSING}"),
     "item": ("rows without an item", "item = ''"),
-    "time": ("rows without a time", f"time IN {_GAPS}"),
+    "time": ("rows without a time", f"time IN {_MISSING}"),
     "weight": ("rows with a weight of 0 or less", "weight <= 0"),
 }
 
@@ -38,7 +38,7 @@ def grouped(
     with _database(options.threads, folder) as database:
         places = _load(database, batches, summary)
         if options.time is not None:
-            time = seconds_of(database, options.dayfirst, lambda at, row: places[at](row))
+            time = seconds_of(database, options, lambda at, row: places[at](row))
             query = f"SELECT user, item, {time} AS t FROM events ORDER BY user, t, batch, number"
         else:
             weight = "1" if options.weight is None else "fsum(weight)"
@@ -47,16 +47,17 @@ def grouped(
         for user, runs in groupby(_runs(sorted_rows), itemgetter(0)):
             _, items, values = zip(*runs, strict=True)
             summary.found["users"] += 1
-            yield History(user, [*chain(*items)], [*chain(*values)])
+            times_or_weights = {"weights" if options.time is None else "times": [*chain(*values)]}
+            yield History(user, [*chain(*items)], **times_or_weights)
 
 
-def _runs(batches: Iterable[Any]) -> Iterator[History]:
+def _runs(batches: Iterable[Any]) -> Iterator[tuple[str, list[str], list[float]]]:
     """Yields each user's part of each batch of the sorted rows."""
     for batch in batches:
         users, items, values = (each.to_numpy(zero_copy_only=False) for each in batch.columns)
         starts = [0, *(np.flatnonzero(users[1:] != users[:-1]) + 1).tolist(), len(users)]
         for start, stop in pairwise(starts) if len(users) else ():
-            yield History(users[start], items[start:stop].tolist(), values[start:stop].tolist())
+            yield users[start], items[start:stop].tolist(), values[start:stop].tolist()
 
 
 @contextmanager
@@ -98,9 +99,9 @@ def _load(database: Any, batches: Iterable[Events], summary: Summary) -> list[Ca
         for reason, count in judged.aggregate("reason, count(*)").order("reason").fetchall():
             (summary.left_out if reason else summary.found)[reason or "events"] += count
         places.append(place)
-    gaps = [_LEFT_OUT[role][0] for role in ("user", "item", "time")]
+    incomplete = [_LEFT_OUT[role][0] for role in ("user", "item", "time")]
     if not summary.found["events"]:
         raise InputError(f"there are no events in {summary.source}; {summary.omissions()}")
-    if any(summary.left_out[reason] for reason in gaps):
+    if any(summary.left_out[reason] for reason in incomplete):
         warn(f"of {summary.source}, {summary.omissions()}")
     return places

@@ -13,17 +13,18 @@ _MOST_COPIES = 8
 class History(NamedTuple):
     user: str
     items: Sequence[str]  # Oldest first. If they have no order, each is there once.
-    values: Sequence[float] = ()  # Their times, or if they have no order, their weights.
+    times: Sequence[float] = ()  # If they come from a log that has some.
+    weights: Sequence[float] = ()  # If they have no order.
 
 
 def sentences_of(history: History, options: ReadingOptions) -> Iterator[Sequence[str]]:
-    _, items, values = history
+    _, items, times, weights = history
     if not options.is_ordered:
-        yield _with_copies(items, values)
+        yield _with_copies(items, weights)
     elif options.gap is None:
         yield items
     else:
-        cuts = [i for i in range(1, len(items)) if values[i] - values[i - 1] > options.gap]
+        cuts = [i for i in range(1, len(items)) if times[i] - times[i - 1] > options.gap]
         yield from (items[start:stop] for start, stop in pairwise([0, *cuts, len(items)]))
 
 

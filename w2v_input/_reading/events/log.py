@@ -1,7 +1,7 @@
 """Opens users' histories, from each form in which they come."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -29,7 +29,7 @@ class Log(NamedTuple):
 
 def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Log:
     """Checks at once that the log is there. Sorting it may use the folder `output`."""
-    if isinstance(log, Log):
+    if isinstance(log, Log):  # From `backtest`, which has taken events out.
         return log
     summary, is_events = Summary(f"the {type(log).__name__}"), options.format == "events"
     if hasattr(log, "tocsr"):
@@ -47,11 +47,12 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
         records, again = partial(_frame_records, log, options, summary), True
     elif is_events or not isinstance(log, Iterable):
         raise InputError(
-            f"events must be files, a pandas DataFrame or a sparse matrix, got {type(log).__name__}"
+            f"events must be files, one pandas DataFrame or a sparse matrix, got {type(log).__name__}"
             '; for a list of items for each user, give format="histories"'
         )
     else:
-        records, again = partial(_lists, log), not isinstance(log, Iterator)
+        lists = log.values() if isinstance(log, Mapping) else log
+        records, again = partial(_lists, lists), not isinstance(log, Iterator)
     if is_events and (options.user is None or options.item is None):
         raise InputError("name the log's columns with --user and --item (user and item)")
 
@@ -80,7 +81,8 @@ def _numbered(lists: Iterable[list[str]], summary: Summary) -> Iterator[History]
 
 def _rows_of(matrix: Any, summary: Summary) -> Iterator[History]:
     """Yields a row as a user, with its columns' numbers as items and its values as weights."""
-    (matrix := matrix.tocsr().astype(np.float64)).sum_duplicates()
+    matrix = matrix.tocsr().astype(np.float64)  # A copy.
+    matrix.sum_duplicates()
     if matrix.ndim != 2 or not np.isfinite(matrix.data).all():
         raise InputError("a matrix of users and items must have two axes, and finite weights")
     summary.left_out["cells with a weight under 0"] += int((matrix.data < 0).sum())
@@ -89,4 +91,4 @@ def _rows_of(matrix: Any, summary: Summary) -> Iterator[History]:
     summary.found.update(events=matrix.nnz, users=matrix.shape[0])
     for user, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
         items = list(map(str, matrix.indices[start:stop].tolist()))
-        yield History(str(user), items, matrix.data[start:stop].tolist())
+        yield History(str(user), items, weights=matrix.data[start:stop].tolist())

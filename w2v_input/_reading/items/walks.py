@@ -35,8 +35,8 @@ class _Graph(NamedTuple):
 class _Bias(NamedTuple):
     """Factors on an edge's weight. One that leads to a neighbour of the last node has 1."""
 
-    back: float
-    away: float
+    back: float  # 1 / p
+    away: float  # 1 / q
 
 
 def random_walks(
@@ -133,7 +133,7 @@ def _move(graph: _Graph, state: np.uint64, node: int) -> tuple[np.uint64, int]:
 def _biased_move(
     graph: _Graph, bias: _Bias, state: np.uint64, last: int, node: int
 ) -> tuple[np.uint64, int]:
-    """Takes a plain move with a chance in proportion to its factor, so no edge needs a table.
+    """Rejection sampling: accepts a plain move in proportion to its factor. It needs no tables.
 
     Once as many are refused as the node has edges, weighing them all is the quicker way.
     """
@@ -143,7 +143,7 @@ def _biased_move(
         state, chance = uniform(state)
         if chance * max(1.0, bias.back, bias.away) < _factor(graph, bias, last, target):
             return state, target
-    total = before = 0.0
+    total = before = 0.0  # Reservoir sampling.
     for edge in edges:
         upto = graph.weights[edge] if len(graph.weights) else before + 1
         weight, before = (upto - before) * _factor(graph, bias, last, graph.targets[edge]), upto
