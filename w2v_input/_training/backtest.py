@@ -70,7 +70,8 @@ def backtest(
             event repeats an earlier item is not tested.
         tune_recency: First train without the last two events, and choose the `recency` of
             `recommend` on the last but one.
-        options: Those of `train`, but for `output` and `start_from`. `format` is "events" by default, and may be "histories".
+        options: Those of `train`, but for `output` and `start_from`. `format` is "events" by
+            default, and may be "histories".
     """
     options.setdefault("format", "events")
     arguments = TrainArguments(log, **options)

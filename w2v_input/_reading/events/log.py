@@ -47,7 +47,7 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
         records, again = partial(_frame_records, log, options, summary), True
     elif is_events or not isinstance(log, Iterable):
         raise InputError(
-            f"events must be files, one pandas DataFrame or a sparse matrix, got {type(log).__name__}"
+            f"events must be files, one DataFrame or a sparse matrix, got {type(log).__name__}"
             '; for a list of items for each user, give format="histories"'
         )
     else:
