@@ -72,7 +72,7 @@ class SharedKernel:
                 run(is_first)
                 snapshot.publish(index, moving, own_due)
             finally:  # Or after Ctrl-C on all workers, their threads would wait for each other.
-                exchange.send(tuple(totals.sum(axis=0)))  # They are complete by the second half.
+                exchange.send(tuple(map(np.sum, totals.T)))  # They are complete by the second half.
             run(~is_first)
             everyones = exchange.wait()
         snapshot.steps_done += 1
@@ -112,7 +112,7 @@ class SharedKernel:
 
 
 def _divide(block: SharedBlock, threads: int) -> _Tasks:
-    """Makes a task of each cohort. A large one's teams are dealt out to several."""
+    """Makes a task of each cohort. A large cohort is split into several tasks."""
     cohort_of_panel = block.targets[block.members.max(axis=1)] // COHORT
     cohorts, first_panels = np.unique(cohort_of_panel, return_index=True)
     panels = np.append(first_panels, len(cohort_of_panel))

@@ -14,7 +14,7 @@ _USABLE = 0.8  # The allocator holds on to some of what is freed.
 _THREADS_SHARE = 0.75  # A shorter stretch only spills a little more, and a thread gains much.
 _WORD_BYTES = 24  # Per word, while a stretch's index is being built.
 _MIN_STRETCH = 1 << 20
-_CELL_BYTES, _WEIGHT_BYTES = 4, 8
+_CELL_BYTES = 4
 
 
 class Budget(NamedTuple):
@@ -30,7 +30,7 @@ def make_budget(
     tokens, vocab_size = len(sampler.windows.ids), len(sampler.windows.occurrences)
     contexts = [sampler.contexts_read(band) for band in bands] or [np.zeros(1, np.int64)]
     most_per_word, per_band = (np.array(list(map(total, contexts))) for total in (np.max, np.sum))
-    task_bytes = _CELL_BYTES * band_cells + (2 * _CELL_BYTES + _WEIGHT_BYTES) * most_per_word
+    task_bytes = _CELL_BYTES * (band_cells + 2 * most_per_word)
     held = memory_held() + _WORD_BYTES * vocab_size
     spare = int(_USABLE * (memory_size() - held))
 

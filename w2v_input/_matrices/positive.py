@@ -15,13 +15,13 @@ from concurrent.futures import Executor
 from typing import IO
 
 import numpy as np
-from numpy import uint32, uint64
+from numpy import uint64
 from numpy.typing import NDArray
 
 from .._util.arrays import edges_of, release
 from .._util.compiling import compiled, helper
 from .._util.errors import InputError
-from .._util.random import shuffle, uniform
+from .._util.random import shuffle, skip, uniform
 from .._util.seeds import derive_seed
 from .._util.storage.files import Spill
 from .offsets import offsets_ahead
@@ -42,6 +42,7 @@ from .windows import (
 )
 
 Band = tuple[int, int]  # A range of columns, (start, stop). It never splits a word's columns.
+_UNFILLED = -1
 
 
 class PositiveSampler:
@@ -101,7 +102,7 @@ class PositiveSampler:
         reading = self.windows, self._stretch, self._cursors
         earlier = self._spilled_contexts(band, last - first)
         most_cells, most = len(cells) * np.diff(column_edges).max(), self.contexts_read(band).max()
-        scratch = np.empty(most_cells, np.int32), np.empty(most, np.int32), np.empty(most)
+        scratch = np.empty(most_cells + 1, np.int32), np.empty(most, np.int32)
         _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise, *scratch)
         return cells
 
@@ -137,9 +138,8 @@ def _fill_band(
     earlier: NDArray,
     earlier_edges: NDArray,
     cumulative_noise: NDArray,
-    cells: NDArray,  # Scratch for one word, as are the next two.
+    cells: NDArray,  # Scratch for one word, as is the next.
     contexts: NDArray,
-    weights: NDArray,
 ) -> None:
     for i in range(len(column_edges) - 1):
         word, first, width = first_word + i, column_edges[i], column_edges[i + 1] - column_edges[i]
@@ -148,13 +148,10 @@ def _fill_band(
         own = cells[: len(band) * width]
         if size + found == 0:
             # The word never has a context. Contexts drawn from the noise teach it nothing.
-            state = _draw(state, cumulative_noise, own)
+            state = _draw_noise(state, cumulative_noise, own)
         else:
-            _accumulate_weights(contexts, max(1, windows.size), weights[: size + found])
-            state = _draw(state, weights[: size + found], own)
-            for j in range(len(own)):
-                context = contexts[uint32(own[j])]
-                own[j] = max(context, ~context)
+            window = max(1, windows.size)
+            state = _draw_contexts(state, contexts[: size + found], window, cells, len(own))
         shuffle(state, own)
         for row in range(len(band)):
             for column in range(width):
@@ -173,17 +170,36 @@ def _join(contexts: NDArray, edges: NDArray, word: int, joined: NDArray) -> int:
 
 
 @helper
-def _accumulate_weights(contexts: NDArray, window: int, cumulative: NDArray) -> None:
-    """A marked context weighs `window`, and each after it one less."""
+def _draw_contexts(
+    state: np.uint64, contexts: NDArray, window: int, cells: NDArray, count: int
+) -> np.uint64:
+    """Fills `count` cells by weight, stratified: one from each of equal parts of the total.
+
+    A marked context weighs `window`, and each after it one less. Each context goes into the first
+    cell that draws it or a later one, so no search is needed, whose branches would be mispredicted.
+    """
     total = weight = 0
-    for i in range(len(cumulative)):
-        weight = window if contexts[i] < 0 else weight - 1
+    for context in contexts:
+        weight = window if context < 0 else weight - 1
         total += weight
-        cumulative[i] = total
+    for cell in range(count):
+        cells[cell] = _UNFILLED
+    stride, parts_per_weight, before = total / count, count / total, 0
+    for context in contexts:
+        part = min(int(before * parts_per_weight), count - 1)
+        _, jitter = uniform(skip(state, part))
+        cells[uint64(part + ((part + jitter) * stride < before))] = max(context, ~context)
+        weight = window if context < 0 else weight - 1
+        before += weight
+    latest = cells[0]
+    for cell in range(count):
+        latest += (cells[cell] != _UNFILLED) * (cells[cell] - latest)
+        cells[cell] = latest
+    return skip(state, count)
 
 
 @helper
-def _draw(state: np.uint64, cumulative: NDArray, drawn: NDArray) -> np.uint64:
+def _draw_noise(state: np.uint64, cumulative: NDArray, drawn: NDArray) -> np.uint64:
     """Draws indices by weight, stratified: one from each of equal parts of the total."""
     stride, index = cumulative[-1] / len(drawn), 0
     for k in range(len(drawn)):
