@@ -5,7 +5,6 @@ and the position. It sends its reads to the DataLoader workers of a second one, 
 """
 
 import itertools
-import pickle
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from .._util.errors import InputError, check_choice, check_integer
-from .._util.pointers import LINE_BYTES
+from .shared_memory import Packer, SegmentKey, unpack
 from .source import Batch, ReadAll, Source
 
 Serve = Callable[[ReadAll | None], Iterator[Batch]]  # Starts a pass. None reads in threads.
@@ -102,41 +101,25 @@ class _LoaderWorkers:
 
 
 class _SharedMemoryWorkers(_LoaderWorkers):
-    """Returns several batches per segment of shared memory, since a segment costs a millisecond."""
+    """Sends several batches at once, since each round trip to a worker costs more than a read."""
 
     def __init__(self, read: Callable[[Any], Any], count: int, options: dict[str, Any]) -> None:
-        super().__init__(partial(_pack, read), count, options)
+        super().__init__(Packer(read), count, options)
         self._reads = 1  # Until a batch's size is known.
+        self._segments: dict[SegmentKey, torch.Tensor] = {}
 
     def __call__(self, tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
-        rest = iter(tasks)
+        rest, segments = iter(tasks), self._segments if self._loader.persistent_workers else {}
         groups = iter(lambda: list(itertools.islice(rest, self._reads)), [])
-        for pickled, spans, shared in super().__call__(groups, ahead):
-            memory = shared.numpy()
-            batches = pickle.loads(pickled, buffers=[memory[span] for span in spans])
-            fitting = _SEGMENT_BYTES * len(batches) // len(memory)
-            self._reads = max(1, min(fitting, _MAX_SEGMENT_READS))
+        for parcel in super().__call__(groups, ahead):
+            batches = unpack(parcel, segments)
+            size = max((span.stop for span in parcel.spans), default=1)
+            self._reads = max(1, min(_SEGMENT_BYTES * len(batches) // size, _MAX_SEGMENT_READS))
             yield from batches
 
 
 def _unchanged(item: Any) -> Any:
     return item
-
-
-def _pack(read: Callable[[Any], Any], tasks: list[Any]) -> tuple[bytes, list[slice], torch.Tensor]:
-    """Reads the tasks, and pickles the batches with all their arrays in one shared tensor."""
-    arrays: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(list(map(read, tasks)), protocol=5, buffer_callback=arrays.append)
-    spans, size = [], 0
-    for array in arrays:
-        spans.append(slice(size, size + len(array.raw())))
-        size = -(-spans[-1].stop // LINE_BYTES) * LINE_BYTES
-    # As `default_collate` does it. `share_memory_` would copy what is there.
-    storage = torch.UntypedStorage._new_shared(max(1, size))
-    shared = torch.empty(0, dtype=torch.uint8).set_(storage)
-    for array, span in zip(arrays, spans, strict=True):
-        shared.numpy()[span] = np.frombuffer(array.raw(), np.uint8)
-    return pickled, spans, shared
 
 
 class _Tasks:
