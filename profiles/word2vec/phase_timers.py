@@ -67,7 +67,7 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
 
     model = Word2Vec.for_shards(staged)
     model.compile()
-    blocks = list(from_shards(staged, rows_per_step=6).share(slice(None), True).take(_STEPS))
+    blocks = list(from_shards(staged, rows_per_step=6).for_columns(slice(None), True).take(_STEPS))
     pairs = sum((len(each.positives) + len(each.negatives)) * len(each.targets) for each in blocks)
     matrix = np.random.default_rng(0).random((_SIDE, _SIDE), np.float32)
     timers = {

@@ -37,7 +37,7 @@ def test_a_share_has_the_wholes_rows_in_their_order(tmp_path, monkeypatch, kind,
         if kind in ("arrays", "mapped")
         else from_shards(write_shards(tmp_path, *matrices), cache=kind == "cached", **options)
     )
-    share = whole.share(columns := slice(33, 47))
+    share = whole.for_columns(columns := slice(33, 47))
     for (ours, labels), (all_, expected) in zip(share.repeat(2), whole.repeat(2), strict=True):
         np.testing.assert_array_equal(np.vstack(ours), np.vstack(all_)[:, columns])
         np.testing.assert_array_equal(labels, expected)

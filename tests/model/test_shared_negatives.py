@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2v_input import Checkpoint, InputError, Word2Vec, from_shards, stage
-from w2v_input._kernel import shared_step
+from w2v_input._kernel import paging
 from w2v_input._kernel.simd import padded
 from w2v_input._kernel.snapshot import Snapshot
 from w2v_input._kernel.workers import SingleWorker
@@ -52,7 +52,9 @@ def reference_half(moving, frozen, block, rates, ratio, step):
             positives = block.positives[2 * round :][:2, columns].ravel()
             ids = np.append(positives, block.negatives[16 * round :][:16, panel_of[columns]])
             y = np.arange(len(ids)) < len(positives)
-            weights = np.where(y, 1, NEGATIVE_WEIGHT * block.rows_each * ratio[word] / ratio[ids])
+            weights = np.where(
+                y, 1, NEGATIVE_WEIGHT * block.rows_per_negative * ratio[word] / ratio[ids]
+            )
             scores = frozen[ids] @ moving[word]
             errors = weights * (y - 1 / (1 + np.exp(-scores)))
             moving[word] += errors @ frozen[ids] / (1 / rates[word] + np.abs(errors).sum())
@@ -109,7 +111,7 @@ def test_a_step_is_the_plain_statement(step, positives, width, deviation, jit_co
     rates = RATE / (1 + inertia)
     words, totals = reference_half(words, contexts, block, rates, np.ones(SIZE), step)
     # Not against `words`: rounding to bfloat16 would magnify the least difference.
-    contexts, _ = reference_half(contexts, tables[0], block.turned(), rates, ratio, step)
+    contexts, _ = reference_half(contexts, tables[0], block.for_context_half(), rates, ratio, step)
     np.testing.assert_allclose(tables[:2], [words, contexts], atol=1e-4)
     assert loss == pytest.approx(totals[0] / totals[1], rel=1e-4)
 
@@ -206,7 +208,7 @@ def test_threads_change_nothing(wide_staged, plain, threads):
 
 @pytest.mark.parametrize("buffer_bytes", [None, 1, 60_000])
 def test_tables_on_disk_change_nothing(wide_staged, plain, tmp_path, monkeypatch, buffer_bytes):
-    monkeypatch.setattr(shared_step, "buffer_bytes", lambda *_: buffer_bytes)
+    monkeypatch.setattr(paging, "buffer_bytes", lambda *_: buffer_bytes)
     assert_same(fitted(wide_staged, table_dir=tmp_path), plain)
 
 
@@ -234,18 +236,18 @@ def test_the_steps_have_the_positives_and_the_weight_of_the_public_ones(
     wide_staged, rows_per_step, num_ns
 ):
     dataset = from_shards(wide_staged, rows_per_step=rows_per_step, num_ns=num_ns)
-    unexpanded = dataset.share(slice(None), unexpanded=True)
+    unexpanded = dataset.for_columns(slice(None), shared_negatives=True)
     both = zip(dataset.as_numpy_iterator(), unexpanded.as_numpy_iterator(), strict=True)
     for ((targets, contexts), labels), block in both:
         np.testing.assert_array_equal(block.targets, targets[0])
         np.testing.assert_array_equal(block.positives, contexts[labels[:, 0] == 1])
-        assert block.rows_each * len(block.negatives) == pytest.approx(np.sum(labels == 0))
+        assert block.rows_per_negative * len(block.negatives) == pytest.approx(np.sum(labels == 0))
 
 
 def test_the_negatives_follow_the_stored_ones_and_are_dealt_afresh(staged):
     dataset = from_shards(staged, rows_per_step=6)
     expanded = [x[1][y[:, 0] == 0] for x, y in dataset.repeat(4).as_numpy_iterator()]
-    unexpanded = dataset.share(slice(None), unexpanded=True)
+    unexpanded = dataset.for_columns(slice(None), shared_negatives=True)
     shared = [block.negatives for block in unexpanded.repeat(4).as_numpy_iterator()]
     assert len({each.tobytes() for each in shared}) == len(shared)
     shares = [np.bincount(np.ravel(each)) / np.size(each) for each in (expanded, shared)]
@@ -261,7 +263,7 @@ def test_the_negatives_follow_the_stored_ones_and_are_dealt_afresh(staged):
     ],
 )
 def test_other_elements_stay_expanded(staged, options):
-    assert not from_shards(staged, **options).can_be_unexpanded
+    assert not from_shards(staged, **options).can_share_negatives
 
 
 def test_a_subclass_with_its_own_step_gets_the_public_elements(staged):
@@ -315,3 +317,10 @@ def test_a_run_that_compiles_gives_the_bytes_of_one_that_loads_the_cache(corpus_
         variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         subprocess.run([*command, tmp_path / name], env=variables, check=True)
     assert len({path.read_bytes() for path in tmp_path.glob("*/vectors.bin")}) == 1
+
+
+def test_a_weight_that_is_assigned_in_a_fit_reaches_the_snapshot():
+    model = Word2Vec(4, 2)
+    with model._tables.with_snapshot(model._workers) as snapshot:
+        model.weights[1].assign(np.ones((4, 2)))
+        assert (snapshot.tables[1][:, :2] == np.float32(1).view(np.uint32) >> 16).all()

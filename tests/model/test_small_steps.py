@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec, build_pos_neg_dataset, from_matrices
-from w2v_input._model import fit_arguments
+from w2v_input._model import fit_setup
 from w2v_input._model.small_steps import bundle_size
 
 POSITIVE, NEGATIVE = np.random.default_rng(0).integers(9, size=(2, 35, 9))
@@ -43,7 +43,7 @@ def test_callbacks_see_the_same_steps(monkeypatch, name, options):
     data = DATASETS[name]()
     assert bundle_size(data) == 32
     bundled = fitted(data, **options)
-    monkeypatch.setattr(fit_arguments, "bundle_size", lambda data: 0)
+    monkeypatch.setattr(fit_setup, "bundle_size", lambda data: 0)
     np.testing.assert_allclose(bundled, fitted(DATASETS[name](), **options), rtol=1e-6)
 
 

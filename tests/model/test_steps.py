@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec
 from w2v_input._kernel import step as kernel_step
-from w2v_input._model import fit_arguments, steps
+from w2v_input._model import fit_setup, steps
 
 SIZE, RATE, NEGATIVE_WEIGHT = 11, 0.1, 3.0
 # How many of a word's pairs are summed into one move.
@@ -133,7 +133,7 @@ def test_the_ops_step_under_xla(symmetric):
 
 def test_auto_leaves_a_gpu_alone_and_says_so(monkeypatch, caplog):
     monkeypatch.setattr(steps, "has_gpu", lambda: True)
-    monkeypatch.setattr(fit_arguments, "has_gpu", lambda: True)
+    monkeypatch.setattr(fit_setup, "has_gpu", lambda: True)
     targets, contexts, labels = random_pairs()
     with caplog.at_level("INFO", "w2v_input"):
         for step in ("auto", "numba"):

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_matrices, from_shards
 from w2v_input._cli.main import main
+from w2v_input._kernel import paging
 from w2v_input._kernel import step as kernel_step
 from w2v_input._util import arrays
 
@@ -58,7 +59,7 @@ def test_so_it_is_for_any_pairs(tmp_path, monkeypatch, buffer_bytes):
         return model
 
     expected = fitted()
-    monkeypatch.setattr(kernel_step, "buffer_bytes", lambda *_: buffer_bytes)
+    monkeypatch.setattr(paging, "buffer_bytes", lambda *_: buffer_bytes)
     assert_same_weights(fitted(table_dir=tmp_path), expected)
 
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .._reading.docstrings import paragraphs
 from .._reading.options import FileNames
 from .._shards.contents import file_problems, read_vocabulary
 from .._shards.manifest import Matrix, read_manifest
@@ -20,6 +19,7 @@ from .._util.errors import InputError
 from .._util.printable import printable
 from .._util.storage.names import SHARD
 from .._util.storage.paths import entries, folder_name
+from .demo_corpus import paragraphs
 from .output import report
 from .quiet import detach_stderr, import_tensorflow_quietly
 
@@ -81,7 +81,7 @@ def run_verify(path: str) -> None:
         raise InputError(problems[0] + f", and the {len(problems) - 1} above" * (len(problems) > 1))
 
     listed = {shard.name for shard in manifest.shards}
-    tokens = f", from {vocabulary.counts.sum():,} tokens" * manifest.is_text
+    tokens = f", from {vocabulary.counts.sum():,} tokens" * manifest.is_from_corpus
     facts = {
         "format": f"version {manifest.version}",
         "words": f"{manifest.vocab_size:,}{tokens}",

@@ -58,16 +58,16 @@ class WorkerGroup(SingleWorker):
     def begin_exchange(self, table: NDArray, rows: NDArray[np.intp]) -> Broadcasts:
         return Broadcasts(self._place, Shared(table, self._shares.words), rows)
 
-    def meet(self, flag: bool) -> bool:
+    def barrier(self, flag: bool) -> bool:
         """Returns whether any worker has set its flag, once none needs to catch up."""
         while (flags := self._vote(False, flag)) is None:
             pass
         return flags > 0
 
-    def fall_behind(self, tables: Sequence[NDArray]) -> None:
+    def mark_stale(self, tables: Sequence[NDArray]) -> None:
         self.stale_tables = tables
 
-    def catch_up(self) -> None:
+    def refresh_stale_rows(self) -> None:
         if self.stale_tables:
             self._vote(True, False)
 

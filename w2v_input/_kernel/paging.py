@@ -38,6 +38,20 @@ class Turn(NamedTuple):
     ids: NDArray[np.intp] | slice  # For each row of `frozen`, its id in the whole table.
 
 
+class Pager:
+    """Keeps the size of the buffer, which is None if the tables need no paging."""
+
+    def __init__(self) -> None:
+        self.size: int | None = None
+        self._is_decided = False
+
+    def decide(self, *tables: NDArray) -> int | None:
+        """Chooses the size in the first step, when the input has taken its memory."""
+        if not self._is_decided:
+            self.size, self._is_decided = buffer_bytes(*tables), True
+        return self.size
+
+
 def buffer_bytes(*tables: NDArray) -> int | None:
     """Returns how large the buffer may be, or None if the tables need no paging."""
     if mapped_file(tables[0]) is None:

@@ -18,15 +18,23 @@ from numpy.typing import NDArray
 
 from .._matrices.panels import ABSENT, COHORT, NEGATIVES, POSITIVES
 from .._util.compiling import compiled, helper
-from .._util.pointers import aligned_empty, take_a_number
+from .._util.pointers import aligned_empty, fetch_and_increment
 from .logistic import decay, sigmoid, softplus
-from .simd import LANES, line_totals, load_lines, prefetch_lines, splats, store_lines, total
+from .simd import (
+    LANES,
+    ONE_LINE,
+    line_totals,
+    load_lines,
+    prefetch_lines,
+    splats,
+    store_lines,
+    total,
+)
 
 TEAM = 6  # The words that move at once.
 TEAMS = COHORT // TEAM
 _EACH = tuple(range(TEAM))
 _EACH_LINE = tuple(range(0, TEAM * LANES, LANES))
-_FIRST = (0,)
 
 
 class Scratch(NamedTuple):
@@ -76,23 +84,23 @@ def descend_shared(
 ) -> None:
     """Takes tasks until none is left, and updates their words."""
     while True:
-        task = take_a_number(tasks_taken)
+        task = fetch_and_increment(tasks_taken)
         if task >= len(tasks):
             return
         first_panel, last_panel = tasks[task, 0], tasks[task, 1]
         teams, first_word = range(tasks[task, 2], TEAMS, tasks[task, 3]), 0
         for team in teams:  # A cohort's first panel serves all of its words.
-            for seat in range(team * TEAM, (team + 1) * TEAM):
-                if members[first_panel, seat] != ABSENT:
-                    word = targets[members[first_panel, seat]]
-                    first_word, own.rates[seat] = word - seat, rates[word]
-                    _copy_row(moving, word, own.vectors, seat)
+            for slot in range(team * TEAM, (team + 1) * TEAM):
+                if members[first_panel, slot] != ABSENT:
+                    word = targets[members[first_panel, slot]]
+                    first_word, own.rates[slot] = word - slot, rates[word]
+                    _copy_row(moving, word, own.vectors, slot)
 
         for panel in range(first_panel, last_panel):
             for round in range(len(negatives) // NEGATIVES):
                 _pack_panel(own, frozen, width, negatives, round, panel, context_weight)
                 for team in teams:
-                    _seat_team(
+                    _load_team_pairs(
                         own, team, members, panel, positives, round, target_weight, first_word
                     )
                 for team in teams:
@@ -105,9 +113,9 @@ def descend_shared(
                         totals[first_word // TEAM + team, 1] += weight
 
         for team in teams:
-            for seat in range(team * TEAM, (team + 1) * TEAM):
-                if members[first_panel, seat] != ABSENT:
-                    _copy_row(own.vectors, seat, moving, first_word + seat)
+            for slot in range(team * TEAM, (team + 1) * TEAM):
+                if members[first_panel, slot] != ABSENT:
+                    _copy_row(own.vectors, slot, moving, first_word + slot)
 
 
 @helper
@@ -131,7 +139,7 @@ def _pack_panel(
 
 
 @helper
-def _seat_team(
+def _load_team_pairs(
     own: Scratch,
     team: int,
     members: NDArray,
@@ -144,9 +152,9 @@ def _seat_team(
     """Notes the weights and the positives of a team's words for this panel."""
     at = uint64(team)
     for i in range(TEAM):
-        seat = uint64(team * TEAM + i)
-        column = members[uint64(panel), seat]
-        own.weights[seat] = 0 if column == ABSENT else target_weight[uint64(first_word) + seat]
+        slot = uint64(team * TEAM + i)
+        column = members[uint64(panel), slot]
+        own.weights[slot] = 0 if column == ABSENT else target_weight[uint64(first_word) + slot]
         for j in range(POSITIVES):
             row, lane = uint64(round * POSITIVES + j), j * TEAM + i
             is_there = column != ABSENT and row < len(positives)
@@ -162,13 +170,13 @@ def _move_team(
 ) -> tuple[float32, float32]:
     """Moves six words by one group each. Returns the loss and the weight of their pairs."""
     vectors, moves, pulls = own.vectors, own.moves, own.moves[TEAM]
-    stride, seat = vectors.shape[1], team * TEAM
-    rows = _spaced(seat * stride, stride)
+    stride, slot = vectors.shape[1], team * TEAM
+    rows = _spaced(slot * stride, stride)
     firsts, seconds = _six(own.starts, team, 0), _six(own.starts, team, TEAM)
 
-    scores = splats(vectors, rows, 0) * load_lines(own.transposed, _FIRST, 0)
+    scores = splats(vectors, rows, 0) * load_lines(own.transposed, ONE_LINE, 0)
     for d in range(1, width):
-        scores += splats(vectors, rows, d) * load_lines(own.transposed, _FIRST, d * LANES)
+        scores += splats(vectors, rows, d) * load_lines(own.transposed, ONE_LINE, d * LANES)
     store_lines(moves, _EACH_LINE, 0, scores)
     for lane, starts in ((0, firsts), (TEAM, seconds)):
         products = load_lines(vectors, rows, 0) * load_lines(frozen, starts, 0)
@@ -178,31 +186,31 @@ def _move_team(
         for i in range(TEAM):
             pulls[lane + i] = -sums[i]  # A positive is a negative with the opposite score.
 
-    noise = load_lines(own.noise, _FIRST, 0)
-    is_there = load_lines(own.is_there, _FIRST, team * LANES)
+    noise = load_lines(own.noise, ONE_LINE, 0)
+    is_there = load_lines(own.is_there, ONE_LINE, team * LANES)
     loss = weight = noise * 0
     for i in range(TEAM + 1):
-        weights = noise * own.weights[seat + i] if i < TEAM else is_there
-        score = load_lines(moves, _FIRST, i * LANES)
+        weights = noise * own.weights[slot + i] if i < TEAM else is_there
+        score = load_lines(moves, ONE_LINE, i * LANES)
         decayed = decay(score)
-        store_lines(moves, _FIRST, i * LANES, weights * sigmoid(score, decayed))
+        store_lines(moves, ONE_LINE, i * LANES, weights * sigmoid(score, decayed))
         if wants_totals:
             loss += weights * softplus(score, decayed)
             weight += weights
 
     for i in range(TEAM):
-        errors, rate = load_lines(moves, _FIRST, i * LANES), own.rates[seat + i]
+        errors, rate = load_lines(moves, ONE_LINE, i * LANES), own.rates[slot + i]
         damped = rate / (float32(1) + rate * (total(errors) + pulls[i] + pulls[TEAM + i]))
         pulls[i] *= damped
         pulls[TEAM + i] *= damped
-        store_lines(moves, _FIRST, i * LANES, errors * -damped)
+        store_lines(moves, ONE_LINE, i * LANES, errors * -damped)
 
     for d in range(0, stride, LANES):
         prefetch_lines(frozen, _six(own.starts, ahead, 0), d)
         prefetch_lines(frozen, _six(own.starts, ahead, TEAM), d)
         moved = load_lines(vectors, rows, d)
         for i in range(len(own.panel)):  # Not by the constant: unrolled, it runs out of registers.
-            moved += splats(moves, _EACH_LINE, i) * load_lines(own.panel, _FIRST, i * stride + d)
+            moved += splats(moves, _EACH_LINE, i) * load_lines(own.panel, ONE_LINE, i * stride + d)
         moved += splats(pulls, _EACH, 0) * load_lines(frozen, firsts, d)
         moved += splats(pulls, _EACH, TEAM) * load_lines(frozen, seconds, d)
         store_lines(vectors, rows, d, moved)
@@ -213,8 +221,8 @@ def _move_team(
 def _copy_row(source: NDArray, row: int, target: NDArray, target_row: int) -> None:
     stride = source.shape[1]
     for d in range(0, stride, LANES):
-        line = load_lines(source, _FIRST, row * stride + d)
-        store_lines(target, _FIRST, target_row * stride + d, line)
+        line = load_lines(source, ONE_LINE, row * stride + d)
+        store_lines(target, ONE_LINE, target_row * stride + d, line)
 
 
 @helper

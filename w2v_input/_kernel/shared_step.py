@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._matrices.panels import COHORT, SharedBlock
+from .._matrices.panels import COHORT, SharedBlock, cohorts_of_panels
 from .._util.arrays import edges_of, release
 from .checks import check_shared
-from .paging import Reads, buffer_bytes, turns
+from .paging import Pager, Reads, turns
 from .panels import TEAM, TEAMS, Scratch, descend_shared
 from .snapshot import Snapshot
 from .step import Threads
@@ -32,8 +32,7 @@ class SharedKernel:
 
     def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
         self._update, self._width, self._threads = update, vector_size, threads
-        # Decided in the first step, when the input has taken its memory.
-        self._buffer_bytes: list[int | None] = []
+        self._pager = Pager()
 
     def train(
         self,
@@ -46,21 +45,21 @@ class SharedKernel:
         """Updates the words and then the contexts. Returns the totals of the words' half."""
         words, contexts, ratio, inertia = weights
         check_shared(block, len(words))
-        self._buffer_bytes = self._buffer_bytes or [buffer_bytes(*weights[:2], *snapshot.tables)]
+        is_paging = self._pager.decide(words, contexts, *snapshot.tables) is not None
         rates = (rate / (1 + inertia)).astype(np.float32)
         tasks, due = _divide(block, self._threads.count), snapshot.due_rows()
         start, stop, _ = workers.words.indices(len(words))
         own_due = due[slice(*due.searchsorted([start, stop]))]
         # The cohorts with due rows go first, so that those travel while the rest is computed.
         is_first = np.isin(tasks.cohorts, own_due // COHORT, kind="table")
-        is_alone, is_paging = workers.total_columns is None, self._buffer_bytes != [None]
+        is_alone = workers.total_columns is None
         is_first |= is_alone or is_paging  # Paging needs the tasks in their order.
 
-        workers.fall_behind([table[:, : self._width] for table in (words, contexts)])
+        workers.mark_stale([table[:, : self._width] for table in (words, contexts)])
         totals = np.zeros((-(-len(words) // TEAM), 2))
         halves = (
             (block, words, rates * self._update.word_rates, np.ones_like(ratio), totals),
-            (block.turned(), contexts, rates, ratio, totals[:0]),
+            (block.for_context_half(), contexts, rates, ratio, totals[:0]),
         )
         for index, (pairs, moving, own_rates, noise_ratio, sums) in enumerate(halves):
             frozen = snapshot.tables[1 - index]
@@ -72,7 +71,7 @@ class SharedKernel:
                 run(is_first)
                 snapshot.publish(index, moving, own_due)
             finally:  # Or after Ctrl-C on all workers, their threads would wait for each other.
-                exchange.send(tuple(map(np.sum, totals.T)))  # They are complete by the second half.
+                exchange.send((totals[:, 0].sum(), totals[:, 1].sum()))  # Complete by now.
             run(~is_first)
             everyones = exchange.wait()
         snapshot.steps_done += 1
@@ -92,8 +91,8 @@ class SharedKernel:
         """Runs the `chosen` tasks of a half."""
         if not chosen.any():
             return
-        target_weight = np.float32(self._update.negative_weight * block.rows_each) * ratio
-        [size], stride = self._buffer_bytes, moving.shape[1]
+        target_weight = np.float32(self._update.negative_weight * block.rows_per_negative) * ratio
+        size, stride = self._pager.size, moving.shape[1]
 
         def work(*arguments: object) -> None:
             descend_shared(*arguments, Scratch.for_width(stride))
@@ -113,7 +112,7 @@ class SharedKernel:
 
 def _divide(block: SharedBlock, threads: int) -> _Tasks:
     """Makes a task of each cohort. A large cohort is split into several tasks."""
-    cohort_of_panel = block.targets[block.members.max(axis=1)] // COHORT
+    cohort_of_panel = cohorts_of_panels(block.targets, block.members)
     cohorts, first_panels = np.unique(cohort_of_panel, return_index=True)
     panels = np.append(first_panels, len(cohort_of_panel))
     columns = np.append(np.searchsorted(block.targets, cohorts * COHORT), len(block.targets))

@@ -24,6 +24,7 @@ from .._util.pointers import LINE_BYTES, aligned_empty, emit_call, emit_prefetch
 
 BATCH = 32
 LANES = LINE_BYTES // 4  # The floats in a cache line.
+ONE_LINE = (0,)  # The `starts` for a single line, at the `offset`.
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _LINE = ir.VectorType(_FLOAT, LANES)
 _BITS, _HALVES = ir.VectorType(_INT, LANES), ir.VectorType(ir.IntType(16), LANES)

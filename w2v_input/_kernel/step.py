@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._util.arrays import release
 from .checks import check_pairs
 from .grouping import Pairs, grouped
-from .paging import Reads, buffer_bytes, turns
+from .paging import Pager, Reads, turns
 from .pairs import descend
 from .simd import as_rows
 from .tables import Arrays
@@ -21,8 +21,6 @@ from .workers import SingleWorker, Totals
 # The work of one task. It depends on the block alone, so that not even the loss's rounding
 # changes with the number of threads.
 _TASK_PAIRS = 1 << 15
-
-Block = Sequence[NDArray]
 
 
 class Threads:
@@ -44,10 +42,11 @@ class Kernel:
 
     def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
         self._update, self._width, self._threads = update, vector_size, threads
-        # Decided in the first step, when the input has taken its memory.
-        self._buffer_bytes: list[int | None] = []
+        self._pager = Pager()
 
-    def train(self, weights: Arrays, block: Block, rate: float, workers: SingleWorker) -> Totals:
+    def train(
+        self, weights: Arrays, block: Sequence[NDArray], rate: float, workers: SingleWorker
+    ) -> Totals:
         """Updates the words and then the contexts. Returns the totals of the words' half."""
         words, contexts, ratio, inertia = weights
         pairs = _checked_pairs(block, len(words), len(contexts))
@@ -73,7 +72,7 @@ class Kernel:
         workers.exchange_contexts(contexts[:, : self._width])
         return totals
 
-    def measure(self, weights: Arrays, block: Block) -> Totals:
+    def measure(self, weights: Arrays, block: Sequence[NDArray]) -> Totals:
         words, contexts, *_ = weights
         pairs = _checked_pairs(block, len(words), len(contexts))
         return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
@@ -90,8 +89,7 @@ class Kernel:
         if ratio is None:
             ratio = np.ones(max(len(moving), len(frozen)), np.float32)
         target_weight = np.float32(self._update.negative_weight) * ratio
-        self._buffer_bytes = self._buffer_bytes or [buffer_bytes(moving, frozen)]
-        shrink, [size] = np.float32(self._update.shrink), self._buffer_bytes
+        shrink, size = np.float32(self._update.shrink), self._pager.decide(moving, frozen)
         ids, tasks = pairs.moving, _tasks(pairs)
 
         def work(*arguments: Any) -> Totals:
@@ -116,7 +114,7 @@ def _tasks(pairs: Pairs) -> NDArray[np.intp]:
     return np.array([edges[:-1], edges[1:]], np.intp).T
 
 
-def _checked_pairs(block: Block, vocab_size: int, context_size: int) -> Pairs:
+def _checked_pairs(block: Sequence[NDArray], vocab_size: int, context_size: int) -> Pairs:
     """Ensures what the kernel assumes: ids in range, and each word's columns side by side."""
     check_pairs(block, vocab_size, context_size)
     targets, contexts, labels = block

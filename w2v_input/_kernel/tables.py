@@ -17,7 +17,9 @@ class Arrays(NamedTuple):
     words: NDArray[np.float32]  # (V, D)
     contexts: NDArray[np.float32]  # (context_size, D)
     noise_ratio: NDArray[np.float32]  # (V,) See `_matrices.plan.noise_ratio`.
-    inertia: NDArray[np.float64]  # (context_size,) An id's rate is divided by 1 + its inertia.
+    # (context_size,) An id's rate is in proportion to 1 / (1 + inertia). For a staged corpus it is
+    # set at the start, by `inertia_of`. Otherwise it counts the context's positive pairs so far.
+    inertia: NDArray[np.float64]
 
 
 def check_table_room(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# A context's rate is scaled by how much rarer it is than a word, up to this factor.
+# Without `symmetric`, a context's rate is multiplied by the smaller of this and
+# (the positive pairs so far for each word + 1) / (this context's positive pairs so far + 1).
 MAX_CONTEXT_SCALE = 4.0
 _SHRINK = 0.004
 

@@ -38,10 +38,10 @@ class SingleWorker:
         """Begins to fill in those of the `rows` that are other workers' words."""
         return _NoExchange()
 
-    def fall_behind(self, tables: Sequence[NDArray]) -> None:
+    def mark_stale(self, tables: Sequence[NDArray]) -> None:
         """Notes that a step moves rows of these tables, and does not exchange them."""
 
-    def catch_up(self) -> None:
+    def refresh_stale_rows(self) -> None:
         """Brings the `stale_tables` up to date. One worker may call it alone, between steps."""
 
     def exchange_words(self, table: NDArray, totals: Totals = (0, 0)) -> Totals:

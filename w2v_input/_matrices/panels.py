@@ -23,10 +23,12 @@ class SharedBlock(NamedTuple):
     positives: Any  # (P, C)
     members: Any  # (K, COHORT) The columns that a panel serves, at `word % COHORT`; or ABSENT.
     negatives: Any  # (rounds * NEGATIVES, K)
-    rows_each: Any  # How many of the step's negative rows one of these negatives stands for.
+    rows_per_negative: (
+        Any  # How many of the step's negative rows one of these negatives stands for.
+    )
     reverse: Any  # (P, C) The positives of the contexts' half. They differ only for histories.
 
-    def turned(self) -> "SharedBlock":
+    def for_context_half(self) -> "SharedBlock":
         """Returns the block for the contexts' half."""
         return self._replace(positives=self.reverse, reverse=self.positives)
 
@@ -43,3 +45,7 @@ def panels_for(columns_per_word: NDArray[np.int64], chosen: slice) -> Panels:
     members = np.full((len(numbers), COHORT), ABSENT, np.int32)
     members[panel_of_column, layout.targets()[chosen] % COHORT] = np.arange(len(panel_of_column))
     return Panels(int(layout.cohort_edges[-1]), numbers, members)
+
+
+def cohorts_of_panels(targets: NDArray, members: NDArray) -> NDArray:
+    return targets[members.max(axis=1)] // COHORT

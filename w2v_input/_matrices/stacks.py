@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .panels import ABSENT, COHORT
+from .panels import ABSENT, COHORT, cohorts_of_panels
 
 # From this panel of a cohort on, stacks have this depth. A deep stack is damped more, which suits
 # frequent words alone. Shallow ones throughout would make their cohort a long chain of slices.
@@ -31,7 +31,7 @@ def slices_for(targets: NDArray, members: NDArray, most_panels: int) -> list[Sli
 
     A word's moves, and their order, do not depend on `most_panels` or on the other words.
     """
-    cohorts = targets[members.max(axis=1)] // COHORT
+    cohorts = cohorts_of_panels(targets, members)
     first, counts = np.unique(cohorts, return_index=True, return_counts=True)[1:]
     places = np.arange(len(cohorts)) - first.repeat(counts)
     members = np.vstack([members, np.full(COHORT, ABSENT, members.dtype)])  # For index ABSENT.

@@ -5,6 +5,7 @@ import os
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._reading.npy import map_npy
 from .._util.arrays import scan
 from .._util.errors import MAX_IDS, InputError, check_id, check_integer
 from .._util.storage.files import PathLike
@@ -96,7 +97,6 @@ def _map_npy(name: str, path: str) -> NDArray:
     if not is_local(path):
         raise InputError(f"{name} is memory-mapped, so it must be a local file, got {path!r}")
     try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except Exception as error:  # A damaged header raises whatever Python's parser does.
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{name} must be a whole .npy file, got {path!r}: {reason}") from error
+        return map_npy(path)
+    except InputError as error:
+        raise InputError(f"{name} must be a whole .npy file: {error}") from error

@@ -28,8 +28,8 @@ from .._vectors.saved_words import SavedWords
 from .tables import Tables
 
 
-def load(kind: Any, path: PathLike, table_dir: PathLike | None) -> Any:
-    """Opens a saved model of the class `kind`."""
+def load(model_class: Any, path: PathLike, table_dir: PathLike | None) -> Any:
+    """Opens a saved model of this class."""
     if is_local(file := model_file(path)):
         check_saved_model(file)
     if table_dir is None:
@@ -37,11 +37,11 @@ def load(kind: Any, path: PathLike, table_dir: PathLike | None) -> Any:
             model = keras.models.load_model(file)
     else:
         saved = read_member(local_folder(file, "table_dir"), "config.json")
-        model = kind.from_config(saved["config"] | {"table_dir": table_dir})
+        model = model_class.from_config(saved["config"] | {"table_dir": table_dir})
         model.load_weights(file)
         if options := saved.get("compile_config"):
-            model.compile(learning_rate=options["learning_rate"])
-    if words := SavedWords.read(file):
+            model.compile(**options | {"step": "auto", "jit_compile": "auto"})  # The kernel.
+    if words := SavedWords.read(file):  # With the tokenizer, which version 1 keeps elsewhere.
         model._save_words(words)
     return model
 

@@ -40,7 +40,7 @@ def as_start(given: Any) -> Any:
     return Vectors.load(name, mmap=True) if is_vectors else given
 
 
-def inheritance(old: Any) -> tuple[SavedWords, dict[str, Any]]:
+def words_and_options_of(old: Any) -> tuple[SavedWords, dict[str, Any]]:
     """Returns the words of a model or a `Vectors`, and the options that a new run inherits."""
     if isinstance(old, Vectors):
         contents = old._contents()

@@ -16,25 +16,29 @@ from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
 from .._vectors.saved_words import SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
-from .continuing import Merged, as_start, carry_over, check_same_size, inheritance, merge
+from .continuing import Merged, as_start, carry_over, check_same_size, merge, words_and_options_of
 from .from_vectors import place_vectors
 
 _TEXT_NEGATIVE_WEIGHT = 5
 
 
 def model_for_shards(
-    kind: Any, path: PathLike, vector_size: int | None, start_from: Any, options: dict[str, Any]
+    model_class: Any,
+    path: PathLike,
+    vector_size: int | None,
+    start_from: Any,
+    options: dict[str, Any],
 ) -> Any:
-    """`kind` is `Word2Vec` or a subclass, and `start_from` a model, vectors, a file or None."""
+    """`model_class` is `Word2Vec` or a subclass."""
     folder = folder_name(path)
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary(folder, manifest)
     size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
-    if not manifest.is_text:
+    if not manifest.is_from_corpus:
         if start_from is not None:
             raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
         options = {"words": vocabulary.words, "context_size": manifest.context_size, **options}
-        return kind(len(vocabulary), size, **options)
+        return model_class(len(vocabulary), size, **options)
 
     if options.get("context_size") is not None:
         raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
@@ -44,14 +48,16 @@ def model_for_shards(
     ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
     saved = SavedWords([], tokenizer=tokenizer_in(settings))
     if start_from is not None:
-        old = _to_start_from(kind, as_start(start_from), vector_size, options.get("table_dir"))
-        before, inherited = inheritance(old)
+        old = _to_start_from(
+            model_class, as_start(start_from), vector_size, options.get("table_dir")
+        )
+        before, inherited = words_and_options_of(old)
         _warn_of_other_tokenizer(before.tokenizer, saved.tokenizer)
         merged = merge(before.vocabulary(), vocabulary)
         vocabulary, size, defaults = merged.vocabulary, old.vector_size, defaults | inherited
         saved = before._replace(tokenizer=saved.tokenizer)
 
-    model = kind(len(vocabulary), size, **{**defaults, "words": vocabulary.words, **options})
+    model = model_class(len(vocabulary), size, **{**defaults, "words": vocabulary.words, **options})
     model._symmetric = True
     kept = 0, len(vocabulary) - len(ratio)
     model._tables.noise_ratio.assign(np.pad(ratio, kept, constant_values=1).astype("float32"))
@@ -65,9 +71,13 @@ def model_for_shards(
 
 
 def _to_start_from(
-    kind: Any, given: Any, vector_size: int | None, table_dir: PathLike | None
+    model_class: Any, given: Any, vector_size: int | None, table_dir: PathLike | None
 ) -> Any:
-    old = kind.load(given, table_dir=table_dir) if isinstance(given, str | os.PathLike) else given
+    old = (
+        model_class.load(given, table_dir=table_dir)
+        if isinstance(given, str | os.PathLike)
+        else given
+    )
     check_same_size(old.vector_size, vector_size)
     if not (isinstance(old, Vectors) or old._contexts_are_words):
         raise InputError("start_from has contexts with ids of their own, which have no names")

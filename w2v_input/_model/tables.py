@@ -32,9 +32,11 @@ class Variables(NamedTuple):
 class _Weight(keras.Variable):
     """A variable that calls `sync` before it is read or written, whoever does that."""
 
-    def __init__(self, sync: Callable[[], None], *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, sync: Callable[[], None], assigned: Callable[[], None], *args: Any, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self._sync = sync
+        self._sync, self._assigned = sync, assigned
 
     @property
     def value(self) -> tf.Variable:
@@ -43,7 +45,9 @@ class _Weight(keras.Variable):
 
     def assign(self, value: Any) -> Any:
         self._sync()
-        return super().assign(value)
+        result = super().assign(value)
+        self._assigned()
+        return result
 
 
 class Tables(keras.layers.Layer):
@@ -68,7 +72,9 @@ class Tables(keras.layers.Layer):
             self._state.files = [array_on_disk(folder, shape, np.float32) for shape in shapes]
         words, contexts = ((0 if folder else size, vector_size) for size in sizes)
         with keras.name_scope(self.name):
-            weight = partial(_Weight, self.sync, dtype="float32", autocast=False)
+            weight = partial(
+                _Weight, self.sync, self._renew_snapshot, dtype="float32", autocast=False
+            )
             self.words = weight(_noise(rng, words), name="words")
             self.contexts = weight(_noise(rng, contexts), name="contexts")
             weight = partial(weight, trainable=False)
@@ -88,7 +94,7 @@ class Tables(keras.layers.Layer):
 
     def as_arrays(self) -> Arrays:
         """Returns the weights, to be changed in place. The tables are padded."""
-        self._state.workers.catch_up()
+        self._state.workers.refresh_stale_rows()
         return self.working_arrays()
 
     def working_arrays(self) -> Arrays:
@@ -126,7 +132,7 @@ class Tables(keras.layers.Layer):
 
     def sync(self) -> None:
         """Moves the weights back into the variables, where a traced graph expects them."""
-        self._state.workers.catch_up()
+        self._state.workers.refresh_stale_rows()
         if (copy := self._state.working_copy) is not None:
             with tf.init_scope():
                 for variable, value in zip(self._state.variables, self._trim(copy), strict=True):
@@ -203,7 +209,6 @@ class Tables(keras.layers.Layer):
     def load_own_variables(self, store: Any) -> None:
         self.check_in_memory()
         super().load_own_variables(store)
-        self._renew_snapshot()
 
     def check_in_memory(self) -> None:
         if self.folder is not None and not self._state.may_skip_rows:

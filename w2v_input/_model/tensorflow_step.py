@@ -70,7 +70,7 @@ class TensorFlowStep:
             return Block(*map(tf.convert_to_tensor, block))
         arrays = SharedBlock(*as_arrays(block))
         check_shared(arrays, self._tables.sizes[0])
-        weight = np.float32(self._update.negative_weight * arrays.rows_each)
+        weight = np.float32(self._update.negative_weight * arrays.rows_per_negative)
         slices = self._slices(arrays.targets, arrays.members)
         return StackedBlock(slices, block.positives, block.negatives, weight, block.reverse)
 

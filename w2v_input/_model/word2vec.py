@@ -19,8 +19,8 @@ from .._kernel.tables import check_table_room
 from .._kernel.update import Update
 from .._kernel.workers import SingleWorker
 from .._matrices.panels import SharedBlock
-from .._pipeline.dataset import Ids, check_same_ids, digest
 from .._pipeline.disk_rows import naming_shards
+from .._pipeline.vocabulary_tag import Ids, check_same_ids, digest
 from .._reading.options import Tokenizer
 from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
 from .._util.errors import (
@@ -42,10 +42,10 @@ from .._vectors.saved_words import SavedWords
 from .._vectors.subword_fit import add_subwords
 from .._vectors.vectors import Vectors
 from .._vocabulary.vocabulary import checked_words
-from . import archive, fitting
+from . import archive, fit_checks
 from .blocks import AnyBlock, as_block, split_pairs
 from .continuing import WordMatch
-from .fit_arguments import FitArguments
+from .fit_setup import FitSetup
 from .for_shards import model_for_shards
 from .logits import checked_arrays, score_arrays, score_tensors
 from .loss import MeanLoss, as_log
@@ -186,7 +186,7 @@ class Word2Vec(keras.Model):
             threads: The kernel's threads, one for each core by default. They do not change
                 the result.
             run_eagerly, jit_compile, steps_per_execution: As in Keras. The first two apply to
-                the TensorFlow step, since XLA cannot compile the kernel.
+                the TensorFlow step alone, and a strategy never runs it eagerly.
         """
         for name, value in {"optimizer": optimizer, "loss": loss, **unused}.items():
             if value is not None:
@@ -198,7 +198,7 @@ class Word2Vec(keras.Model):
         update = Update(self.negative_weight, self._symmetric, self._word_rates)
         threads = self._threads = thread_count(threads)
         is_kernel = uses_kernel(step, self._tables, jit_compile, self._strategy)
-        with outside_strategies(), fitting.float32_metrics():
+        with outside_strategies(), fit_checks.float32_metrics():
             super().compile(
                 optimizer=None,
                 run_eagerly=run_eagerly,
@@ -247,10 +247,10 @@ class Word2Vec(keras.Model):
         if current_strategy() not in (None, self._strategy):
             raise InputError("to train under a strategy, make or load the model in its scope")
         self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
-        fitting.check_steps(y, batch_size, epochs, kwargs)
+        fit_checks.check_steps(y, batch_size, epochs, kwargs)
         with outside_strategies(), naming_shards(), ExitStack() as stack:
             stack.enter_context(advising_on_device_memory())
-            ours = FitArguments(self, x, epochs, callbacks, kwargs, stack)
+            ours = FitSetup(self, x, epochs, callbacks, kwargs, stack)
             given = ours.data, y, batch_size, epochs, verbose, ours.callbacks
             return super().fit(*given, **ours.options)
 

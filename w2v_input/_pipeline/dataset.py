@@ -1,69 +1,18 @@
-"""The dataset that `from_shards` and `from_matrices` return, and what its ids stand for."""
+"""The dataset that `from_shards` and `from_matrices` return."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._matrices.panels import SharedBlock
-from .._util.errors import InputError
-from .mixing import Dataset, DatasetOptions, Narrow, RowSupply, mix_rows
+from .mixing import Dataset, DatasetOptions, mix_rows
+from .rows import Narrow, RowSupply
 from .shared_blocks import shared_blocks
-
-_PREFIX = "w2v_input "
-
-
-class Ids(NamedTuple):
-    """What a dataset's ids stand for, since the wrong model might train on them silently."""
-
-    vocab_size: int
-    context_size: int
-    words: str | None = None  # A digest, from `digest`.
-
-
-def digest(words: list[str]) -> str | None:
-    """Returns a checksum of the words, or None if they are just their ids."""
-    if all(word == str(index) for index, word in enumerate(words)):
-        return None
-    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
-
-
-def tagged(dataset: tf.data.Dataset, ids: Ids) -> tf.data.Dataset:
-    # An option, unlike an attribute, survives `take`, `map` and the rest.
-    options = tf.data.Options()
-    options.dataset_name = _PREFIX + json.dumps([int(ids[0]), int(ids[1]), ids.words])
-    return dataset.with_options(options)
-
-
-def check_same_ids(name: str, data: object, model: Ids, words: list[str] | None) -> None:
-    """Refuses a dataset made for other ids. After `start_from`, a model may have more `words`."""
-    tag = data.options().dataset_name if isinstance(data, tf.data.Dataset) else None
-    if not tag or not tag.startswith(_PREFIX):
-        return
-    served = Ids(*json.loads(tag.removeprefix(_PREFIX)))
-    size = served.vocab_size
-    if words and served.context_size == size < len(words) and served.words == digest(words[:size]):
-        return
-    if served.words and model.words and served.words != model.words:
-        raise InputError(
-            f"{name} comes from shards with another vocabulary than the model's, so its ids mean "
-            "other words; use the folder that the model was made for"
-        )
-    if served.vocab_size != model.vocab_size:
-        raise InputError(
-            f"{name} has columns for {served.vocab_size} ids, but the model has "
-            f"vocab_size={model.vocab_size}; are the matrices S x V, or transposed?"
-        )
-    if served.context_size != model.context_size:
-        raise InputError(
-            f"{name} has {served.context_size} context ids and the model has "
-            f"{model.context_size}; give both the same context_size"
-        )
+from .vocabulary_tag import Ids, tagged
 
 
 class PairDataset(tf.data.Dataset):
@@ -96,20 +45,20 @@ class PairDataset(tf.data.Dataset):
     def element_spec(self) -> Any:
         return self._epochs.element_spec
 
-    def share(self, columns: slice, unexpanded: bool = False) -> "PairDataset":
-        """Returns the same steps with these columns alone, and as `SharedBlock`s if `unexpanded`.
+    def for_columns(self, columns: slice, shared_negatives: bool = False) -> "PairDataset":
+        """Returns the same steps with these columns alone, as `SharedBlock`s if asked.
 
         Each call gives the same dataset, so that a second `fit` gets the next epochs.
         """
-        if (key := (columns.start, columns.stop, unexpanded)) not in self._shares:
+        if (key := (columns.start, columns.stop, shared_negatives)) not in self._shares:
             rows = self._rows if columns == slice(None) else self._narrow(columns)
             rest = self.serving, self._ids, self._describe_data, self._narrow
-            mix = shared_blocks if unexpanded else mix_rows
+            mix = shared_blocks if shared_negatives else mix_rows
             self._shares[key] = PairDataset(self.targets[columns], rows, *rest, mix)
         return self._shares[key]
 
     @property
-    def can_be_unexpanded(self) -> bool:
+    def can_share_negatives(self) -> bool:
         """Whether this is staged text in evenly mixed blocks."""
         has_blocks = self.serving.rows_per_step and not self.serving.as_pairs
         return bool(self._rows.shared and has_blocks and self.serving.mix == "exact")

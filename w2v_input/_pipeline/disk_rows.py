@@ -13,8 +13,8 @@ from .._shards.manifest import Matrix
 from .._util.errors import InputError
 from .._util.seeds import derive_seed
 from .._util.storage.paths import is_local, join
-from .mixing import Rows, fresh_seeds, permutations, shuffled
 from .quick_start import Dataset, interleaved, mapped, rebatched
+from .rows import Rows, fresh_seeds, permutations, shuffled
 
 # With fewer, the order of tiles leaves little to chance, so their rows are shuffled too, at the
 # price of a copy.

@@ -12,9 +12,11 @@ from .._matrices.user_matrices import MatrixLike, as_matrix, check_cells, checke
 from .._util.arrays import narrowest_dtype
 from .._util.errors import InputError, check_integer
 from .._util.seeds import DEFAULT_SEED
-from .dataset import Ids, PairDataset
+from .dataset import PairDataset
 from .memory_rows import both_in_memory, narrowing
-from .mixing import Dataset, DatasetOptions, RowSupply, mix_rows, rows_at_once
+from .mixing import Dataset, DatasetOptions, mix_rows
+from .rows import RowSupply, rows_at_once
+from .vocabulary_tag import Ids
 
 
 def from_matrices(

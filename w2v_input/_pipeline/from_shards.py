@@ -9,19 +9,12 @@ from .._shards.manifest import read_manifest
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
-from .dataset import Ids, PairDataset, digest
+from .dataset import PairDataset
 from .disk_rows import load_matrix, rows_on_disk
 from .memory_rows import both_in_memory, rows_in_memory
-from .mixing import (
-    Dataset,
-    DatasetOptions,
-    Rows,
-    RowSupply,
-    SharedNegatives,
-    fresh_seeds,
-    rows_at_once,
-    shuffled,
-)
+from .mixing import Dataset, DatasetOptions
+from .rows import Rows, RowSupply, SharedNegatives, fresh_seeds, rows_at_once, shuffled
+from .vocabulary_tag import Ids, digest
 
 _ALL = slice(None)
 
@@ -63,7 +56,7 @@ def from_shards(
 
     def narrow(columns: slice) -> RowSupply:
         # Shared negatives are permuted before they are expanded, so any column may get any.
-        is_shared = manifest.run is not None
+        is_shared = manifest.cohort_size is not None
         wanted = [
             (matrix, _ALL if is_shared and name == "negative" else columns)
             for name, matrix in manifest.matrices.items()

@@ -10,57 +10,25 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._matrices.layout import Layout
 from .._util.allocator import keep_freed_buffers
 from .._util.errors import check_choice, check_integer
 from .._util.seeds import derive_seed
 from .quick_start import Dataset, mapped, rebatched
+from .rows import (
+    RowSupply,
+    rows_at_once,
+)
 
-_CELLS_AT_ONCE = 1 << 19
 _CELLS_AHEAD = 1 << 22
 _SMALL_BLOCK = 1 << 16  # In cells.
 _WIDE_ROW = 1 << 16  # From this many cells, choosing rows one by one beats stitching them.
 _STEPS_AHEAD = (2, 16)  # The least and the most.
-
-
-@dataclass(frozen=True)
-class Rows:
-    count: int
-    # `passes(n, seed)` has every row n times, in bundles of the narrowest type. Each iteration of
-    # it has a new order, which follows from the seed and the number of iterations before it.
-    passes: Callable[[int, int], Dataset]
-
-
-class SharedNegatives(NamedTuple):
-    """The stored negatives of staged text, and the columns that they are wanted for."""
-
-    stored: Rows
-    layout: Layout
-    columns: slice
-
-
-@dataclass(frozen=True)
-class RowSupply:
-    """The rows of both matrices."""
-
-    positive: Rows
-    negative: Rows
-    # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
-    look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
-    shared: SharedNegatives | None = None
-    reverse: Rows | None = None  # For histories: what came before each column's item.
-
-    def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
-        return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)
-
-
-Narrow = Callable[[slice], RowSupply]  # Gives some of the columns, and reads no others.
 
 
 @dataclass(frozen=True)
@@ -81,25 +49,6 @@ class DatasetOptions:
         check_integer("seed", self.seed, minimum=0)
 
 
-def fresh_seeds(seed: int, purpose: str) -> Dataset:
-    """Endless random numbers. Each iteration gets the next stream, however far the last one got."""
-    return Dataset.random(derive_seed(seed, purpose), rerandomize_each_iteration=True)
-
-
-def permutations(items: NDArray, count: int, seed: int) -> Dataset:
-    """`count` elements, each with all of the items in another order."""
-    seeds = fresh_seeds(seed, "order").take(count)
-    return mapped(seeds, lambda each: shuffled(tf.constant(items), each))
-
-
-def shuffled(items: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    return tf.random.experimental.stateless_shuffle(items, [seed, 0])
-
-
-def rows_at_once(width: int) -> int:
-    return max(1, _CELLS_AT_ONCE // width)
-
-
 @tf.autograph.experimental.do_not_convert  # It would take time, and leave temporary files.
 def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
     keep_freed_buffers()
@@ -111,14 +60,14 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
         positive.passes(1, derive_seed(serving.seed, "positive rows")),
     ]
 
-    def choose(rows_by_label: list[Dataset]) -> Dataset:
+    def choose(rows: list[Dataset]) -> Dataset:
         if serving.mix == "exact":
             choices = Dataset.from_tensor_slices(labels.astype(np.int64))
-            return Dataset.choose_from_datasets(rows_by_label, choices)
+            return Dataset.choose_from_datasets(rows, choices)
         share = positive.count / total
         seed = derive_seed(serving.seed, "labels")
         return Dataset.sample_from_datasets(
-            rows_by_label, [1 - share, share], seed, rerandomize_each_iteration=True
+            rows, [1 - share, share], seed, rerandomize_each_iteration=True
         )
 
     if serving.rows_per_step is None:
@@ -137,7 +86,7 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
         ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
         epoch = blocks.prefetch(int(ahead))  # TensorFlow 2.18 refuses a NumPy integer.
 
-    return finished(epoch, math.ceil(total / rows_per_step), serving)
+    return with_length_and_options(epoch, math.ceil(total / rows_per_step), serving)
 
 
 def even_labels(supply: RowSupply, serving: DatasetOptions) -> NDArray[np.int32]:
@@ -147,7 +96,13 @@ def even_labels(supply: RowSupply, serving: DatasetOptions) -> NDArray[np.int32]
     return (np.arange(total, dtype=np.int64) * positives % total < positives).astype(np.int32)
 
 
-def finished(epoch: Dataset, steps: int, serving: DatasetOptions) -> Dataset:
+def rows_by_label(labels: NDArray[np.int32], rows_per_step: int) -> list[NDArray[np.int64]]:
+    """Returns each step's count of negative rows, and of positive ones."""
+    starts = np.arange(0, len(labels), rows_per_step, dtype=np.int64)
+    return [np.add.reduceat(labels == label, starts, dtype=np.int64) for label in (0, 1)]
+
+
+def with_length_and_options(epoch: Dataset, steps: int, serving: DatasetOptions) -> Dataset:
     """Gives an epoch its length and its options."""
     options = tf.data.Options()
     # Rewriting the graph would copy each matrix in it.
@@ -181,11 +136,7 @@ def _stitched_blocks(
     inline: bool,
 ) -> Dataset:
     """Builds each block from a bundle of each label, which is faster than choosing row by row."""
-    starts = np.arange(0, len(labels), rows, dtype=np.int64)
-    parts = [
-        rebatched(bundles, np.add.reduceat(labels == label, starts, dtype=np.int64))
-        for label, bundles in enumerate(by_label)
-    ]
+    parts = list(map(rebatched, by_label, rows_by_label(labels, rows)))
 
     def stitch(block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor) -> Any:
         places = tf.dynamic_partition(tf.range(tf.size(block_labels)), block_labels, 2)

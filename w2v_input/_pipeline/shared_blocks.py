@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from .._matrices.panels import NEGATIVES, POSITIVES, Panels, SharedBlock, panels_for
 from .._util.allocator import keep_freed_buffers
 from .._util.seeds import derive_seed
-from .mixing import Dataset, DatasetOptions, RowSupply, even_labels, finished, fresh_seeds, shuffled
+from .mixing import Dataset, DatasetOptions, even_labels, rows_by_label, with_length_and_options
 from .quick_start import mapped, rebatched
+from .rows import RowSupply, fresh_seeds, shuffled
 
 _STEPS_AHEAD = 2
 
@@ -24,11 +25,9 @@ def shared_blocks(
     keep_freed_buffers()
     assert supply.shared is not None and serving.rows_per_step is not None
     stored, layout, columns = supply.shared
-    labels = even_labels(supply, serving)
-    starts = np.arange(0, len(labels), serving.rows_per_step, dtype=np.int64)
-    negatives, positives = (np.add.reduceat(labels == y, starts, dtype=np.int64) for y in (0, 1))
+    negatives, positives = rows_by_label(even_labels(supply, serving), serving.rows_per_step)
     height = NEGATIVES * math.ceil(positives.max() / POSITIVES)
-    passes = math.ceil(len(starts) * height / stored.count)
+    passes = math.ceil(len(positives) * height / stored.count)
     seed = derive_seed(serving.seed, "positive rows")
     directions = filter(None, (supply.positive, supply.reverse))
     parts = (
@@ -39,7 +38,7 @@ def shared_blocks(
     )
     element = partial(_element, targets, panels_for(layout.columns, columns), height)
     blocks = mapped(Dataset.zip(parts), element).prefetch(_STEPS_AHEAD)
-    return finished(blocks, len(starts), serving)
+    return with_length_and_options(blocks, len(positives), serving)
 
 
 def _element(
@@ -47,7 +46,7 @@ def _element(
     panels: Panels,
     height: int,
     stored: tf.Tensor,
-    rows_each: tf.Tensor,
+    rows_per_negative: tf.Tensor,
     seed: tf.Tensor,
     *directions: tf.Tensor,
 ) -> SharedBlock:
@@ -62,6 +61,6 @@ def _element(
         rows[0],
         tf.constant(panels.members),
         tf.cast(negatives, tf.int32),
-        rows_each,
+        rows_per_negative,
         rows[-1],
     )

@@ -56,7 +56,7 @@ def write_report(
         manifest = read_manifest(staged)
         num_ns = num_ns or (1 if shards else 7)
         rows, columns = manifest.positive.shape
-        rows_per_step = rows_per_step or (TEXT_ROWS_PER_STEP if manifest.is_text else 64)
+        rows_per_step = rows_per_step or (TEXT_ROWS_PER_STEP if manifest.is_from_corpus else 64)
         rows_per_step = min(rows_per_step, rows + num_ns * manifest.negative.shape[0])
         workload = Workload(staged, num_ns, vector_size, rows_per_step, steps)
 

@@ -36,6 +36,7 @@ class TokenStream:
 
     def __iter__(self) -> Iterator[Tokens]:
         digest, count = hashlib.sha256(), 0
+        self.summary.begin_pass()
         for tokens in self._read():
             for array in (tokens.letters, tokens.edges, tokens.is_end):
                 digest.update(array.data)

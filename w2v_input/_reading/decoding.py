@@ -35,6 +35,8 @@ def encoding_of(head: bytes, encoding: str) -> str:
 
 def decode(name: str, stream: io.BufferedReader, encoding: str, errors: str) -> Iterator[str]:
     """Yields text in chunks of bounded size, with a line feed for every line end."""
+    if stream.peek().startswith(b"SQLite format 3\0"):
+        raise InputError(f"{name!r} is a database; open a store with SequenceStore")
     encoding, line = encoding_of(stream.peek(), encoding), 1
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
     with naming_errors(name):

@@ -9,9 +9,17 @@ class Summary:
         # The last two count by what is counted, such as "edges".
         self.source, self.layouts = source, Counter[str]()
         self.found, self.left_out = Counter[str](), Counter[str]()
+        self._before = Counter[str](), Counter[str]()
 
-    def copy(self) -> "Summary":
-        return copy.deepcopy(self)
+    def begin_pass(self) -> None:
+        """Forgets what an earlier pass over the same corpus has counted."""
+        self.found, self.left_out = (each.copy() for each in self._before)
+
+    def carried_over(self) -> "Summary":
+        """Returns a summary whose passes begin with these counts."""
+        later = copy.copy(self)
+        later._before = self.found, self.left_out
+        return later
 
     def omissions(self) -> str:
         return f"left out {_listed(self.left_out) or 'nothing'}"

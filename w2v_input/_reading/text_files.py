@@ -7,7 +7,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .._util.errors import InputError
 from .._util.progress import progress_bar
 from .._util.threads import map_ahead, thread_count
 from .decoding import as_chunks, decode
@@ -57,6 +56,7 @@ class TextFiles:
     def _read(self) -> Iterator[tuple[str, str, Iterator[Any]]]:
         """Yields each file's name, its format, and its chunks of text or its baskets or edges."""
         options, summary, digest, length, done = self._options, self.summary, hashlib.sha256(), 0, 0
+        summary.begin_pass()
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
 
         def hashed(content: Iterator[Any]) -> Iterator[Any]:
@@ -74,9 +74,8 @@ class TextFiles:
                 if options.is_text:
                     return "text", hashed(as_chunks(column_texts(table, summary)))
                 records = records_in(table, options, summary)
+                # An event log has a checksum of its tokens, which is quicker.
                 return options.format, records if options.is_log else hashed(records)
-            if stream.peek().startswith(b"SQLite format 3\0"):
-                raise InputError(f"{name!r} is a database; open a store with SequenceStore")
             chunks = decode(name, stream, options.encoding, options.errors)
             if not options.is_text:
                 return options.format, records_in_text(name, hashed(chunks), options, summary)

@@ -100,11 +100,11 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
         {(len(words),), counts.shape, columns.shape} != {(manifest.vocab_size,)}
         or {*map(type, words)} != {str}
         or len({*words}) < len(words)
-        or counts.min() < manifest.is_text
+        or counts.min() < manifest.is_from_corpus
         or not 1 <= columns.min() <= columns.max() <= MAX_IDS
     ):
         raise misfit
-    layout = Layout(columns, manifest.run or 1)
+    layout = Layout(columns, manifest.cohort_size or 1)
     widths = (manifest.positive.shape[1], manifest.negative.shape[1])
     if widths != (layout.word_edges[-1], layout.cohort_edges[-1]):
         raise misfit

@@ -57,7 +57,7 @@ class Matrix:
 class Manifest:
     vocab_size: int
     context_size: int | None  # None when the contexts are the same words.
-    run: int | None  # The `Layout.cohort_size`. None for negatives that are served as stored.
+    cohort_size: int | None  # Stored as "run". None for negatives that are served as stored.
     settings: dict[str, Any]
     vocabulary: File
     positive: Matrix
@@ -74,7 +74,7 @@ class Manifest:
         return {name: matrix for name in MATRICES if (matrix := getattr(self, name))}
 
     @property
-    def is_text(self) -> bool:
+    def is_from_corpus(self) -> bool:
         return bool(self.settings)
 
     @property
@@ -87,7 +87,8 @@ class Manifest:
         return f"{rows:,} x {columns:,} pairs, sha256 {checksum(_content(self))[:16]}"
 
     def as_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value or key != "reverse"}
+        stored = {"run" if key == "cohort_size" else key: x for key, x in asdict(self).items()}
+        return {key: value for key, value in stored.items() if value or key != "reverse"}
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:

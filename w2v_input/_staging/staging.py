@@ -41,7 +41,7 @@ _DIRECTIONS = {"positive": 1, "reverse": -1}
 
 
 class Sizes(NamedTuple):
-    words: int
+    words: list[str]
     counts: NDArray  # Of the corpus's words.
     rows: int  # Of both matrices.
     columns: int
@@ -116,6 +116,7 @@ class _Job:
         self, corpus: Encoded, options: StagingOptions, part: Part, earlier: Unfinished, work: str
     ) -> None:
         self._ids, self._counts, self._options = corpus.ids(), corpus.vocabulary.counts, options
+        self._words = corpus.vocabulary.words
         plan = self._plan = make_plan(self._counts, options)
         chosen = {"sample": plan.sample, "rows": plan.positive_rows}
         self._settings = options.staging_settings() | chosen
@@ -147,7 +148,7 @@ class _Job:
         needed += self._budget.scratch_bytes
         check_disk("the shards, and the contexts that memory cannot hold,", needed, scratch, advice)
         rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
-        return Sizes(size, self._counts, rows, columns, shard_bytes)
+        return Sizes(self._words, self._counts, rows, columns, shard_bytes)
 
     def sample(self, scratch: str) -> Manifest:
         plan, progress, negative = self._plan, self._options.progress, self._bands["negative"]

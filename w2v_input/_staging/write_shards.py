@@ -68,7 +68,7 @@ def write_shards(
         manifest = Manifest(
             vocab_size=size,
             context_size=None if context_size is None else id_count,
-            run=None,
+            cohort_size=None,
             settings={},
             vocabulary=write_vocabulary(work, vocabulary, layout),
             positive=write("positive", positives),

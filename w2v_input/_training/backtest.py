@@ -92,7 +92,7 @@ def backtest(
         _warn_of_ties(spool)
 
         def trained_without(latest: int) -> Recommender:
-            earlier = Log(partial(_read, spool, latest), True, summary.copy())
+            earlier = Log(partial(_read, spool, latest), True, summary.carried_over())
             return train(earlier, **options).recommender
 
         def score(recommender: Recommender, latest: int, recency: float | None) -> _Scores:

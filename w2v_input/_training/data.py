@@ -108,8 +108,9 @@ def open_data(
 
 def _sizes(folder: str, manifest: Manifest) -> Sizes:
     rows, columns = manifest.positive.shape
-    counts = read_vocabulary(folder, manifest)[0].counts
-    return Sizes(len(counts), counts, rows + manifest.negative.shape[0], columns, bytes_to_write=0)
+    vocabulary, _ = read_vocabulary(folder, manifest)
+    rows += manifest.negative.shape[0]
+    return Sizes(vocabulary.words, vocabulary.counts, rows, columns, bytes_to_write=0)
 
 
 def _is_staged_folder(path: object) -> bool:

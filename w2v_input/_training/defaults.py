@@ -28,7 +28,7 @@ def defaults_for_corpus(counts: NDArray, arguments: TrainArguments) -> dict[str,
 
 def defaults_for_shards(manifest: Manifest, arguments: TrainArguments) -> dict[str, Any]:
     positive_rows, columns = manifest.positive.shape
-    if manifest.is_text:
+    if manifest.is_from_corpus:
         return {"learning_rate": text_learning_rate(arguments.epochs * positive_rows)}
     rows = positive_rows + manifest.negative.shape[0]
     step_rows = min(rows, arguments.rows_per_step)

@@ -7,7 +7,7 @@ import keras
 
 from .._model.checkpoint import Checkpoint
 from .._model.continuing import WordMatch
-from .._model.fitting import split_callbacks
+from .._model.fit_checks import split_callbacks
 from .._model.word2vec import Word2Vec
 from .._pipeline.from_shards import from_shards
 from .._util.errors import InputError

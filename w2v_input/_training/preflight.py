@@ -22,12 +22,12 @@ def check_memory_room(
 ) -> None:
     rows = _STEPS_HELD * min(rows_per_step, sizes.rows) + _ROWS_READ_AHEAD
     steps = _CODE_BYTES + 4 * rows * sizes.columns
-    check_table_room((sizes.words, sizes.words), vector_size, table_dir, steps)
+    check_table_room((len(sizes.words),) * 2, vector_size, table_dir, steps)
 
 
 def check_disk_room(sizes: Sizes, vector_size: int, folder: str, tables_on_disk: bool) -> None:
     tables = _TABLES_SAVED + _TABLES_MAPPED * tables_on_disk
-    needed = sizes.bytes_to_write + tables * 4 * sizes.words * vector_size
+    needed = sizes.bytes_to_write + tables * 4 * len(sizes.words) * vector_size
     if os.path.exists(saved := os.path.join(folder, CHECKPOINT)):
         needed -= os.path.getsize(saved)
     advice = "lower --vector-size, --max-final-vocab or --rows, or choose a folder on another disk"

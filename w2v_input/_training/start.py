@@ -25,7 +25,7 @@ class Start(NamedTuple):
     """What is known of the starting model before it is loaded."""
 
     vector_size: int
-    vocab_size: int = 0
+    words: Sequence[str] = ()
     model: Any = None  # A `Word2Vec`, its file, or a `Vectors`.
     checksum: str | None = None
     average_tables: bool = False
@@ -36,7 +36,11 @@ class Start(NamedTuple):
 def inspect_start(given: Any, vector_size: int | None) -> Start:
     if given is None:
         return Start(vector_size or DEFAULT_VECTOR_SIZE)
-    from .._model.continuing import as_start, check_same_size, inheritance  # They need TensorFlow.
+    from .._model.continuing import (  # They need TensorFlow.
+        as_start,
+        check_same_size,
+        words_and_options_of,
+    )
 
     if isinstance(given := as_start(given), str | os.PathLike):  # It is not loaded yet.
         check_saved_model(given := model_file(local_path(given, "--start-from (start_from)")))
@@ -44,14 +48,14 @@ def inspect_start(given: Any, vector_size: int | None) -> Start:
         checksum = describe_file(*os.path.split(os.path.abspath(given))).sha256
         size = options["vector_size"]
     else:
-        saved, options = inheritance(given)
+        saved, options = words_and_options_of(given)
         checksum, size = _checksum(given, saved), given.vector_size
     if saved is None:
         raise InputError(f"{given!r} is damaged: it lacks its vocabulary")
     check_same_size(size, vector_size)
     return Start(
         vector_size=size,
-        vocab_size=len(saved.words),
+        words=saved.words,
         model=given,
         checksum=f"sha256 {checksum[:16]}",
         average_tables=options.get("average_tables", False),

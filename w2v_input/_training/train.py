@@ -114,7 +114,8 @@ class _Run:
             self._table_dir = scratch if arguments.tables_on_disk else None
             reuse = bool(output and output.is_resumed)
             with self._data.plan(os.path.join(scratch, STAGED), reuse) as (sizes, write_shards):
-                sizes = sizes._replace(words=max(sizes.words, start.vocab_size))
+                if start.words:  # The model keeps them too.
+                    sizes = sizes._replace(words=[*{*sizes.words, *start.words}])
                 check_memory_room(
                     sizes, start.vector_size, arguments.rows_per_step, self._table_dir
                 )

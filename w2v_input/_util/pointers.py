@@ -57,7 +57,7 @@ def load_eight(_: Any, address: Any) -> Any:
 
 
 @intrinsic
-def take_a_number(_: Any, counter: Any) -> Any:
+def fetch_and_increment(_: Any, counter: Any) -> Any:
     """Returns `counter[0]` and adds 1 to it, atomically."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -10,12 +10,19 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from .._kernel.simd import LANES, empty_table, load_lines, prefetch_lines, store_lines, total
+from .._kernel.simd import (
+    LANES,
+    ONE_LINE,
+    empty_table,
+    load_lines,
+    prefetch_lines,
+    store_lines,
+    total,
+)
 from .._util.compiling import compiled, helper
 
 _ROUNDS = 6  # More gain nothing, since the diagonal takes out the spread between columns.
 _AHEAD = 48
-_FIRST = (0,)
 
 
 class Ridge(NamedTuple):
@@ -105,14 +112,14 @@ def _spread(problem: Ridge, word: int, line: Any, matrix: NDArray) -> None:
 @helper
 def _prefetch(problem: Ridge, at: int, matrix: NDArray) -> None:
     row = problem.columns[min(at + _AHEAD, len(problem.columns) - 1)]
-    prefetch_lines(matrix, _FIRST, row * LANES)
+    prefetch_lines(matrix, ONE_LINE, row * LANES)
 
 
 @helper
 def _line(matrix: NDArray, row: int) -> Any:
-    return load_lines(matrix, _FIRST, row * LANES)
+    return load_lines(matrix, ONE_LINE, row * LANES)
 
 
 @helper
 def _put(matrix: NDArray, row: int, line: Any) -> None:
-    store_lines(matrix, _FIRST, row * LANES, line)
+    store_lines(matrix, ONE_LINE, row * LANES, line)

@@ -30,9 +30,11 @@ class Joiner:
 
     def join(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """Joins every phrase. A negative id is in none, and stays."""
-        return self.join_sparing(ids, np.zeros(0, np.int64), np.zeros(0, np.bool_))
+        return self.join_leaving_some_apart(ids, np.zeros(0, np.int64), np.zeros(0, np.bool_))
 
-    def join_sparing(self, ids: NDArray, owed: NDArray, is_exempt: NDArray) -> NDArray[np.int32]:
+    def join_leaving_some_apart(
+        self, ids: NDArray, owed: NDArray, is_exempt: NDArray
+    ) -> NDArray[np.int32]:
         """Leaves enough phrases apart that each word keeps a quarter of its occurrences.
 
         Otherwise "kong" would have no vector, and "york" none that means the city. `owed` has a 0

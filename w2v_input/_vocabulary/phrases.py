@@ -69,4 +69,4 @@ def _sparing(phrases: list[tuple[int, ...]], added: set, words: int) -> Callable
     """Returns a function for one pass over the corpus, which must get the pieces in order."""
     joiner, owed = Joiner(phrases, words), np.zeros(words, np.int64)
     is_exempt = np.array([phrase in added for phrase in phrases], np.bool_)
-    return lambda ids: joiner.join_sparing(ids, owed, is_exempt)
+    return lambda ids: joiner.join_leaving_some_apart(ids, owed, is_exempt)

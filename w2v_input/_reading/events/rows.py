@@ -10,7 +10,7 @@ from ..tables.cells import as_weight
 from ..tables.splitting import Kind
 from ..tables.table import Row, Table
 
-EVENTS = Kind(rows="edges")
+EVENTS = Kind(rows="records")
 # Rows are held in small pieces: the garbage collector would scan many, again and again.
 _PIECE_ROWS, _PIECES = 128, 1024
 

@@ -116,4 +116,4 @@ def _without_comments(line: str) -> str:
     return "" if ("#" in line or "%" in line) and _COMMENT.match(line) else line
 
 
-EDGES = Kind(_names_the_ends, _without_comments, "edges")
+EDGES = Kind(_names_the_ends, _without_comments, "records")

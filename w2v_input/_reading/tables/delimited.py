@@ -20,7 +20,7 @@ _BRACKETED = re.compile(r'\[\s*(\n|[\["\'{])|(\[.*\]|\{.*\}),? *(\n|\Z)')
 def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: Kind) -> Table:
     head, is_bare = next(chunks, ""), options.format == "tsv"
     names = [each.strip() for each in options.wanted if not RANGE.fullmatch(each)]
-    if kind.rows in ("lists", "edges") and _BRACKETED.match(head.lstrip()):
+    if kind.rows in ("lists", "records") and _BRACKETED.match(head.lstrip()):
         raise InputError(f"{name!r} looks like JSON or printed lists; in Python, give the lists")
     if hint := _SEPARATOR_HINT.match(head):
         head = head[hint.end() - 1 :]
@@ -37,7 +37,7 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
     rows = chain(first[titles:], rows)
     line, header = next(rows) if has_header else (0, [])
     if has_header is None:
-        rows = _doubting_the_first(name, rows)
+        rows = _warning_of_a_possible_header(name, rows)
     elif header and as_number(header[-1]) is None:
         rows = (row for row in rows if row[1] != first[titles][1])  # Joined files repeat it.
         is_short = {len(cells) - 1 for _, cells in first[titles + 1 :]} == {len(header)}
@@ -96,7 +96,7 @@ def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) ->
     return True if is_above_numbers else None
 
 
-def _doubting_the_first(name: str, rows: Iterator[Row]) -> Iterator[Row]:
+def _warning_of_a_possible_header(name: str, rows: Iterator[Row]) -> Iterator[Row]:
     """Yields the rows, and warns if no name of the first one comes again."""
     line, first = row = next(rows)
     yield row

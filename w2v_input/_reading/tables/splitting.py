@@ -26,8 +26,9 @@ class Kind(NamedTuple):
 
     is_header: Callable[[Sequence[Row]], bool] = lambda rows: False  # Asked of the first of them.
     clean: Callable[[str], str] = str  # Takes comments out of a line.
-    # "texts" are kept as written. "lists" have any length, and "questions" all have one.
-    rows: Literal["texts", "lists", "edges", "questions"] = "lists"
+    # "texts" are kept as written. "lists" have any length, "records" have columns, and
+    # "questions" all have one length.
+    rows: Literal["texts", "lists", "records", "questions"] = "lists"
     keeps_empty: bool = False  # Whether a row of empty cells counts. A blank line never does.
 
 

@@ -1,4 +1,4 @@
-"""Turns the arguments of `Word2Vec.fit` into those that Keras's `fit` gets."""
+"""Prepares a model, its data and its callbacks for Keras's `fit`."""
 
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from .._util.errors import InputError
 from .._util.progress import logger
 from .._util.recipes import RECIPES
 from .._util.version import __version__
-from . import fitting
+from . import fit_checks, guards
 from .checkpoint import Checkpoint
 from .small_steps import blocks_of, bundle_size
 from .steps import KernelStep, has_gpu
@@ -30,7 +30,7 @@ _IDLE_GPU = (
 )
 
 
-class FitArguments:
+class FitSetup:
     """Prepares a model for one `fit`. Closing `stack` undoes that."""
 
     def __init__(
@@ -45,10 +45,10 @@ class FitArguments:
         self._model, self._cluster, self._stack = model, model._cluster, stack
         self.data, self.options = data, options
         self._snapshot: Snapshot | None = None
-        given, checkpoint = fitting.split_callbacks(callbacks)
+        given, checkpoint = fit_checks.split_callbacks(callbacks)
         text = data if isinstance(data, PairDataset) and model._symmetric else None
-        guard = fitting.DivergenceGuard(model._tables, model._schedule)
-        warning = fitting.UndertrainingWarning(model._schedule, text)
+        guard = guards.DivergenceGuard(model._tables, model._schedule)
+        warning = guards.UndertrainingWarning(model._schedule, text)
         self.callbacks = [model._schedule, guard, warning, *given]
         if isinstance(data, tf.data.Dataset):
             options.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
@@ -61,22 +61,24 @@ class FitArguments:
         model._mean_loss.steps_between_reads = model._step.steps_between_reads
         settings = model._run_settings(epochs)
         if checkpoint is not None:
-            fitting.check_resumable(data, model.steps_per_execution, options)
+            fit_checks.check_resumable(data, model.steps_per_execution, options)
             settings |= data.settings()
 
         # A user's own `train_step` expects the dataset's elements as they are.
         has_own_step = model._overrides("train_step")
-        unexpanded = text is not None and text.can_be_unexpanded and not has_own_step
-        if not unexpanded and RECIPES[model._saved_words().kind].is_ordered:
+        shared_negatives = text is not None and text.can_share_negatives and not has_own_step
+        if not shared_negatives and RECIPES[model._saved_words().kind].is_ordered:
             raise InputError(
                 "a model of histories learns from both of their directions, so give fit a dataset "
                 "just as from_shards(path, rows_per_step=6) returned it, and keep its train_step"
             )
         if not self._cluster.is_alone:
-            self._take_own_share(unexpanded, settings | {"Checkpoint": checkpoint is not None})
-        elif unexpanded:
-            self.data = data.share(slice(None), unexpanded)
-        if unexpanded:
+            self._take_own_share(
+                shared_negatives, settings | {"Checkpoint": checkpoint is not None}
+            )
+        elif shared_negatives:
+            self.data = data.for_columns(slice(None), shared_negatives)
+        if shared_negatives:
             self._share_negatives()
         announce = keras.callbacks.LambdaCallback(on_train_begin=lambda _: self._announce_step())
         self.callbacks.append(announce)
@@ -92,7 +94,7 @@ class FitArguments:
         elif checkpoint is not None:
             self.callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
 
-    def _take_own_share(self, unexpanded: bool, settings: dict[str, Any]) -> None:
+    def _take_own_share(self, shared_negatives: bool, settings: dict[str, Any]) -> None:
         """Narrows the data to this worker's columns, and checks that all run the same job."""
         data, place = self.data, self._cluster.place
         with self._cluster.together():
@@ -102,7 +104,7 @@ class FitArguments:
                     "or from_matrices returned it, without as_pairs"
                 )
             shares = divide_words(data.targets, place.size)
-            self.data = data.share(shares.columns_of(place.rank), unexpanded)
+            self.data = data.for_columns(shares.columns_of(place.rank), shared_negatives)
         job = {"w2v_input's version": __version__} | data.settings() | settings
         job["step"] = type(self._model._step).__name__
         job["steps_per_execution"] = self._model.steps_per_execution
@@ -167,7 +169,7 @@ class FitArguments:
         self._cluster.copy_from_chief(*model._tables.as_arrays(), *copies)
 
         def stop_together(*args: Any, **kwargs: Any) -> None:
-            model.stop_training = workers.meet(bool(model.stop_training))
+            model.stop_training = workers.barrier(bool(model.stop_training))
 
         self.callbacks += [on(on_epoch_end=stop_together), *filter(None, [checkpoint])]
         self.callbacks.append(on(on_train_batch_end=stop_together))
