@@ -166,6 +166,7 @@ def test_the_commands(log, trained, tmp_path, capsys, monkeypatch):
     lines, error = run("recommend MODEL 3 new 4 --among stock")
     assert [item for item, _ in lines] == ["6", "9"]
     assert "skipped ['new']" in error
+    assert "close spellings: 12;" in run("recommend MODEL 12x")[1]
     lines, _ = run(f"recommend MODEL --log log.csv {flags} --time time --topn 1")
     following = {str(x.user): str((x.item + 1) % 30) for x in log[log.time == 5].itertuples()}
     assert {user: item for user, item, _ in lines} == following

@@ -75,15 +75,15 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add = command("recommend", summary, partial(_add_declared, ReadingOptions, _FOR_A_LOG))
     add("path", metavar="MODEL", help="the folder that train wrote, or a .keras file")
     add("items", nargs="*", metavar="ITEM", help="oldest first (default: none, for the popular)")
-    add("--log", nargs="+", metavar="FILE", help="events, or with --format histories, those")
+    add("--log", nargs="+", metavar="FILE", help="recommend for every user of these event logs")
     add("--among", metavar="FILE", help="recommend only these items, one a line")
     add("--recency", **_REAL, help="the n-th latest item weighs n^-X (default: 1.4 with times)")
     _add_ranking(add)
 
     summary = "train without each user's last event, and score the recommendations on it"
     add = command("backtest", summary, partial(_add_declared, TrainArguments, _FOR_A_BACKTEST))
-    add("log", nargs="+", metavar="FILE", help="events, or with --format histories, those")
-    add("--tune-recency", action="store_true", help="choose it first, on the last event but one")
+    add("log", nargs="+", metavar="FILE", help="event logs, or histories with --format")
+    add("--tune-recency", action="store_true", help="choose the recency on earlier events")
     _add_ranking(add)
 
     add = command("embed", "write a vector for each line or row of some files", _add_vectors)

@@ -11,6 +11,7 @@ from .._util.errors import InputError, check_choice
 from .._util.options import flags
 from .._util.printable import printable
 from .._vectors.recommender import Recommender
+from .._vectors.terms import close_spellings
 from .output import tell
 
 _USERS_AT_ONCE = 1 << 13
@@ -36,7 +37,8 @@ def run_recommend(
         return
     if unknown := [item for item in items if item not in recommender]:
         rest = "; these are the popular items" * (len(unknown) == len(items))
-        tell(f"skipped {unknown!r:.200}, which the model does not know{rest}")
+        hint = close_spellings(unknown[0], recommender.items)
+        tell(f"skipped {unknown!r:.200}, which the model does not know{hint}{rest}")
     for item, score in recommender.recommend([items], **ranking)[0]:
         print(f"{printable(item)}\t{score:.3f}")
 

@@ -50,6 +50,8 @@ def _let_signals_kill_a_worker() -> None:
 def run_backtest(log: list[str], **options: Any) -> None:
     result = backtest(log, **options)
     print(f"\n{result.users:,} users tested, on the top {options.get('topn', 10)}")
+    if not options.get("include_seen"):
+        print("a user whose last item is a repeat is tested only with --include-seen")
     print(f"{'':<12}{'hit rate':>8}{'NDCG':>8}")
     print(f"{'model':<12}{result.hit_rate:8.4f}{result.ndcg:8.4f}")
     print(f"{'popularity':<12}{result.popularity_hit_rate:8.4f}{result.popularity_ndcg:8.4f}")

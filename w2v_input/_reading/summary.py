@@ -26,7 +26,7 @@ class Summary:
 
     def line(self, first_words: list[str]) -> str:
         layouts = f" ({'; '.join(self.layouts):.300})" * bool(self.layouts)
-        first = ", ".join(f"{word!r:.30}" for word in first_words)
+        first = ", ".join(repr(word[:30] + "..." * (len(word) > 30)) for word in first_words)
         found = _listed(self.found)
         return f"read {self.source}{layouts}: {found}; {self.omissions()}; first {first}"
 

@@ -132,7 +132,8 @@ def _warn_of_ties(spool: IO[str]) -> None:
     if is_tied[True] > _FEW_TIES * is_tied.total():
         warn(
             f"{is_tied[True] / is_tied.total():.0%} of the users' last events have the time of the "
-            "one before, as in one order; for them the test is to guess the log's next row"
+            "one before, as in one order; for them the test is to guess the order's next line, "
+            "which is far easier than the next order"
         )
 
 

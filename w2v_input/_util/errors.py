@@ -118,7 +118,7 @@ def check_version(what: str, found: object, supported: int) -> None:
 def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, object]) -> None:
     if changes := describe_changes(saved, given):
         raise InputError(
-            f"cannot resume the run in {path!r}: {changes}; "
+            f"{path!r} holds another run: {changes}; "
             "give what it began with, or start in another folder"
         )
 

@@ -48,11 +48,11 @@ def as_weighted(query: Query | None, weight: float, vector_size: int) -> list[tu
 
 
 def unknown_word(word: str, known: list[str]) -> UnknownKeyError:
-    hint = partial(_close_spellings, word, known)
+    hint = partial(close_spellings, word, known)
     return UnknownKeyError(f"{word!r:.60} is not in the vocabulary", hint)
 
 
-def _close_spellings(word: str, words: list[str]) -> str:
+def close_spellings(word: str, words: list[str]) -> str:
     # In lower case, and backwards so that the most frequent spelling stands for the others.
     spellings = {each.lower(): each for each in reversed(words)}
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
