@@ -105,7 +105,7 @@ class Batches:
                 `worker_init_fn`, `timeout` or `generator`, as in `DataLoader`.
         """
         if find_spec("torch") is None:
-            raise ModuleNotFoundError('loader() needs PyTorch: pip install ".[torch]"')
+            raise ModuleNotFoundError('loader() needs PyTorch: pip install "w2v_input[torch]"')
         from .for_torch import as_loader
 
         options = num_workers, collate_fn, pin_memory, worker_options

@@ -50,7 +50,7 @@ def importing_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f'{purpose} needs {error.name}; in the checkout, run: pip install ".[{extra}]"'
+            f'{purpose} needs {error.name}; run: pip install "w2v_input[{extra}]"'
         ) from error
 
 
