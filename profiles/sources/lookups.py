@@ -17,7 +17,7 @@ from ..common.processes import CORES, scratch_folder
 from ..common.rates import count_samples, drained_in_graph, median_rates
 from ..common.report import Report, Table
 
-SPEEDUP = 10
+SPEEDUP, SHARE_OF_NUMPY = 10, 0.8
 FEWEST, MOST = 10, 50  # Candidates in a list.
 BASELINE = "per-sample `Dataset`, 2 workers"
 
@@ -93,4 +93,7 @@ def run(
         for name in ("`loader()`", "`loader(num_workers=2)`", "`dataset()`")
         for form, rate in rates.items()
     }
+    targets[f"`dataset()` reaches {SHARE_OF_NUMPY:.0%} of NumPy's rate"] = all(
+        rate["`dataset()`"] >= SHARE_OF_NUMPY * rate["NumPy"] for rate in rates.values()
+    )
     return Report({"rates": table}, targets)
