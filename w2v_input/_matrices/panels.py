@@ -23,9 +23,7 @@ class SharedBlock(NamedTuple):
     positives: Any  # (P, C)
     members: Any  # (K, COHORT) The columns that a panel serves, at `word % COHORT`; or ABSENT.
     negatives: Any  # (rounds * NEGATIVES, K)
-    rows_per_negative: (
-        Any  # How many of the step's negative rows one of these negatives stands for.
-    )
+    rows_per_negative: Any  # How many of the step's negative rows each of these stands for.
     reverse: Any  # (P, C) The positives of the contexts' half. They differ only for histories.
 
     def for_context_half(self) -> "SharedBlock":

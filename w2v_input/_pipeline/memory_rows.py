@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._util.arrays import mapped_file
-from .mixing import Dataset
+from .quick_start import Dataset
 from .rows import Narrow, Rows, RowSupply, permutations, rows_at_once
 
 _ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.

@@ -20,10 +20,7 @@ from .._util.allocator import keep_freed_buffers
 from .._util.errors import check_choice, check_integer
 from .._util.seeds import derive_seed
 from .quick_start import Dataset, mapped, rebatched
-from .rows import (
-    RowSupply,
-    rows_at_once,
-)
+from .rows import RowSupply, rows_at_once
 
 _CELLS_AHEAD = 1 << 22
 _SMALL_BLOCK = 1 << 16  # In cells.
