@@ -56,6 +56,15 @@ def test_a_rare_word_turns_further(forms):
     assert cosine(5) < cosine(5000)
 
 
+def test_an_unknown_word_lacks_the_direction_that_rare_words_share(forms):
+    is_rare = np.array([word not in STEMS for word in forms])
+    leaning = np.column_stack([unit(forms.vectors), is_rare])
+    fitted = Vectors(forms, leaning, counts=np.where(is_rare, 20, 10**6)).with_subwords()
+    assert unit(fitted["walking"])[-1] > 0.6
+    assert unit(fitted["walkinng"])[-1] < 0.4
+    assert fitted.most_similar("walkinng")[0][0] in ("walk", "walking")
+
+
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_neither_the_scale_nor_the_threads_matter(forms, scale):
     expected = forms.with_subwords(threads=1)["walkers"]

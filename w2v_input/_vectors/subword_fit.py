@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._kernel.simd import LANES
 from .._util.arrays import row_slices
@@ -20,6 +21,7 @@ _BUCKETS_BY_ROOT = 1000  # Times the root of the words. Distinct n-grams grow sl
 # Unknown words are served best by a close fit. Known ones gain from what many words share.
 _PENALTY_FOR_UNKNOWN, _PENALTY_FOR_KNOWN = 0.1, 0.4
 _HALF_TRUSTED = 30  # The count at which a word's vector weighs half as much as a frequent one's.
+_HALF_FREQUENT = 1000  # The count at which a word weighs half in the frequent words' mean.
 _LEAST_COUNT = 5
 _KEPT = 0.35  # Of what its n-grams do not explain, a frequent word keeps this share.
 _MAX_THREADS = 4  # Each has its own working memory.
@@ -35,20 +37,24 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
     _check_room(words, bucket_count, width, threads)
     buckets, edges = hash_ngrams(words, USUAL_LENGTHS, bucket_count)
     sizes = np.maximum(np.diff(edges), 1).astype(np.float32)
-    trust = (1 / (1 + _HALF_TRUSTED / np.maximum(counts, _LEAST_COUNT))).astype(np.float32)
+    trust, frequent = (_saturating(counts, half) for half in (_HALF_TRUSTED, _HALF_FREQUENT))
     ridge = Ridge(buckets, edges, trust / sizes, bucket_count)
     norms = np.concatenate(
         [lengths(checked_finite(words[rows], vectors[rows])) for rows in row_slices(vectors)]
     )
     # A word's n-grams add up to this times its vector, so that each has the same prior variance.
-    gains = (np.sqrt(sizes) / norms)[:, np.newaxis]
+    roots = np.sqrt(sizes)[:, np.newaxis]
+    gains = roots / norms[:, np.newaxis]
+    # Rare words lean one way. An unknown word that did too would find only those as neighbours.
+    contrast = (trust / trust.sum() - frequent / frequent.sum()) / norms
     scale = float(np.median(norms) * np.sqrt(sizes.mean()))  # For their mean to be like a vector.
     table = np.empty((bucket_count, width), np.float16 if 0.1 < scale < 1000 else np.float32)
 
     def solve(start: int) -> None:
         own = np.s_[:, start : start + LANES]
         targets = vectors[own] * gains
-        table[own] = ridge.solve(targets, _PENALTY_FOR_UNKNOWN)[0] * np.float32(scale)
+        lean = roots * np.einsum("w,wd", contrast, vectors[own])
+        table[own] = ridge.solve(targets - lean, _PENALTY_FOR_UNKNOWN)[0] * np.float32(scale)
         if not keep_known:
             sums = ridge.solve(targets, _PENALTY_FOR_KNOWN)[1] / gains
             vectors[own] = sums + _KEPT * trust[:, np.newaxis] * (vectors[own] - sums)
@@ -59,6 +65,10 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
         for rows in row_slices(vectors):
             vectors[rows] *= (norms[rows] / lengths(vectors[rows]))[:, np.newaxis]
     return contents._replace(subwords=Subwords(table))
+
+
+def _saturating(counts: NDArray[np.int64], half: int) -> NDArray[np.float32]:
+    return (1 / (1 + half / np.maximum(counts, _LEAST_COUNT))).astype(np.float32)
 
 
 def _check_room(words: Sequence[str], bucket_count: int, width: int, threads: int) -> None:
