@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import keras
@@ -18,6 +19,7 @@ import w2v_input
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_shards, train
 from w2v_input._cli.arguments import parse
 from w2v_input._cli.main import main
+from w2v_input._training.loading import loading_meanwhile
 
 QUICK = {"vector_size": 20, "rows": 16, "epochs": 2}
 FLAGS = ["--vector-size", "20", "--rows", "16", "--epochs", "2"]
@@ -315,3 +317,30 @@ def test_the_step_is_named_and_is_part_of_the_run(sentences, tmp_path, caplog, t
 def test_a_step_that_cannot_run_is_refused_before_reading(options, cause):
     with pytest.raises(InputError, match=cause):
         train("no such file", **options)
+
+
+@pytest.mark.slow
+def test_the_kernel_is_compiled_while_the_shards_are_sampled_and_never_again(corpus_file):
+    code = """
+import sys, w2v_input
+from w2v_input._kernel.panels import descend_shared
+from w2v_input._training.fit import Training
+
+def count_and_fit(self, fit=Training.fit):
+    print(len(descend_shared.signatures))
+    fit(self)
+
+Training.fit = count_and_fit
+w2v_input.train(sys.argv[1], rows=8)
+print(len(descend_shared.signatures))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code, corpus_file]).split() == [b"1"] * 2
+
+
+def test_an_import_that_loses_its_warning_filter_to_another_thread_stays_quiet(recwarn):
+    def importer():
+        warnings.warn_explicit("SOCKS", UserWarning, "socks.py", 1, "urllib3.contrib.socks")
+
+    with loading_meanwhile(importer):
+        warnings.warn("ours", stacklevel=1)
+    assert [str(each.message) for each in recwarn] == ["ours"]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -23,9 +24,13 @@ def find_cluster(importer: ImportTensorFlow) -> tuple[AbstractContextManager, Cl
 
 
 @contextmanager
-def importing_meanwhile(importer: ImportTensorFlow) -> Iterator[None]:
-    """Imports on another thread. The work must import nothing large, so it is no user's code."""
-    with ThreadPoolExecutor(1, "w2v_input-import") as thread:
-        importing = thread.submit(importer)
+def loading_meanwhile(*loaders: Callable[[], None]) -> Iterator[None]:
+    """Runs each on another thread. The work must import nothing large, so it is no user's code."""
+    # Numba and the imports both save and restore the warning filters. On two threads, one undoes
+    # the other's, such as that by which requests hides a warning of urllib3.
+    with warnings.catch_warnings(), ThreadPoolExecutor(len(loaders), "w2v_input-load") as pool:
+        warnings.filterwarnings("ignore", module="urllib3")
+        loading = [pool.submit(loader) for loader in loaders]
         yield
-        importing.result()
+        for each in loading:
+            each.result()

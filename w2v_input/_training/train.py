@@ -6,6 +6,7 @@ from contextlib import ExitStack, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from .._kernel.warm_up import compile_kernel
 from .._util.importing import import_large, import_tensorflow
 from .._util.interruptions import logging_interruption
 from .._util.limits import memory_limited, memory_size
@@ -14,7 +15,7 @@ from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
 from .data import open_data
-from .loading import ImportTensorFlow, find_cluster, importing_meanwhile
+from .loading import ImportTensorFlow, find_cluster, loading_meanwhile
 from .options import ModelOptions, TrainArguments
 from .output import OutputFolder, scratch_folder
 from .preflight import check_disk_room, check_memory_room
@@ -122,8 +123,10 @@ class _Run:
                 if output:
                     check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
                     output.resume_or_start(self._data.defaults(sizes))
+                # A folder that is staged already may hold pairs for the other kernel.
+                needs_kernel = sizes.bytes_to_write > 0 and arguments.step != "tensorflow"
                 # Not sooner: reading needs the GIL as much as an import does.
-                with importing_meanwhile(self._importer):
+                with loading_meanwhile(self._importer, *[compile_kernel] * needs_kernel):
                     return write_shards()
 
     def fit(self, staged: str) -> "Word2Vec":
