@@ -7,23 +7,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._cluster.shares import WorkerGroup, divide_words
 from .._kernel.snapshot import Snapshot
 from .._kernel.workers import SingleWorker
 from .._pipeline.dataset import PairDataset
 from .._util.errors import InputError
 from .._util.progress import logger
 from .._util.recipes import RECIPES
-from .._util.version import __version__
 from . import fit_checks, guards
 from .checkpoint import Checkpoint
+from .feeder import Feeder
+from .fit_in_cluster import meeting_callbacks, take_own_share
 from .small_steps import blocks_of, bundle_size
 from .steps import KernelStep, has_gpu
 
 if TYPE_CHECKING:
     from .word2vec import Word2Vec
 
-_BEGIN_HOOKS = ("on_batch_begin", "on_train_batch_begin")
+_COUNTING_OPTIONS = "steps_per_epoch", "initial_epoch"
 _IDLE_GPU = (
     "training on the CPU, since the step for GPUs has not been timed on one; "
     "--step tensorflow (step) takes the GPU, and --step numba silences this"
@@ -49,12 +49,13 @@ class FitSetup:
         text = data if isinstance(data, PairDataset) and model._symmetric else None
         guard = guards.DivergenceGuard(model._tables, model._schedule)
         warning = guards.UndertrainingWarning(model._schedule, text)
-        self.callbacks = [model._schedule, guard, warning, *given]
+        self._feeder = Feeder(model._schedule)
+        self.callbacks = [self._feeder, guard, warning, *given]
         if isinstance(data, tf.data.Dataset):
             options.setdefault("shuffle", False)  # Or Keras warns that it cannot shuffle a dataset.
 
         stack.callback(model._schedule.rewind)
-        stack.callback(setattr, model, "train_function", None)  # The schedule wraps it.
+        stack.callback(setattr, model, "train_function", None)  # The feeder wraps it.
         stack.callback(model._tables.sync)
         stack.callback(setattr, model, "_workers", SingleWorker())
         stack.callback(setattr, model._mean_loss, "steps_between_reads", 1)
@@ -73,9 +74,10 @@ class FitSetup:
                 "just as from_shards(path, rows_per_step=6) returned it, and keep its train_step"
             )
         if not self._cluster.is_alone:
-            self._take_own_share(
-                shared_negatives, settings | {"Checkpoint": checkpoint is not None}
-            )
+            job = settings | {name: options.get(name) for name in _COUNTING_OPTIONS}
+            job |= {"Checkpoint": checkpoint is not None, "step": type(model._step).__name__}
+            job["steps_per_execution"] = model.steps_per_execution
+            self.data, model._workers = take_own_share(self._cluster, data, shared_negatives, job)
         elif shared_negatives:
             self.data = data.for_columns(slice(None), shared_negatives)
         if shared_negatives:
@@ -89,28 +91,11 @@ class FitSetup:
             self._repeat()
         if not has_own_step:
             self._bundle_small_elements(epochs)
-        if isinstance(model._workers, WorkerGroup):
-            self._keep_in_step(model._workers, given, checkpoint)
+        if not self._cluster.is_alone:
+            self._start_from_chief()
+            self.callbacks += meeting_callbacks(model, given, checkpoint)
         elif checkpoint is not None:
             self.callbacks.append(checkpoint)  # Last, to see whether another has stopped the run.
-
-    def _take_own_share(self, shared_negatives: bool, settings: dict[str, Any]) -> None:
-        """Narrows the data to this worker's columns, and checks that all run the same job."""
-        data, place = self.data, self._cluster.place
-        with self._cluster.together():
-            if not isinstance(data, PairDataset) or data.serving.as_pairs:
-                raise InputError(
-                    "workers divide the data by columns, so give fit a dataset just as from_shards "
-                    "or from_matrices returned it, without as_pairs"
-                )
-            shares = divide_words(data.targets, place.size)
-            self.data = data.for_columns(shares.columns_of(place.rank), shared_negatives)
-        job = {"w2v_input's version": __version__} | data.settings() | settings
-        job["step"] = type(self._model._step).__name__
-        job["steps_per_execution"] = self._model.steps_per_execution
-        job |= {name: self.options.get(name) for name in ("steps_per_epoch", "initial_epoch")}
-        self._cluster.check_agreement(job)
-        self._model._workers = WorkerGroup(place, shares)
 
     def _share_negatives(self) -> None:
         model = self._model
@@ -153,33 +138,10 @@ class FitSetup:
             return
         if (steps := self.options.get("steps_per_epoch") or int(self.data.cardinality())) > 0:
             epochs -= self.options.get("initial_epoch") or 0
-            self._model._schedule.blocks = blocks_of(self.data, steps * epochs)
+            self._feeder.blocks = blocks_of(self.data, steps * epochs)
             self.options["steps_per_epoch"] = steps
             self.data = tf.data.Dataset.from_tensors(0).repeat()  # Keras only counts the steps.
 
-    def _keep_in_step(
-        self, workers: WorkerGroup, given: list[Any], checkpoint: Checkpoint | None
-    ) -> None:
-        """Starts all from the chief's weights, and has them meet after their callbacks.
-
-        A callback that stops one worker must stop all, or the others would wait for it for ever.
-        """
-        model, on = self._model, keras.callbacks.LambdaCallback
+    def _start_from_chief(self) -> None:
         copies = (table.view(np.int32) for table in self._snapshot.tables) if self._snapshot else ()
-        self._cluster.copy_from_chief(*model._tables.as_arrays(), *copies)
-
-        def stop_together(*args: Any, **kwargs: Any) -> None:
-            model.stop_training = workers.barrier(bool(model.stop_training))
-
-        self.callbacks += [on(on_epoch_end=stop_together), *filter(None, [checkpoint])]
-        self.callbacks.append(on(on_train_batch_end=stop_together))
-        if any(self._cluster.gather(any(map(_acts_before_a_step, given)))):
-            self.callbacks.append(on(on_train_batch_begin=stop_together))
-
-
-def _acts_before_a_step(callback: keras.callbacks.Callback) -> bool:
-    return any(
-        getattr(getattr(callback, hook), "__func__", None)
-        is not getattr(keras.callbacks.Callback, hook)
-        for hook in _BEGIN_HOOKS
-    )
+        self._cluster.copy_from_chief(*self._model._tables.as_arrays(), *copies)

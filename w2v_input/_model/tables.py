@@ -72,12 +72,10 @@ class Tables(keras.layers.Layer):
             self._state.files = [array_on_disk(folder, shape, np.float32) for shape in shapes]
         words, contexts = ((0 if folder else size, vector_size) for size in sizes)
         with keras.name_scope(self.name):
-            weight = partial(
-                _Weight, self.sync, self._renew_snapshot, dtype="float32", autocast=False
-            )
-            self.words = weight(_noise(rng, words), name="words")
-            self.contexts = weight(_noise(rng, contexts), name="contexts")
-            weight = partial(weight, trainable=False)
+            weight = partial(_Weight, self.sync, dtype="float32", autocast=False)
+            self.words = weight(self._renew_snapshot, _noise(rng, words), name="words")
+            self.contexts = weight(self._renew_snapshot, _noise(rng, contexts), name="contexts")
+            weight = partial(weight, lambda: None, trainable=False)  # The snapshot lacks these.
             self.noise_ratio = weight("ones", sizes[:1], name="noise_ratio")
             self.inertia = weight("zeros", sizes[1:], dtype="float64", name="inertia")
         self._state.variables = self.as_variables()
