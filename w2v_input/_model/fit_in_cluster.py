@@ -12,6 +12,7 @@ from .._util.version import __version__
 from .checkpoint import Checkpoint
 
 _BEGIN_HOOKS = ("on_batch_begin", "on_train_batch_begin")
+_STEPS_BETWEEN_MEETINGS = 8  # Unless user code runs. A meeting takes a tenth of a usual step.
 
 
 def take_own_share(
@@ -36,17 +37,28 @@ def meeting_callbacks(
 ) -> list[keras.callbacks.Callback]:
     """Returns the checkpoint, amid callbacks at which the workers meet after the `given` ones.
 
-    A callback that stops one worker must stop all, or the others would wait for it for ever.
+    Only at a meeting can a worker get the others' rows, or stop them. If it stopped alone, they
+    would wait for it for ever.
     """
+    acting = [each for each in given if not getattr(each, "only_reads_logs", False)]
+    saves_each = checkpoint is not None and checkpoint._every == 0
+    may_act = bool(acting) or saves_each or model._overrides("train_step")
+    steps_apart = 1 if any(model._cluster.gather(may_act)) else _STEPS_BETWEEN_MEETINGS
 
-    def stop_together(*args: Any, **kwargs: Any) -> None:
+    def meet(*args: Any, **kwargs: Any) -> None:
         model.stop_training = model._workers.barrier(bool(model.stop_training))
 
+    def meet_if_due(batch: int, logs: dict | None = None) -> None:
+        if (batch + 1) % steps_apart == 0:
+            meet()
+
     on = keras.callbacks.LambdaCallback
-    callbacks = [on(on_epoch_end=stop_together), *filter(None, [checkpoint])]
-    callbacks.append(on(on_train_batch_end=stop_together))
-    if any(model._cluster.gather(any(map(_acts_before_a_step, given)))):
-        callbacks.append(on(on_train_batch_begin=stop_together))
+    callbacks = [on(on_epoch_end=meet), on(on_train_batch_end=meet_if_due)]
+    if checkpoint is not None:
+        checkpoint._steps_apart = steps_apart
+        callbacks.insert(1, checkpoint)
+    if any(model._cluster.gather(any(map(_acts_before_a_step, acting)))):
+        callbacks.append(on(on_train_batch_begin=meet))
     return callbacks
 
 
