@@ -70,10 +70,11 @@ def stopped_and_resumed(scope, staged, folder, **options):
 
 
 def saved_whenever_possible(scope, staged, folder):
-    """With no callback of the user's, workers do not meet after every step."""
+    """As in `train` without callbacks, where workers do not meet after every step."""
     with scope():
         model = Word2Vec.for_shards(staged, 20)
     model.compile()
+    model._is_unwatched = True
     with patch.multiple("w2v_input._model.checkpoint", _MIN_SECONDS_APART=0, _WORK_PER_SAVE=0):
         dataset = from_shards(staged, rows_per_step=2)
         return outcome(model, model.fit(dataset, verbose=0, callbacks=[Checkpoint(folder)]))

@@ -73,7 +73,6 @@ class Checkpoint(keras.callbacks.Callback):
         """
         self._settings, self._schedule, self._is_chief = settings, schedule, cluster.is_chief
         self._snapshot = {f"snapshot_{i}": table for i, table in enumerate(snapshot)}
-        self._steps_apart = 1  # A cluster may raise it: a save needs the workers to meet.
         with ExitStack() as stack:
             with cluster.together():
                 state = self._open(model, stack) if cluster.is_chief else None
@@ -112,8 +111,9 @@ class Checkpoint(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
         self.steps_done = max(self.steps_done, self._epoch_start + batch + 1)
+        may_save = (batch + 1) % self.model._workers.steps_between_meetings == 0
         # The last step waits for the epoch's end, which would otherwise be skipped on resuming.
-        if batch + 1 < self.params["steps"] and (batch + 1) % self._steps_apart == 0:
+        if may_save and batch + 1 < self.params["steps"]:
             self._save_if_due()
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:

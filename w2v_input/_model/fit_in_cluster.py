@@ -12,7 +12,7 @@ from .._util.version import __version__
 from .checkpoint import Checkpoint
 
 _BEGIN_HOOKS = ("on_batch_begin", "on_train_batch_begin")
-_STEPS_BETWEEN_MEETINGS = 8  # Unless user code runs. A meeting takes a tenth of a usual step.
+_STEPS_BETWEEN_MEETINGS = 8  # For an unwatched model. A meeting takes a tenth of a usual step.
 
 
 def take_own_share(
@@ -40,24 +40,20 @@ def meeting_callbacks(
     Only at a meeting can a worker get the others' rows, or stop them. If it stopped alone, they
     would wait for it for ever.
     """
-    acting = [each for each in given if not getattr(each, "only_reads_logs", False)]
-    saves_each = checkpoint is not None and checkpoint._every == 0
-    may_act = bool(acting) or saves_each or model._overrides("train_step")
-    steps_apart = 1 if any(model._cluster.gather(may_act)) else _STEPS_BETWEEN_MEETINGS
+    workers, saving = model._workers, [checkpoint] if checkpoint else []
+    if all(model._cluster.gather(model._is_unwatched)):
+        workers.steps_between_meetings = _STEPS_BETWEEN_MEETINGS
 
     def meet(*args: Any, **kwargs: Any) -> None:
-        model.stop_training = model._workers.barrier(bool(model.stop_training))
+        model.stop_training = workers.barrier(bool(model.stop_training))
 
     def meet_if_due(batch: int, logs: dict | None = None) -> None:
-        if (batch + 1) % steps_apart == 0:
+        if (batch + 1) % workers.steps_between_meetings == 0:
             meet()
 
     on = keras.callbacks.LambdaCallback
-    callbacks = [on(on_epoch_end=meet), on(on_train_batch_end=meet_if_due)]
-    if checkpoint is not None:
-        checkpoint._steps_apart = steps_apart
-        callbacks.insert(1, checkpoint)
-    if any(model._cluster.gather(any(map(_acts_before_a_step, acting)))):
+    callbacks = [on(on_epoch_end=meet), *saving, on(on_train_batch_end=meet_if_due)]
+    if any(model._cluster.gather(any(map(_acts_before_a_step, given + saving)))):
         callbacks.append(on(on_train_batch_begin=meet))
     return callbacks
 

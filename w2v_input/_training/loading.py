@@ -26,8 +26,8 @@ def find_cluster(importer: ImportTensorFlow) -> tuple[AbstractContextManager, Cl
 @contextmanager
 def loading_meanwhile(*loaders: Callable[[], None]) -> Iterator[None]:
     """Runs each on another thread. The work must import nothing large, so it is no user's code."""
-    # Numba and the imports both save and restore the warning filters. On two threads, one undoes
-    # the other's, such as that by which requests hides a warning of urllib3.
+    # Numba and the imports both save and restore the warning filters. On two threads, that may
+    # leave all warnings hidden, or lose the filter by which requests hides one of urllib3's.
     with warnings.catch_warnings(), ThreadPoolExecutor(len(loaders), "w2v_input-load") as pool:
         warnings.filterwarnings("ignore", module="urllib3")
         loading = [pool.submit(loader) for loader in loaders]

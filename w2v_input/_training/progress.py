@@ -12,8 +12,6 @@ from .._util.progress import logger, progress_bar
 class EpochProgress(keras.callbacks.Callback):
     """Shows a bar during each epoch and logs its loss. `close` ends the bar after an error."""
 
-    only_reads_logs = True  # So workers need not meet after it.
-
     def __init__(self, checkpoint: Checkpoint | None, show: bool | None) -> None:
         super().__init__()
         self._checkpoint, self._show, self._open_bar = checkpoint, show, ExitStack()

@@ -123,10 +123,13 @@ class _Run:
                 if output:
                     check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
                     output.resume_or_start(self._data.defaults(sizes))
+                loaders = [self._importer]
                 # A folder that is staged already may hold pairs for the other kernel.
                 needs_kernel = sizes.bytes_to_write > 0 and arguments.step != "tensorflow"
+                if needs_kernel and memory_size() >= _AMPLE_MEMORY:
+                    loaders.append(compile_kernel)
                 # Not sooner: reading needs the GIL as much as an import does.
-                with loading_meanwhile(self._importer, *[compile_kernel] * needs_kernel):
+                with loading_meanwhile(*loaders):
                     return write_shards()
 
     def fit(self, staged: str) -> "Word2Vec":
