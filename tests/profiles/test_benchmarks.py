@@ -159,9 +159,15 @@ def test_unknown_words(corpus, many_pairs):
 
 
 def test_phrases(corpus):
-    report = run("phrases", corpus, datapath("questions-words.txt"), "--rounds", 1)
+    report = run("phrases", corpus, datapath("questions-words.txt"))
     assert_like_stored(report, "phrases.questions")
     assert_scored(report.tables["runs"])
+
+
+def test_phrase_time(corpus):
+    report = run("phrase_time", corpus, "--rounds", 1)
+    assert_like_stored(report, "phrase_time.times")
+    assert numbers(report.tables["times"], "Ratio")[0] == 1
 
 
 def test_documents(sentences, tmp_path):
