@@ -5,7 +5,6 @@ As a script, it takes a strategy's name and a staged folder, and saves what came
 
 import pickle
 import sys
-from unittest.mock import patch
 
 import keras
 import numpy as np
@@ -69,17 +68,6 @@ def stopped_and_resumed(scope, staged, folder, **options):
     return outcome(model, history)
 
 
-def saved_whenever_possible(scope, staged, folder):
-    """As in `train` without callbacks, where workers do not meet after every step."""
-    with scope():
-        model = Word2Vec.for_shards(staged, 20)
-    model.compile()
-    model._is_unwatched = True
-    with patch.multiple("w2v_input._model.checkpoint", _MIN_SECONDS_APART=0, _WORK_PER_SAVE=0):
-        dataset = from_shards(staged, rows_per_step=2)
-        return outcome(model, model.fit(dataset, verbose=0, callbacks=[Checkpoint(folder)]))
-
-
 def watched(scope, staged, folder):
     """In a cluster, each worker looks at the weights at other times, and some at none."""
     with scope():
@@ -108,7 +96,6 @@ def run_all(scope, staged, folder):
         "kernel, any pairs": any_pairs(scope),
         "kernel, single rows": any_pairs(scope, rows_per_step=None),
         "kernel, resumed": stopped_and_resumed(scope, staged, f"{folder}/kernel"),
-        "kernel, saved": saved_whenever_possible(scope, staged, f"{folder}/saved"),
         "ops": text(scope, staged, step="tensorflow", jit_compile=True),
         "ops, any pairs": any_pairs(scope, step="tensorflow"),
         "ops, resumed": stopped_and_resumed(scope, staged, f"{folder}/ops", step="tensorflow"),

@@ -76,7 +76,7 @@ def test_three_workers_train_as_one_on_their_own_shards(banded, alone, tmp_path,
         other_seed, transformed = results["refusals"]
         assert "to worker 1, dataset.seed was 0 and is now 1" in other_seed
         assert "just as from_shards" in transformed
-    assert [path.parts[-3] for path in tmp_path.glob("*/*/checkpoint.npz")] == ["out0"] * 3
+    assert [path.parts[-3] for path in tmp_path.glob("*/*/checkpoint.npz")] == ["out0"] * 2
 
 
 def test_a_model_from_outside_the_scope_is_refused(staged):

@@ -33,7 +33,6 @@ class SingleWorker:
     total_columns: int | None = None  # Of all workers, where there are several.
     words = slice(None)  # Those that this worker moves.
     stale_tables: Sequence[NDArray] = ()  # In which the other workers' rows are out of date.
-    steps_between_meetings = 1  # Only after such a step may a callback stop, or read the tables.
 
     def begin_exchange(self, table: NDArray, rows: NDArray[np.intp]) -> Exchange:
         """Begins to fill in those of the `rows` that are other workers' words."""

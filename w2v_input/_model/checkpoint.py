@@ -111,9 +111,8 @@ class Checkpoint(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
         self.steps_done = max(self.steps_done, self._epoch_start + batch + 1)
-        may_save = (batch + 1) % self.model._workers.steps_between_meetings == 0
         # The last step waits for the epoch's end, which would otherwise be skipped on resuming.
-        if may_save and batch + 1 < self.params["steps"]:
+        if batch + 1 < self.params["steps"]:
             self._save_if_due()
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:

@@ -12,7 +12,6 @@ from .._util.version import __version__
 from .checkpoint import Checkpoint
 
 _BEGIN_HOOKS = ("on_batch_begin", "on_train_batch_begin")
-_STEPS_BETWEEN_MEETINGS = 8  # For an unwatched model. A meeting takes a tenth of a usual step.
 
 
 def take_own_share(
@@ -37,24 +36,17 @@ def meeting_callbacks(
 ) -> list[keras.callbacks.Callback]:
     """Returns the checkpoint, amid callbacks at which the workers meet after the `given` ones.
 
-    Only at a meeting can a worker get the others' rows, or stop them. If it stopped alone, they
-    would wait for it for ever.
+    A callback that stops one worker must stop all, or the others would wait for it for ever.
     """
-    workers, saving = model._workers, [checkpoint] if checkpoint else []
-    if all(model._cluster.gather(model._is_unwatched)):
-        workers.steps_between_meetings = _STEPS_BETWEEN_MEETINGS
 
-    def meet(*args: Any, **kwargs: Any) -> None:
-        model.stop_training = workers.barrier(bool(model.stop_training))
-
-    def meet_if_due(batch: int, logs: dict | None = None) -> None:
-        if (batch + 1) % workers.steps_between_meetings == 0:
-            meet()
+    def stop_together(*args: Any, **kwargs: Any) -> None:
+        model.stop_training = model._workers.barrier(bool(model.stop_training))
 
     on = keras.callbacks.LambdaCallback
-    callbacks = [on(on_epoch_end=meet), *saving, on(on_train_batch_end=meet_if_due)]
-    if any(model._cluster.gather(any(map(_acts_before_a_step, given + saving)))):
-        callbacks.append(on(on_train_batch_begin=meet))
+    callbacks = [on(on_epoch_end=stop_together), *filter(None, [checkpoint])]
+    callbacks.append(on(on_train_batch_end=stop_together))
+    if any(model._cluster.gather(any(map(_acts_before_a_step, given)))):
+        callbacks.append(on(on_train_batch_begin=stop_together))
     return callbacks
 
 

@@ -114,7 +114,6 @@ class Word2Vec(keras.Model):
             super().__init__(**kwargs)
         self._strategy, self._cluster = strategy, Cluster(place_in(strategy))
         self._workers = SingleWorker()
-        self._is_unwatched = False  # If so, no user's code can stop it or read it between steps.
         self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
         self.vector_size = check_integer("vector_size", vector_size, maximum=MAX_VECTOR_SIZE)
         self.context_size = check_integer(

@@ -65,14 +65,12 @@ class Training:
         self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
 
     def fit(self) -> None:
-        model, arguments, epochs = self.model, self._arguments, self._arguments.epochs
-        callbacks, checkpoint = callbacks_for(arguments)
-        model._is_unwatched = not arguments.callbacks and arguments.checkpoint_every != 0
-        with closing(EpochProgress(checkpoint, arguments.progress)) as progress:
-            model.fit(self._data, epochs=epochs, verbose=0, callbacks=[progress, *callbacks])
-        model._is_unwatched = False
+        epochs = self._arguments.epochs
+        callbacks, checkpoint = callbacks_for(self._arguments)
+        with closing(EpochProgress(checkpoint, self._arguments.progress)) as progress:
+            self.model.fit(self._data, epochs=epochs, verbose=0, callbacks=[progress, *callbacks])
         if self._smoothing:
-            smooth(model, self._staged, self._smoothing, arguments.threads)
+            smooth(self.model, self._staged, self._smoothing, self._arguments.threads)
 
 
 def callbacks_for(
