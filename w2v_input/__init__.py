@@ -8,10 +8,11 @@ Names load on first use, so TensorFlow is imported only by those that need it.
 
 from typing import TYPE_CHECKING
 
-from ._util.importing import import_large as _import_large
+from ._util.process import import_large as _import_large
 from ._util.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from ._cluster.joining import join_cluster as join_cluster
     from ._model.checkpoint import Checkpoint as Checkpoint
     from ._model.evaluator import Evaluator as Evaluator
     from ._model.word2vec import Word2Vec as Word2Vec
@@ -51,6 +52,7 @@ _HOMES = {
     "build_pos_neg_dataset": "._pipeline.from_matrices",
     "from_matrices": "._pipeline.from_matrices",
     "from_shards": "._pipeline.from_shards",
+    "join_cluster": "._cluster.joining",
     "seal": "._staging.parts",
     "stage": "._staging.stage",
     "train": "._training.train",

@@ -65,17 +65,15 @@ def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, statu
         process.send_signal(number)
         _, err = process.communicate()
     assert process.returncode == status
-    assert err == "w2v-input: interrupted; to go on, give the same command with --resume\n"
+    assert err == "w2v-input: interrupted; to go on, give the same command again\n"
     assert Path("out/.unfinished/checkpoint.npz").exists()
     assert os.listdir("out") == [".unfinished"]
 
 
 @pytest.mark.slow
 def test_training_outlives_whoever_reads_its_output(corpus_file):
-    arguments = ["train", corpus_file, "-o", "out", "--rows", "8"]
-    Path("out/.unfinished").mkdir(parents=True)
-    for name in ("run.json", "checkpoint.npz"):  # For a warning.
-        Path("out/.unfinished", name).touch()
+    arguments = ["train", corpus_file, "-o", "out", "--rows", "8", "--add-phrases", "phrases.txt"]
+    Path("phrases.txt").write_text("single")  # For a warning.
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([*COMMAND, *arguments], **streams) as process:
         process.stdout.close()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from w2v_input import Word2Vec
+from w2v_input import Vectors, Word2Vec
 from w2v_input._training.progress import EpochProgress
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --epochs 2 --checkpoint-every 0"
@@ -19,7 +19,7 @@ def earlier(request, run, monkeypatch):
     with monkeypatch.context() as patch:
         if request.param == "interrupted":
             patch.setattr(EpochProgress, "on_epoch_end", interrupt)
-        assert run(f"{TRAIN} --resume")[0] == (130 if request.param == "interrupted" else 0)
+        assert run(TRAIN)[0] == (130 if request.param == "interrupted" else 0)
     return request.param
 
 
@@ -35,7 +35,7 @@ def test_other_data_or_settings_are_refused_with_both_values(run, earlier, conte
         (TRAIN.replace("corpus", "other"), "characters, sha256"),
         ("train staged -o out --vector-size 20 --epochs 2", "and is now 32 x"),
     ]:
-        status, _, err = run(f"{line} --resume")
+        status, _, err = run(line)
         assert (status, contents("out")) == (1, before)
         assert values in err
 
@@ -101,10 +101,34 @@ def test_damaged_vectors_are_not_a_finished_run(run, earlier):
     assert (status, "vectors.bin" in err) == (1, True)
 
 
-def test_another_run_can_take_its_place(run, earlier):
-    options = "--resume --overwrite" if earlier == "finished" else ""
-    status, out, err = run(f"{TRAIN} --epochs 1 --keep-shards {options}")
+def test_the_same_command_goes_on(run, earlier):
+    status, out, err = run(TRAIN)
     assert status == 0
-    assert err.startswith("w2v-input: warning: starting afresh") == (earlier == "interrupted")
-    assert "afresh" not in out
+    assert ("nothing to do" if earlier == "finished" else "resuming after step 7") in out + err
+
+
+def test_with_overwrite_it_resumes_too_but_repeats_a_finished_run(run, earlier):
+    status, out, _ = run(f"{TRAIN} --overwrite")
+    assert status == 0
+    assert ("resuming after step 7" in out) == (earlier == "interrupted")
+    assert "epoch 2/2" in out
+
+
+@pytest.mark.parametrize("earlier", ["interrupted"], indirect=True)
+@pytest.mark.parametrize("is_same", [True, False])
+def test_with_overwrite_a_pipe_resumes_only_if_it_is_the_same(run, earlier, monkeypatch, is_same):
+    pipe_in(monkeypatch, Path("corpus.txt").read_bytes() if is_same else b"new words\n" * 5)
+    status, out, _ = run(TRAIN.replace("corpus.txt", "-") + " --overwrite")
+    assert (status, "resuming after step 7" in out) == (0, is_same)
+    assert ("new" in Vectors.load("out")) != is_same
+
+
+@pytest.mark.parametrize("other", ["--epochs 1", "--no-resume", "--tokenizer whitespace"])
+@pytest.mark.parametrize("earlier", ["interrupted"], indirect=True)
+def test_another_run_takes_its_place_only_with_overwrite(run, earlier, other, contents):
+    before = contents("out")
+    status, _, err = run(f"{TRAIN} {other}")
+    assert (status, "--overwrite" in err, contents("out")) == (1, True, before)
+    status, out, _ = run(f"{TRAIN} {other} --keep-shards --overwrite")
+    assert (status, "resuming" in out) == (0, False)
     assert sorted(os.listdir("out")) == ["model.keras", "staged", "vectors.bin"]

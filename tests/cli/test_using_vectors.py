@@ -1,3 +1,6 @@
+import csv
+import io
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +148,26 @@ def test_compare_and_align(run):
     assert float(cosine) < -0.9
     assert run(f"export second.bin -o aligned.bin --align-to {SAMPLE}")[0] == 0
     np.testing.assert_allclose(Vectors.load("aligned.bin")["the"], first["the"], atol=0.1)
+
+
+def test_cells_stay_text_in_a_csv_reader_and_in_a_spreadsheet(run):
+    items = ["=2+2", "'=2+2", "@a", "-5", 'say "hi"', "a,=1"]
+    cells = ["'=2+2", "''=2+2", "'@a", "-5", 'say "hi"', "a,=1"]
+    with open("log.csv", "w", newline="") as file:
+        rows = [(user, item) for user in ('"bob', "+ann") for item in items]
+        csv.writer(file).writerows([("user", "item"), *rows])
+    log = "log.csv --user user --item item"
+    assert run(f"train {log} --format events -o shop {QUICK}")[0] == 0
+
+    def table(line):
+        return list(csv.reader(io.StringIO(run(line)[1]), delimiter="\t"))
+
+    ranked = [tuple(row[:2]) for row in table(f"recommend shop --log {log} --include-seen")]
+    assert sorted(ranked) == sorted(itertools.product(['"bob', "'+ann"], cells))
+    for line in ("recommend shop", "compare shop shop"):
+        assert sorted(row[0] for row in table(line)) == sorted(cells)
+    assert sorted(row[0] for row in table("similar shop =2+2")) == sorted(cells[1:])
+    assert '"a,=1"' in run("recommend shop")[1]
+    assert not any(
+        cell.startswith(("=", "@")) for row in table("compare shop shop") for cell in row
+    )

@@ -34,6 +34,8 @@ def start_cluster(tmp_path, monkeypatch):
             )
             for each, task in zip(arguments, tasks, strict=True)
         ]
+        for worker, address in zip(workers, addresses, strict=True):
+            worker.address = address
         started.extend(workers)
         return workers
 

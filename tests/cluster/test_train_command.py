@@ -10,7 +10,7 @@ import pytest
 from w2v_input._cli.main import main
 
 OPTIONS = ["--vector-size", "20", "--rows", "200", "--resume"]
-CHATTER = re.compile(r"^(WARNING: All log|I0000 |w2v-input: warning: worker).*\n", re.M)
+CHATTER = re.compile(r"^(WARNING: All log|I0000 ).*\n", re.M)
 
 
 def finish(workers):

@@ -11,8 +11,6 @@ from w2v_input import Checkpoint, InputError, Recommender, Vectors, Word2Vec, fr
 from w2v_input._cli.main import main
 
 WORDS = ["thé", "cat", "sat", "dog"]
-# An unknown word, by the stored n-grams and by those that the stored model fits when it is opened.
-CATS = {"stored": [0.283, 0.0], "fitted": [0.296, -0.019]}
 POSITIVE = [(1, 0, 3, 0), (1, 2, 0, 2)]
 # Each row sorted, as it is dealt afresh.
 NEGATIVE = [[0, 0, 0, 1], [0, 1, 2, 2], [0, 1, 2, 3], [0, 1, 2, 3]]
@@ -37,11 +35,12 @@ def test_shards(stored):
 
 def test_a_model_with_subwords_a_phrase_and_outside_vectors(tmp_path):
     folder = copy_of(2, tmp_path) / "with-subwords"
-    opened = {"stored": Vectors.load(folder), "fitted": Word2Vec.load(folder).vectors}
-    for ngrams, vectors in opened.items():
+    Word2Vec.load(folder).save(alone := tmp_path / "alone.keras")
+    models = folder, alone, folder.with_name("stored-subwords.keras")
+    for vectors in (Vectors.load(folder), *(Word2Vec.load(each).vectors for each in models)):
         assert vectors.tokenize("In New York") == ["in", "new_york"]
         assert vectors.get_vecattr("is", "count") == 28
-        np.testing.assert_allclose(vectors[["old", "cats"]], [[3, 3], CATS[ngrams]], atol=2e-3)
+        np.testing.assert_allclose(vectors[["old", "cats"]], [[3, 3], [0.283, 0]], atol=2e-3)
     assert "new_york" in Word2Vec.for_shards(folder / "staged").vectors.tokenize("new york")
 
 

@@ -70,7 +70,9 @@ def test_the_work_of_another_job_is_not_used(work, corpus_file, contents, change
     assert contents(stage("text", "staged", **options)) == contents(stage("text", "b", **options))
 
 
-@pytest.mark.parametrize("name", [".ids", "corpus.json", "negative-0.json", "negative-*1.tfrecord"])
+@pytest.mark.parametrize(
+    "name", [".ids-*", "corpus.json", "negative-0.json", "negative-*1.tfrecord"]
+)
 def test_damaged_work_is_done_again(work, corpus_file, contents, name):
     interrupt(work, 5, corpus_file)
     [path] = Path("staged").rglob(name)
@@ -86,7 +88,7 @@ def test_train_goes_on_with_its_staging(work, corpus_file):
     work.limit = steps + 4
     assert main([*line, "out"]) == 130
     work.limit = None
-    assert main([*line, "out", "--resume"]) == 0
+    assert main([*line, "out"]) == 0
     assert len(work) == 2 * steps
     assert Path("out/vectors.bin").read_bytes() == Path("plain/vectors.bin").read_bytes()
     assert sorted(os.listdir("out")) == ["model.keras", "vectors.bin"]

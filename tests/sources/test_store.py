@@ -1,4 +1,5 @@
 import os
+import pickle
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -385,3 +386,14 @@ def test_a_copy_without_a_log_can_be_written(path):
     run_sql(path, f"VACUUM INTO '{path}.copy'")
     copy = SequenceStore(f"{path}.copy")
     assert (copy.append([2]), listed(copy.select())) == (1, {0: [1], 1: [2]})
+
+
+@pytest.mark.parametrize(("options", "level"), [({}, 2), ({"sync": False}, 1)])
+def test_a_write_waits_for_the_disk_by_default(tmp_path, options, level):
+    """SQLite syncs its log in every commit at level 2, FULL, and only in checkpoints at level 1."""
+    with SequenceStore(tmp_path / "a.db", **options) as store:
+        for each in (store, pickle.loads(pickle.dumps(store))):
+            each.append([1])
+            assert each._writer.run(lambda db: db.execute("PRAGMA synchronous").fetchone()) == (
+                level,
+            )

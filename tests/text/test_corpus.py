@@ -138,3 +138,10 @@ from w2v_input._reading.options import ReadingOptions
 print(open_corpus(["a b", None], ReadingOptions(format="documents"), None).describe())
 """
     assert subprocess.check_output([sys.executable, "-c", code]).startswith(b"2 tokens")
+
+
+def test_empty_tokens_are_left_out_and_counted(tmp_path, caplog):
+    with caplog.at_level("INFO", "w2v_input"):
+        staged = stage(["hot  tea ".split(" ")] * 9, tmp_path, rows=2)  # noqa: SIM905
+    assert json.loads(Path(staged, "vocabulary.json").read_text())["words"] == ["hot", "tea"]
+    assert "left out 18 empty tokens" in caplog.text

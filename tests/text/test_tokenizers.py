@@ -7,8 +7,9 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from w2v_input import InputError
-from w2v_input._reading.decoding import normalize
+from w2v_input import InputError, stage
+from w2v_input._reading.decoding import composed, normalize
+from w2v_input._reading.tables.cells import as_ids
 from w2v_input._reading.tokenizers import MAX_TOKEN_LENGTH, tokenize
 
 
@@ -36,10 +37,15 @@ def test_words_are_lower_cased_composed_and_whole(text, words):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("words", ["我 爱 北京 天安门", "私 は 学生 です", "ภาษา ไทย เขียน ติด กัน"])
-def test_text_without_spaces_between_words_is_warned_of(words):
-    assert lines_of([words]) == [words.split()]
-    with pytest.warns(UserWarning, match="segment it.*callable"):
-        lines_of([words.replace(" ", "") + "\n"])
+def test_text_without_spaces_between_words_is_refused(words, tmp_path):
+    (file := tmp_path / "corpus.txt").write_text(
+        f"{words.replace(' ', '')}。{words}\n" * 9, "utf-8"
+    )
+    for corpus, format in ((file, "text"), ([file.read_text("utf-8")], "documents")):
+        with pytest.raises(InputError, match=r"no spaces.*jieba.*--tokenizer words"):
+            stage(corpus, tmp_path / "refused", format=format)
+    stage(file, tmp_path / "chosen", tokenizer="words", rows=2)
+    stage([words] * 9, tmp_path / "segmented", format="documents", rows=2)
 
 
 def test_whitespace_keeps_tokens_as_written():
@@ -83,3 +89,25 @@ def test_a_token_past_the_limit_is_refused_with_its_line():
     assert lines_of(cut_up(f"b\n{longest} c", 9999)) == [["b"], [longest, "c"]]
     with pytest.raises(InputError, match=r"line 2 of 'text'.*1,000,000 characters.*--tokenizer"):
         lines_of(cut_up(f"b\n{longest}a c", 9999))
+
+
+@given(
+    st.text("ae\u0301\u0316\u0307\u0344\u0f73\u0f71\u0cd5\u2014", max_size=8), st.integers(1, 99)
+)
+def test_long_runs_of_marks_are_composed_as_short_ones_are(piece, times):
+    text = f"e{piece * times}a{piece}"
+    assert composed(text) == unicodedata.normalize("NFC", text)
+
+
+@pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0f73"])
+def test_python_is_never_given_a_long_run_of_marks_to_sort(marks, monkeypatch):
+    """That takes it quadratic time."""
+
+    def normalize(form, text):
+        classes = [unicodedata.combining(x) for each in text for x in real("NFD", each)]
+        assert sum(a > b > 0 for a, b in itertools.pairwise(classes)) < 64
+        return real(form, text)
+
+    real, text = unicodedata.normalize, "a" + marks * 1000
+    monkeypatch.setattr(unicodedata, "normalize", normalize)
+    assert lines_of([text]) == [as_ids([text])] == [[real("NFC", text)]]

@@ -11,8 +11,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from w2v_input import InputError, Vectors, stage, train, write_shards
+from w2v_input import InputError, Vectors, from_shards, stage, train, write_shards
 from w2v_input._shards import tiles
 from w2v_input._training import fit
 from w2v_input._util.storage import folders, paths
@@ -92,7 +93,7 @@ def test_after_a_kill_anywhere_no_shard_is_made_again_or_taken_for_another_texts
             patch.setattr(module, name, copying(getattr(module, name)))
         with pytest.raises(KeyboardInterrupt):
             stop = keras.callbacks.LambdaCallback(on_train_begin=interrupt)
-            train(CORPUS, "out", callbacks=[stop], **QUICK)
+            train(CORPUS, "out", callbacks=[stop], overwrite=True, **QUICK)
     assert sum(is_sampled for _, is_sampled in states) > 5
     for state, is_sampled in states:
         with monkeypatch.context() as patch:
@@ -189,3 +190,29 @@ def test_a_released_record_resumes_with_its_defaults_spelled_out(version, monkey
     options = {"rows": 8, "vector_size": 3, "sample": settings["sample"], "resume": True}
     stop_once_staged(formats / "version-1/corpus.txt", output, **options)
     assert Path(output, ".unfinished/checkpoint.npz").exists()
+
+
+@pytest.mark.parametrize("corpus", [lambda: CORPUS[1:], lambda: iter(CORPUS[1:])])
+def test_a_retry_does_not_train_on_its_own_result_again(corpus, contents):
+    first = train(CORPUS, "first", **QUICK)
+    train(CORPUS[1:], "out", start_from=first, rows=8)
+    again = {"start_from": "out", "resume": True, "overwrite": True, "rows": 8}
+    count = train(corpus(), "out", **again).vectors.get_vecattr("a", "count")
+    assert count == 18 + 17 + 17
+    before = contents("out")
+    assert train(corpus(), "out", **again).vectors.get_vecattr("a", "count") == count
+    assert contents("out") == before
+    assert train(iter(CORPUS), "out", **again).vectors.get_vecattr("a", "count") == count + 18
+
+
+def test_the_global_seed_of_keras_changes_nothing(staged):
+    def epochs():
+        datasets = (from_shards(staged, rows_per_step=6, mix=mix) for mix in ("exact", "random"))
+        return [block.numpy() for each in datasets for (_, block), _ in each.repeat(2)]
+
+    plain = train(CORPUS, **QUICK).vectors.vectors, epochs()
+    keras.utils.set_random_seed(5)
+    try:
+        np.testing.assert_equal((train(CORPUS, **QUICK).vectors.vectors, epochs()), plain)
+    finally:
+        tf.random.set_seed(None)

@@ -1,17 +1,22 @@
 """Ctrl-C and SIGTERM in training. A callback raises the real signal, so no test depends on time."""
 
+import errno
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from threading import Timer
 
 import keras
 import numpy as np
 import pytest
 
 from w2v_input import Checkpoint, Word2Vec, from_shards, stage, train
+from w2v_input._model import checkpoint
+from w2v_input._reading.events import grouping
 
 STEPS = 4  # In each of two epochs.
 
@@ -80,6 +85,22 @@ def test_ctrl_c_saves_at_the_steps_end(fit, plain, caplog, hook, at, step):
     np.testing.assert_array_equal(fit(Checkpoint("run")), plain)
 
 
+def test_ctrl_c_on_a_full_disk_says_that_nothing_was_saved(fit, caplog, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoint, "write_npz", full)
+    with pytest.raises(KeyboardInterrupt):
+        fit(Checkpoint("run", every=999), sending(signal.SIGINT))
+    assert re.search("could not be saved.*No space.*checkpoint.npz.*last 2 steps", caplog.text)
+
+
+def test_ctrl_c_while_duckdb_sorts_is_a_keyboard_interrupt():
+    with pytest.raises(KeyboardInterrupt), grouping._database(1, None) as database:
+        Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        database.sql("SELECT max(hash(i)) FROM range(1_000_000_000_000) t(i)").fetchall()
+
+
 def test_a_second_ctrl_c_stops_at_once(fit):
     with pytest.raises(KeyboardInterrupt):
         fit(Checkpoint("run", every=999), sending(signal.SIGINT, signal.SIGINT))
@@ -113,7 +134,7 @@ def test_train_saves_and_says_how_to_go_on(staged, caplog):
         train(staged, "out", vector_size=20, callbacks=[sending(signal.SIGINT)])
     assert saved_step("out/.unfinished") == 2
     [line] = [each.message for each in caplog.records if each.name == "w2v_input"]
-    assert line.endswith("resume=True")
+    assert line.endswith("call train in the same way")
 
 
 def test_an_interrupted_staging_gives_advice_only_if_it_can_resume(caplog):
@@ -126,7 +147,7 @@ def test_an_interrupted_staging_gives_advice_only_if_it_can_resume(caplog):
             call(corpus(), output)
     assert caplog.messages == [
         "interrupted; to go on, call stage in the same way",
-        "interrupted; to go on, call train in the same way, with resume=True",
+        "interrupted; to go on, call train in the same way",
     ]
 
 
@@ -141,6 +162,6 @@ w2v_input.train(sys.argv[1], "out", vector_size=20, callbacks=[stop])
 """
     ended = subprocess.run([sys.executable, "-c", script, staged], capture_output=True, text=True)
     assert (ended.returncode, saved_step("out/.unfinished")) == (-signal.SIGTERM, 3)
-    assert ended.stderr.endswith("with resume=True\n")
-    resumed = train(staged, "out", vector_size=20, resume=True).vectors.vectors
+    assert ended.stderr.endswith("call train in the same way\n")
+    resumed = train(staged, "out", vector_size=20).vectors.vectors
     np.testing.assert_array_equal(resumed, train(staged, vector_size=20).vectors.vectors)

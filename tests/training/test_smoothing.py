@@ -1,7 +1,11 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from w2v_input import InputError, Vectors, train, write_shards
+from w2v_input._training.smoothing import check_can_smooth
 
 # With a window of 1, the contexts of a and of c are b alone.
 PATH = [("a", "b"), ("b", "c")]
@@ -30,3 +34,10 @@ def test_own_matrices_are_not_smoothed(tmp_path):
     staged = write_shards(tmp_path, *np.zeros((2, 4, 3), int))
     with pytest.raises(InputError, match="smoothing"):
         train(staged, smoothing=0.5)
+
+
+def test_a_worker_without_all_positive_shards_cannot_smooth(staged, tmp_path):
+    check_can_smooth(folder := str(shutil.copytree(staged, tmp_path / "staged")))
+    next(Path(folder).glob("positive-*")).unlink()
+    with pytest.raises(InputError, match=r"positive-.* is missing.*--smoothing 0"):
+        check_can_smooth(folder)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, Vectors, Word2Vec, from_shards, train
-from w2v_input._model import word2vec
+from w2v_input._model import word_vectors
 
 QUICK = {"vector_size": 20, "rows": 32}
 STEPS = {"subwords": True, "add_phrases": ["animal0 animal1"]}
@@ -36,12 +36,22 @@ def test_the_folder_and_the_model_file_give_the_models_vectors(trained):
         np.testing.assert_array_equal(vectors.embed([TEXT]), expected.embed([TEXT]))
 
 
-def test_saving_and_loading_fit_no_subwords(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(word2vec, "add_subwords", lambda *given: calls.append(given))
-    calls = []
-    trained[1].save(tmp_path / "model.keras")
-    assert Word2Vec.load(tmp_path).subwords
-    assert not calls
+@pytest.mark.parametrize("load", [Word2Vec.load, keras.models.load_model])
+def test_a_model_stores_the_subwords_that_it_serves(trained, tmp_path, monkeypatch, load):
+    expected = Vectors.load(trained[0])
+    words, alone = [*expected, "fruitt3"], shutil.copy(trained[0] / "model.keras", tmp_path)
+    monkeypatch.setattr(word_vectors, "add_subwords", lambda *_: pytest.fail("fitted again"))
+    load(alone).save(tmp_path / "again.keras")
+    np.testing.assert_array_equal(load(tmp_path / "again.keras").vectors[words], expected[words])
+
+
+def test_subwords_are_fitted_again_once_the_weights_change(folder):
+    model = Word2Vec.load(folder)
+    model.vectors.vectors[:] = 0  # A copy.
+    before = model.vectors[["fruit3", "fruitt3"]]
+    model.set_weights([-each for each in model.get_weights()[:2]])
+    np.testing.assert_allclose(model.vectors[["fruit3", "fruitt3"]], -before, atol=1e-3)
+    assert before.all()
 
 
 def test_both_steps_are_part_of_the_run(corpus_file, folder, caplog):
@@ -59,18 +69,17 @@ def test_damage_is_named(folder):
     table.write_bytes(table.read_bytes()[:-1] + b"\1")
     with pytest.raises(InputError, match=r"subwords.npy' is damaged or was replaced"):
         Vectors.load(folder)
-    table.write_bytes(table.read_bytes()[:-1])
-    with pytest.raises(InputError, match=r"subwords.npy.*cut short"):
+    table.unlink()
+    with pytest.raises(InputError, match=r"subwords.npy' is missing.*Word2Vec.load"):
         Vectors.load(folder)
+    assert Word2Vec.load(folder).vectors["fruitt3"].any()
+    (folder / "model.keras").write_text("damaged")
+    with pytest.raises(InputError, match=r"model.keras' is damaged.*give .*vectors.bin"):
+        Vectors.load(folder)
+    (folder / "model.keras").unlink()
     np.save(table, np.zeros((5, 3)))
     with pytest.raises(InputError, match="does not hold these vectors' subwords"):
         Vectors.load(folder)
-    table.unlink()
-    with pytest.raises(InputError, match=r"subwords.npy.*No such file"):
-        Vectors.load(folder)
-    (folder / "model.keras").write_text("damaged")
-    with pytest.warns(UserWarning, match="lack its counts"):
-        assert Vectors.load(folder).counts is None
 
 
 def test_continuing_keeps_the_phrases_and_the_subwords(folder):
@@ -81,13 +90,34 @@ def test_continuing_keeps_the_phrases_and_the_subwords(folder):
     assert vectors["fruitt3"].any()
 
 
-def test_continuing_on_text_that_is_cut_otherwise_gets_a_warning(folder, staged):
-    (given := Vectors.load(folder)).tokenizer = "whitespace"
-    with (
-        pytest.warns(UserWarning, match="had the tokenizer 'whitespace'"),
-        pytest.warns(UserWarning, match="staged without any"),
-    ):
-        train(staged, start_from=given)
+def test_continuing_on_shards_that_are_cut_otherwise_is_refused(folder, staged):
+    with pytest.raises(InputError, match="staged without any"):
+        train(staged, start_from=folder)
+    (given := Vectors(["Metal0", "fruit0"], np.eye(2))).tokenizer = "whitespace"
+    for begin in (train, Word2Vec.for_shards):
+        with pytest.raises(InputError, match="had the tokenizer 'whitespace'"):
+            begin(staged, start_from=given)
+
+
+@pytest.mark.parametrize("tokenizer", ["whitespace", str.split])
+def test_the_tokenizer_is_inherited(tokenizer, tmp_path):
+    options = {"format": "documents", "rows": 2}
+    old = train(["New York, a"] * 9, tmp_path, tokenizer=tokenizer, vector_size=4, **options)
+    more = ["New York, a New Delhi"] * 9
+    for start in (old, old.vectors, *[tmp_path] * isinstance(tokenizer, str)):
+        new = train(more, start_from=start, add_phrases=["New Delhi"], **options)
+        assert new.word_match.matched == 3
+        assert new.vectors.tokenize("York, New Delhi") == ["York,", "New_Delhi"]
+    assert "delhi" in train(more, start_from=tmp_path, tokenizer="words", **options).vectors
+    assert train([["New", "Delhi"]] * 9, start_from=tmp_path, rows=2).word_match.matched == 1
+    if callable(tokenizer):
+        with pytest.raises(InputError, match="a function as its tokenizer"):
+            train(more, start_from=tmp_path, **options)
+
+
+def test_a_model_with_no_word_of_the_corpus_is_refused(folder):
+    with pytest.raises(InputError, match="none of the corpus's words"):
+        train([["x", "y"]] * 9, start_from=folder)
 
 
 def test_vectors_without_counts_keep_their_order(outside):

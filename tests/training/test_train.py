@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -337,10 +338,61 @@ print(len(descend_shared.signatures))
     assert subprocess.check_output([sys.executable, "-c", code, corpus_file]).split() == [b"1"] * 2
 
 
-def test_an_import_that_loses_its_warning_filter_to_another_thread_stays_quiet(recwarn):
+def test_an_import_that_loses_its_warning_filter_to_another_thread_stays_quiet(
+    recwarn, monkeypatch
+):
+    monkeypatch.delitem(sys.modules, "keras")
+
     def importer():
         warnings.warn_explicit("SOCKS", UserWarning, "socks.py", 1, "urllib3.contrib.socks")
 
     with loading_meanwhile(importer):
         warnings.warn("ours", stacklevel=1)
     assert [str(each.message) for each in recwarn] == ["ours"]
+
+
+@pytest.mark.parametrize("setting", ["KERAS_BACKEND", "KERAS_HOME"])
+def test_another_backend_is_refused_before_the_corpus_is_read(tmp_path, monkeypatch, setting):
+    (tmp_path / "keras.json").write_text('{"backend": "torch"}')
+    monkeypatch.delitem(sys.modules, "keras")
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
+    monkeypatch.setenv(setting, "torch" if setting == "KERAS_BACKEND" else str(tmp_path))
+    with pytest.raises(InputError, match="needs KERAS_BACKEND=tensorflow, got 'torch'"):
+        train(pytest.fail("it was read") for _ in range(1))
+
+
+def test_a_full_temporary_folder_is_named_before_training(corpus_file, tmp_path, monkeypatch):
+    def usage(folder, real=shutil.disk_usage):
+        return real(folder)._replace(free=4096) if folder == full else real(folder)
+
+    os.mkdir(full := str(tmp_path / "full"))
+    monkeypatch.setattr("tempfile.tempdir", full)
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    monkeypatch.setattr(Word2Vec, "fit", lambda *_, **__: pytest.fail("it trained"))
+    with pytest.raises(InputError, match=r"full', the model's temporary files.*TMPDIR"):
+        train(corpus_file, tmp_path / "out")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_a_private_result_stays_private(corpus_file, tmp_path):
+    def look(epoch, logs):
+        modes.update(each.stat().st_mode & 0o777 for each in out.glob(".*"))
+
+    out, modes = tmp_path / "private", set()
+    train(corpus_file, out, **QUICK)
+    (out / "model.keras").chmod(0o600)
+    (out / "vectors.bin").chmod(0o640)
+    more = {"subwords": True, "keep_shards": True, "overwrite": True}
+    train(
+        corpus_file,
+        out,
+        callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=look)],
+        **QUICK | more,
+    )
+    assert modes == {0o700}
+    found = {each.name: each.stat().st_mode & 0o777 for each in out.rglob("*")}
+    assert (found.pop("vectors.bin"), found.pop("staged"), {*found.values()}) == (
+        0o640,
+        0o700,
+        {0o600},
+    )

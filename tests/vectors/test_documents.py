@@ -63,6 +63,20 @@ def test_subwords_serve_unknown_words(model):
     assert fitted.embed(["kingg"]).argmax() == 1
 
 
+def test_a_column_of_texts_is_no_list_of_tokens(model):
+    column = np.array([TEXTS]).T
+    for texts in (column, column.astype(object)):
+        np.testing.assert_array_equal(model.embed(texts), model.embed(TEXTS))
+    np.testing.assert_array_equal(model.embed([[TEXTS[0]]]), model.embed(TEXTS[:1]))
+    assert model.embed(column)[0].any()
+
+
+def test_a_vocabulary_with_capitals_is_found_from_raw_text():
+    vectors = Vectors(["das", "Haus", "Das", "HAUS"], np.eye(4))
+    np.testing.assert_array_equal(vectors.embed(["Haus", "Das"]), np.eye(4)[[1, 0]])
+    assert vectors.to_keras(raw_text=True)[0](["Das Haus"]).numpy().tolist() == [[2, 3]]
+
+
 def test_mistakes_are_named(model):
     for wrong in ("a text", pd.DataFrame({"text": TEXTS}), 7):
         with pytest.raises(InputError, match="a list or a column of texts"):
@@ -70,7 +84,7 @@ def test_mistakes_are_named(model):
     with pytest.raises(InputError, match="text 2 must hold text"):
         model.embed(["king", 7])
     with pytest.warns(UserWarning, match="whitespace"):
-        Vectors(["King"], [[1]]).embed(["King"] * 20)
+        Vectors(["a-1"], [[1]]).embed(["a-1"] * 20)
 
 
 def test_the_keras_layer_cuts_as_tokenize_does(model, tmp_path):

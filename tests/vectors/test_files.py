@@ -212,3 +212,31 @@ def test_a_file_is_replaced_only_when_asked(vectors, path):
     assert path.read_text() == "precious"
     vectors.save(path, overwrite=True)
     assert_same(Vectors.load(path), vectors)
+
+
+@pytest.mark.parametrize("name", ["v.npy", "v.parquet", "v.SafeTensors", "v.csv.gz", "v.zip"])
+def test_the_name_of_another_format_is_refused(vectors, tmp_path, name):
+    with pytest.raises(InputError, match="not saved as"):
+        vectors.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_zstandard_is_written_and_read(vectors, tmp_path):
+    vectors.save(path := tmp_path / "v.txt.zst")
+    assert path.read_bytes().startswith(b"\x28\xb5\x2f\xfd")
+    np.testing.assert_array_equal(Vectors.load(path).vectors, vectors.vectors)
+
+
+def test_a_word_may_have_a_space_and_a_whole_number(tmp_path):
+    (path := tmp_path / "v.txt").write_text("2 2\narea 51 0.5 0.5\nb 1.0 2e-05\n")
+    assert Vectors.load(path)["area 51"].tolist() == [0.5, 0.5]
+    path.write_text("2 2\nwindows 3.1 0.5 0.5\nb 1.0 2.0\n")
+    with pytest.raises(InputError, match="a word with a space and a number: line 2"):
+        Vectors.load(path)
+
+
+def test_mapped_vectors_pickle_at_their_own_size(vectors, tmp_path):
+    vectors.save(path := tmp_path / "v.bin")
+    pickled = pickle.dumps(Vectors.load(path, mmap=True))
+    assert len(pickled) < 1.1 * len(pickle.dumps(Vectors.load(path)))
+    np.testing.assert_array_equal(pickle.loads(pickled).vectors, vectors.vectors)

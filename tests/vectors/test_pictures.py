@@ -12,7 +12,7 @@ from w2v_input import InputError, Vectors
 
 
 def test_tensorboard_serves_each_label_with_its_point(tmp_path):
-    words = ["a\tb", "", " ", "two\nlines", '"café', "007", "7", "<b>x</b>"]
+    words = ["a\tb", "", " ", "two\nlines", '"café', "007", "7", "<b>x</b>", "=2+2"]
     vectors = Vectors(words, np.random.default_rng(0).normal(size=(len(words), 3)))
     vectors.save(tmp_path, format="projector")
     plugin = ProjectorPlugin(base_plugin.TBContext(logdir=str(tmp_path), data_provider=None))
@@ -23,7 +23,7 @@ def test_tensorboard_serves_each_label_with_its_point(tmp_path):
     assert get("/tensor") == vectors.vectors.tobytes()
     _, *rows = (line.split("\t") for line in get("/metadata").decode().split("\n") if line.strip())
     assert [int(rank) for _, rank in rows] == list(range(1, len(words) + 1))
-    assert [label.rstrip("\u2060") for label, _ in rows] == [
+    assert [label.strip("\u2060") for label, _ in rows] == [
         "a b",
         "",
         " ",
@@ -31,6 +31,7 @@ def test_tensorboard_serves_each_label_with_its_point(tmp_path):
         *words[4:],
     ]
     assert (rows[5][0], rows[6][0]) == ("007\u2060", "7")
+    assert (rows[4][0], rows[8][0]) == ('\u2060"café', "\u2060=2+2")  # For a spreadsheet.
 
 
 def test_a_failed_export_leaves_the_earlier_one(vectors, tmp_path, contents):

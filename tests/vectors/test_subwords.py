@@ -1,10 +1,12 @@
 import gzip
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gensim.models.fasttext import load_facebook_model, load_facebook_vectors
+from gensim.models.fasttext_inner import ft_hash_bytes
 from gensim.test.utils import datapath
 
 from w2v_input import InputError, Vectors
@@ -38,6 +40,18 @@ def test_an_unknown_word_is_made_of_its_parts(forms):
     np.testing.assert_array_equal(fitted[["cook", "xcook"]], [fitted["cook"], fitted["xcook"]])
 
 
+def test_the_models_own_spelling_comes_before_subwords(forms):
+    fitted = forms.with_subwords()
+    np.testing.assert_array_equal(
+        fitted[["Walk", "COOKED!", "Walkk"]], fitted[["walk", "cooked", "walkk"]]
+    )
+    np.testing.assert_array_equal(fitted.embed([["Walk", "Cook"]]), fitted.embed(["walk cook"]))
+    assert fitted.most_similar("Walk") == fitted.most_similar("walk")
+    assert fitted.neighbours(["Walk"]) == fitted.neighbours(["walk"])
+    fitted.tokenizer = "whitespace"
+    assert not np.allclose(fitted["Walk"], fitted["walk"], atol=0.1)
+
+
 def test_known_words_keep_their_lengths_or_all(forms):
     before = forms.vectors.copy()
     turned, kept = forms.with_subwords(), forms.with_subwords(keep_known=True)
@@ -65,7 +79,7 @@ def test_an_unknown_word_lacks_the_direction_that_rare_words_share(forms):
     assert fitted.most_similar("walkinng")[0][0] in ("walk", "walking")
 
 
-@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("scale", [1e-22, 1e-9, 1, 1e9, 1e20])
 def test_neither_the_scale_nor_the_threads_matter(forms, scale):
     expected = forms.with_subwords(threads=1)["walkers"]
     found = Vectors(forms, forms.vectors * scale).with_subwords(threads=3)["walkers"]
@@ -96,7 +110,9 @@ def test_gensim_gives_our_vectors_from_the_fasttext_file(vectors, tmp_path):
 
 
 def test_plain_vectors_go_through_the_fasttext_file(vectors, tmp_path):
-    vectors.save(path := tmp_path / "model.bin", format="fasttext")
+    vectors.phrases = [("a", "b")]
+    with pytest.warns(UserWarning, match="no subwords"), pytest.warns(UserWarning, match="phrases"):
+        vectors.save(path := tmp_path / "model.bin", format="fasttext")
     np.testing.assert_array_equal(load_facebook_vectors(path)["café"], vectors["café"])
     np.testing.assert_array_equal((back := Vectors.load(path)).vectors, vectors.vectors)
     with pytest.raises(KeyError):
@@ -110,6 +126,45 @@ def test_fasttexts_own_files_load_as_in_gensim(name, options):
     assert ours.index_to_key == theirs.index_to_key[: options.get("limit")]
     words = [word for word in [*ours, "хозяйкаа", *UNKNOWN] if word != "</s>"]
     np.testing.assert_allclose(ours[words], [theirs[word] for word in words], atol=1e-6)
+
+
+def test_a_fasttext_file_is_hashed_in_its_own_encoding(tmp_path):
+    whole = Path(datapath("lee_fasttext_new.bin")).read_bytes()
+    (path := tmp_path / "model.bin").write_bytes(whole.replace(b"\0\0said\0", b"\0\0caf\xe9\0", 1))
+    ours, theirs = Vectors.load(path, encoding="latin-1"), load_facebook_vectors(path, "latin-1")
+
+    def ngrams(word):  # gensim would hash the word's UTF-8.
+        buckets = ft_hash_bytes_of(word.encode("latin-1"), theirs.min_n, theirs.max_n)
+        return theirs.vectors_ngrams[np.array(buckets) % theirs.bucket]
+
+    own = theirs.vectors_vocab[theirs.key_to_index["café"]]
+    expected = [np.vstack([own, ngrams("café")]).mean(0), ngrams("cafés").mean(0)]
+    ours.save(tmp_path / "again.bin", format="fasttext")
+    for vectors in (ours, Vectors.load(tmp_path / "again.bin", encoding="latin-1")):
+        np.testing.assert_allclose(vectors[["café", "cafés"]], expected, atol=1e-6)
+    with pytest.raises(InputError, match="name the encoding"):
+        Vectors.load(path)
+
+
+def ft_hash_bytes_of(word, shortest, longest):
+    """fastText takes any bytes for UTF-8, so a character is a byte with those that continue it."""
+    letters = re.findall(rb"(?s).[\x80-\xbf]*", b"<%s>" % word)
+    sizes = range(shortest, longest + 1)
+    return [
+        ft_hash_bytes(b"".join(letters[i : i + n]))
+        for n in sizes
+        for i in range(len(letters) - n + 1)
+    ]
+
+
+@pytest.mark.parametrize("spelling", [b"caf\xc3", b"x\xe2\x80"])
+def test_a_word_that_is_cut_in_mid_character_loads(forms, tmp_path, spelling):
+    placeholder = "q" * len(spelling)
+    Vectors([*forms.index_to_key[1:], placeholder], forms.vectors).with_subwords().save(
+        path := tmp_path / "model.bin", format="fasttext"
+    )
+    path.write_bytes(path.read_bytes().replace(placeholder.encode() + b"\0", spelling + b"\0", 1))
+    assert Vectors.load(path).index_to_key[-1] == spelling.decode(errors="backslashreplace")
 
 
 def test_a_damaged_fasttext_file_is_named(tmp_path):
@@ -127,6 +182,8 @@ def test_a_damaged_fasttext_file_is_named(tmp_path):
 def test_what_cannot_be_fitted_or_written(tmp_path):
     with pytest.raises(InputError, match="'b' is not finite"):
         Vectors("ab", [[1], [np.nan]]).with_subwords()
+    with pytest.raises(InputError, match="'b' is too long"):
+        Vectors("ab", [[1], [1e38]]).with_subwords()
     with pytest.raises(InputError, match="at least one word"):
         Vectors([], np.zeros((0, 3))).with_subwords()
     with pytest.raises(InputError, match="zero byte"):

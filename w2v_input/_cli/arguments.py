@@ -63,7 +63,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add = command("seal", "join the parts from stage --part into one staged folder", _add_output)
     add("parts", nargs="+", metavar="PART_DIR")
 
-    add = command("verify", "check a staged folder's checksums, and print what it holds")
+    add = command("verify", "check the checksums of a staged folder, or of one from train")
     add("path", metavar="DIR")
 
     add = command("similar", "print a word's nearest neighbours, with their cosines", _add_vectors)

@@ -10,8 +10,8 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from .._util.errors import InputError
-from .._util.importing import import_large
 from .._util.interruptions import handling, logging_interruption
+from .._util.process import import_large
 from .arguments import parse
 from .output import discard_output, escape_unprintable, printing_the_log, tell
 from .quiet import import_tensorflow_quietly, without_optional_packages
@@ -20,10 +20,7 @@ _SIGNALLED = 128  # A shell reports this plus the signal's number.
 _MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot", "compare"], "vectors")
 _MODULES |= {"embed": "documents", "profile": "profile", "recommend": "recommend"}
 _SPARE_IMPORTS = "backtest", "recommend", "stage", "train"
-_HOW_TO_RESUME = {
-    "train": "; to go on, give the same command with --resume",
-    "stage": "; to go on, give the same command again",
-}
+_HOW_TO_RESUME = dict.fromkeys(["stage", "train"], "; to go on, give the same command again")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -82,8 +79,8 @@ def _raising_on_signals() -> Iterator[None]:
     try:
         with handling([signal.SIGTERM, *[signal.SIGINT] * _has_usual_ctrl_c()], stop):
             yield
-    except Exception:
-        if raised:  # An import or a compiler has made another error of it.
+    except (Exception, KeyboardInterrupt):
+        if raised:  # An import, a compiler or DuckDB has made another error of it.
             raise next(iter(raised)) from None
         raise
     finally:
@@ -91,6 +88,7 @@ def _raising_on_signals() -> Iterator[None]:
 
 
 def _run(command: str, **options: Any) -> None:
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow.
     if command in ("backtest", "demo", "profile") or "://" in str(options):
         with without_optional_packages():

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._util.importing import import_tensorflow
+from .._util.process import import_tensorflow
 
 _STDERR = 2
 # They import these if they are installed, which takes seconds, and do without them otherwise.
@@ -14,7 +14,6 @@ _OPTIONAL = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 
 
 def import_tensorflow_quietly() -> None:
-    os.environ["KERAS_BACKEND"] = "tensorflow"
     with _log_hidden():
         import_tensorflow()
     gc.freeze()  # What it has created lives until exit, so the collector need not scan it.

@@ -9,7 +9,7 @@ from .._reading.events.log import open_log
 from .._reading.options import ReadingOptions
 from .._util.errors import InputError, check_choice
 from .._util.options import flags
-from .._util.printable import printable
+from .._util.printable import as_text_cell
 from .._vectors.recommender import Recommender
 from .._vectors.terms import close_spellings
 from .output import tell
@@ -40,7 +40,7 @@ def run_recommend(
         hint = close_spellings(unknown[0], recommender.items)
         tell(f"skipped {unknown!r:.200}, which the model does not know{hint}{rest}")
     for item, score in recommender.recommend([items], **ranking)[0]:
-        print(f"{printable(item)}\t{score:.3f}")
+        print(f"{as_text_cell(item)}\t{score:.3f}")
 
 
 def _recommend_for_all(
@@ -53,4 +53,4 @@ def _recommend_for_all(
         rankings = recommender.recommend([each.items for each in batch], **ranking)
         for history, best in zip(batch, rankings, strict=True):
             for item, score in best:
-                print(f"{printable(history.user)}\t{printable(item)}\t{score:.3f}")
+                print(f"{as_text_cell(history.user)}\t{as_text_cell(item)}\t{score:.3f}")

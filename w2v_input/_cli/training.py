@@ -17,8 +17,10 @@ from .._training.options import TrainArguments
 from .._training.train import run_training, train
 from .._util.errors import InputError
 from .._util.printable import printable
-from .._util.storage.names import SHARD
+from .._util.storage.names import MODEL, SHARD, VECTORS
 from .._util.storage.paths import entries, folder_name
+from .._vectors.model_file import read_model
+from .._vectors.vectors import Vectors
 from .demo_corpus import paragraphs
 from .output import report
 from .quiet import detach_stderr, import_tensorflow_quietly
@@ -31,10 +33,10 @@ def run_train(corpus: list[str], **options: Any) -> None:
     detach_stderr()
     if os.getenv("TF_CONFIG"):
         _let_signals_kill_a_worker()
-    _, cluster = find_cluster(import_tensorflow_quietly)
+    _, cluster = find_cluster(import_tensorflow_quietly, "listen_everywhere" in options)
     with cluster.together():
         arguments = TrainArguments(FileNames(corpus), **options)
-    run_training(arguments, reuse_finished=False, importer=import_tensorflow_quietly)
+    run_training(arguments, importer=import_tensorflow_quietly)
 
 
 def _let_signals_kill_a_worker() -> None:
@@ -71,6 +73,9 @@ def run_seal(parts: Sequence[str], output: str, overwrite: bool = False) -> None
 
 def run_verify(path: str) -> None:
     folder = folder_name(path)
+    if {MODEL, VECTORS} & {*entries(folder)}:
+        _verify_result(folder)
+        return
     manifest = read_manifest(folder)
     problems = file_problems(folder, manifest.shards, progress=sys.stderr.isatty())
     try:
@@ -94,8 +99,17 @@ def run_verify(path: str) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            print(f"{label:<12}{fact}")
+            print(f"{label:<12}{printable(str(fact))}")
     print(f"all {len(listed) + 2:,} files match their checksums")
+
+
+def _verify_result(folder: str) -> None:
+    model = read_model(folder)
+    Vectors.load(folder, mmap=True)
+    if VECTORS in model.checksums:
+        print(f"all {len(model.checksums) + 1} files match their checksums")
+    else:
+        print(f"{MODEL} is whole, and has no checksum for {VECTORS}, whose words are its own")
 
 
 def _describe(matrix: Matrix) -> str:

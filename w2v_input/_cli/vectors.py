@@ -7,10 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .._reading.decoding import normalize
+from .._reading.decoding import has_capitals, normalize
 from .._reading.options import ReadingOptions
 from .._util.errors import InputError, check_choice
-from .._util.printable import printable
+from .._util.printable import as_text_cell
 from .._util.storage.files import check_replaceable, replacing
 from .._util.storage.paths import local_path
 from .._vectors.options import LoadOptions
@@ -31,7 +31,7 @@ def run_similar(path: str, word: str, **options: Any) -> None:
     if word not in vectors:
         tell(f"{word!r:.60} is not in the vocabulary, so its vector comes from its subwords")
     for neighbour, cosine in ranking:
-        print(f"{printable(neighbour)}\t{cosine:.3f}")
+        print(f"{as_text_cell(neighbour)}\t{cosine:.3f}")
 
 
 def run_compare(path: str, other: str, **options: Any) -> None:
@@ -39,8 +39,8 @@ def run_compare(path: str, other: str, **options: Any) -> None:
     first = open_vectors(path, options)
     for word, cosine in first.most_changed(second, **options):
         near = (side.most_similar(word, topn=_NEIGHBOURS_SHOWN) for side in (first, second))
-        lists = (", ".join(printable(neighbour) for neighbour, _ in each) for each in near)
-        print(printable(word), f"{cosine:.3f}", *lists, sep="\t")
+        lists = (as_text_cell(", ".join(neighbour for neighbour, _ in each)) for each in near)
+        print(as_text_cell(word), f"{cosine:.3f}", *lists, sep="\t")
 
 
 def run_evaluate(
@@ -61,9 +61,9 @@ def run_evaluate(
     scores = {file: scorer.score(each) for file, each in questions.items()}
     rows = [_HEADER]
     for file, score in scores.items():
-        rows.append(_row(file, score))
+        rows.append(_row(as_text_cell(file), score))
         if sections:
-            rows += [_row(f"  {name}", part) for name, part in score.sections.items()]
+            rows += [_row(f"  {as_text_cell(name)}", part) for name, part in score.sections.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:], widths[2:]), sep="  ")
@@ -78,7 +78,7 @@ def _row(name: str, score: Score) -> tuple[str, str, str, str, str, str, str]:
         for each in (score.value, score.pearson)
     )
     covered, total = str(score.covered), str(score.total)
-    return printable(name), score.metric, value, pearson, covered, total, f"{score.coverage:.1%}"
+    return name, score.metric, value, pearson, covered, total, f"{score.coverage:.1%}"
 
 
 def run_export(
@@ -92,7 +92,9 @@ def run_export(
     format = format or format_by_name(Path(output)) or "projector"
     if subwords and format != "fasttext":
         raise InputError(f"--subwords needs --format fasttext, since {format} cannot hold them")
-    vectors = open_vectors(path, options)
+    source, target = (local_path(each, "export").resolve() for each in (path, output))
+    is_in_place = source in (target, target.parent)  # A mapped file cannot be replaced everywhere.
+    vectors = open_vectors(path, options, mmap=not is_in_place)
     if align_to:
         vectors = vectors.align_to(Vectors.load(align_to, mmap=True))
     if subwords and not vectors._subwords:
@@ -118,10 +120,10 @@ def run_plot(
     report(f"wrote {output}")
 
 
-def open_vectors(path: str, options: dict[str, Any]) -> Vectors:
+def open_vectors(path: str, options: dict[str, Any], mmap: bool = True) -> Vectors:
     """Loads the vectors, and removes the options that it used from `options`."""
     names = {field.name for field in fields(LoadOptions)} & options.keys()
-    return Vectors.load(path, mmap=True, **{name: options.pop(name) for name in names})
+    return Vectors.load(path, mmap=mmap, **{name: options.pop(name) for name in names})
 
 
 def _known_spelling(word: str, vectors: Vectors) -> str:
@@ -129,5 +131,5 @@ def _known_spelling(word: str, vectors: Vectors) -> str:
     spellings = word, underscored(word), normalize(word), underscored(normalize(word)), word.lower()
     if known := next(filter(vectors.__contains__, spellings), None):
         return known
-    # Subwords would spell it out as it is, and capitals mean nothing to a vocabulary without them.
-    return spellings[3] if vectors._subwords and " ".join(vectors).islower() else word
+    # Also for a fastText file, whose subwords would spell out capitals that it has never seen.
+    return spellings[3] if vectors._subwords and not has_capitals(vectors) else word

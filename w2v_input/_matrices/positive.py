@@ -106,6 +106,10 @@ class PositiveSampler:
         _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise, *scratch)
         return cells
 
+    def close(self) -> None:
+        """Lets go of the ids and of their index, even if an error's traceback keeps the sampler."""
+        vars(self).clear()
+
     def _words_of(self, band: Band) -> list[int]:
         return np.searchsorted(self._plan.layout.word_edges, band).tolist()
 

@@ -1,66 +1,128 @@
 """Writes and reads the files of a `Word2Vec`, beyond what Keras does."""
 
+import json
 import os
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import h5py
-import keras
+import numpy as np
 import tensorflow as tf
 
 from .._util.arrays import copy_rows
 from .._util.errors import InputError
+from .._util.storage.archives import (
+    StoredArray,
+    check_members,
+    naming_damage,
+    open_archive,
+    open_hdf5,
+    write_npy,
+)
 from .._util.storage.files import PathLike, replacing
-from .._util.storage.keras_archive import (
-    DAMAGE,
+from .._util.storage.names import SUBWORDS, VOCABULARY
+from .._util.storage.paths import copy, is_local, local_folder
+from .._util.storage.scratch import scratch_folder
+from .._vectors.folder import check_files_beside
+from .._vectors.model_file import (
     TABLES_GROUP,
     WEIGHTS_MEMBER,
-    check_saved_model,
-    model_file,
-    read_member,
+    SavedModel,
+    open_weights,
+    read_model,
+    tables_in,
 )
-from .._util.storage.paths import is_local, local_folder
 from .._vectors.saved_words import SavedWords
+from .._vectors.subwords import FIT_ASSETS, FittedSubwords
+from .._vectors.vectors import Vectors
 from .tables import Tables
+from .word_vectors import fingerprint
 
 
 def load(model_class: Any, path: PathLike, table_dir: PathLike | None) -> Any:
-    """Opens a saved model of this class."""
-    if is_local(file := model_file(path)):
-        check_saved_model(file)
-    if table_dir is None:
-        with guarding_urls(file, ".keras"):
-            model = keras.models.load_model(file)
-    else:
-        saved = read_member(local_folder(file, "table_dir"), "config.json")
-        model = model_class.from_config(saved["config"] | {"table_dir": table_dir})
-        model.load_weights(file)
-        if options := saved.get("compile_config"):
-            model.compile(**options | {"step": "auto", "jit_compile": "auto"})  # The kernel.
-    if words := SavedWords.read(file):  # With the tokenizer, which version 1 keeps elsewhere.
-        model._save_words(words)
+    """Opens a saved model. Keras's own loader would make whatever layers the file names."""
+    if table_dir is not None:
+        local_folder(path, "table_dir")
+    with _local_copy(path, ".keras") as file:
+        saved = read_model(file)
+        model = model_class._from_checked_config(saved.config, table_dir=table_dir)
+        model._save_words(saved.words)
+        with saved.weights() as arrays:
+            model._tables.write(arrays)
+        model._fitted = saved.fitted_subwords() or _subwords_beside(saved, model._tables)
+    if saved.compile_config:
+        for_kernel = {"step": "auto", "jit_compile": "auto"} if table_dir is not None else {}
+        model.compile(**saved.compile_config | for_kernel)
     return model
+
+
+def _subwords_beside(saved: SavedModel, tables: Tables) -> FittedSubwords | None:
+    """Returns what the model's folder serves. Up to 0.3.0, the model's own file had no subwords."""
+    if SUBWORDS not in saved.checksums:
+        return None
+    with suppress(InputError):  # They are lost, and are fitted again.
+        check_files_beside(saved)
+        served = Vectors.load(Path(saved.path).parent, mmap=True)._contents()
+        if served.subwords and len(served.words) == len(saved.words.words):
+            fitted_to = fingerprint(tables, saved.config.get("average_tables", False))
+            arrays = np.array(served.vectors), np.array(served.subwords.table)
+            return FittedSubwords(fitted_to, *arrays)
+    return None
+
+
+def write_assets(folder: str, vocabulary: str, fitted: FittedSubwords | None) -> None:
+    try:
+        Path(folder, VOCABULARY).write_text(vocabulary, "ascii")
+        arrays = [np.array(fitted.fitted_to), fitted.vectors, fitted.table] if fitted else []
+        for name, array in zip(FIT_ASSETS, arrays, strict=False):
+            with open(Path(folder, name), "wb") as file:
+                write_npy(file, array)
+    except OSError as error:  # Keras has chosen the temporary folder, which may be another disk.
+        raise OSError(error.errno, error.strerror, folder) from error
+
+
+def read_assets(folder: str, words: int, width: int) -> tuple[SavedWords, FittedSubwords | None]:
+    """Reads what Keras's own loader has unpacked."""
+    paths = [Path(folder, name) for name in FIT_ASSETS]
+    with naming_damage("the model"), ExitStack() as files:
+        saved = json.loads(Path(folder, VOCABULARY).read_bytes())
+        vocabulary = SavedWords.checked("the model", saved, words, width)
+        if not any(map(Path.exists, paths)):
+            return vocabulary, None
+        opened = ((files.enter_context(each.open("rb")), each.stat().st_size) for each in paths)
+        return vocabulary, FittedSubwords.read(starmap(StoredArray, opened), words, width)
+
+
+@contextmanager
+def _local_copy(path: PathLike, *suffixes: str) -> Iterator[str]:
+    """Yields the path, or for a URL a copy of its file, which can be checked."""
+    if is_local(name := os.path.expanduser(path)):
+        yield name
+        return
+    with guarding_urls(name, *suffixes), scratch_folder() as folder:
+        suffix = next(each for each in suffixes if name.endswith(each))
+        copy(name, file := os.path.join(folder, f"model{suffix}"))
+        yield file
 
 
 @contextmanager
 def guarding_urls(path: PathLike, *suffixes: str) -> Iterator[None]:
-    """Lets only these kinds of file have a URL, and names the URL in Keras's errors.
+    """Lets only these kinds of file have a URL, and names the URL in errors.
 
     For other kinds, Keras would make a local folder such as "gs:", or copy only one of the files.
     """
     if is_local(name := str(path)):
         yield
         return
-    is_hub_folder = name.startswith("hf://") and not name.endswith((".h5", ".hdf5"))
-    if not (name.endswith(suffixes) or is_hub_folder):
+    if not name.endswith(suffixes):
         raise InputError(f"a URL must name a single {' or '.join(suffixes)} file, got {name!r}")
     try:
         yield
-    except (tf.errors.OpError, *DAMAGE) as error:
+    except (tf.errors.OpError, OSError, ValueError) as error:
         reason = " ".join(str(error).split()) or type(error).__name__
         raise InputError(f"cannot use {name!r}: {reason}") from error
 
@@ -71,7 +133,11 @@ def safe_path(tables: Tables, path: PathLike, suffix: str, may_replace: bool) ->
     tables.check_in_memory()  # Now, or Keras would upload an empty file.
     name = os.path.expanduser(path)
     is_drafted = may_replace and is_local(name) and name.endswith((".keras", ".h5"))
-    with guarding_urls(name, suffix), replacing(name) if is_drafted else nullcontext(path) as draft:
+    is_hub_folder = name.startswith("hf://") and not name.endswith((".h5", ".hdf5"))
+    with (
+        nullcontext() if is_hub_folder else guarding_urls(name, suffix),
+        replacing(name) if is_drafted else nullcontext(path) as draft,
+    ):
         yield draft
 
 
@@ -101,17 +167,33 @@ def stream_out(
 
 
 def stream_in(tables: Tables, path: PathLike) -> None:
-    name = os.path.expanduser(path)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".loading-", dir=tables.folder) as scratch:
-            weights = name
-            if name.endswith(".keras"):
-                with zipfile.ZipFile(name) as archive:  # HDF5 seeks, which is slow in there.
-                    weights = archive.extract(WEIGHTS_MEMBER, scratch)
-            with h5py.File(weights) as file:
-                tables.write([file[TABLES_GROUP][str(i)] for i in range(len(file[TABLES_GROUP]))])
-    except DAMAGE as error:
-        raise InputError(f"cannot load the weights in {name!r}: {error}") from error
+    with naming_damage(name := os.path.expanduser(path)), _weights_in(name) as file:
+        try:
+            tables.write(tables_in(file))
+        except InputError as error:
+            raise InputError(f"cannot load the weights in {name!r}: {error}") from error
+
+
+@contextmanager
+def checked_weights(path: PathLike) -> Iterator[str]:
+    """Yields a path for Keras's `load_weights`, whose older versions follow links."""
+    with _local_copy(path, ".keras", ".weights.h5") as name:
+        if name.endswith((".keras", ".h5")) and os.path.isfile(name):
+            with _weights_in(name):
+                pass
+        yield name
+
+
+@contextmanager
+def _weights_in(path: str) -> Iterator[Any]:
+    if path.endswith(".keras"):
+        with open_archive(path) as archive:
+            check_members(archive)
+            with open_weights(archive, path) as file:
+                yield file
+    else:
+        with open(path, "rb") as stream, open_hdf5(path, stream) as file:
+            yield file
 
 
 def _add_rows(tables: Tables, path: Path) -> None:

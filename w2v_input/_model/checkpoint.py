@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import IO, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,22 +15,31 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._cluster.cluster import Cluster
-from .._util.arrays import copy_rows, is_finite, row_slices
+from .._util.arrays import copy_rows, is_finite
 from .._util.defaults import is_same_setting
-from .._util.errors import InputError, check_number, check_same_run, check_version
+from .._util.errors import (
+    InputError,
+    check_integer,
+    check_keys,
+    check_number,
+    check_same_run,
+    check_version,
+)
 from .._util.interruptions import HeldSignals, logging_interruption
 from .._util.progress import logger
+from .._util.storage.archives import check_members, open_archive, open_array, write_npy
 from .._util.storage.files import PathLike, replacing
-from .._util.storage.keras_archive import DAMAGE
 from .._util.storage.locks import try_lock
 from .._util.storage.names import CHECKPOINT
 from .._util.storage.paths import local_folder, make_folders
 from .schedule import Schedule
 
 _VERSION = 2
+_STATE_KEYS = {"version": int, "settings": dict, "steps_done": int, "extra": list, "metrics": list}
 _MIN_SECONDS_APART = 5
 _WORK_PER_SAVE = 50  # In units of the time that a save takes.
 _INTERRUPTED = "interrupted; to go on, call fit in the same way, with a Checkpoint on {!r}"
+_NOT_SAVED = "the checkpoint could not be saved (%s), so the last %d steps are lost"
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -66,12 +75,15 @@ class Checkpoint(keras.callbacks.Callback):
         settings: dict[str, Any],
         schedule: Schedule,
         snapshot: Sequence[NDArray],
+        steps: int,
     ) -> Iterator[int]:
-        """Restores the model, the starting rate and the `snapshot`. Yields the steps done.
+        """Restores the model, the starting rate and the `snapshot`. Yields the steps done, of
+        `steps` in all.
 
         All workers have the same weights, so the chief alone saves and restores them.
         """
         self._settings, self._schedule, self._is_chief = settings, schedule, cluster.is_chief
+        self._steps = steps
         self._snapshot = {f"snapshot_{i}": table for i, table in enumerate(snapshot)}
         with ExitStack() as stack:
             with cluster.together():
@@ -158,63 +170,51 @@ class Checkpoint(keras.callbacks.Callback):
                 "extra": [self._schedule.start],
                 "metrics": self.model._mean_loss.totals(),
             }
-            if self.steps_done < self.params["steps"] * self.params["epochs"]:
+            if self.steps_done < self._steps:
                 arrays |= self._snapshot
             text = json.dumps(state, default=lambda scalar: scalar.item())
-            with replacing(self._file) as draft:
-                write_npz(draft, {"state": np.array(text), **arrays})
+            try:
+                with replacing(self._file) as draft:
+                    write_npz(draft, {"state": np.array(text), **arrays})
+            except OSError as error:
+                if self._signals.pending:  # Its exception is about to replace this one.
+                    logger.error(_NOT_SAVED, error, self.steps_done - self._saved)
+                raise
             self._saved = self.steps_done
         self._schedule_save(monotonic() - start)
 
-    def _check_settings(self, state: dict[str, Any]) -> None:
-        """Refuses another run. The learning rate that this one chose may be spelled out."""
-        saved, rate = state["settings"], self._settings["learning_rate"]
-        if saved["learning_rate"] is None and is_same_setting(rate, state["extra"][0]):
-            self._settings = self._settings | {"learning_rate": None}
-        check_same_run(str(self._file), saved, self._settings)
-
     def _restore(self, model: keras.Model) -> dict[str, Any]:
-        name = str(self._file)
-        try:
-            with np.load(self._file, allow_pickle=False) as archive:
-                state = json.loads(archive["state"].item())
-                check_version(repr(name), state["version"], _VERSION)
-                self._check_settings(state)
-                if damaged := archive.zip.testzip():  # Before any weight is replaced.
-                    raise ValueError(damaged)
-                members = (f"weight_{i}.npy" for i in range(len(model.weights)))
-                model.set_weights([_RowsInOrder(archive.zip.open(each)) for each in members])
-                # One that the file lacks has just been made from those weights.
-                for member in self._snapshot.keys() & {*archive.files}:
-                    rows = _RowsInOrder(archive.zip.open(f"{member}.npy"))
-                    copy_rows(rows, self._snapshot[member])
-        except InputError:
-            raise
-        except DAMAGE as error:
-            raise InputError(f"{name!r} is damaged; remove it to start again") from error
+        with open_archive(str(self._file), "; remove it to start again") as archive:
+            state = self._checked_state(json.loads(open_array(archive, "state.npy").whole().item()))
+            check_members(archive)  # Before any weight is replaced.
+            weights = [open_array(archive, f"weight_{i}.npy") for i in range(len(model.weights))]
+            # A snapshot that the file lacks is made from those weights.
+            names = [name for name in self._snapshot if f"{name}.npy" in archive.namelist()]
+            copies = [(open_array(archive, f"{x}.npy"), self._snapshot[x]) for x in names]
+            if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in copies):
+                raise ValueError("its snapshot does not fit the model")
+            model.set_weights(weights)
+            for stored, table in copies:
+                copy_rows(stored, table)
         return state
+
+    def _checked_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Refuses another run. The learning rate that this one chose may be spelled out."""
+        name = str(self._file)
+        check_version(repr(name), state["version"], _VERSION)
+        check_keys(repr(name), state, _STATE_KEYS, {})
+        [start], (loss, weight) = state["extra"], state["metrics"]
+        saved, rate = state["settings"], self._settings["learning_rate"]
+        if saved["learning_rate"] is None and is_same_setting(rate, start):
+            self._settings = self._settings | {"learning_rate": None}
+        check_same_run(name, saved, self._settings)
+        check_integer(f"the step of {name!r}", state["steps_done"], 0, self._steps)
+        return state | {"extra": [float(start)], "metrics": [float(loss), float(weight)]}
 
 
 def write_npz(path: Path, arrays: Mapping[str, NDArray]) -> None:
     """Like `np.savez`, but a slice of rows at a time."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
-            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.lib.format.write_array_header_1_0(file, header)
-                for rows in row_slices(lines := np.atleast_1d(array)):
-                    file.write(lines[rows].tobytes())
-
-
-class _RowsInOrder:
-    """Reads an array from a `.npy` stream. Each slice must begin where the last one ended."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        np.lib.format.read_magic(file)
-        self.shape, _, self._dtype = np.lib.format.read_array_header_1_0(file)
-
-    def __getitem__(self, rows: slice) -> NDArray:
-        shape = (rows.stop - rows.start, *self.shape[1:])
-        data = self._file.read(math.prod(shape) * self._dtype.itemsize)
-        return np.frombuffer(data, self._dtype).reshape(shape)
+                write_npy(file, array)

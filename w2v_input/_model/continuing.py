@@ -62,6 +62,11 @@ def merge(old: Vocabulary, new: Vocabulary) -> Merged:
     kept = len(ids) - len(new)
     now, before = np.pad(new.counts, (0, kept)), np.zeros(len(ids), np.int64)
     before[rows] = old.counts
+    if kept == len(old):
+        raise InputError(
+            f"none of the corpus's words is among those of start_from, such as "
+            f"{old.words[:3]!r:.100}; if they differ in case, change the tokenizer"
+        )
     match = WordMatch(matched=len(old) - kept, added=len(ids) - len(old), kept=kept)
     vocabulary = Vocabulary(list(ids), before + now, [*dict.fromkeys([*new.phrases, *old.phrases])])
     return Merged(vocabulary, rows, before / np.maximum(now, 1), match)

@@ -117,8 +117,9 @@ class FitSetup:
     def _resume(self, checkpoint: Checkpoint, settings: dict[str, Any]) -> None:
         model, snapshot, steps = self._model, self._snapshot, len(self.data)
         copies = snapshot.tables if snapshot else []
+        total = steps * settings["epochs"]
         done = self._stack.enter_context(
-            checkpoint._attached(model, self._cluster, settings, model._schedule, copies)
+            checkpoint._attached(model, self._cluster, settings, model._schedule, copies, total)
         )
         if snapshot:
             snapshot.steps_done = done

@@ -7,10 +7,11 @@ import numpy as np
 
 from .._kernel.update import inertia_of
 from .._matrices.plan import noise_ratio
+from .._reading.decoding import has_capitals
 from .._shards.contents import read_vocabulary
 from .._shards.manifest import read_manifest
 from .._util.defaults import DEFAULT_VECTOR_SIZE
-from .._util.errors import InputError, warn
+from .._util.errors import InputError
 from .._util.recipes import RECIPES, kind_in
 from .._util.storage.files import PathLike
 from .._util.storage.paths import folder_name
@@ -28,6 +29,7 @@ def model_for_shards(
     vector_size: int | None,
     start_from: Any,
     options: dict[str, Any],
+    is_tokenizer_chosen: bool = False,
 ) -> Any:
     """`model_class` is `Word2Vec` or a subclass."""
     folder = folder_name(path)
@@ -52,7 +54,8 @@ def model_for_shards(
             model_class, as_start(start_from), vector_size, options.get("table_dir")
         )
         before, inherited = words_and_options_of(old)
-        _warn_of_other_tokenizer(before.tokenizer, saved.tokenizer)
+        if saved.tokenizer == "words" and not is_tokenizer_chosen:
+            _check_same_spelling(folder, before, vocabulary.words)
         merged = merge(before.vocabulary(), vocabulary)
         vocabulary, size, defaults = merged.vocabulary, old.vector_size, defaults | inherited
         saved = before._replace(tokenizer=saved.tokenizer)
@@ -95,9 +98,11 @@ def _start(model: Any, old: Any, merged: Merged) -> dict[str, Any] | None:
     return place_vectors(old, model._tables, merged)
 
 
-def _warn_of_other_tokenizer(before: str, now: str) -> None:
-    if before in ("whitespace", "callable") and now == "words":
-        warn(
-            f"start_from had the tokenizer {before!r}, and this corpus has 'words', which "
-            "lower-cases; to spell words alike, give the same tokenizer again"
+def _check_same_spelling(folder: str, before: SavedWords, words: list[str]) -> None:
+    """Token lists also count as cut by "words", so only the words themselves show lower-casing."""
+    has_own_rule = before.tokenizer in ("whitespace", "callable")
+    if has_own_rule and has_capitals(before.words) and not has_capitals(words):
+        raise InputError(
+            f"start_from had the tokenizer {before.tokenizer!r}, and {folder!r} was staged with "
+            "'words', which lower-cases; stage it with the same tokenizer"
         )

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import release, row_slices
-from .._util.errors import InputError
 from .._vectors.cosines import checked_finite, lengths
 from .._vectors.vectors import Vectors
 from .continuing import Merged
@@ -23,11 +22,6 @@ def place_vectors(old: Vectors, tables: Tables, merged: Merged) -> dict[str, Any
     """
     rows = merged.rows_of_old
     matched = np.flatnonzero(rows < merged.match.matched + merged.match.added)
-    if not len(matched):
-        raise InputError(
-            f"none of the corpus's words is among those of start_from, such as "
-            f"{old.index_to_key[:3]!r:.100}; if they differ in case, change the tokenizer"
-        )
     judged = (matched if len(matched) >= old.vector_size else np.arange(len(old)))[:_SAMPLE]
     sample = checked_finite([old.index_to_key[i] for i in judged], old.vectors[judged])
     mean = sample.mean(axis=0)

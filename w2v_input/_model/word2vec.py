@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -26,6 +25,7 @@ from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
 from .._util.errors import (
     MAX_IDS,
     InputError,
+    check_backend,
     check_bool,
     check_factor,
     check_integer,
@@ -33,13 +33,12 @@ from .._util.errors import (
 )
 from .._util.seeds import DEFAULT_SEED
 from .._util.storage.files import PathLike
-from .._util.storage.keras_archive import PACKAGE
-from .._util.storage.names import VOCABULARY
 from .._util.storage.paths import local_folder
 from .._util.threads import thread_count
+from .._vectors.model_file import MODEL_VERSION, PACKAGE, check_compile_config, check_config
 from .._vectors.recommender import Histories, Ranking, Recommender, check_recommends
 from .._vectors.saved_words import SavedWords
-from .._vectors.subword_fit import add_subwords
+from .._vectors.subwords import FittedSubwords
 from .._vectors.vectors import Vectors
 from .._vocabulary.vocabulary import checked_words
 from . import archive, fit_checks
@@ -54,9 +53,8 @@ from .schedule import Schedule
 from .steps import KernelStep, Step, advising_on_device_memory, uses_kernel
 from .tables import Tables
 from .tensorflow_step import TensorFlowStep
-from .word_vectors import context_vectors, word_vectors
+from .word_vectors import context_vectors, fitted_subwords, with_subwords, word_vectors
 
-_FORMAT_VERSION = 2
 _COMPUTED = "vectors", "context_vectors", "recommender"
 _USE_TRAIN = "for a corpus, use w2v_input.train()"
 
@@ -107,8 +105,7 @@ class Word2Vec(keras.Model):
     ) -> None:
         if "sentences" in kwargs or not isinstance(vocab_size, int | float | np.number):
             raise InputError(f"Word2Vec takes a vocab_size; {_USE_TRAIN}")
-        if (backend := keras.backend.backend()) != "tensorflow":
-            raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")
+        check_backend(keras.backend.backend())
         strategy = current_strategy()
         with outside_strategies():
             super().__init__(**kwargs)
@@ -133,6 +130,7 @@ class Word2Vec(keras.Model):
         self._word_rates: NDArray[np.float32] | float = 1.0
         self._tokenizer: Tokenizer | None = None  # A function, which no file can hold.
         self._threads: int | None = None
+        self._fitted: FittedSubwords | None = None
         self._save_words(SavedWords(checked_words(words, self.vocab_size)))
         with outside_strategies(), advising_on_device_memory():
             self._tables = Tables(sizes, self.vector_size, self._seed, folder)
@@ -160,8 +158,11 @@ class Word2Vec(keras.Model):
 
     @classmethod
     def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
-        """Opens a `.keras` file, or the one in a folder that `train` wrote."""
-        return archive.load(cls, path, table_dir)
+        """Opens a `.keras` file, or the one in a folder that `train` wrote.
+
+        The file is only data, and is checked before anything is made from it.
+        """
+        return archive.load(Word2Vec, path, table_dir)
 
     def compile(
         self,
@@ -325,14 +326,21 @@ class Word2Vec(keras.Model):
     def vectors(self) -> Vectors:
         """A centred copy of the word table, or with `average_tables` of both tables' mean.
 
-        With `subwords`, each use fits them, which takes seconds. So keep it in a variable.
+        Each use makes the copy, so keep it in a variable. With `subwords`, the first use after
+        training fits them, which takes seconds.
         """
         saved = self._saved_words()
         contents = word_vectors(self._tables, saved, self.average_tables)
-        if self.subwords:
-            keep_known = saved.placement is not None
-            contents = add_subwords(contents, keep_known, thread_count(self._threads))
+        if fitted := self._fit_subwords():
+            contents = with_subwords(contents, fitted)
         return Vectors._of(contents._replace(tokenizer=self._tokenizer or saved.tokenizer))
+
+    def _fit_subwords(self) -> FittedSubwords | None:
+        if not self.subwords:
+            return None
+        given = self._tables, self._saved_words(), self.average_tables
+        self._fitted = fitted_subwords(*given, self._fitted, thread_count(self._threads))
+        return self._fitted
 
     def __dir__(self) -> Iterable[str]:
         """To save or load, Keras reads each attribute listed here, and these copy a table."""
@@ -405,8 +413,8 @@ class Word2Vec(keras.Model):
         if archive.can_stream(self._tables, filepath, kwargs, ".keras", ".weights.h5"):
             return archive.stream_in(self._tables, filepath)
         self._tables.check_in_memory()  # With skip_mismatch, Keras would swallow the error.
-        with archive.guarding_urls(filepath, ".keras", ".weights.h5"):
-            return super().load_weights(filepath, *args, **kwargs)
+        with archive.checked_weights(filepath) as path:
+            return super().load_weights(path, *args, **kwargs)
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
         self._tables.check_in_memory()
@@ -417,14 +425,15 @@ class Word2Vec(keras.Model):
         return super()._trackable_children(*args, **kwargs)
 
     def save_assets(self, dir_path: str) -> None:
-        Path(dir_path, VOCABULARY).write_text(self._vocabulary, "ascii")
+        archive.write_assets(dir_path, self._vocabulary, self._fit_subwords())
 
     def load_assets(self, dir_path: str) -> None:
-        self._vocabulary = Path(dir_path, VOCABULARY).read_text("ascii")
+        saved, self._fitted = archive.read_assets(dir_path, self.vocab_size, self.vector_size)
+        self._save_words(saved)
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": _FORMAT_VERSION,
+            "format_version": MODEL_VERSION,
             "name": self.name,
             "vocab_size": self.vocab_size,
             "vector_size": self.vector_size,
@@ -438,15 +447,21 @@ class Word2Vec(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Word2Vec":
-        options = dict(config)
-        check_version("the model", options.pop("format_version"), _FORMAT_VERSION)
-        symmetric = options.pop("symmetric")
-        model = cls(**options)
-        model._symmetric = symmetric
+        if cls.get_config is Word2Vec.get_config:  # A subclass may have keys of its own.
+            check_config("the model", config)
+        check_version("the model", config.get("format_version"), MODEL_VERSION)
+        return cls._from_checked_config(config)
+
+    @classmethod
+    def _from_checked_config(cls, config: dict[str, Any], **more: Any) -> "Word2Vec":
+        options = {key: config[key] for key in config.keys() - {"format_version", "symmetric"}}
+        model = cls(**options, **more)
+        model._symmetric = config["symmetric"]
         return model
 
     def get_compile_config(self) -> dict[str, Any]:
         return dict(self._saved_options) if self.compiled else {}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
+        check_compile_config("the model", config)
         self.compile(**config)

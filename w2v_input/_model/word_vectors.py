@@ -1,12 +1,16 @@
 """Turns a model's tables into `Vectors`."""
 
+import zlib
+
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import release, row_slices
+from .._util.arrays import copy_rows, release, row_slices
 from .._vectors.centring import centred, shifted
 from .._vectors.contents import Contents
 from .._vectors.saved_words import SavedWords
+from .._vectors.subword_fit import add_subwords
+from .._vectors.subwords import FittedSubwords, Subwords
 from .._vectors.vectors import Vectors
 from .._vocabulary.vocabulary import Vocabulary
 from .tables import Tables
@@ -30,6 +34,37 @@ def word_vectors(tables: Tables, saved: SavedWords, average_tables: bool) -> Con
             release(contexts)
     counts = vocabulary.counts[order] if saved.has_counts else None
     return Contents(words, rows, counts, tokenizer=saved.tokenizer, phrases=saved.phrases)
+
+
+def fitted_subwords(
+    tables: Tables,
+    saved: SavedWords,
+    average_tables: bool,
+    kept: FittedSubwords | None,
+    threads: int,
+) -> FittedSubwords:
+    """Returns the `kept` fit, or a new one if the weights have changed since."""
+    fitted_to = fingerprint(tables, average_tables)
+    if kept and kept.fitted_to == fitted_to:
+        return kept
+    plain = word_vectors(tables, saved, average_tables)
+    fitted = add_subwords(plain, saved.placement is not None, threads)
+    assert fitted.subwords
+    return FittedSubwords(fitted_to, fitted.vectors, fitted.subwords.table)
+
+
+def with_subwords(plain: Contents, fitted: FittedSubwords) -> Contents:
+    copy_rows(fitted.vectors, plain.vectors)  # A user may change the copy.
+    return plain._replace(subwords=Subwords(fitted.table))
+
+
+def fingerprint(tables: Tables, average_tables: bool) -> int:
+    """Returns a checksum of the tables that the vectors come from. Saved models have it."""
+    crc = 0
+    for table in tables.read()[: 2 if average_tables else 1]:
+        for rows in row_slices(table):
+            crc = zlib.crc32(table[rows].tobytes(), crc)
+    return crc
 
 
 def context_vectors(tables: Tables, vocabulary: Vocabulary | None) -> Vectors:

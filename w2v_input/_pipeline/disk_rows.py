@@ -14,7 +14,7 @@ from .._util.errors import InputError
 from .._util.seeds import derive_seed
 from .._util.storage.paths import is_local, join
 from .quick_start import Dataset, interleaved, mapped, rebatched
-from .rows import Rows, fresh_seeds, permutations, shuffled
+from .rows import Rows, fresh_seeds, permutations, shuffled, without_global_seed
 
 # With fewer, the order of tiles leaves little to chance, so their rows are shuffled too, at the
 # price of a copy.
@@ -37,11 +37,9 @@ def rows_on_disk(folder: str, matrix: Matrix, columns: slice) -> Rows:
 
     def passes(count: int, seed: int) -> Dataset:
         order = rebatched(permutations(np.arange(groups, dtype=np.int64), count, seed), [1])
-        tiles = (
-            interleaved(order, lambda group: reader.records(group[0]), groups_open)
-            .shuffle(2, derive_seed(seed, "tiles"))
-            .prefetch(max(1, min(_BUNDLES_AHEAD, _TILES_AHEAD // bands)))
-        )
+        in_turn = interleaved(order, lambda group: reader.records(group[0]), groups_open)
+        tiles = without_global_seed(lambda: in_turn.shuffle(2, derive_seed(seed, "tiles")))
+        tiles = tiles.prefetch(max(1, min(_BUNDLES_AHEAD, _TILES_AHEAD // bands)))
         if matrix.shape[0] >= _ENOUGH_TILES * matrix.tile_rows:
             return mapped(tiles, reader.rows)
         seeded = Dataset.zip(tiles, fresh_seeds(seed, "rows"))

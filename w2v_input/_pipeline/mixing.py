@@ -20,7 +20,7 @@ from .._util.allocator import keep_freed_buffers
 from .._util.errors import check_choice, check_integer
 from .._util.seeds import derive_seed
 from .quick_start import Dataset, mapped, rebatched
-from .rows import RowSupply, rows_at_once
+from .rows import RowSupply, rows_at_once, without_global_seed
 
 _CELLS_AHEAD = 1 << 22
 _SMALL_BLOCK = 1 << 16  # In cells.
@@ -63,8 +63,10 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
             return Dataset.choose_from_datasets(rows, choices)
         share = positive.count / total
         seed = derive_seed(serving.seed, "labels")
-        return Dataset.sample_from_datasets(
-            rows, [1 - share, share], seed, rerandomize_each_iteration=True
+        return without_global_seed(
+            lambda: Dataset.sample_from_datasets(
+                rows, [1 - share, share], seed, rerandomize_each_iteration=True
+            )
         )
 
     if serving.rows_per_step is None:

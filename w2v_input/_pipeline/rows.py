@@ -12,6 +12,7 @@ from .._util.seeds import derive_seed
 from .quick_start import Dataset, mapped
 
 _CELLS_AT_ONCE = 1 << 19
+_WITHOUT_A_GLOBAL_SEED = 87654321  # What TensorFlow takes in its place.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,24 @@ Narrow = Callable[[slice], RowSupply]  # Gives some of the columns, and reads no
 
 def fresh_seeds(seed: int, purpose: str) -> Dataset:
     """Endless random numbers. Each iteration gets the next stream, however far the last one got."""
-    return Dataset.random(derive_seed(seed, purpose), rerandomize_each_iteration=True)
+    own = derive_seed(seed, purpose)
+    return without_global_seed(lambda: Dataset.random(own, rerandomize_each_iteration=True))
+
+
+def without_global_seed(build: Callable[[], Dataset]) -> Dataset:
+    """Builds a random dataset that its own seed alone decides.
+
+    TensorFlow mixes in the seed of `set_random_seed`. But in a function, that is the graph's.
+    """
+    if tf.compat.v1.get_seed(1)[0] == _WITHOUT_A_GLOBAL_SEED:  # Tracing takes time.
+        return build()
+
+    @tf.function(autograph=False)
+    def traced() -> Dataset:
+        tf.compat.v1.get_default_graph().seed = None
+        return build()
+
+    return traced()
 
 
 def permutations(items: NDArray, count: int, seed: int) -> Dataset:

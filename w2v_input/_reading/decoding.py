@@ -6,12 +6,14 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from .._util.errors import InputError, check_choice
 from .unpacking import naming_errors, unpack
 
 _CHUNK_BYTES = 1 << 19  # Large, as each hand-over between threads waits for the GIL.
 _CHUNK_CHARACTERS = 1 << 16
+_MANY_MARKS = re.compile(r"[^\w\s\0-\x7f]{64,}")  # To `re`, no combining mark is a letter.
 
 
 def check_encoding(name: str, encoding: str) -> str:
@@ -88,10 +90,23 @@ def as_chunks(texts: Iterable[str]) -> Iterator[str]:
 
 def normalize(text: str) -> str:
     """Returns text in lower case and NFC, as the default tokenizer spells it."""
-    text = unicodedata.normalize("NFC", text.lower())
+    text = composed(text.lower())
     if "\u0307" in text:  # Python lowers the Turkish İ to an i with a second dot.
-        text = unicodedata.normalize("NFC", re.sub("(?<=i)\u0307+", "", text))
+        text = composed(re.sub("(?<=i)\u0307+", "", text))
     return text
+
+
+def composed(text: str) -> str:
+    """Returns text in NFC. Long runs of marks are sorted first: Python takes quadratic time."""
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return unicodedata.normalize("NFC", _MANY_MARKS.sub(_in_canonical_order, text))
+
+
+def _in_canonical_order(marks: re.Match[str]) -> str:
+    parts = "".join(unicodedata.normalize("NFD", mark) for mark in marks[0])
+    runs = groupby(parts, lambda part: unicodedata.combining(part) > 0)
+    return "".join(part for _, run in runs for part in sorted(run, key=unicodedata.combining))
 
 
 def first_surrogate(text: str) -> int | None:
@@ -100,3 +115,8 @@ def first_surrogate(text: str) -> int | None:
     except UnicodeEncodeError as error:
         return error.start
     return None
+
+
+def has_capitals(words: Iterable[str]) -> bool:
+    """Whether a vocabulary keeps them. Markers such as "<UNK>" and "[PAD]" do not count."""
+    return any(word != word.lower() and word[0].isalnum() for word in words)

@@ -1,6 +1,5 @@
 """Takes the text out of a table or a JSON Lines file, and the pairs out of candidate lists."""
 
-import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +12,7 @@ from .options import ReadingOptions
 from .summary import Summary
 from .tables.cells import is_missing
 from .tables.delimited import read_table
-from .tables.splitting import Kind
+from .tables.splitting import Kind, csv
 from .tables.table import Row, Table
 
 _SUFFIX = re.compile(

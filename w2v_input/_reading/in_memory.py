@@ -18,7 +18,7 @@ from .options import ReadingOptions
 from .summary import Summary
 from .tables.cells import as_cell, is_missing
 from .tables.frames import read_frame
-from .tokenizers import tokenize
+from .tokenizers import checked_for_spaces, tokenize
 from .tokens import Tokens, batched
 
 
@@ -35,23 +35,37 @@ def frame_tokens(frame: Any, options: ReadingOptions, summary: Summary) -> Itera
     first = next((row[0] for row in table.sample if not is_missing(row[0])), "")
     if isinstance(first, Iterable) and not isinstance(first, str) and options.format != "documents":
         return list_tokens((each for _, cells in table.rows for each in cells), options, summary)
-    return tokenize(table.name, as_chunks(column_texts(table, summary)), options.tokenizer)
+    return _tokens_of(table.name, column_texts(table, summary), options)
 
 
 def document_tokens(texts: Iterable, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
     present = _numbered(texts, "texts", options, summary)
     checked = (checked_text(text, f"text {number:,}") for number, text in present)
-    return tokenize("the corpus", as_chunks(checked), options.tokenizer)
+    return _tokens_of("the corpus", checked, options)
+
+
+def _tokens_of(name: str, texts: Iterable[str], options: ReadingOptions) -> Iterator[Tokens]:
+    return tokenize(name, checked_for_spaces(name, as_chunks(texts), options), options.tokenizer)
 
 
 def list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
-    if callable(options.tokenizer):
+    if callable(options.tokenizer) and "tokenizer" in options.given:
         raise InputError("a tokenizer applies to texts, and the corpus is already token lists")
     if options.is_graph:
         return item_tokens(edges_in_objects(lists, options, summary), options, summary)
     numbered = _numbered(lists, "lists", options, summary)
     sentences = (checked_tokens(each, number, not options.is_text) for number, each in numbered)
-    return batched(sentences) if options.is_text else item_tokens(sentences, options, summary)
+    if not options.is_text:
+        return item_tokens(sentences, options, summary)
+    return batched(_without_empty(each, summary) for each in sentences)
+
+
+def _without_empty(tokens: list[str], summary: Summary) -> list[str]:
+    """`split(" ")` gives those, for spaces in a row."""
+    if all(tokens):
+        return tokens
+    summary.left_out["empty tokens"] += tokens.count("")
+    return list(filter(None, tokens))
 
 
 def _numbered(

@@ -4,18 +4,20 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from .._util.errors import InputError, warn
+from .._util.errors import InputError
 from .decoding import normalize, whole_lines
-from .options import Tokenizer
+from .options import ReadingOptions, Tokenizer
 from .tokens import Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
+_CHUNKS_TO_JUDGE = 32
 
 _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
 _ATTACHED = r"[\p{M}\p{Join_Control}]"
@@ -62,6 +64,23 @@ _BUILT_IN = {
 }
 
 
+def checked_for_spaces(name: str, chunks: Iterable[str], options: ReadingOptions) -> Iterator[str]:
+    """Yields the chunks. Unless a tokenizer was chosen, refuses a text that lacks spaces."""
+    chunks, sampled, in_clauses = iter(chunks), 0, 0
+    is_default = options.tokenizer == "words" and "tokenizer" not in options.given
+    for chunk in islice(chunks, _CHUNKS_TO_JUDGE * is_default):
+        sampled += len(start := chunk[:2000])
+        in_clauses += 0 if start.isascii() else len("".join(_CLAUSE.findall(start)))
+        yield chunk
+    if 3 * in_clauses > sampled:
+        raise InputError(
+            f"{name!r} has no spaces between its words, so whole clauses would become words; "
+            "segment it first, or in Python give a function, as in tokenizer=jieba.lcut; to cut it "
+            "at spaces and punctuation all the same, give --tokenizer words (tokenizer='words')"
+        )
+    yield from chunks
+
+
 def tokenize(name: str, chunks: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:
     """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
     return (job() for job in tokenizing_jobs(name, chunks, tokenizer))
@@ -78,12 +97,6 @@ def tokenizing_jobs(
         return
     rewrite, separator = _BUILT_IN[tokenizer]
     for chunk in _recut(name, chunks, separator):
-        start = "" if chunk.isascii() else chunk[:2000]
-        if 3 * len("".join(_CLAUSE.findall(start))) > len(start):
-            warn(
-                "the text seems to have no spaces between its words, so whole clauses become "
-                "words; segment it first, or in Python give a callable, as in tokenizer=jieba.lcut"
-            )
         yield partial(lambda text: Tokens.of_text(rewrite(text)), chunk)
     yield partial(Tokens.of_text, "\n")
 

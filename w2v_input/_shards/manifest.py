@@ -33,6 +33,8 @@ class Shard(File):
 
     @classmethod
     def parse(cls, content: dict[str, Any]) -> "Shard":
+        if not SHARD.fullmatch(content["name"]):  # This keeps every path inside the folder.
+            raise ValueError(f"{content['name']!r} is not the name of a shard")
         ranges: dict[str, Any] = {key: _pair(key, content[key]) for key in ("rows", "columns")}
         return cls(**content | ranges)
 
@@ -170,8 +172,7 @@ def _parse_matrix(name: str, content: dict[str, Any], id_count: int) -> Matrix:
     if len({shard.name for shard in shards}) < len(shards):
         raise ValueError(f"a {name} shard is listed twice")
     for shard in shards:
-        # This also keeps every path inside the folder.
-        if not (match := SHARD.fullmatch(shard.name)) or match[1] != name:
+        if not shard.name.startswith(name):
             raise ValueError(f"{shard.name!r} is not the name of a {name} shard")
         cells = (shard.rows[1] - shard.rows[0]) * (shard.columns[1] - shard.columns[0])
         if shard.size != cells * dtype.itemsize + RECORD_OVERHEAD * matrix.tiles(shard.rows):

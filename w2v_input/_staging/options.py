@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from .._matrices.options import SamplingOptions
-from .._reading.options import Corpus, ReadingOptions
+from .._reading.options import Corpus, ReadingOptions, Tokenizer
 from .._shards.signed import checksum
 from .._util.errors import InputError, check_integer
 from .._util.options import flags
@@ -73,12 +73,19 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
 
             self.add_phrases = read_phrases(self.add_phrases, self)
 
+    def inherit_tokenizer(self, tokenizer: Tokenizer) -> None:
+        """Takes the tokenizer of the model that a run continues, unless the caller chose one."""
+        if self.is_text and "tokenizer" not in self.given:
+            self.tokenizer = tokenizer
+
     @property
     def recipe(self) -> Recipe:
         return RECIPES[kind_in(self.reading_settings())]
 
     def wanted_phrases(self, inherited: Sequence[Phrase] = ()) -> WantedPhrases:
-        added: Any = self.add_phrases or ()
+        from .._reading.phrase_lists import tokenized_phrases
+
+        added: Any = tokenized_phrases(self.add_phrases, self.tokenizer) if self.add_phrases else ()
         threshold = self.phrase_threshold if self.phrases else None
         return WantedPhrases(threshold, added, inherited if inherited and self.is_text else ())
 

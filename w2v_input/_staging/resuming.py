@@ -5,6 +5,7 @@ so it needs no format version, and whatever is not understood is done again.
 """
 
 import os
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -31,8 +32,7 @@ from .._util.storage.paths import (
 )
 from .._vocabulary.vocabulary import Vocabulary
 
-IDS = ".ids"
-_CORPUS = "corpus.json"
+_IDS, _CORPUS = ".ids", "corpus.json"
 
 
 class Encoded(NamedTuple):
@@ -41,12 +41,19 @@ class Encoded(NamedTuple):
     file: File
 
     def ids(self) -> NDArray[np.int32]:
-        return np.memmap(os.path.join(self.folder, IDS), np.int32, "r").view(np.ndarray)
+        return np.memmap(os.path.join(self.folder, self.file.name), np.int32, "r").view(np.ndarray)
 
 
 class Unfinished:
     def __init__(self, folder: str) -> None:
         self._root = join(folder, STAGING)
+        self._spare_ids: str | None = None  # This try's, until they are kept.
+
+    def new_ids_file(self, scratch: str) -> str:
+        """Returns a path where the ids can stay, since a mapped file cannot be moved everywhere."""
+        make_folders(folder := self._root if is_local(self._root) else scratch)
+        self._spare_ids = os.path.join(folder, f"{_IDS}-{secrets.token_hex(4)}")
+        return self._spare_ids
 
     def corpus(self, origin: Callable[[], str | None]) -> Encoded | None:
         """Returns the kept ids, if they have this origin. Finding that out may read the text."""
@@ -61,16 +68,16 @@ class Unfinished:
     def begin(self, job: str, origin: str | None, corpus: Encoded) -> None:
         """Removes the bands of any other job, and keeps the ids if their origin is known."""
         self.bands_folder = join(self._root, job)
-        for name in {*entries(self._root)} - {job, _CORPUS}:
-            remove(join(self._root, name))
+        for name in {*entries(self._root, hidden=True)} - {job, corpus.file.name}:
+            if name != _CORPUS or self._spare_ids:
+                remove(join(self._root, name))
         make_folders(self.bands_folder)
-        if origin and corpus.folder != self._root:
+        if origin and self._spare_ids:
             saved: dict[str, Any] = {"origin": origin, "file": asdict(corpus.file)}
             saved |= {"words": corpus.vocabulary.words, "counts": corpus.vocabulary.counts.tolist()}
             saved["phrases"] = corpus.vocabulary.phrases
-            with suppress(PermissionError):  # Windows does not move a file that is mapped.
-                os.replace(os.path.join(corpus.folder, IDS), os.path.join(self._root, IDS))
-                write_signed(self._root, _CORPUS, saved, indent=None)
+            write_signed(self._root, _CORPUS, saved, indent=None)
+            self._spare_ids = None
 
     def band(self, job: str, matrix: str, index: int) -> list[Shard] | None:
         folder = join(self._root, job)
@@ -98,6 +105,8 @@ class Unfinished:
 
     def close(self) -> None:
         """Removes the folder unless it holds something to resume from."""
+        if self._spare_ids:
+            remove(self._spare_ids)
         names = (name for job in entries(self._root) for name in entries(f"{self._root}/{job}"))
         if not (_CORPUS in entries(self._root) or any(name.endswith(".json") for name in names)):
             remove(self._root)

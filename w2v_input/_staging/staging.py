@@ -28,6 +28,7 @@ from .._util.progress import progress_bar
 from .._util.storage.folders import writing_into
 from .._util.storage.names import MANIFEST, PART, STAGING
 from .._util.storage.paths import is_local
+from .._util.storage.scratch import closing_files_on_error, scratch_folder
 from .._util.threads import background_queue, thread_count
 from .._util.version import __version__
 from .._vocabulary.options import WantedPhrases
@@ -35,7 +36,7 @@ from .._vocabulary.vocabulary import Phrase
 from .._vocabulary.word_ids import encode
 from .options import Part, StagingOptions
 from .parts import write_part
-from .resuming import IDS, Encoded, Unfinished
+from .resuming import Encoded, Unfinished
 
 _DIRECTIONS = {"positive": 1, "reverse": -1}
 
@@ -66,12 +67,15 @@ def plan_staging(
         logging_interruption("interrupted; to go on, call stage in the same way"),
         writing_into(folder, is_ours=is_staged_file, discard=[STAGING], **rules) as work,
         # Beside the shards if possible: the system's temporary folder is often held in memory.
-        nullcontext(work) if is_local(work) else tempfile.TemporaryDirectory() as scratch,
+        nullcontext(work) if is_local(work) else scratch_folder() as scratch,
         closing(Unfinished(folder)) as unfinished,
+        closing_files_on_error(),
     ):
         phrases = options.wanted_phrases(inherited)
         origin = partial(_origin, corpus, options, phrases, folder)
-        encoded = unfinished.corpus(origin) or _encode(corpus, options, phrases, scratch)
+        encoded = unfinished.corpus(origin) or _encode(
+            corpus, options, phrases, unfinished.new_ids_file(scratch)
+        )
         job = _Job(encoded, options, part or (0, 1), unfinished, work)
 
         def write_shards() -> str:
@@ -85,7 +89,8 @@ def plan_staging(
                 write_manifest(work, manifest)
             return folder
 
-        yield job.check_room(scratch, is_local(work)), write_shards
+        with closing(job):
+            yield job.check_room(scratch, is_local(work)), write_shards
 
 
 def _origin(
@@ -100,13 +105,14 @@ def _origin(
 
 
 def _encode(
-    corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases, scratch: str
+    corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases, path: str
 ) -> Encoded:
-    with open(os.path.join(scratch, IDS), "w+b") as file:
+    with open(path, "w+b") as file:
         limits = options.min_count or 0, options.max_final_vocab
         threads = thread_count(options.threads)
         vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
-    return Encoded(vocabulary, scratch, describe_file(scratch, IDS))
+    folder, name = os.path.split(path)
+    return Encoded(vocabulary, folder, describe_file(folder, name))
 
 
 class _Job:
@@ -116,7 +122,7 @@ class _Job:
         self, corpus: Encoded, options: StagingOptions, part: Part, earlier: Unfinished, work: str
     ) -> None:
         self._ids, self._counts, self._options = corpus.ids(), corpus.vocabulary.counts, options
-        self._words = corpus.vocabulary.words
+        self._words, self._samplers = corpus.vocabulary.words, dict[str, PositiveSampler]()
         plan = self._plan = make_plan(self._counts, options)
         chosen = {"sample": plan.sample, "rows": plan.positive_rows}
         self._settings = options.staging_settings() | chosen
@@ -141,7 +147,8 @@ class _Job:
         needed = shard_bytes * has_shards
         check_disk(f"shards of {plan.positive_rows:,} rows", needed, scratch, advice)
         given = self._ids, self._counts, plan, options.window, options.seed
-        self._samplers = {x: PositiveSampler(*given, way) for x, way in self._directions.items()}
+        for name, direction in self._directions.items():
+            self._samplers[name] = PositiveSampler(*given, direction)
         left = sorted({band for name in self._samplers for band in self._bands[name].left()})
         largest, threads = max(cells, default=1), thread_count(options.threads)
         self._budget = make_budget(self._samplers["positive"], left, largest, threads)
@@ -165,16 +172,22 @@ class _Job:
         size, cohort = len(self._counts), plan.layout.cohort_size
         return Manifest(size, None, cohort, self._settings, self._vocabulary_file, **matrices)
 
+    def close(self) -> None:
+        """Unmaps the ids, so that their file can be removed."""
+        del self._ids
+        for sampler in self._samplers.values():
+            sampler.close()
+
     def _sample_contexts(
         self, name: str, scratch: str, pool: Executor, later: Callable[..., None]
     ) -> None:
-        # Taken out, so that its index of the corpus is freed before the next one is made.
-        sampler, bands, shown = self._samplers.pop(name), self._bands[name], self._options.progress
+        sampler, bands, shown = self._samplers[name], self._bands[name], self._options.progress
         with tempfile.TemporaryFile(dir=scratch) as spill:
             with progress_bar("windows", len(self._ids), " tokens", shown) as bar:
                 for tokens in sampler.read(bands.left(), self._budget.stretch, spill, pool):
                     bar.update(tokens)
             bands.finish(bands.start(sampler.sample, pool, later), shown)
+        sampler.close()  # So that its index of the corpus is freed before the next one is made.
 
 
 class _Bands:

@@ -14,12 +14,12 @@ from .._shards.contents import is_intact, read_vocabulary
 from .._shards.manifest import Manifest, read_manifest
 from .._staging.stage import summarize
 from .._staging.staging import Planned, Sizes, plan_staging
-from .._util.errors import InputError, warn
+from .._util.errors import InputError
 from .._util.interruptions import logging_interruption
 from .._util.options import flags
 from .._util.progress import logger
 from .._util.recipes import RECIPES, kind_in
-from .._util.storage.names import is_being_written, is_output, is_staged
+from .._util.storage.names import is_being_written, is_output, is_result_name, is_staged
 from .._util.storage.paths import entries, folder_name, remove
 from .._vocabulary.options import PhraseOptions
 from .._vocabulary.vocabulary import Phrase
@@ -49,7 +49,7 @@ class Unstaged:
     def plan(self, folder: str, reuse: bool) -> Iterator[Planned]:
         """Plans to stage into `folder`, unless whole shards are there and may be reused."""
         if not is_intact(folder):
-            for name in entries(folder):  # Not the hidden ones, from which staging can resume.
+            for name in filter(is_result_name, entries(folder)):
                 remove(os.path.join(folder, name))
         elif reuse:
             yield _sizes(folder, read_manifest(folder)), lambda: folder
@@ -70,8 +70,11 @@ class Staged:
         self._folder, self._manifest, self._arguments = folder, read_manifest(folder), arguments
         self.recipe = RECIPES[kind_in(self._manifest.settings)]
         self.describe = self._manifest.describe
-        self.has_phrases = not NO_PHRASES.keys().isdisjoint(self._manifest.settings)
         self.settings: dict[str, Any] = {}
+
+    def has_phrases(self) -> bool:
+        is_asked = not NO_PHRASES.keys().isdisjoint(self._manifest.settings)
+        return is_asked or bool(read_vocabulary(self._folder, self._manifest)[0].phrases)
 
     def defaults(self, sizes: Sizes) -> dict[str, Any]:
         return defaults_for_shards(self._manifest, self._arguments)
@@ -101,8 +104,11 @@ def open_data(
             f"{staged!r} is already staged, so {flags(unusable)} cannot apply; give the text"
         )
     data = Staged(folder_name(staged), arguments)
-    if inherited and not data.has_phrases:
-        warn(f"start_from has phrases, and {staged!r} was staged without any; give the text")
+    if inherited and not data.has_phrases():
+        raise InputError(
+            f"start_from has phrases, and {staged!r} was staged without any; give the text, or "
+            "stage it with add_phrases=vectors.phrases"
+        )
     return data
 
 

@@ -61,8 +61,8 @@ class ModelOptions(Options):
     """Fit character n-grams to the finished vectors, so that unknown words have vectors too."""
     start_from: Union[PathLike, "Word2Vec", "Vectors", None] = None
     """Continue training this model: its file or its folder. Or add words to a word2vec, GloVe or
-    fastText file, whose own words stay frozen. It sets the defaults of `vector_size`,
-    `average_tables` and `subwords`. In Python it may be the model itself, or a `Vectors`."""
+    fastText file, whose own words stay frozen. It sets the defaults of `tokenizer`,
+    `vector_size`, `average_tables` and `subwords`. In Python it may be a model or a `Vectors`."""
 
 
 @dataclass
@@ -72,14 +72,18 @@ class TrainArguments(StagingOptions, ModelOptions):
     output: PathLike | None = None
     """A new or empty folder for vectors.bin and model.keras. By default nothing is saved."""
     _: KW_ONLY
-    resume: bool = False
-    """Continue the interrupted run in the output folder, if there is one."""
+    resume: Annotated[bool | None, check_bool] = None
+    """An interrupted run of the same corpus and options resumes by default. With `overwrite`, this
+    also keeps such a run if it is finished, and turning it off starts any run afresh."""
     checkpoint_every: Annotated[float | None, within(0, inf, check_number)] = None
     """Seconds between checkpoints. By default they are far enough apart to take 2% of the time."""
     keep_shards: bool = False
     """Keep the shards, as the folder "staged" in the output folder."""
     tables_on_disk: bool = False
     """Keep the tables in memory-mapped files. It does not change the result."""
+    listen_everywhere: bool = False
+    """In a cluster, open this worker's port on every network interface, and not only on that of its
+    address. Whoever reaches the port can run code there."""
     callbacks: Annotated[Sequence["Callback"], _check_callbacks] = ()
     """Keras callbacks for `fit`."""
 
@@ -88,5 +92,5 @@ class TrainArguments(StagingOptions, ModelOptions):
         if self.tables_on_disk and self.step == "tensorflow":
             raise InputError("--tables-on-disk needs --step numba: TensorFlow would load them")
         for name in ("resume", "checkpoint_every", "keep_shards"):
-            if self.output is None and getattr(self, name) is not getattr(type(self), name):
+            if self.output is None and name in self.given and getattr(self, name) is not False:
                 raise InputError(f"{name} needs an output folder, as in train(corpus, 'out')")

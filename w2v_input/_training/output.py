@@ -6,20 +6,24 @@ outlives an interruption. The finished model's file then holds the record.
 
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._shards.contents import is_staged_file
-from .._util.errors import DivergedError, InputError, check_same_run
-from .._util.progress import logger
+from .._shards.contents import check_files, is_staged_file
+from .._shards.manifest import read_manifest
+from .._util.errors import DivergedError, InputError, describe_changes
+from .._util.storage.archives import add_json
 from .._util.storage.files import replacing
-from .._util.storage.folders import finish_replacing, writing_into
-from .._util.storage.keras_archive import add_member, is_saved_model, model_file, read_member
+from .._util.storage.folders import (
+    check_not_a_link,
+    finish_replacing,
+    make_folders_like_result,
+    writing_into,
+)
 from .._util.storage.names import (
     CHECKPOINT,
     MANIFEST,
@@ -32,9 +36,11 @@ from .._util.storage.names import (
     VECTORS,
     is_staged,
 )
-from .._util.storage.paths import entries, make_folders, remove, sync
+from .._util.storage.paths import entries, remove, sync
+from .._util.storage.scratch import closing_files_on_error, scratch_folder
 from .._util.storage.syncing import never_synced
-from .._vectors.folder import CHECKSUMS, write_into
+from .._vectors.folder import write_into
+from .._vectors.model_file import is_saved_model, model_file, read_model
 from .._vectors.vectors import Vectors
 from .._vectors.writing import check_writable
 from .options import TrainArguments
@@ -48,39 +54,47 @@ _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than th
 
 
 class OutputFolder:
+    """The same run goes on, or is not repeated. Any other is refused, unless it may be replaced."""
+
     def __init__(self, folder: str, arguments: TrainArguments, record: RunRecord) -> None:
         self._folder, self._arguments, self._record = folder, arguments, record
         self._unfinished = Path(folder, UNFINISHED)
         self._record_file, self._staged = self._unfinished / RUN, self._unfinished / STAGED
-        self.is_resumed = False
+        self._resumed: Record | None = None
+        # Comparing a pipe's text uses it up. If the run may go on regardless, staging reads it.
+        self._is_compared_late = arguments.overwrite and not record.data.can_be_read_again
 
     @property
     def kept_options(self) -> Record:
         """The options that the resumed run had spelled otherwise, with its values."""
         return self._record.kept
 
-    def is_finished(self, reuse_finished: bool) -> bool:
-        """Whether this same run has finished here. Refuses another, unless it may be replaced."""
+    @property
+    def has_own_shards(self) -> bool:
+        """Whether any shards in the hidden folder are this run's."""
+        return self._resumed is not None and not self._is_compared_late
+
+    def is_finished(self, has_read_corpus: bool = False) -> bool:
+        """Whether this same run has finished here, and is not to be repeated."""
         arguments = self._arguments
-        if not arguments.resume and (arguments.overwrite or not reuse_finished):
+        if arguments.overwrite and (not arguments.resume or self._has_unfinished_run()):
             return False
-        finish_replacing(self._folder)
-        saved, vectors = read_member(model_file(self._folder), RUN), Path(self._folder, VECTORS)
-        if not saved or not vectors.exists() or self._has_unfinished_run():
+        if self._is_compared_late != has_read_corpus:
             return False
-        if arguments.overwrite and not self._record.data.can_be_read_again:
-            return False  # Comparing a pipe's text would leave nothing to train on.
-        try:
-            self._record.check_finished(saved)
-            if stoppers := saved.get("stopped_early"):
-                key = "the callbacks, of which one stopped it,"
-                check_same_run(self._folder, {key: stoppers}, {key: self._callback_names()})
-            Vectors.load(self._folder, mmap=True)
-        except InputError as error:
-            if arguments.overwrite:
-                return False
-            raise InputError(f"{error}, or replace it with --overwrite (overwrite=True)") from error
-        return arguments.resume or not arguments.keep_shards or self._has_shards()
+        if not has_read_corpus:
+            finish_replacing(self._folder)
+        saved = None
+        with self._unless_replaceable():
+            if is_saved_model(model_file(self._folder)):
+                saved = self._checked_result()
+        if not saved:
+            return False
+        changes = self._record.option_changes(saved, is_finished=True)
+        if stoppers := saved.get("stopped_early"):
+            key = "the callbacks, of which one stopped it,"
+            changes = changes or describe_changes({key: stoppers}, {key: self._callback_names()})
+        is_same = self._is_same(changes or self._record.data_changes(saved))
+        return is_same and (arguments.resume or not arguments.keep_shards or self._has_shards())
 
     @contextmanager
     def claim(self, workers: int) -> Iterator[str]:
@@ -93,16 +107,14 @@ class OutputFolder:
             is_spared=self._is_spared,
             discard=[UNFINISHED],
         ) as self._work:
-            has_run = self._has_unfinished_run()
-            self.is_resumed = has_run and self._arguments.resume
-            if self.is_resumed:
-                self._record.begin_resuming(read_record(self._record_file))
-            elif has_run:
-                logger.warning("starting afresh; to keep the unfinished run, stop and add --resume")
-            make_folders(str(self._unfinished))
+            check_not_a_link(str(self._staged))
+            if self._has_unfinished_run():
+                self._resumed = self._run_to_resume()
+            make_folders_like_result(str(self._unfinished), model_file(self._folder))
             _remove_stale_scratch(self._folder, workers)
             try:
-                yield str(self._unfinished)
+                with closing_files_on_error():
+                    yield str(self._unfinished)
             except BaseException as error:
                 if isinstance(error, DivergedError):
                     self._record_file.unlink()
@@ -111,14 +123,14 @@ class OutputFolder:
                 raise
 
     def resume_or_start(self, defaults: Record) -> None:
-        """Checks the run being resumed, or else puts this run's record in place of any other.
+        """Goes on with the same run, or else puts this run's record in place of any other.
 
         It comes once the corpus is read, so that a mistyped call costs an earlier run nothing. And
         it comes before sampling, so that finished shards are never without their record.
         """
         self._record.defaults |= defaults
-        if self.is_resumed:
-            self._record.check_resumed(read_record(self._record_file))
+        if self._resumed and self._is_same(self._record.data_changes(self._resumed)):
+            self._record.version = self._resumed["version"]
             return
         shards = [f"{STAGED}/{name}" for name in entries(str(self._staged))]
         for name in (RUN, CHECKPOINT, *shards):  # The record first: without it, none is used.
@@ -145,12 +157,62 @@ class OutputFolder:
         outcome = {"history": history, "epochs": model.history.epoch, "match": model.word_match}
         outcome["stopped_early"] = self._callback_names() if model.stop_training else None
         with ThreadPoolExecutor(1) as thread:
+            model._fit_subwords()  # Once, for both files.
             vectors = thread.submit(lambda: write_into(Path(self._work), model.vectors._contents()))
             model.save(file := os.path.join(self._work, MODEL))
-            outcome[CHECKSUMS] = vectors.result()
-            add_member(file, RUN, self._record.content() | outcome)
+            outcome["files"] = vectors.result()
+            add_json(file, RUN, self._record.content() | outcome)
         if self._arguments.keep_shards:
             os.rename(staged, os.path.join(self._work, STAGED))
+
+    def _checked_result(self) -> Record:
+        """Returns the record of the finished run, once all of its files are found whole."""
+        if saved := read_model(self._folder).run:
+            Vectors.load(self._folder, mmap=True)
+            if self._arguments.keep_shards and self._has_shards():
+                staged = os.path.join(self._folder, STAGED)
+                manifest = read_manifest(staged)
+                check_files(staged, [manifest.vocabulary, *manifest.shards])
+        return saved
+
+    def _run_to_resume(self) -> Record | None:
+        """Returns the unfinished run's record, unless this call is known to be another run."""
+        record, saved = self._record, None
+        with self._unless_replaceable():
+            if self._arguments.resume is False:
+                raise InputError(f"{self._folder!r} holds an unfinished run; let it resume")
+            saved = read_record(self._record_file)
+        if not saved:
+            return None
+        with suppress(InputError):  # An old record has no defaults, but its shards show them.
+            saved.setdefault("defaults", read_manifest(str(self._staged)).settings)
+        if not self._is_same(record.option_changes(saved, is_finished=False)):
+            return None
+        if self._is_compared_late:
+            return None if record.spelled_otherwise(saved) else saved
+        if record.data.can_be_read_again and not self._is_same(record.data_changes(saved)):
+            return None
+        record.kept = record.spelled_otherwise(saved)
+        return saved
+
+    def _is_same(self, changes: str) -> bool:
+        with self._unless_replaceable():
+            if changes:
+                raise InputError(
+                    f"{self._folder!r} holds another run: {changes}; give what it began with, "
+                    "start in another folder"
+                )
+        return not changes
+
+    @contextmanager
+    def _unless_replaceable(self) -> Iterator[None]:
+        """Lets an objection to what the folder holds pass with `overwrite`, or else names that."""
+        try:
+            yield
+        except InputError as error:
+            if not self._arguments.overwrite:
+                advice = "or replace it with --overwrite (overwrite=True)"
+                raise InputError(f"{error}, {advice}") from error
 
     def _is_spared(self, name: str) -> bool:
         """Spares shards unless new ones replace them, and the logs that callbacks may write."""
@@ -159,9 +221,9 @@ class OutputFolder:
         return bool(self._arguments.callbacks) and name not in _RESULT
 
     def _has_unfinished_run(self) -> bool:
-        """Whether there is a record with finished shards or a checkpoint that it describes."""
+        """Whether there is a record with work that it describes: shards, or a checkpoint."""
         finish_replacing(str(self._staged))
-        work = self._staged / MANIFEST, self._unfinished / CHECKPOINT
+        work = self._staged / MANIFEST, self._staged / STAGING, self._unfinished / CHECKPOINT
         return self._record_file.exists() and any(map(Path.exists, work))
 
     def _has_shards(self) -> bool:
@@ -172,15 +234,17 @@ class OutputFolder:
 
 
 @contextmanager
-def scratch_folder(output: str | None, rank: int) -> Iterator[str]:
+def folder_for_shards(output: str | None, rank: int) -> Iterator[str]:
     """Yields a folder for a run with no output, or for a worker other than the chief."""
-    folder = os.path.join(output, f"{_WORKER}{rank}") if output else tempfile.mkdtemp("-w2v_input")
-    try:
-        os.makedirs(folder, exist_ok=True)
-        with never_synced(folder):  # No run resumes from it.
+    with ExitStack() as stack:
+        if output:
+            check_not_a_link(folder := os.path.join(output, f"{_WORKER}{rank}"))
+            stack.callback(remove, folder)
+            make_folders_like_result(folder, model_file(output))
+        else:
+            folder = stack.enter_context(scratch_folder())
+        with never_synced(folder), closing_files_on_error():  # No run resumes from it.
             yield folder
-    finally:
-        remove(folder)
 
 
 def _remove_stale_scratch(folder: str, workers: int) -> None:

@@ -1,15 +1,19 @@
 """Checks, before the long work, that there is memory and disk for a whole run."""
 
+import json
 import os
+import tempfile
 
 from .._kernel.tables import check_table_room
 from .._staging.staging import Sizes
 from .._util.limits import check_disk
 from .._util.storage.names import CHECKPOINT
+from .._vectors.subwords import bucket_count_for
 
 # A checkpoint takes three, with its snapshot. So does the next one, or the model with the vectors.
 _TABLES_SAVED = 6
 _TABLES_MAPPED = 4  # The two themselves, and the snapshot or their copies on the way into a file.
+_BYTES_PER_COUNT, _SPARE_BYTES = 12, 1 << 16
 
 # Measured: what `fit` adds to a process, apart from the tables.
 _CODE_BYTES = 150_000_000  # The compiled kernels and graphs.
@@ -32,3 +36,12 @@ def check_disk_room(sizes: Sizes, vector_size: int, folder: str, tables_on_disk:
         needed -= os.path.getsize(saved)
     advice = "lower --vector-size, --max-final-vocab or --rows, or choose a folder on another disk"
     check_disk("the shards, the checkpoint and the result", needed, folder, advice)
+
+
+def check_temporary_room(sizes: Sizes, vector_size: int, has_subwords: bool) -> None:
+    """Keras gathers a model's assets in the system's temporary folder, wherever it saves."""
+    words = len(sizes.words)
+    needed = _SPARE_BYTES + len(json.dumps(sizes.words)) + _BYTES_PER_COUNT * words
+    needed += has_subwords * 4 * (words + bucket_count_for(words)) * vector_size
+    advice = "free some there, or set TMPDIR to a folder on another disk"
+    check_disk("the model's temporary files", needed, tempfile.gettempdir(), advice)

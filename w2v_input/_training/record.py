@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from .._util.defaults import is_same_setting
-from .._util.errors import InputError, check_same_run, check_version
+from .._util.errors import describe_changes
 from .._util.options import flags
+from .._util.storage.archives import naming_damage
+from .._vectors.model_file import RUN_VERSION, checked_run
 from .data import NO_PHRASES, Staged, Unstaged
 from .defaults import CHOSEN_BY_DATA
 from .start import Start
 
 Record = dict[str, Any]
-_VERSION = 2
 _AFTER_TRAINING = "average_tables", "smoothing", "subwords"  # So a resumed run may change them.
 
 
@@ -21,77 +22,60 @@ class RunRecord:
     """A run's options, the defaults of those that may be None, and a checksum of its data."""
 
     def __init__(
-        self,
-        folder: str,
-        data: Unstaged | Staged,
-        start: Start,
-        settings: Record,
-        given: Collection[str],
+        self, data: Unstaged | Staged, start: Start, settings: Record, given: Collection[str]
     ) -> None:
-        self._folder, self.data, self._given = folder, data, given
+        self.data, self._given, self.is_in_place = data, given, start.is_in_output
         self._options: Record = data.settings | settings
-        self._version = _VERSION
+        self.version = RUN_VERSION
         is_averaged = data.recipe.average_tables if start.model is None else start.average_tables
         self.defaults: Record = {"average_tables": is_averaged, "subwords": start.subwords}
         self.defaults["smoothing"] = data.recipe.smoothing
-        self.kept: Record = {}  # Options as the resumed run spelled them.
+        self.kept: Record = {}  # Saved values that override this call's.
 
     def content(self) -> Record:
         return {
-            "version": self._version,
+            "version": self.version,
             "options": self._options | self.kept,
             "defaults": self.defaults,
             "data": self.data.describe(),
+            "in_place": self.is_in_place,
         }
 
-    def check_finished(self, saved: Record) -> None:
-        self._check_options(saved, saved.get("defaults", {}) | self.defaults)
-        self._check_data(saved)
-
-    def begin_resuming(self, saved: Record) -> None:
-        """Checks what can be checked before the corpus is read, and fills in `kept`."""
-        before, now = saved["options"], self._options
-        respelled = [n for n in CHOSEN_BY_DATA if (before.get(n) is None) != (now.get(n) is None)]
-        self._check_options(saved, {}, ignored=[*_AFTER_TRAINING, *respelled])
-        self.kept = {name: before[name] for name in ("epochs", *respelled) if name in before}
-        self._version = saved["version"]
-
-    def check_resumed(self, saved: Record) -> None:
-        """Checks the rest, once the `defaults` are known."""
-        self._check_options(saved, self.defaults, ignored=_AFTER_TRAINING)
-        self._check_data(saved)
-
-    def _check_options(
-        self, saved: Record, defaults: Record, ignored: Collection[str] = ()
-    ) -> None:
+    def option_changes(self, saved: Record, is_finished: bool) -> str:
         """Compares the options that both have. A run on a staged folder has no staging options."""
-        check_version(f"the run in {self._folder!r}", saved.get("version"), _VERSION)
         before, now = saved["options"], self._options
         if saved["version"] == 1 and "epochs" not in self._given:
             now = now | {"epochs": 2}  # The default that it began with.
         before = {"step": "auto", "subwords": None, "p": 1.0, "q": 1.0} | before
         before = {"effort": "normal", **NO_PHRASES} | before if "rows" in before else before
+        ignored: Collection[str] = () if is_finished else _AFTER_TRAINING
+        if is_finished and self.is_in_place and saved.get("in_place"):
+            ignored = ["start_from"]  # The run's result has replaced the model that it began from.
         names = [name for name in before if name in now and name not in ignored]
+        defaults = saved.get("defaults", {}) | self.defaults
         both = (
             {flags([name]): _filled_in(each[name], defaults.get(name)) for name in names}
             for each in (before, now)
         )
-        check_same_run(self._folder, *both)
+        return describe_changes(*both)
 
-    def _check_data(self, saved: Record) -> None:
-        key, now = "the data", self.data.describe()
+    def data_changes(self, saved: Record) -> str:
+        """Reads the corpus, unless it has been read."""
+        now = self.data.describe()
         # Version 0.1 did not record a table's layout, and had no options for it.
         if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(self._given):
             now = now.partition(";")[0]
-        check_same_run(self._folder, {key: saved["data"]}, {key: now})
+        return describe_changes({"the data": saved["data"]}, {"the data": now})
+
+    def spelled_otherwise(self, saved: Record) -> Record:
+        """Returns the saved values where one call has a default, and the other writes it out."""
+        before, names = saved["options"], ("epochs", *CHOSEN_BY_DATA)
+        return {x: before[x] for x in names if x in before and before[x] != self._options.get(x)}
 
 
 def read_record(file: Path) -> Record:
-    try:
-        saved = json.loads(file.read_bytes())
-        return {key: saved[key] for key in ("version", "options", "data")}
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{str(file)!r} is damaged; start again, without --resume") from error
+    with naming_damage(str(file)):
+        return checked_run(str(file), json.loads(file.read_bytes()))
 
 
 def _filled_in(value: Any, default: Any) -> Any:

@@ -10,7 +10,7 @@ from .._pipeline.disk_rows import load_matrix, naming_shards
 from .._shards.contents import file_problems, read_vocabulary
 from .._shards.manifest import Manifest, read_manifest
 from .._util.arrays import release, row_slices
-from .._util.errors import warn
+from .._util.errors import InputError
 from .._util.storage.files import array_on_disk
 from .._util.threads import map_ahead, thread_count
 from .._vectors.pooling import weighted_means
@@ -18,12 +18,18 @@ from .._vectors.pooling import weighted_means
 _ENOUGH_CONTEXTS = 2000  # For the mean of an average word.
 
 
+def check_can_smooth(staged: str) -> None:
+    """For training, a worker needs only the shards of its own columns."""
+    if problems := file_problems(staged, read_manifest(staged).positive.shards):
+        raise InputError(
+            f"smoothing needs all positive shards on every worker, and {problems[0]}; copy them, "
+            "or give --smoothing 0 (smoothing)"
+        )
+
+
 def smooth(model: Word2Vec, staged: str, share: float, threads: int | None) -> None:
     """Sets each word vector to `(1 - share) * itself + share * its contexts' mean word vector`."""
-    manifest, cluster, tables = read_manifest(staged), model._cluster, model._tables
-    if not cluster.is_alone and any(cluster.gather(file_problems(staged, manifest.shards))):
-        warn("the vectors are not smoothed, since a worker holds only some of the shards")
-        return
+    manifest, tables = read_manifest(staged), model._tables
     words = tables.as_arrays().words
     shape = manifest.vocab_size, words.shape[1]
     means = array_on_disk(tables.folder, shape, "f4") if tables.folder else np.empty(shape, "f4")

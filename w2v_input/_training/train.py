@@ -7,18 +7,19 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._kernel.warm_up import compile_kernel
-from .._util.importing import import_large, import_tensorflow
+from .._util.errors import check_backend
 from .._util.interruptions import logging_interruption
 from .._util.limits import memory_limited, memory_size
 from .._util.options import flags, with_signature
+from .._util.process import import_large, import_tensorflow
 from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
 from .data import open_data
-from .loading import ImportTensorFlow, find_cluster, loading_meanwhile
+from .loading import ImportTensorFlow, find_cluster, keras_backend, loading_meanwhile
 from .options import ModelOptions, TrainArguments
-from .output import OutputFolder, scratch_folder
-from .preflight import check_disk_room, check_memory_room
+from .output import OutputFolder, folder_for_shards
+from .preflight import check_disk_room, check_memory_room, check_temporary_room
 from .record import RunRecord
 from .start import inspect_start
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 # With less, staging must know what TensorFlow takes before it divides the rest.
 _AMPLE_MEMORY = 4_000_000_000
-_INTERRUPTED = "interrupted; to go on, call train in the same way, with resume=True"
+_INTERRUPTED = "interrupted; to go on, call train in the same way"
 
 
 @with_signature(TrainArguments)
@@ -38,26 +39,35 @@ def train(*args: Any, **kwargs: Any) -> "Word2Vec":
         model = train(frame, "out", field="text", vector_size=300)
 
     `corpus` may also be a folder from `stage`. Without `output`, nothing is left on disk. If
-    `output` holds the finished result of the same corpus and options, that model is returned.
+    `output` holds a run of the same corpus and options, it is resumed, or if it is finished, its
+    model is returned.
     """
     arguments = TrainArguments(*args, **kwargs)
     with nullcontext() if arguments.output is None else logging_interruption(_INTERRUPTED):
-        model = run_training(arguments, reuse_finished=True)
+        model = run_training(arguments)
     return model or _with_keras().load_finished(arguments)
 
 
 def run_training(
-    arguments: TrainArguments, reuse_finished: bool, importer: ImportTensorFlow = import_tensorflow
+    arguments: TrainArguments, importer: ImportTensorFlow = import_tensorflow
 ) -> "Word2Vec | None":
     """Returns the trained model, or None if the output folder holds this run, finished."""
-    with ExitStack() as cleanup:
-        run = _Run(arguments, cleanup, importer)
-        if run.is_finished(reuse_finished):
-            return None
-        staged = run.stage()
-        model = run.fit(staged)
-        run.save(model, staged)
+    try:
+        with ExitStack() as cleanup:
+            run = _Run(arguments, cleanup, importer)
+            run.check_not_finished()
+            staged = run.stage()
+            model = run.fit(staged)
+            run.save(model, staged)
+    except _AlreadyFinished:
+        tell = logger.info if arguments.resume else logger.warning  # It may surprise.
+        tell("nothing to do: the run in %s is finished", arguments.output)
+        return None
     return model
+
+
+class _AlreadyFinished(Exception):
+    """Leaves the output folder as it is, which only an exception does."""
 
 
 def _with_keras() -> ModuleType:
@@ -72,35 +82,38 @@ class _Run:
     ) -> None:
         """Makes every check that need not wait for minutes of staging."""
         self._arguments, self._cleanup, self._importer = arguments, cleanup, importer
-        self._scope, self._cluster = find_cluster(importer)
+        check_backend(keras_backend())
+        self._scope, self._cluster = find_cluster(importer, arguments.listen_everywhere)
         self._folder = None if arguments.output is None else local_folder(arguments.output, "train")
         self._output: OutputFolder | None = None  # Only the chief writes there.
+        # Not a scratch folder, since the tables outlive the run.
+        on_disk = arguments.tables_on_disk
+        self._table_dir = (self._folder or tempfile.gettempdir()) if on_disk else None
         with self._cluster.together():
             cleanup.enter_context(memory_limited(arguments.memory))
             if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
-            start = self._start = inspect_start(arguments.start_from, arguments.vector_size)
+            start = self._start = inspect_start(
+                arguments.start_from, arguments.vector_size, self._folder
+            )
+            arguments.inherit_tokenizer(start.tokenizer)
             settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
             settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
             if arguments.step == "numba":  # It spells out the default, so it is the same run.
                 settings["step"] = "auto"
             self._data = open_data(arguments, self._folder, start.phrases)
             if self._folder and self._cluster.is_chief:
-                record = RunRecord(self._folder, self._data, start, settings, arguments.given)
+                record = RunRecord(self._data, start, settings, arguments.given)
                 self._output = OutputFolder(self._folder, arguments, record)
             if arguments.callbacks:
                 _with_keras().callbacks_for(arguments)
-        # Before a chief without `resume` clears the checkpoint that the others came for.
-        shared = settings | {"resume": arguments.resume}
-        self._cluster.check_agreement({flags([name]): value for name, value in shared.items()})
+        self._cluster.check_agreement({flags([name]): value for name, value in settings.items()})
 
-    def is_finished(self, reuse_finished: bool) -> bool:
+    def check_not_finished(self) -> None:
         with self._cluster.together():
-            is_finished = bool(self._output and self._output.is_finished(reuse_finished))
-        if is_finished := self._cluster.gather(is_finished)[0]:
-            tell = logger.info if self._arguments.resume else logger.warning  # It may surprise.
-            tell("nothing to do: the run in %s is finished", self._folder)
-        return is_finished
+            is_finished = bool(self._output and self._output.is_finished())
+        if self._cluster.gather(is_finished)[0]:
+            raise _AlreadyFinished
 
     def stage(self) -> str:
         """Returns the folder with the shards. Checks that the whole run fits before sampling."""
@@ -111,10 +124,11 @@ class _Run:
         vars(arguments).update(self._cluster.gather(output.kept_options if output else {})[0])
         with self._cluster.together():
             rank = self._cluster.place.rank
-            scratch = scratch or self._cleanup.enter_context(scratch_folder(self._folder, rank))
-            self._table_dir = scratch if arguments.tables_on_disk else None
-            reuse = bool(output and output.is_resumed)
+            scratch = scratch or self._cleanup.enter_context(folder_for_shards(self._folder, rank))
+            reuse = bool(output and output.has_own_shards)
             with self._data.plan(os.path.join(scratch, STAGED), reuse) as (sizes, write_shards):
+                if output and self._cluster.is_alone and output.is_finished(has_read_corpus=True):
+                    raise _AlreadyFinished
                 if start.words:  # The model keeps them too.
                     sizes = sizes._replace(words=[*{*sizes.words, *start.words}])
                 check_memory_room(
@@ -122,6 +136,8 @@ class _Run:
                 )
                 if output:
                     check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
+                    subwords = start.subwords if arguments.subwords is None else arguments.subwords
+                    check_temporary_room(sizes, start.vector_size, subwords)
                     output.resume_or_start(self._data.defaults(sizes))
                 loaders = [self._importer]
                 # A folder that is staged already may hold pairs for the other kernel.
@@ -140,6 +156,9 @@ class _Run:
             )
             if output:
                 output.check_words(training.model._words())
+        self._start = self._start._replace(
+            model=None
+        )  # It may map a file that the result replaces.
         training.fit()
         return training.model
 
@@ -148,8 +167,6 @@ class _Run:
             if self._output:
                 self._output.save(model, staged)
             self._cleanup.close()  # Moves the result into place, and removes the scratch folder.
-        if self._table_dir:  # The open tables survive that, but their copies need another folder.
-            model._tables.folder = os.path.abspath(self._folder or tempfile.gettempdir())
         if self._folder:
             files = (os.path.join(self._folder, name) for name in (VECTORS, MODEL))
             logger.info("%swrote %s and %s", "" if self._output else "worker 0 ", *files)

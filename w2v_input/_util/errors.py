@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,6 +95,11 @@ def check_bool(name: str, value: object) -> bool:
     return bool(value)
 
 
+def check_backend(backend: str) -> None:
+    if backend != "tensorflow":
+        raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")
+
+
 def check_ids(name: str, ids: NDArray, vocab_size: int) -> None:
     if ids.dtype.kind not in "iu":
         raise InputError(f"{name} must hold integer ids, got {ids.dtype}")
@@ -113,6 +119,21 @@ def check_version(what: str, found: object, supported: int) -> None:
             f"{what} has format version {found!r:.20}, and this w2v_input reads up to version "
             f"{supported}; {'upgrade it' if is_newer else 'the file is damaged'}"
         )
+
+
+def check_keys(
+    what: str, content: Any, required: Mapping[str, Any], optional: Mapping[str, Any]
+) -> None:
+    """Refuses a stored JSON object unless it has just these keys, with values of these types."""
+    if not isinstance(content, dict):
+        raise InputError(f"{what} is damaged: it has {content!r:.60} for an object")
+    if missing := sorted(required.keys() - content.keys()):
+        raise InputError(f"{what} is damaged: it lacks {missing[0]!r}")
+    for key, value in content.items():
+        if (kind := required.get(key) or optional.get(key)) is None:
+            raise InputError(f"{what} has the unknown key {key!r:.60}")
+        if not isinstance(value, kind):
+            raise InputError(f"{what} is damaged: its {key} is {value!r:.60}")
 
 
 def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, object]) -> None:

@@ -84,7 +84,8 @@ def check_memory(what: str, needed: int, advice: str) -> None:
 def check_disk(what: str, needed: int, folder: str, advice: str) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"{what} need {spell_bytes(needed)} of disk, and {spell_bytes(free)} is free; {advice}"
+            f"in {folder!r}, {what} need {spell_bytes(needed)} of disk, and {spell_bytes(free)} "
+            f"is free; {advice}"
         )
 
 

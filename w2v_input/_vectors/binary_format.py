@@ -40,6 +40,10 @@ class RowsInFile:
         copy_rows(self, whole := np.empty(self.shape, dtype or self.dtype))
         return whole
 
+    def __reduce__(self) -> tuple:
+        """Pickles as an array. The view from each byte would take `4 * width` times the file."""
+        return np.asarray, (np.asarray(self),)
+
     def only(self, rows: Sequence[int]) -> "RowsInFile":
         return RowsInFile(self._data, self._offsets[rows], self.shape[1])
 

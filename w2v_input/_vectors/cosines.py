@@ -10,7 +10,11 @@ from .._util.errors import InputError
 
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     """Returns L2 norms, raised above 0 so that a zero vector has a cosine of 0 with everything."""
-    return np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), np.float32(1e-30))
+    norms = np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    if np.any(is_extreme := (norms > 1e18) | (norms < 1e-18)):  # Its square left float32's range.
+        norms = np.asarray(norms)
+        norms[is_extreme] = np.linalg.norm(vectors[is_extreme].astype(np.float64), axis=-1)
+    return np.maximum(norms, np.float32(1e-30))
 
 
 def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

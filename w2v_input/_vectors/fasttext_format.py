@@ -4,6 +4,8 @@ The input matrix has a row for each word, and then one for each bucket of n-gram
 is the mean of its own row and its n-grams' rows.
 """
 
+import codecs
+import re
 import struct
 from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
@@ -12,15 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.arrays import row_slices
-from .._util.errors import InputError
+from .._util.errors import InputError, warn
 from .contents import Contents
 from .cosines import checked_finite
 from .options import LoadOptions
-from .subwords import Subwords
+from .subwords import Subwords, as_bytes
 
 MAGIC = struct.pack("<i", 793712314)
 _VERSION, _SUPERVISED = 12, 3
 _MAX_LENGTH = 100  # Of an n-gram. More is damage, and would ask for vast memory.
+_MAX_SUMS_PER_BYTE = 100  # Adding up the n-grams of a real file takes about 4.
+_LATIN_1_ENDING = re.compile(rb"[A-Za-z][\xe0-\xff]\Z")
 _HEAD = struct.Struct("<4s13id3i2q")
 _ENTRY = struct.Struct("<qb")  # After a word and a zero byte: its count, and 1 for a label.
 _MATRIX = struct.Struct("<?2q")  # Whether it is quantized, and its shape.
@@ -62,8 +66,9 @@ def write_fasttext(file: IO[bytes], contents: Contents) -> None:
         shortest, longest = subwords.lengths
         head = head._replace(buckets=len(subwords.table), shortest=shortest, longest=longest)
     file.write(_HEAD.pack(*head))
+    encoding = subwords.file_encoding if subwords else None
     for word, count in zip(words, counts.tolist(), strict=True):
-        file.write(word.encode() + b"\0" + _ENTRY.pack(count, 0))
+        file.write(as_bytes(word, encoding) + b"\0" + _ENTRY.pack(count, 0))
     file.write(_MATRIX.pack(False, size + head.buckets, width))
     for rows in row_slices(vectors):
         own = checked_finite(words[rows], vectors[rows]).astype(np.float64)
@@ -77,6 +82,19 @@ def write_fasttext(file: IO[bytes], contents: Contents) -> None:
     file.write(_MATRIX.pack(False, size, width))
     for rows in row_slices(vectors):
         file.write(bytes(4 * width * (rows.stop - rows.start)))
+
+
+def warn_of_losses(name: str, contents: Contents) -> None:
+    if not contents.subwords:
+        warn(
+            f"{name} has no subwords, so fastText gives zeros for unknown words; fit some first, "
+            "with --subwords (with_subwords)"
+        )
+    if contents.phrases:
+        warn(
+            f"{name} has the vectors of the {len(contents.phrases):,} phrases, but fastText does "
+            "not join them in text; give it the words of vectors.tokenize"
+        )
 
 
 def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
@@ -97,6 +115,8 @@ def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
             and 0 <= head.words <= len(counts)
             and head.shortest >= 0
             and head.longest < _MAX_LENGTH
+            and min(counts, default=0) >= 0
+            and _sums_needed(spellings, head) <= _MAX_SUMS_PER_BYTE * max(len(data), 1 << 20)
         ):
             raise ValueError
     except InputError:
@@ -104,18 +124,41 @@ def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
     except (struct.error, ValueError, IndexError, OverflowError) as error:
         raise InputError(f"{name!r} is a fastText model that is cut short or damaged") from error
 
-    words = options.decoded(name, spellings[: min(head.words, options.limit or head.words)])
+    spellings = spellings[: min(head.words, options.limit or head.words)]
+    words = _decoded(name, spellings, options)
     vectors, subwords = np.array(table[: len(words)], np.float32), None
     is_old_classifier = head.version == 11 and head.model == _SUPERVISED  # It has no n-grams.
     if head.buckets and head.longest >= max(1, head.shortest) and not is_old_classifier:
-        subwords = Subwords(table[head.words :], (head.shortest, head.longest))
+        subwords = Subwords(table[head.words :], (head.shortest, head.longest), options.encoding)
         for rows in row_slices(vectors):
-            # As the file spells them, which is what fastText hashed.
-            means, sizes = subwords.means(
-                [each.decode(errors="replace") for each in spellings[rows]]
-            )
+            means, sizes = subwords.means(spellings[rows])  # fastText has hashed those bytes.
             vectors[rows] = means + (vectors[rows] - means) / (1 + sizes[:, np.newaxis])
     return Contents(words, vectors, np.array(counts[: len(words)], np.int64), subwords)
+
+
+def _sums_needed(spellings: Sequence[bytes], head: _Head) -> int:
+    lengths = max(0, head.longest - head.shortest + 1) if head.buckets else 0
+    return sum(map(len, spellings)) * lengths * max(head.width, 32)  # An n-gram costs 32 by itself.
+
+
+def _decoded(name: str, spellings: Sequence[bytes], options: LoadOptions) -> list[str]:
+    """Escapes the bytes of words that are cut in mid-character, which Facebook's own files have."""
+    if options.unicode_errors != "strict" or codecs.lookup(options.encoding).name != "utf-8":
+        return options.decoded(name, spellings)
+    words = [each.decode(errors="backslashreplace") for each in spellings]
+    accented = [pair for pair in zip(spellings, words, strict=True) if not pair[0].isascii()]
+    broken = [spelling for spelling, word in accented if word.encode() != spelling]
+    if 2 * len(broken) > len(accented) and not all(map(_is_cut, broken)):
+        return options.decoded(name, spellings)  # It raises: the file has another encoding.
+    return words
+
+
+def _is_cut(spelling: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(spelling, "strict", False)  # That allows an unfinished end.
+    except UnicodeError:
+        return False
+    return not _LATIN_1_ENDING.search(spelling)
 
 
 def _read_entries(data: Any, head: _Head) -> tuple[Sequence[bytes], list[int], int]:

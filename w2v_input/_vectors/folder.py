@@ -6,65 +6,83 @@ from pathlib import Path
 import numpy as np
 
 from .._reading.npy import map_npy
-from .._util.arrays import scan
-from .._util.errors import InputError, warn
-from .._util.storage.keras_archive import read_member
-from .._util.storage.names import MODEL, RUN, SUBWORDS, VECTORS
+from .._util.errors import InputError
+from .._util.storage.names import MODEL, SUBWORDS, VECTORS
+from .._util.storage.paths import reading
 from .contents import Contents
-from .saved_words import SavedWords
+from .model_file import SavedModel, read_model
 from .subwords import Subwords
 from .writing import respellings, write_vectors
 
-CHECKSUMS = "checksums"  # A key of the run's record.
-_ADVICE = "train again with --overwrite, or use Word2Vec.load(folder).vectors, which fits them anew"
+_ADVICE = "copy the folder again, or take the vectors from its model: Word2Vec.load(folder).vectors"
 
 
 def write_into(folder: Path, contents: Contents) -> dict[str, int]:
-    """Writes the vectors and their subwords. Returns the checksums that tie those together."""
+    """Writes the vectors and their subwords. Returns their checksums, for the model to keep."""
     write_vectors(folder / VECTORS, contents, "binary", overwrite=False)
-    if not contents.subwords:
-        return {}
-    np.save(folder / SUBWORDS, contents.subwords.table)
-    return {name: _checksum(folder / name) for name in (VECTORS, SUBWORDS)}
+    if contents.subwords:
+        np.save(folder / SUBWORDS, contents.subwords.table)
+    names = [VECTORS, SUBWORDS] if contents.subwords else [VECTORS]
+    return {name: _checksum(folder / name) for name in names}
 
 
-def completed_from(folder: Path, plain: Contents) -> Contents:
-    """Adds the subwords, the words' true spellings and counts, the tokenizer and the phrases."""
-    found = plain._replace(subwords=_read_subwords(folder, plain.vectors.shape[1]))
-    if (saved := SavedWords.read(model := str(folder / MODEL))) is None:
-        if (folder / MODEL).exists():
-            warn(f"{model!r} is damaged, so the vectors lack its counts, tokenizer and phrases")
-        return found
-    as_given = {spelled: word for word, spelled in respellings(saved.words).items()}
-    words = [as_given.get(word, word) for word in plain.words]
-    found = found._replace(words=words, tokenizer=saved.tokenizer, phrases=saved.phrases)
-    if not saved.has_counts:
-        return found
-    count_of = dict(zip(saved.words, saved.counts or (), strict=True))
-    return found._replace(counts=np.array([count_of.get(word, 0) for word in words], np.int64))
-
-
-def _read_subwords(folder: Path, width: int) -> Subwords | None:
-    checksums = (read_member(str(folder / MODEL), RUN) or {}).get(CHECKSUMS, {})
-    if not ((path := folder / SUBWORDS).exists() or checksums):
+def checked_model_in(folder: Path) -> SavedModel | None:
+    """Returns the folder's model, if it has one, once the files beside it match its checksums."""
+    if not (folder / MODEL).exists():
         return None
     try:
-        table = map_npy(str(path))
+        model = read_model(folder, check_weights=False)
     except InputError as error:
-        raise InputError(f"{error}; {_ADVICE}") from error
-    if table.shape[1:] != (width,) or table.dtype.kind != "f" or not len(table):
-        raise InputError(f"{str(path)!r} does not hold these vectors' subwords; {_ADVICE}")
-    for name in (VECTORS, SUBWORDS) if checksums else ():
-        if _checksum(folder / name) != checksums[name]:
+        raise InputError(
+            f"{error}; for the bare vectors, give {str(folder / VECTORS)!r}"
+        ) from error
+    check_files_beside(model)
+    return model
+
+
+def check_files_beside(model: SavedModel) -> None:
+    for name in (VECTORS, SUBWORDS):
+        path = Path(model.path).with_name(name)
+        if name in model.checksums and not path.exists():
+            raise InputError(f"{str(path)!r} is missing; {_ADVICE}")
+        if name in model.checksums and _checksum(path) != model.checksums[name]:
             raise InputError(
-                f"{str(folder / name)!r} is damaged or was replaced, so the subwords do not fit "
-                f"the vectors; {_ADVICE}"
+                f"{str(path)!r} is damaged or was replaced: it does not match its checksum in "
+                f"{MODEL}; {_ADVICE}"
             )
+
+
+def completed_from(folder: Path, model: SavedModel | None, plain: Contents) -> Contents:
+    """Adds the subwords, the words' true spellings and counts, the tokenizer and the phrases."""
+    found = plain._replace(subwords=_read_subwords(folder, model, plain.vectors.shape[1]))
+    if model is None:
+        return found
+    saved = model.words
+    as_given = {spelled: word for word, spelled in respellings(saved.words).items()}
+    words = [as_given.get(word, word) for word in plain.words]
+    count_of = dict(zip(saved.words, saved.vocabulary().counts.tolist(), strict=True))
+    # All that shows another run's file, where the model is too old to have checksums.
+    if plain.vectors.shape[1] != model.config["vector_size"] or {*words} - count_of.keys():
+        raise InputError(f"{str(folder / VECTORS)!r} is not that of the model beside it; {_ADVICE}")
+    counts = np.array([count_of[word] for word in words], np.int64) if saved.has_counts else None
+    return found._replace(
+        words=words, counts=counts, tokenizer=saved.tokenizer, phrases=saved.phrases
+    )
+
+
+def _read_subwords(folder: Path, model: SavedModel | None, width: int) -> Subwords | None:
+    if not (path := folder / SUBWORDS).exists():
+        return None
+    table = map_npy(str(path))
+    is_stray = model and model.checksums and SUBWORDS not in model.checksums
+    if is_stray or table.shape[1:] != (width,) or table.dtype.kind != "f" or not len(table):
+        raise InputError(f"{str(path)!r} does not hold these vectors' subwords; {_ADVICE}")
     return Subwords(table)
 
 
 def _checksum(path: Path) -> int:
     crc = 0
-    for piece in scan(np.memmap(path, np.uint8, "r")):
-        crc = zlib.crc32(piece.data, crc)
+    with reading(str(path)), path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            crc = zlib.crc32(piece, crc)
     return crc

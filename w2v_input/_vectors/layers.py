@@ -25,7 +25,10 @@ def as_layers(
     embedding.build()
     embedding.set_weights([table])
     if raw_text:
-        vocabulary = json.dumps({"words": list(ids), "phrases": contents.phrases})
+        any_case = contents.tokenizer == "words"
+        vocabulary = json.dumps(
+            {"words": list(ids), "phrases": contents.phrases, "any_case": any_case}
+        )
         return TextLookup(vocabulary, checked_for_strings(contents.tokenizer)), embedding
     padding, unknown = RESERVED
     lookup = keras.layers.StringLookup(vocabulary=list(ids), mask_token=padding, oov_token=unknown)

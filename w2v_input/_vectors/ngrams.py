@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._reading.tokens import Tokens
 from .._util.compiling import compiled
 
-_LINE_END = "</s>"  # fastText's word for it, which has no n-grams.
+_LINE_END = b"</s>"  # fastText's word for it, which has no n-grams.
 _FNV_START, _FNV_PRIME = 2166136261, 16777619
 
 
@@ -20,18 +19,20 @@ class Ngrams(NamedTuple):
     edges: NDArray[np.int64]
 
 
-def hash_ngrams(words: Sequence[str], lengths: tuple[int, int], bucket_count: int) -> Ngrams:
+def hash_ngrams(words: Sequence[bytes], lengths: tuple[int, int], bucket_count: int) -> Ngrams:
     """Hashes each run of `lengths[0]` to `lengths[1]` characters in "<word>"."""
-    marked = Tokens.of_list(["" if word == _LINE_END else f"<{word}>" for word in words])
-    buckets = np.empty(len(marked.letters) * max(0, lengths[1] - lengths[0] + 1), np.uint32)
+    marked = [b"" if word == _LINE_END else b"<%s>" % word for word in words]
+    letters = np.frombuffer(bytearray().join(marked), np.int8)
+    cuts = np.cumsum([0, *map(len, marked)], dtype=np.int64)
+    buckets = np.empty(len(letters) * max(0, lengths[1] - lengths[0] + 1), np.uint32)
     edges = np.zeros(len(words) + 1, np.int64)
-    _hash(marked.letters.view(np.int8), marked.edges, *lengths, bucket_count, buckets, edges)
+    _hash(letters, cuts, *lengths, bucket_count, buckets, edges)
     return Ngrams(buckets[: edges[-1]], edges)
 
 
 @compiled
 def _hash(
-    letters: NDArray,  # UTF-8. Signed, as fastText's FNV-1a extends each byte's sign.
+    letters: NDArray,  # Taken for UTF-8. Signed, as fastText's FNV-1a extends each byte's sign.
     cuts: NDArray,
     shortest: int,
     longest: int,

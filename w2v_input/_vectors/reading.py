@@ -11,12 +11,13 @@ from typing import IO
 
 from .._reading.unpacking import naming_errors, unpack
 from .._util.errors import InputError, warn
-from .._util.storage.keras_archive import read_member
+from .._util.storage.folders import finish_replacing
 from .._util.storage.names import VECTORS
 from .binary_format import HEADER, RowsInFile, read_binary
 from .contents import Contents
 from .fasttext_format import MAGIC, read_fasttext
-from .folder import completed_from
+from .folder import checked_model_in, completed_from
+from .model_file import keras_class_in
 from .options import LoadOptions
 from .text_format import read_text
 
@@ -31,12 +32,13 @@ _OTHER_KINDS = {
 
 def read_vectors(path: Path, options: LoadOptions) -> Contents:
     if os.path.isdir(path):
-        return completed_from(path, _read_file(path / VECTORS, options))
+        finish_replacing(str(path))
+        return completed_from(path, checked_model_in(path), _read_file(path / VECTORS, options))
     return _without_repeats(str(path), _read_file(path, options))
 
 
 def _read_file(path: Path, options: LoadOptions) -> Contents:
-    if read_member(str(path), "config.json") if os.path.isfile(path) else None:
+    if os.path.isfile(path) and keras_class_in(str(path)):
         raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(str(path)), path.open("rb") as file:
         if path.is_file() and _is_binary(file.peek()):

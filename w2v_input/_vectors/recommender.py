@@ -13,8 +13,8 @@ from .._util.arrays import edges_of
 from .._util.errors import InputError, check_bool, check_integer, check_number, warn
 from .._util.recipes import RECIPES
 from .._util.storage.files import PathLike
-from .._util.storage.keras_archive import check_saved_model, model_file, read_member, read_tables
 from .._util.storage.paths import local_path
+from .model_file import read_model
 from .nearest import NO_ROW, keep_best
 from .pooling import weighted_means
 from .saved_words import SavedWords
@@ -65,11 +65,10 @@ class Recommender:
     @classmethod
     def load(cls, path: PathLike) -> "Recommender":
         """Opens the folder that `train` wrote, or a `.keras` file."""
-        check_saved_model(file := model_file(local_path(path, "loading a Recommender")))
-        check_recommends(read_member(file, "config.json")["config"]["context_size"])
-        if (saved := SavedWords.read(file)) is None:
-            raise InputError(f"{file!r} is damaged: it lacks its vocabulary")
-        return cls(saved, *read_tables(file))
+        saved = read_model(local_path(path, "loading a Recommender"))
+        check_recommends(saved.config["context_size"])
+        with saved.weights() as (words, contexts, *_):
+            return cls(saved.words, words[:], contexts[:])
 
     def __contains__(self, item: str | int) -> bool:
         return self._rows.of([item])[0] != NO_ROW

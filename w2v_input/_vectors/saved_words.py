@@ -1,21 +1,33 @@
 """What a model knows of its words: the asset vocabulary.json. docs/format.md describes it."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.storage.keras_archive import VOCABULARY_MEMBER, read_member
-from .._util.storage.names import RUN
+from .._util.errors import InputError, check_keys
+from .._util.recipes import RECIPES
 from .._vocabulary.vocabulary import Phrase, Vocabulary
 from .contents import Contents
+
+_TOKENIZERS = "words", "whitespace", "callable", "none"
+_MAX_COUNT = 1 << 62
+_OPTIONAL_KEYS = {
+    "counts": list | None,
+    "tokenizer": str,
+    "phrases": list,
+    "placement": dict | None,
+    "are_counts_guessed": bool,
+    "kind": str,
+}
 
 
 class SavedWords(NamedTuple):
     words: list[str]
     counts: list[int] | None = None
-    tokenizer: str = "words"  # Or "whitespace", "callable", or for items "none".
+    tokenizer: str = "words"  # "callable" for a function, and "none" for items.
     phrases: Sequence[Phrase] = ()
     placement: dict[str, Any] | None = None  # The scale and the shift of vectors from elsewhere.
     are_counts_guessed: bool = False  # Those vectors had none.
@@ -26,11 +38,21 @@ class SavedWords(NamedTuple):
         return cls(**saved)._replace(phrases=list(map(tuple, saved.get("phrases", ()))))
 
     @classmethod
-    def read(cls, model_file: str) -> "SavedWords | None":
-        if (saved := read_member(model_file, VOCABULARY_MEMBER)) is None:
-            return None
-        run = read_member(model_file, RUN) or {}  # Only there has version 1 its tokenizer.
-        return cls.parse({"tokenizer": tokenizer_in(run.get("options", {}))} | saved)
+    def checked(cls, what: str, content: Any, size: int, width: int) -> "SavedWords":
+        """Parses a file's content, for a model of `size` words and `width` dimensions."""
+        check_keys(what, content, {"words": list}, _OPTIONAL_KEYS)
+        words, counts, tokenizer, phrases, placement, _, kind = cls(**content)
+        is_right = {
+            "words": _are_words(words) and len({*words}) == len(words) == size,
+            "counts": counts is None or (len(counts) == size and _are_counts(counts)),
+            "tokenizer": tokenizer in _TOKENIZERS,
+            "phrases": all(_are_words(each) and len(each) > 1 for each in phrases),
+            "placement": placement is None or _is_placement(placement, width),
+            "kind": kind in RECIPES,
+        }
+        if wrong := [key for key, is_so in is_right.items() if not is_so]:
+            raise InputError(f"{what} is damaged: its vocabulary has the wrong {wrong[0]}")
+        return cls.parse(content)
 
     @classmethod
     def of_vectors(cls, given: Contents) -> "SavedWords":
@@ -54,3 +76,18 @@ class SavedWords(NamedTuple):
 def tokenizer_in(settings: Mapping[str, Any]) -> str:
     """Returns the name that a model stores for the tokenizer of these staging settings."""
     return settings.get("tokenizer", "none" if settings.get("format") else "words")
+
+
+def _are_words(words: object) -> bool:
+    return isinstance(words, list) and {*map(type, words)} == {str}
+
+
+def _are_counts(counts: list[Any]) -> bool:
+    return {*map(type, counts)} == {int} and min(counts) >= 0 and sum(counts) < _MAX_COUNT
+
+
+def _is_placement(placement: dict[str, Any], width: int) -> bool:
+    scale, shift = placement.get("scale"), placement.get("shift")
+    if not (isinstance(scale, float) and isinstance(shift, list) and len(shift) == width):
+        return False
+    return scale > 0 and all(isinstance(x, float) and math.isfinite(x) for x in [scale, *shift])

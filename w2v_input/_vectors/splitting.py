@@ -49,7 +49,8 @@ class Splitter:
         size, batch = 0, list[str | list[str]]()
         for number, text in enumerate(texts, 1):
             if isinstance(text, Iterable) and not isinstance(text, str | bytes):
-                batch.append(checked_tokens(text, number, is_basket=self.tokenizer == "none"))
+                tokens = checked_tokens(text, number, is_basket=self.tokenizer == "none")
+                batch.append(list(filter(None, tokens)))
                 size += _TOKEN_SIZE * (1 + len(batch[-1]))
             else:
                 batch.append(checked_text(text, f"text {number:,}"))

@@ -1,6 +1,5 @@
 """Fits character n-grams to finished vectors, by ridge regression. docs/method.md has the model."""
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,15 +14,15 @@ from .contents import Contents
 from .cosines import checked_finite, lengths
 from .ngrams import hash_ngrams
 from .ridge import Ridge
-from .subwords import USUAL_LENGTHS, Subwords
+from .subwords import USUAL_LENGTHS, Subwords, as_bytes, bucket_count_for
 
-_BUCKETS_BY_ROOT = 1000  # Times the root of the words. Distinct n-grams grow slower than words.
 # Unknown words are served best by a close fit. Known ones gain from what many words share.
 _PENALTY_FOR_UNKNOWN, _PENALTY_FOR_KNOWN = 0.1, 0.4
 _HALF_TRUSTED = 30  # The count at which a word's vector weighs half as much as a frequent one's.
 _HALF_FREQUENT = 1000  # The count at which a word weighs half in the frequent words' mean.
 _LEAST_COUNT = 5
 _KEPT = 0.35  # Of what its n-grams do not explain, a frequent word keeps this share.
+_MAX_LENGTH = 1e30  # Sums of n-grams must stay within float32.
 _MAX_THREADS = 4  # Each has its own working memory.
 
 
@@ -32,16 +31,21 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
     words, vectors, counts = contents.words, contents.vectors, contents.likely_counts()
     if not any(words):
         raise InputError("subwords need at least one word to be fitted to")
-    bucket_count, width = math.ceil(_BUCKETS_BY_ROOT * math.sqrt(len(words))), vectors.shape[1]
+    bucket_count, width = bucket_count_for(len(words)), vectors.shape[1]
     threads = min(threads, _MAX_THREADS)
     _check_room(words, bucket_count, width, threads)
-    buckets, edges = hash_ngrams(words, USUAL_LENGTHS, bucket_count)
+    buckets, edges = hash_ngrams([as_bytes(word) for word in words], USUAL_LENGTHS, bucket_count)
     sizes = np.maximum(np.diff(edges), 1).astype(np.float32)
     trust, frequent = (_saturating(counts, half) for half in (_HALF_TRUSTED, _HALF_FREQUENT))
     ridge = Ridge(buckets, edges, trust / sizes, bucket_count)
     norms = np.concatenate(
         [lengths(checked_finite(words[rows], vectors[rows])) for rows in row_slices(vectors)]
     )
+    if norms.max() > _MAX_LENGTH:
+        raise InputError(
+            f"the vector of {words[norms.argmax()]!r:.60} is too long for subwords, at "
+            f"{norms.max():.3g}; scale the vectors to under {_MAX_LENGTH:.0e}"
+        )
     # A word's n-grams add up to this times its vector, so that each has the same prior variance.
     roots = np.sqrt(sizes)[:, np.newaxis]
     gains = roots / norms[:, np.newaxis]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._reading.decoding import normalize
 from .._util.errors import UnknownKeyError, check_number
 from .._util.printable import printable
 
@@ -58,3 +59,10 @@ def close_spellings(word: str, words: list[str]) -> str:
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
     listed = ", ".join(printable(spellings[each]) for each in close)
     return f"; close spellings: {listed}" if close else ""
+
+
+def with_lower_case(ids: dict[str, int]) -> dict[str, int]:
+    """Lets a tokenizer that lower-cases find "Paris" too, or "PARIS" if that comes first."""
+    cased = (word for word in reversed(ids) if not word.islower())
+    lowered = {lower: ids[word] for word in cased if (lower := normalize(word)) not in ids}
+    return ids | lowered if lowered else ids

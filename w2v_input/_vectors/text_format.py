@@ -16,6 +16,8 @@ from .options import LoadOptions
 _HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
 _BLANKS = " \t\r\n"  # Other white space can be a word.
 _FIELD = re.compile(r"[^ \t]+")
+_WHOLE = re.compile(r"[-+]?[0-9]+")
+_CUT = "is cut short or damaged"
 _CHUNK_VALUES = 1 << 18
 
 
@@ -101,14 +103,24 @@ def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
     if numbers.count(" ") == width - 1 and "\t" not in numbers and "  " not in line.text:
         return word, numbers
     fields = list(_FIELD.finditer(line.text))
-    # Some of GloVe's own words have spaces. But numbers in one show a row that is too long.
     extra = len(fields) - 1 - width
-    if not width or extra < 0 or any(_is_number(each[0]) for each in fields[1 : extra + 1]):
+    if not width or extra < 0 or not _are_word_parts([each[0] for each in fields[1:]], extra):
+        fault = "is damaged, or has a word with a space and a number" if extra > 0 else _CUT
         raise InputError(
-            f"{name!r} is cut short or damaged: line {line.number:,} has {len(fields) - 1:,} "
-            f"values after its word, instead of {width:,}"
+            f"{name!r} {fault}: line {line.number:,} has {len(fields) - 1:,} values after "
+            f"its word, instead of {width:,}"
         )
     return line.text[: fields[extra].end()], " ".join(each[0] for each in fields[extra + 1 :])
+
+
+def _are_word_parts(fields: list[str], extra: int) -> bool:
+    """Whether the first `extra` fields are the rest of a word, as gensim and GloVe write one.
+
+    A number there may show a row that is too long, unless it is whole and no value is: "area 51".
+    """
+    numbers = [each for each in fields[:extra] if _is_number(each)]
+    are_whole = all(map(_WHOLE.fullmatch, numbers))
+    return not numbers or (are_whole and not any(map(_WHOLE.fullmatch, fields[extra:])))
 
 
 def _parsed(name: str, chunk: Sequence[_Line], numbers: Sequence[str]) -> NDArray[np.float32]:
@@ -121,9 +133,7 @@ def _parsed(name: str, chunk: Sequence[_Line], numbers: Sequence[str]) -> NDArra
         for value in row.split(" ")
         if _parse_if_finite([value]) is None
     )
-    raise InputError(
-        f"{name!r} is cut short or damaged: line {line.number:,} has {value!r:.30} for a number"
-    )
+    raise InputError(f"{name!r} {_CUT}: line {line.number:,} has {value!r:.30} for a number")
 
 
 def _parse_if_finite(rows: Iterable[str]) -> NDArray[np.float32] | None:

@@ -9,8 +9,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._util.errors import InputError
-from .._util.storage.keras_archive import PACKAGE
+from .model_file import PACKAGE
 from .splitting import Splitter
+from .terms import with_lower_case
 
 RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
 
@@ -30,6 +31,7 @@ class TextLookup(keras.layers.Layer):
         self._vocabulary, self._tokenizer, saved = vocabulary, tokenizer, json.loads(vocabulary)
         splitter = Splitter(tokenizer, list(map(tuple, saved["phrases"])))
         ids = {word: number for number, word in enumerate(saved["words"])}
+        ids = with_lower_case(ids) if saved.get("any_case") else ids
         self._look_up = lambda texts: _padded_ids(texts, splitter, ids)
         self._convert_input_args, self._allow_non_tensor_positional_args = False, True
         self.supports_jit, self.built = False, True

@@ -1,13 +1,14 @@
 """Words with their vectors."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._reading.decoding import has_capitals, normalize
 from .._reading.options import ReadingOptions, Tokenizer, check_tokenizer
 from .._util.errors import InputError, check_choice, check_integer, importing_extra
 from .._util.storage.files import PathLike
@@ -24,8 +25,17 @@ from .question_files import read_questions
 from .reading import read_vectors
 from .scoring import USUAL_RESTRICTION, Score, Scorer
 from .subwords import Subwords
-from .terms import Key, Query, as_terms, as_weighted, as_word, checked_word, unknown_word
-from .writing import write_vectors
+from .terms import (
+    Key,
+    Query,
+    as_terms,
+    as_weighted,
+    as_word,
+    checked_word,
+    unknown_word,
+    with_lower_case,
+)
+from .writing import underscored, write_vectors
 
 if TYPE_CHECKING:
     from gensim.models import KeyedVectors
@@ -138,9 +148,10 @@ class Vectors:
     def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
         """Writes word2vec's "binary" or "text", a "fasttext" model, or TensorBoard's "projector".
 
-        By default a name that ends in .txt or .vec gets text, and any other gets binary. With .gz,
-        .bz2 or .xz the file is compressed. In word2vec's formats, a space or a tab in a word
-        becomes `_`, with a warning. Only "fasttext" holds subwords and counts.
+        By default a name that ends in .txt or .vec gets text, that of another format such as .npy
+        is refused, and any other gets binary. With .gz, .bz2, .xz or .zst the file is compressed.
+        In word2vec's formats, a space or a tab in a word becomes `_`, with a warning. Only
+        "fasttext" holds subwords and counts.
         """
         target = local_path(path, "saving vectors")
         write_vectors(target, self._contents(), format, overwrite)
@@ -178,7 +189,7 @@ class Vectors:
         if isinstance(key, str) or not isinstance(key, Iterable):
             row = self.key_to_index.get(checked_word(key))
             return self[[key]][0] if row is None else self.vectors[row].copy()
-        keys = list(key)
+        keys = list(map(self._spelled, key))
         rows = np.array(
             [self.key_to_index.get(checked_word(each), NO_ROW) for each in keys], np.intp
         )
@@ -227,7 +238,7 @@ class Vectors:
         if not terms:
             raise InputError("most_similar needs at least one word")
         query = np.sum([weight * self._term(term) for term, weight in terms], axis=0)
-        asked = {as_word(term) for term, _ in terms if np.ndim(term) == 0}
+        asked = {as_word(self._spelled(term)) for term, _ in terms if np.ndim(term) == 0}
         return self._nearest(query[np.newaxis], [asked], topn, restrict_vocab)[0]
 
     def neighbours(
@@ -239,7 +250,8 @@ class Vectors:
         if is_matrix or (len(terms) and isinstance(terms[0], np.ndarray)):
             rows = self._checked_vectors(np.asarray(terms), (len(terms), self.vector_size))
             return self._nearest(rows, [set()] * len(rows), topn, restrict_vocab)
-        return self._nearest(self[terms], [{as_word(each)} for each in terms], topn, restrict_vocab)
+        asked = [{as_word(self._spelled(each))} for each in terms]
+        return self._nearest(self[terms], asked, topn, restrict_vocab)
 
     def doesnt_match(self, words: Iterable[Key]) -> str:
         """Returns the word that is farthest from their mean. An unknown word is an error."""
@@ -271,7 +283,9 @@ class Vectors:
             raise InputError(
                 f"embed takes a list or a column of texts, got a {type(texts).__name__}"
             )
-        return np.concatenate([*self._embed_in_batches(texts)])
+        if isinstance(texts, np.ndarray) and texts.shape[1:] == (1,) and self._tokenizer != "none":
+            texts = texts[:, 0] if texts.dtype.kind in "OTU" else texts  # As Keras takes texts.
+        return np.concatenate([*self._embed_in_batches(map(self._as_text, texts))])
 
     def with_subwords(self, *, keep_known: bool = False, threads: int | None = None) -> "Vectors":
         """Returns a copy with character n-grams fitted to it, which give any word a vector.
@@ -388,7 +402,39 @@ class Vectors:
     def _embed_in_batches(self, texts: Iterable[Any]) -> Iterator[NDArray[np.float32]]:
         from .documents import embed_batches
 
-        return embed_batches(self._contents(), self.key_to_index, self._batches(texts))
+        return embed_batches(
+            self._contents(), self._rows_for_text, self._spelled, self._batches(texts)
+        )
+
+    def _as_text(self, text: Any) -> Any:
+        """A row of a one-column table is a text, although it looks like a list of one token."""
+        is_row = isinstance(text, list | tuple) and len(text) == 1 and isinstance(text[0], str)
+        is_text = is_row and self._tokenizer != "none" and len(text[0].split()) > 1
+        return text[0] if is_text and text[0] not in self else text
+
+    @property
+    def _rows_for_text(self) -> Mapping[str, int]:
+        return self._rows_in_any_case if self._tokenizer == "words" else self.key_to_index
+
+    @cached_property
+    def _rows_in_any_case(self) -> dict[str, int]:
+        return with_lower_case(self.key_to_index)
+
+    @cached_property
+    def _has_capitals(self) -> bool:
+        return has_capitals(self.index_to_key)
+
+    def _spelled(self, word: Any) -> Any:
+        """Spells an unknown word as training would have, before subwords make up its vector."""
+        is_ours = self._subwords and not self._subwords.file_encoding  # fastText has no such rule.
+        if not (is_ours and isinstance(word, str)) or word in self.key_to_index:
+            return word
+        may_change = self._tokenizer == "words" and not (word.isalnum() and word == normalize(word))
+        if may_change or callable(self._tokenizer):
+            tokens = "_".join(self.tokenize(word))
+            if tokens in self.key_to_index:
+                return tokens
+        return underscored(normalize(word)) if may_change and not self._has_capitals else word
 
     def _term(self, term: Key | NDArray) -> NDArray[np.float32]:
         if isinstance(term, np.ndarray):

@@ -1,29 +1,33 @@
 """Writes vectors in the given format, or in the one that the file's suffix implies."""
 
-import bz2
-import gzip
-import lzma
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from xopen import xopen
+
 from .._util.arrays import row_slices
 from .._util.errors import InputError, check_choice, warn
-from .._util.printable import printable
+from .._util.printable import is_formula, printable
 from .._util.storage.files import check_replaceable, replacing
 from .._util.storage.paths import make_folders
 from .binary_format import write_binary
 from .contents import Contents
 from .cosines import checked_finite
-from .fasttext_format import write_fasttext
+from .fasttext_format import warn_of_losses, write_fasttext
 from .text_format import format_rows, write_text
 
 _WRITERS = {"binary": write_binary, "text": write_text}
 _BY_SUFFIX = {".bin": "binary", ".txt": "text", ".vec": "text"}
-# gensim detects compression by these suffixes.
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_COMPRESSED = ".gz", ".bz2", ".xz", ".zst"
+_OF_OTHER_FORMATS = re.compile(
+    r"\.(np[yz]|parquet|pq|arrow|feather|orc|avro|safetensors|h5|hdf5?|keras|pb|tfrecords?|onnx|gguf"
+    r"|pth?|ckpt|pkl|pickle|joblib|kv|ftz|magnitude|faiss|mat|rds|[ct]sv|xlsx?|jsonl?|ndjson|xml"
+    r"|ya?ml|db|sqlite3?|duckdb|zip|tar|tgz|7z|lz4)"
+)
+_MAX_ALIKE = 100  # Words that differ only in their kind of white space.
 _SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
 _TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
@@ -32,8 +36,15 @@ _UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")
 
 
 def format_by_name(path: Path) -> str | None:
-    plain = Path(path.stem) if path.suffix in _OPENERS else path
-    return _BY_SUFFIX.get(plain.suffix.lower())
+    """Returns the format that the name asks for, if any. Refuses one that is not written here."""
+    is_compressed = path.suffix in _COMPRESSED
+    suffix = Path(path.stem if is_compressed else path).suffix.lower()
+    if _OF_OTHER_FORMATS.fullmatch(suffix):
+        raise InputError(
+            f"vectors are not saved as {suffix}; give a name in .bin or .txt, or a format "
+            "(--format). For the bare matrix, save vectors.vectors with NumPy or another library"
+        )
+    return _BY_SUFFIX.get(suffix, "binary" if is_compressed else None)
 
 
 def write_vectors(path: Path, contents: Contents, format: str | None, overwrite: bool) -> None:
@@ -45,7 +56,7 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
     check_replaceable(path, overwrite)
     check_writable(words)
     changed = {} if format == "fasttext" else respellings(words)
-    with replacing(path) as draft, _OPENERS.get(path.suffix, open)(draft, "wb") as file:
+    with replacing(path) as draft, xopen(draft, "wb", threads=0) as file:
         if format == "fasttext":
             write_fasttext(file, contents)
         else:
@@ -53,6 +64,8 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
             for rows in row_slices(vectors):
                 names = [changed.get(word, word) for word in words[rows]]
                 _WRITERS[format](file, names, checked_finite(words[rows], vectors[rows]))
+    if format == "fasttext":
+        warn_of_losses(path.name, contents)
     if changed:
         warn(
             f"{path.name} cannot hold spaces in a word, so it has _ for them in {len(changed):,} "
@@ -89,8 +102,13 @@ def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite
 
 
 def _label(word: str) -> str:
-    """Returns a word's label. An invisible word joiner stops the projector showing 007 as 7."""
+    """Returns a word's label. The projector reads no quotes, so an invisible joiner keeps it text.
+
+    Otherwise the projector would show 007 as 7, and a spreadsheet would run =2+2.
+    """
     label = printable(_SEPARATORS.sub(" ", word))
+    if label.lstrip().startswith('"') or is_formula(label):
+        return f"\u2060{label}"
     is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
     return f"{label}\u2060" if is_changed else label
 
@@ -115,6 +133,8 @@ def respellings(words: Sequence[str]) -> dict[str, str]:
         spelled = underscored(word)
         while spelled in taken:
             spelled += "_"
+            if len(spelled) > len(word) + _MAX_ALIKE:
+                raise InputError(f"over {_MAX_ALIKE} words would be spelled like {word!r:.60}")
         changed[word] = spelled
         taken.add(spelled)
     return changed

@@ -1,6 +1,5 @@
 """Sorts events into each user's history, with DuckDB, which uses the disk when memory runs out."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, groupby, pairwise
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..._util.errors import InputError, importing_extra, warn
 from ..._util.limits import memory_held, memory_size
-from ..._util.storage.names import WORK_PREFIX
+from ..._util.storage.scratch import scratch_folder
 from ..._util.threads import thread_count
 from ..options import ReadingOptions
 from ..summary import Summary
@@ -67,7 +66,7 @@ def _database(threads: int | None, folder: str | None) -> Iterator[Any]:
         import pyarrow  # noqa: F401  # It carries the rows to DuckDB.
 
     memory = max(_LEAST_MEMORY, int(_MEMORY_SHARE * (memory_size() - memory_held())))
-    with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=folder) as scratch:
+    with scratch_folder(folder) as scratch:
         settings: dict[str, Any] = {
             "memory_limit": f"{memory}B",
             "threads": min(thread_count(threads), max(1, memory // _MEMORY_PER_THREAD)),
@@ -82,6 +81,10 @@ def _database(threads: int | None, folder: str | None) -> Iterator[Any]:
             raise MemoryError("sorting the events needs more memory, or more disk") from error
         except duckdb.IOException as error:
             raise OSError(f"cannot sort the events in {scratch!r}: {error}") from error
+        except RuntimeError as error:
+            if str(error) != "Query interrupted":
+                raise
+            raise KeyboardInterrupt from None  # DuckDB has swallowed the signal's own exception.
 
 
 def _load(database: Any, batches: Iterable[Events], summary: Summary) -> list[Callable[[int], str]]:

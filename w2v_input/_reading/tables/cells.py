@@ -1,11 +1,12 @@
 """What a cell means: an id, a number, or nothing."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
+
+from ..decoding import composed
 
 # Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
 _AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[0-9]{2})")
@@ -29,7 +30,7 @@ def as_ids(cells: list[str]) -> list[str]:
     """Returns a row up to its last text: stripped, in NFC, and with "2" for "2.0"."""
     text, cells = "\t".join(cells), list(map(str.strip, cells))
     if not text.isascii():
-        cells = [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in cells]
+        cells = [composed(cell).replace("\xa0", " ") for cell in cells]
     if ".0" in text or ",0" in text or "e+" in text:
         cells = [_whole(cell) if _AS_FLOAT.fullmatch(cell) else cell for cell in cells]
     while cells and not cells[-1]:

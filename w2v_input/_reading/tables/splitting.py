@@ -1,11 +1,11 @@
 """Splits text such as CSV into rows of cells, and detects how it is written."""
 
-import csv
 import io
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from importlib.util import find_spec, module_from_spec
 from operator import methodcaller
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +19,17 @@ ONE_COLUMN = "\x1f"  # A separator that no text has.
 _SEPARATORS = "\t;,|"  # The later ones are also punctuation, so an earlier one wins a tie.
 _SPACED_LINES_FOR_EACH = 3  # Beyond that, the other separator may be a mere part of some names.
 _SAY_WHICH = "say which with --separator (separator)"
+
+
+def _own_csv() -> Any:
+    """Returns a copy of the C module behind `csv`, whose limit on a cell is ours alone."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(2**31 - 1)  # The default would refuse a cell that holds a book.
+    return module
+
+
+csv = _own_csv()
 
 
 class Kind(NamedTuple):
@@ -36,7 +47,6 @@ def split_rows(
     name: str, lines: Iterable[str], separator: str, kind: Kind, **dialect: Any
 ) -> Iterator[Row]:
     """Yields the rows that are not empty. Only in a strict dialect may a cell span lines."""
-    csv.field_size_limit(2**31 - 1)  # The default would refuse a cell that holds a book.
     lines, are_texts = map(kind.clean, lines), kind.rows == "texts"
     if separator == SPACES:
         lines = (" ".join(line.split()) for line in lines)

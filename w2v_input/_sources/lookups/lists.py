@@ -1,6 +1,7 @@
 """Converts a file of candidate lists into rows of the look-up table, and caches the result."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +30,12 @@ def index_lists(
 ) -> ListIndex:
     sources = [file.path for file in (candidates, table.vectors_file, table.ids_file) if file]
     folder = entry_folder(cache_dir, "lists", sources, encoding)
-    paths = folder / "starts.npy", folder / "rows.npy"
+    # New lists get new names, since an older source may still map the old index.
+    inputs = digest([candidates, table.ids_file, table.rows])
+    paths = folder / f"{inputs}-starts.npy", folder / f"{inputs}-rows.npy"
 
     def stamp() -> str:
-        made = [FileInfo.at(path) for path in paths if path.exists()]
-        return digest([candidates, table.ids_file, table.rows, made])
+        return digest([inputs, [FileInfo.at(path) for path in paths if path.exists()]])
 
     with locked(folder):
         notes = read_notes(folder)
@@ -42,6 +44,9 @@ def index_lists(
                 count, sha256 = _write_index(candidates, table, encoding, starts, rows)
             notes = {"stamp": stamp(), "count": count, "sha256": sha256}
             write_notes(folder, notes)
+            for outdated in {*folder.glob("*.npy")} - {*paths}:
+                with suppress(PermissionError):  # Windows keeps it while it is mapped.
+                    outdated.unlink()
         starts_file, rows_file = map(FileInfo.at, paths)
         return ListIndex(starts_file, rows_file, notes["count"], notes["sha256"])
 

@@ -16,7 +16,7 @@ from ..._reading.decoding import check_encoding
 from ..._reading.id_lines import IdLines, read_id_lines
 from ..._reading.npy import NpyWriter, map_npy
 from ..._util.errors import InputError, check_choice
-from ..._util.storage.files import PathLike, replacing
+from ..._util.storage.files import PathLike, copy_access, replacing
 from ..._util.storage.locks import try_lock
 from ..._util.storage.paths import local_path, make_folders
 from .table import IDS, VECTORS, IdIndex
@@ -66,7 +66,9 @@ def write_table(
             raise InputError(f"{str(folder)!r} already holds a table; give overwrite=True")
         with replacing(folder / IDS) as ids_draft, replacing(folder / VECTORS) as vectors_draft:
             _write(chunks, unit, dtype, ids_draft, vectors_draft)
-            (folder / IDS).unlink(missing_ok=True)  # Old ids must never stand beside new vectors.
+            if (folder / IDS).exists():
+                copy_access(folder / IDS, ids_draft)
+                (folder / IDS).unlink()  # Old ids must never stand beside new vectors.
     return str(folder)
 
 

@@ -29,7 +29,8 @@ _WAIT_SECONDS, _TRY_SECONDS = 600, 1  # For another writer. SQLite's own wait ig
 _MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest page by page.
 _SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
 _SETTINGS = (
-    "synchronous = NORMAL",  # With a write-ahead log, a power cut loses only the last commits.
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain sync stops at the drive's cache.
     "wal_autocheckpoint = 0",  # `Writer` checkpoints, under its lock.
     "trusted_schema = OFF",
 )

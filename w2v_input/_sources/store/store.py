@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..._util.errors import InputError, UnknownKeyError, check_integer
+from ..._util.errors import InputError, UnknownKeyError, check_bool, check_integer
 from ..._util.storage.files import PathLike
 from ..._util.storage.paths import local_path, make_folders
 from . import schema
@@ -35,13 +35,16 @@ class SequenceStore:
         id = store.append(rows, reward=3.5)
         model.fit(store.select(reward__gt=0).batches(64, fields=("values", "reward")).dataset())
 
-    Like a dict, it maps ids to arrays. A write that has returned survives `kill -9`.
+    Like a dict, it maps ids to arrays. A write that has returned is on the disk, and survives a
+    power cut.
 
     Args:
         path: A file on a local disk. It is created if it does not exist.
         dtype: The dtype that a new store converts sequences to. By default, the first sequence's.
         compress: Whether a new store compresses its sequences.
         read_only: Refuse writes, and do not create a missing store.
+        sync: Wait for the disk in every write. Without that, single appends are faster, and a power
+            cut can lose the last ones. They still survive `kill -9`.
     """
 
     def __init__(
@@ -51,11 +54,12 @@ class SequenceStore:
         dtype: DTypeLike | None = None,
         compress: bool | None = None,
         read_only: bool = False,
+        sync: bool = True,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise InputError(f"path must name a file, got {path!r:.60}")
         self._path = name = os.path.abspath(str(local_path(path, "path")))
-        dtype = None if dtype is None else checked_dtype(dtype)
+        dtype, sync = None if dtype is None else checked_dtype(dtype), check_bool("sync", sync)
         if os.path.isdir(name):
             raise InputError(f"{name!r} is a folder, and a store is one file")
         if read_only and not os.path.exists(name):
@@ -64,7 +68,7 @@ class SequenceStore:
             make_folders(os.path.dirname(name))
             schema.prepare(name, dtype, compress)
         self._readers = ReaderPool(name, "ro" if read_only else "rw")
-        self._writer = None if read_only else Writer(name)
+        self._writer = None if read_only else Writer(name, sync)
         self._is_index_checked = False
         try:
             self._readers.run(partial(schema.check_format, name))

@@ -26,14 +26,17 @@ _COMMIT_BYTES = 6 << 12  # The pages that any commit writes.
 class Writer(Connection):
     """A connection whose every `run` excludes that of other writers, in any process."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path, "rw", f"journal_size_limit = {_LOG_BYTES}")
+    def __init__(self, path: str, sync: bool) -> None:
+        # NORMAL syncs only at checkpoints, so a power cut loses the last commits and no more.
+        level = f"synchronous = {'FULL' if sync else 'NORMAL'}"
+        super().__init__(path, "rw", f"journal_size_limit = {_LOG_BYTES}", level)
+        self._sync = sync
         self._log_path = f"{os.path.realpath(path)}-wal"
         self._log_limit, self._uncopied = _LOG_BYTES, 0
         self._copier = _Copier(path)
 
     def __reduce__(self) -> tuple:
-        return Writer, (self._path,)
+        return Writer, (self._path, self._sync)
 
     def close(self) -> None:
         self._copier.close()

@@ -6,17 +6,31 @@ whoever opens the folder next carries the plan out.
 """
 
 import json
+import os
 import secrets
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from ..errors import InputError
+from .files import copy_access
 from .locks import try_lock
-from .names import WORK_PREFIX
+from .names import (
+    MANIFEST,
+    MODEL,
+    PART,
+    PROFILE,
+    STAGED,
+    STAGING,
+    UNFINISHED,
+    WORK_PREFIX,
+    is_result_name,
+)
 from .paths import (
     entries,
     exists,
     is_folder,
+    is_local,
     join,
     make_folders,
     missing_folders,
@@ -26,8 +40,10 @@ from .paths import (
     sync,
     sync_tree,
 )
+from .scratch import closing_files_on_error
 
 _DRAFT, _PLAN = ".draft", ".plan"
+_MARKERS = MANIFEST, PART, MODEL, PROFILE
 
 
 @contextmanager
@@ -52,28 +68,47 @@ def writing_into(
     with _locked_folder(folder):
         finish_replacing(folder, is_locked=True)
         _earlier_result(folder, is_ours, overwrite, is_spared)
+        for name in discard:
+            check_not_a_link(join(folder, name))
         for leftover in _work_folders(folder):
             remove(leftover)
         work = join(folder, WORK_PREFIX + secrets.token_hex(4))
         try:
-            make_folders(work)
+            make_folders_like_result(work, join(folder, marker))
             _write_draft(work, "")  # Empty, since ram:// appends in TensorFlow 2.18.
-            yield work
+            with closing_files_on_error():
+                yield work
             sync_tree(work)
             # Where there are no locks, the later of two runs takes the other's work for a leftover.
             if not exists(join(work, _DRAFT)):
                 raise InputError(f"another run has taken over {folder!r}")
             # Checked again: the folder may have changed during the work.
             earlier = _earlier_result(folder, is_ours, overwrite, is_spared)
+            if is_local(folder) and marker in earlier:
+                _keep_access(folder, work, marker)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
             _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
             sync(join(work, _DRAFT))
             rename(join(work, _DRAFT), join(work, _PLAN))
+            assert _own_plan(folder, work), "a result has an entry that names.py does not know"
             _carry_out_plan(folder, work)
         finally:
             with suppress(OSError):
                 _carry_out_plan(folder, work)  # If Ctrl-C came in the middle of it.
                 remove(work)
+
+
+def check_not_a_link(work: str) -> None:
+    """Refuses a work folder that leads elsewhere, since clearing it would delete files there."""
+    if os.path.islink(work):
+        raise InputError(f"{work!r} is a link, which w2v_input does not follow; remove it")
+
+
+def make_folders_like_result(work: str, marker_file: str) -> None:
+    """Makes a work folder that only those can open who may read the earlier result."""
+    make_folders(work)
+    if is_local(work) and os.path.exists(marker_file):
+        copy_access(marker_file, work)
 
 
 def finish_replacing(folder: str, *, is_locked: bool = False) -> None:
@@ -104,7 +139,8 @@ def _locked_folder(folder: str) -> Iterator[None]:
     finally:
         with suppress(OSError):  # After the lock, which on Windows is a file in the folder.
             for each in new if is_free else ():
-                each.rmdir()
+                if not os.listdir(each):
+                    each.rmdir()
 
 
 def _earlier_result(
@@ -125,6 +161,14 @@ def _earlier_result(
     return names
 
 
+def _keep_access(folder: str, work: str, marker: str) -> None:
+    """Gives each new entry the mode of the one that it replaces, or else that of the marker."""
+    for name in entries(work):
+        for new in (Path(work, name), *Path(work, name).rglob("*")):
+            old = Path(folder, new.relative_to(work))
+            copy_access(old if old.exists() else Path(folder, marker), new)
+
+
 def _work_folders(folder: str) -> list[str]:
     names = entries(folder, hidden=True)
     return [join(folder, name) for name in names if name.startswith(WORK_PREFIX)]
@@ -137,21 +181,43 @@ def _write_draft(work: str, text: str) -> None:
 
 def _carry_out_plan(folder: str, work: str) -> None:
     """Moves a complete result into place. It can be interrupted anywhere and repeated."""
-    if not exists(join(work, _PLAN)):
+    if not (plan := _own_plan(folder, work)):
         return
-    with opened(join(work, _PLAN), "r") as file:
-        plan = json.load(file)
+    marker, obsolete = plan
     sync(work)  # The plan must survive a power cut before any of the old result goes.
-    arrivals = sorted(entries(work), key=lambda name: name == plan["seal"])
-    if arrivals:
-        remove(join(folder, arrivals[-1]))
-    for name in set(plan["obsolete"]) & set(entries(folder, hidden=True)):
+    arrivals = sorted(entries(work), key=lambda name: name == marker)
+    for name in [marker, *obsolete] if arrivals else ():
         remove(join(folder, name))
     for name in arrivals:
         if is_folder(target := join(folder, name)):
             remove(target)
-        if name == plan["seal"]:
+        if name == marker:
             sync(folder)
         rename(join(work, name), target)
     sync(folder)
     remove(work)
+
+
+def _own_plan(folder: str, work: str) -> tuple[str, list[str]] | None:
+    """Returns a plan's marker and obsolete names, unless it touches anything but a result.
+
+    Any folder from elsewhere may hold a plan, and merely opening the folder carries it out.
+    """
+    if os.path.islink(work) or not exists(join(work, _PLAN)):
+        return None
+    try:
+        with opened(join(work, _PLAN), "rb") as file:
+            plan = json.load(file)
+        marker, obsolete, arrivals = plan["seal"], list(plan["obsolete"]), entries(work)
+        is_whole = marker in _MARKERS and (marker in arrivals or not arrivals)
+        touched = {*obsolete, *arrivals} - {UNFINISHED, STAGING}
+        if is_whole and all(_may_replace(folder, name) for name in touched):
+            return marker, obsolete
+    except (ValueError, LookupError, TypeError, RecursionError):
+        pass
+    return None
+
+
+def _may_replace(folder: str, name: str) -> bool:
+    inside = entries(join(folder, name)) if name == STAGED else []
+    return all(map(is_result_name, [name, *inside]))

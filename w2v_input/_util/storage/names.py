@@ -9,12 +9,19 @@ SHARD = re.compile(r"(positive|negative|reverse)-[0-9]+-[0-9]+\.tfrecord")
 VECTORS, MODEL, STAGED = "vectors.bin", "model.keras", "staged"
 SUBWORDS = "subwords.npy"
 PROFILE, CHART = "profile.json", "profile.png"
+TRACE = re.compile(r"(generators|memory|shards)-(alone|stock|word2vec)")
 CHECKPOINT, RUN = "checkpoint.npz", "run.json"
 WORK_PREFIX, UNFINISHED, STAGING = ".partial-", ".unfinished", ".staging"
 
 
 def shard_name(matrix: str, row_group: int, band: int) -> str:
     return f"{matrix}-{row_group:05d}-{band:05d}.tfrecord"
+
+
+def is_result_name(name: str) -> bool:
+    """Whether some result of this package has an entry of this name."""
+    named = MANIFEST, VOCABULARY, PART, VECTORS, MODEL, SUBWORDS, STAGED, PROFILE, CHART
+    return name in named or bool(SHARD.fullmatch(name) or TRACE.fullmatch(name))
 
 
 def is_staged(names: Collection[str]) -> bool:

@@ -1,0 +1,181 @@
+"""Opens a saved model, without Keras. Every loader comes through here.
+
+People share these files, so each is only data: its version, its keys, its shapes and its storage
+are checked before anything is made from them. docs/format.md describes it.
+"""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from .._util.defaults import MAX_VECTOR_SIZE
+from .._util.errors import MAX_IDS, InputError, check_integer, check_keys, check_version
+from .._util.storage.archives import (
+    check_members,
+    open_archive,
+    open_array,
+    open_hdf5,
+    open_in_place,
+    read_json,
+)
+from .._util.storage.files import PathLike
+from .._util.storage.folders import finish_replacing
+from .._util.storage.names import MODEL, RUN, VOCABULARY
+from .saved_words import SavedWords, tokenizer_in
+from .subwords import FIT_ASSETS, FittedSubwords
+
+PACKAGE = "w2v_input"
+MODEL_VERSION = RUN_VERSION = 2
+WEIGHTS_MEMBER, TABLES_GROUP = "model.weights.h5", "layers/tables/vars"
+
+_NUMBER = int | float
+_NAME = f"{PACKAGE}>Word2Vec"
+_TOP_KEYS = {"module": str, "class_name": str, "registered_name": str, "config": dict}
+_KERAS_KEYS = {"compile_config": dict, "build_config": dict, "shared_object_id": int}
+_CONFIG_KEYS = {
+    "format_version": int,
+    "name": str,
+    "vocab_size": int,
+    "vector_size": int,
+    "context_size": int | None,
+    "symmetric": bool,
+    "negative_weight": _NUMBER,
+    "seed": int,
+}
+_LATER_CONFIG_KEYS = {"average_tables": bool, "subwords": bool}
+_COMPILE_KEYS = {
+    "learning_rate": _NUMBER | None,
+    "step": str,
+    "run_eagerly": int,
+    "jit_compile": int | str,
+    "steps_per_execution": int,
+}
+_RUN_KEYS = {"version": int, "options": dict, "data": str}
+_LATER_RUN_KEYS = {
+    "defaults": dict,
+    "in_place": bool,
+    "history": dict,
+    "epochs": list,
+    "match": list | None,
+    "stopped_early": list | None,
+    "checksums": dict,
+    "files": dict,
+}
+
+
+class SavedModel(NamedTuple):
+    path: str
+    config: dict[str, Any]
+    compile_config: dict[str, Any]
+    words: SavedWords
+    run: dict[str, Any]  # Empty unless `train` wrote the file.
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        """The CRC-32 of the files that `train` wrote beside the model."""
+        return self.run.get("files") or self.run.get("checksums", {})
+
+    @contextmanager
+    def weights(self) -> Iterator[list[Any]]:
+        """Yields the two tables, the noise ratio and the inertia, to be read by slicing."""
+        words, width = self.config["vocab_size"], self.config["vector_size"]
+        contexts = self.config["context_size"] or words
+        shapes = [(words, width), (contexts, width), (words,), (contexts,)]
+        with open_archive(self.path) as archive, open_weights(archive, self.path) as file:
+            arrays = tables_in(file)
+            if (stored := [each.shape for each in arrays]) != shapes:
+                raise ValueError(f"its weights have the shapes {stored!s:.99}, and not {shapes}")
+            yield arrays
+
+    def fitted_subwords(self) -> FittedSubwords | None:
+        members = [f"assets/{name}" for name in FIT_ASSETS]
+        with open_archive(self.path) as archive:
+            if {*members}.isdisjoint(archive.namelist()):
+                return None
+            arrays = (open_array(archive, each) for each in members)
+            return FittedSubwords.read(arrays, len(self.words.words), self.config["vector_size"])
+
+
+def read_model(path: PathLike, *, check_weights: bool = True) -> SavedModel:
+    """Opens a `.keras` file, or the one in a folder that `train` wrote."""
+    name = model_file(path)
+    if not os.path.exists(name):
+        finish_replacing(os.path.dirname(name) or os.curdir)
+    with open_archive(name, "; perhaps it is not the .keras file of a Word2Vec") as archive:
+        saved = read_json(archive, "config.json")
+        if saved["registered_name"] != _NAME:
+            raise InputError(f"{name!r} is not the .keras file of a Word2Vec")
+        check_config(repr(name), config := saved["config"])
+        check_keys(repr(name), saved, _TOP_KEYS, _KERAS_KEYS)
+        check_compile_config(repr(name), compile_config := saved.get("compile_config", {}))
+        run = checked_run(name, read_json(archive, RUN)) if RUN in archive.namelist() else {}
+        # Version 1 has its tokenizer only in the run's record.
+        words = {"tokenizer": tokenizer_in(run.get("options", {}))}
+        words |= read_json(archive, f"assets/{VOCABULARY}")
+        sizes = config["vocab_size"], config["vector_size"]
+        model = SavedModel(
+            name, config, compile_config, SavedWords.checked(repr(name), words, *sizes), run
+        )
+        if check_weights:
+            check_members(archive)
+            with model.weights():
+                pass
+    return model
+
+
+def model_file(path: PathLike) -> str:
+    """Returns the path itself, or for a folder that `train` wrote, the model file in it."""
+    name = os.path.expanduser(path)
+    return os.path.join(name, MODEL) if os.path.isdir(name) else name
+
+
+def keras_class_in(path: str) -> str | None:
+    """Returns the registered name of the model in a `.keras` file, or None for any other file."""
+    with suppress(InputError), open_archive(path) as archive:
+        return str(read_json(archive, "config.json")["registered_name"])
+    return None
+
+
+def is_saved_model(path: str) -> bool:
+    return keras_class_in(path) == _NAME
+
+
+def check_config(what: str, config: Any) -> None:
+    check_version(what, config.get("format_version"), MODEL_VERSION)
+    check_keys(what, config, _CONFIG_KEYS, _LATER_CONFIG_KEYS)
+    check_integer(f"the vector_size of {what}", config["vector_size"], maximum=MAX_VECTOR_SIZE)
+    for name in ("vocab_size", "context_size"):
+        if config[name] is not None:
+            check_integer(f"the {name} of {what}", config[name], maximum=MAX_IDS)
+    if config["symmetric"] and config["context_size"] is not None:
+        raise InputError(f"{what} is damaged: a symmetric model has no context_size")
+
+
+def check_compile_config(what: str, config: Any) -> None:
+    check_keys(what, config, {}, _COMPILE_KEYS)
+
+
+def checked_run(path: str, run: Any) -> dict[str, Any]:
+    """Checks the record of a run of `train`, finished or not."""
+    what = f"the run in {path!r}"
+    check_version(what, run.get("version"), RUN_VERSION)
+    check_keys(what, run, _RUN_KEYS, _LATER_RUN_KEYS)
+    if run.get("match") and [*map(type, run["match"])] != [int] * 3:
+        raise InputError(f"{what} is damaged: its match is not three counts")
+    return run
+
+
+@contextmanager
+def open_weights(archive: zipfile.ZipFile, path: str) -> Iterator[Any]:
+    with open_in_place(archive, WEIGHTS_MEMBER) as member, open_hdf5(path, member) as file:
+        yield file
+
+
+def tables_in(file: Any) -> list[Any]:
+    """Returns the arrays of a `Word2Vec`'s weights in an HDF5 file, unread."""
+    arrays = [file[f"{TABLES_GROUP}/{index}"] for index in range(4)]
+    if [each.dtype for each in arrays] != ["float32"] * 3 + ["float64"]:
+        raise ValueError("its weights are not of the right types")
+    return arrays
