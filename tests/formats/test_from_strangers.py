@@ -25,6 +25,8 @@ from w2v_input import (
     train,
 )
 from w2v_input._cli.main import main
+from w2v_input._shards.contents import describe_file
+from w2v_input._shards.signed import read_json, read_signed, write_json, write_signed
 
 FORMATS = Path(__file__).parent
 MODEL, WORDS = "out/model.keras", "layers/tables/vars/0"
@@ -140,6 +142,7 @@ def test_a_small_file_cannot_ask_for_gigabytes(load):
         ("config.json", ["config"], {"vocab_size": 10**9}, "wrong words"),
         ("config.json", ["config"], {"context_size": 9}, "symmetric"),
         ("config.json", ["config"], {"vector_size": "4"}, "vector_size is '4'"),
+        ("config.json", ["config"], {"name": "a/b"}, "no name such as"),
         ("config.json", ["compile_config"], {"threads": 10**6}, "unknown key 'threads'"),
         ("assets/vocabulary.json", [], {"words": list("abcdefgh")}, "wrong words"),
         ("assets/vocabulary.json", [], {"words": list("aacd")}, "wrong words"),
@@ -260,6 +263,20 @@ def test_a_work_folder_that_is_a_link_is_not_followed(link, call, contents):
     with pytest.raises(InputError, match="is a link"):
         call(CORPUS, "new", overwrite=True)
     assert contents("thesis") == {"run.json": b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "vocabulary", "cause"),
+    [({"tokenizer": None}, {}, "tokenizer must be"), ({}, {"phrases": "ab"}, "does not fit")],
+)
+def test_shards_cannot_give_a_model_that_would_not_load_again(settings, vocabulary, cause):
+    manifest = read_signed(folder := "out/staged", "manifest.json")
+    write_json(folder, "vocabulary.json", read_json(folder, "vocabulary.json") | vocabulary, None)
+    manifest["vocabulary"] = vars(describe_file(folder, "vocabulary.json"))
+    manifest["settings"] |= settings
+    write_signed(folder, "manifest.json", manifest, None)
+    with pytest.raises(InputError, match=cause):
+        Word2Vec.for_shards(folder)
 
 
 def test_every_flipped_bit_in_a_result_is_named(capsys):

@@ -78,7 +78,8 @@ def from_shards(
         return RowSupply(positive, _expand_shared_negatives(*shared), None, shared, *reverse)
 
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
-    return PairDataset(layout.targets(), narrow(_ALL), serving, ids, manifest.describe, narrow)
+    rows = narrow(_ALL)  # First: only the files show that so many columns are really there.
+    return PairDataset(layout.targets(), rows, serving, ids, manifest.describe, narrow)
 
 
 def _expand_shared_negatives(stored: Rows, layout: Layout, columns: slice) -> Rows:

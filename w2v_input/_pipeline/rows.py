@@ -60,7 +60,7 @@ def without_global_seed(build: Callable[[], Dataset]) -> Dataset:
 
     TensorFlow mixes in the seed of `set_random_seed`. But in a function, that is the graph's.
     """
-    if tf.compat.v1.get_seed(1)[0] == _WITHOUT_A_GLOBAL_SEED:  # Tracing takes time.
+    if tf.compat.v1.random.get_seed(1)[0] == _WITHOUT_A_GLOBAL_SEED:  # Tracing takes time.
         return build()
 
     @tf.function(autograph=False)

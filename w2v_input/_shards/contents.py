@@ -14,7 +14,7 @@ from .._util.progress import progress_bar
 from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY
 from .._util.storage.paths import entries, is_folder, join, opened, reading, size_of
 from .._util.threads import thread_count
-from .._vocabulary.vocabulary import Vocabulary
+from .._vocabulary.vocabulary import Vocabulary, are_phrases, are_words
 from .manifest import File, Manifest, read_manifest
 from .signed import read_json, write_json
 
@@ -92,13 +92,13 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
     content = read_json(folder, VOCABULARY)
     misfit = InputError(f"{join(folder, VOCABULARY)!r} does not fit {MANIFEST}")
     try:
-        words, phrases = list(content["words"]), list(map(tuple, content.get("phrases", ())))
+        words, phrases = list(content["words"]), content.get("phrases", [])
         counts, columns = (np.array(content[key], np.int64) for key in ("counts", "columns"))
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise misfit from error
     if (
         {(len(words),), counts.shape, columns.shape} != {(manifest.vocab_size,)}
-        or {*map(type, words)} != {str}
+        or not (are_words(words) and are_phrases(phrases))
         or len({*words}) < len(words)
         or counts.min() < manifest.is_from_corpus
         or not 1 <= columns.min() <= columns.max() <= MAX_IDS
@@ -108,4 +108,4 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
     widths = (manifest.positive.shape[1], manifest.negative.shape[1])
     if widths != (layout.word_edges[-1], layout.cohort_edges[-1]):
         raise misfit
-    return Vocabulary(words, counts, phrases), layout
+    return Vocabulary(words, counts, list(map(tuple, phrases))), layout

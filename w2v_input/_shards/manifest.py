@@ -7,11 +7,19 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._util.arrays import narrowest_dtype
-from .._util.errors import MAX_IDS, InputError, check_integer, check_number, check_version
+from .._util.errors import (
+    MAX_IDS,
+    InputError,
+    check_choice,
+    check_integer,
+    check_number,
+    check_version,
+)
 from .._util.recipes import RECIPES, kind_in
 from .._util.storage.folders import finish_replacing
 from .._util.storage.names import MANIFEST, PART, SHARD, VOCABULARY, is_being_written
 from .._util.storage.paths import entries, exists, join, reading
+from .._vocabulary.vocabulary import TOKENIZERS
 from .signed import checked, checksum, read_json, write_signed
 
 FORMAT, VERSION = "w2v_input.shards", 2
@@ -144,6 +152,7 @@ def parse_manifest(content: dict[str, Any]) -> Manifest:
     if settings:
         check_number("sample", settings["sample"], 0, 1)
         check_number("ns_exponent", settings["ns_exponent"], -1, 2)
+        check_choice("tokenizer", settings.get("tokenizer", "words"), TOKENIZERS)
         if context_size is not None:
             raise ValueError("staged text has no context_size")
     vocabulary = File(**content["vocabulary"])

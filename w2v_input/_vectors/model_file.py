@@ -48,8 +48,8 @@ _LATER_CONFIG_KEYS = {"average_tables": bool, "subwords": bool}
 _COMPILE_KEYS = {
     "learning_rate": _NUMBER | None,
     "step": str,
-    "run_eagerly": int,
-    "jit_compile": int | str,
+    "run_eagerly": int | None,
+    "jit_compile": int | str | None,
     "steps_per_execution": int,
 }
 _RUN_KEYS = {"version": int, "options": dict, "data": str}
@@ -149,6 +149,8 @@ def check_config(what: str, config: Any) -> None:
     for name in ("vocab_size", "context_size"):
         if config[name] is not None:
             check_integer(f"the {name} of {what}", config[name], maximum=MAX_IDS)
+    if "/" in config["name"]:
+        raise InputError(f"{what} is damaged: Keras takes no name such as {config['name']!r:.60}")
     if config["symmetric"] and config["context_size"] is not None:
         raise InputError(f"{what} is damaged: a symmetric model has no context_size")
 

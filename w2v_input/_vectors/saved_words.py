@@ -9,10 +9,9 @@ import numpy as np
 
 from .._util.errors import InputError, check_keys
 from .._util.recipes import RECIPES
-from .._vocabulary.vocabulary import Phrase, Vocabulary
+from .._vocabulary.vocabulary import TOKENIZERS, Phrase, Vocabulary, are_phrases, are_words
 from .contents import Contents
 
-_TOKENIZERS = "words", "whitespace", "callable", "none"
 _MAX_COUNT = 1 << 62
 _OPTIONAL_KEYS = {
     "counts": list | None,
@@ -43,10 +42,10 @@ class SavedWords(NamedTuple):
         check_keys(what, content, {"words": list}, _OPTIONAL_KEYS)
         words, counts, tokenizer, phrases, placement, _, kind = cls(**content)
         is_right = {
-            "words": _are_words(words) and len({*words}) == len(words) == size,
+            "words": are_words(words) and len({*words}) == len(words) == size,
             "counts": counts is None or (len(counts) == size and _are_counts(counts)),
-            "tokenizer": tokenizer in _TOKENIZERS,
-            "phrases": all(_are_words(each) and len(each) > 1 for each in phrases),
+            "tokenizer": tokenizer in TOKENIZERS,
+            "phrases": are_phrases(list(phrases)),
             "placement": placement is None or _is_placement(placement, width),
             "kind": kind in RECIPES,
         }
@@ -76,10 +75,6 @@ class SavedWords(NamedTuple):
 def tokenizer_in(settings: Mapping[str, Any]) -> str:
     """Returns the name that a model stores for the tokenizer of these staging settings."""
     return settings.get("tokenizer", "none" if settings.get("format") else "words")
-
-
-def _are_words(words: object) -> bool:
-    return isinstance(words, list) and {*map(type, words)} == {str}
 
 
 def _are_counts(counts: list[Any]) -> bool:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .._reading.numbering import Numbering
 
 Phrase = tuple[str, ...]
+TOKENIZERS = "words", "whitespace", "callable", "none"  # As files name them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +63,11 @@ def checked_words(words: Iterable[str] | None, size: int) -> list[str]:
     if times > 1:
         raise InputError(f"words must all differ, got {word!r:.60} {times} times")
     return names
+
+
+def are_words(stored: object) -> bool:
+    return isinstance(stored, list) and {*map(type, stored)} == {str}
+
+
+def are_phrases(stored: object) -> bool:
+    return isinstance(stored, list) and all(are_words(each) and len(each) > 1 for each in stored)
