@@ -11,7 +11,7 @@ from w2v_input._util.process import warning_filters_restored
 
 JOBS = """
 import csv, gc, multiprocessing, signal, sys, threading, warnings
-import numpy, w2v_input
+import scipy.linalg, scipy.sparse, w2v_input  # Numba imports SciPy, which adds filters of its own.
 
 def state():
     handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]

@@ -44,6 +44,8 @@ def test_text_without_spaces_between_words_is_refused(words, tmp_path):
     for corpus, format in ((file, "text"), ([file.read_text("utf-8")], "documents")):
         with pytest.raises(InputError, match=r"no spaces.*jieba.*--tokenizer words"):
             stage(corpus, tmp_path / "refused", format=format)
+    (english := tmp_path / "english.txt").write_text("most of the corpus has spaces\n" * 99)
+    stage([file, english], tmp_path / "mixed", rows=2)
     stage(file, tmp_path / "chosen", tokenizer="words", rows=2)
     stage([words] * 9, tmp_path / "segmented", format="documents", rows=2)
 

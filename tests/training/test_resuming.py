@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from w2v_input import InputError, Vectors, from_shards, stage, train, write_shards
+from w2v_input import InputError, Vectors, Word2Vec, from_shards, stage, train, write_shards
+from w2v_input._cli.training import run_verify
 from w2v_input._shards import tiles
 from w2v_input._training import fit
 from w2v_input._util.storage import folders, paths
@@ -190,6 +191,60 @@ def test_a_released_record_resumes_with_its_defaults_spelled_out(version, monkey
     options = {"rows": 8, "vector_size": 3, "sample": settings["sample"], "resume": True}
     stop_once_staged(formats / "version-1/corpus.txt", output, **options)
     assert Path(output, ".unfinished/checkpoint.npz").exists()
+
+
+@pytest.mark.parametrize("load", [Word2Vec.load, Vectors.load])
+def test_a_retry_may_load_its_start_itself(load, contents):
+    def retry():
+        train(CORPUS[1:], "out", start_from=load("out"), resume=True, overwrite=True, rows=8)
+        return contents("out")
+
+    train(CORPUS, "out", **QUICK)
+    assert contents("out") != retry() == retry()
+
+
+def test_a_pipe_resumes_with_its_defaults_spelled_out(caplog):
+    stop = keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(iter(CORPUS), "out", callbacks=[stop], checkpoint_every=0, learning_rate=0.12)
+    with caplog.at_level(logging.INFO, "w2v_input"):
+        train(iter(CORPUS), "out", rows=272, overwrite=True)
+    assert "resuming after step" in caplog.text
+
+
+def test_a_run_that_began_to_replace_a_result_goes_on_by_default(monkeypatch):
+    train(CORPUS, "out", **QUICK)
+    stop_once_staged(CORPUS[1:], overwrite=True, **QUICK)
+    forbid_sampling(monkeypatch)
+    assert train(CORPUS, "out", **QUICK).vectors.get_vecattr("a", "count") == 18
+    with pytest.raises(InputError, match="the data was"):
+        train(CORPUS[2:], "out", **QUICK)
+    assert train(CORPUS[1:], "out", **QUICK).vectors.get_vecattr("a", "count") == 17
+
+
+def test_a_model_that_is_cut_short_is_named_and_can_be_replaced():
+    train(CORPUS, "out", **QUICK)
+    os.truncate("out/model.keras", 5000)
+    with pytest.raises(InputError, match=r"model.keras' is damaged.*--overwrite"):
+        train(CORPUS, "out", **QUICK)
+    assert len(train(CORPUS, "out", overwrite=True, resume=True, **QUICK).vectors) == 4
+
+
+def test_kept_shards_are_part_of_the_result():
+    train(CORPUS, "out", keep_shards=True, **QUICK)
+    stage(CORPUS[1:], "out/staged", rows=8, overwrite=True)
+    with pytest.raises(InputError, match="other shards"):
+        train(CORPUS, "out", keep_shards=True, **QUICK)
+    next(Path("out/staged").glob("positive*")).write_bytes(b"")
+    with pytest.raises(InputError, match="positive-"):
+        run_verify("out")
+
+
+def test_a_start_with_no_word_in_common_is_refused_before_sampling(monkeypatch):
+    forbid_sampling(monkeypatch)
+    with pytest.raises(InputError, match="none of the corpus's words"):
+        train(CORPUS, "out", start_from=Vectors(["A"], [[1, 2]]))
+    assert os.listdir() == []
 
 
 @pytest.mark.parametrize("corpus", [lambda: CORPUS[1:], lambda: iter(CORPUS[1:])])

@@ -45,6 +45,13 @@ def test_a_model_stores_the_subwords_that_it_serves(trained, tmp_path, monkeypat
     np.testing.assert_array_equal(load(tmp_path / "again.keras").vectors[words], expected[words])
 
 
+def test_a_model_that_can_have_no_subwords_is_still_saved(folder):
+    model = Word2Vec.load(folder)
+    model.set_weights([each * np.nan for each in model.get_weights()[:2]])
+    model.save(folder / "diverged.keras")
+    assert np.isnan(Word2Vec.load(folder / "diverged.keras").get_weights()[0]).all()
+
+
 def test_subwords_are_fitted_again_once_the_weights_change(folder):
     model = Word2Vec.load(folder)
     model.vectors.vectors[:] = 0  # A copy.

@@ -65,9 +65,9 @@ def test_subwords_serve_unknown_words(model):
 
 def test_a_column_of_texts_is_no_list_of_tokens(model):
     column = np.array([TEXTS]).T
-    for texts in (column, column.astype(object)):
+    for texts in (column, column.astype(object), column.tolist(), iter(column)):
         np.testing.assert_array_equal(model.embed(texts), model.embed(TEXTS))
-    np.testing.assert_array_equal(model.embed([[TEXTS[0]]]), model.embed(TEXTS[:1]))
+    np.testing.assert_array_equal(model.embed([["King!"], [None]]), model.embed(["king", ""]))
     assert model.embed(column)[0].any()
 
 
@@ -75,6 +75,7 @@ def test_a_vocabulary_with_capitals_is_found_from_raw_text():
     vectors = Vectors(["das", "Haus", "Das", "HAUS"], np.eye(4))
     np.testing.assert_array_equal(vectors.embed(["Haus", "Das"]), np.eye(4)[[1, 0]])
     assert vectors.to_keras(raw_text=True)[0](["Das Haus"]).numpy().tolist() == [[2, 3]]
+    np.testing.assert_array_equal(vectors.with_subwords(keep_known=True)["haus"], vectors["Haus"])
 
 
 def test_mistakes_are_named(model):

@@ -214,7 +214,9 @@ def test_a_file_is_replaced_only_when_asked(vectors, path):
     assert_same(Vectors.load(path), vectors)
 
 
-@pytest.mark.parametrize("name", ["v.npy", "v.parquet", "v.SafeTensors", "v.csv.gz", "v.zip"])
+@pytest.mark.parametrize(
+    "name", ["v.npy", "v.parquet", "v.SafeTensors", "v.csv.gz", "v.zip", "v.txt.GZ"]
+)
 def test_the_name_of_another_format_is_refused(vectors, tmp_path, name):
     with pytest.raises(InputError, match="not saved as"):
         vectors.save(tmp_path / name)
@@ -228,8 +230,9 @@ def test_zstandard_is_written_and_read(vectors, tmp_path):
 
 
 def test_a_word_may_have_a_space_and_a_whole_number(tmp_path):
-    (path := tmp_path / "v.txt").write_text("2 2\narea 51 0.5 0.5\nb 1.0 2e-05\n")
-    assert Vectors.load(path)["area 51"].tolist() == [0.5, 0.5]
+    for header in ("2 2\n", ""):
+        (path := tmp_path / "v.txt").write_text(f"{header}area 51 0.5 0.5\nb 1.0 2e-05\n")
+        assert Vectors.load(path)["area 51"].tolist() == [0.5, 0.5]
     path.write_text("2 2\nwindows 3.1 0.5 0.5\nb 1.0 2.0\n")
     with pytest.raises(InputError, match="a word with a space and a number: line 2"):
         Vectors.load(path)

@@ -14,13 +14,12 @@ from .._staging.stage import stage, summarize
 from .._training.backtest import backtest
 from .._training.loading import find_cluster
 from .._training.options import TrainArguments
+from .._training.output import check_result
 from .._training.train import run_training, train
 from .._util.errors import InputError
 from .._util.printable import printable
-from .._util.storage.names import MODEL, SHARD, VECTORS
+from .._util.storage.names import MODEL, SHARD, UNFINISHED, VECTORS
 from .._util.storage.paths import entries, folder_name
-from .._vectors.model_file import read_model
-from .._vectors.vectors import Vectors
 from .demo_corpus import paragraphs
 from .output import report
 from .quiet import detach_stderr, import_tensorflow_quietly
@@ -33,7 +32,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
     detach_stderr()
     if os.getenv("TF_CONFIG"):
         _let_signals_kill_a_worker()
-    _, cluster = find_cluster(import_tensorflow_quietly, "listen_everywhere" in options)
+    _, cluster = find_cluster(import_tensorflow_quietly, options.get("listen_everywhere", False))
     with cluster.together():
         arguments = TrainArguments(FileNames(corpus), **options)
     run_training(arguments, importer=import_tensorflow_quietly)
@@ -73,7 +72,7 @@ def run_seal(parts: Sequence[str], output: str, overwrite: bool = False) -> None
 
 def run_verify(path: str) -> None:
     folder = folder_name(path)
-    if {MODEL, VECTORS} & {*entries(folder)}:
+    if {MODEL, VECTORS, UNFINISHED} & {*entries(folder, hidden=True)}:
         _verify_result(folder)
         return
     manifest = read_manifest(folder)
@@ -104,12 +103,12 @@ def run_verify(path: str) -> None:
 
 
 def _verify_result(folder: str) -> None:
-    model = read_model(folder)
-    Vectors.load(folder, mmap=True)
-    if VECTORS in model.checksums:
-        print(f"all {len(model.checksums) + 1} files match their checksums")
+    if UNFINISHED in entries(folder, hidden=True) and MODEL not in entries(folder):
+        raise InputError(f"{folder!r} holds an unfinished run; give its train command again")
+    if VECTORS in check_result(folder, with_shards=True).checksums:
+        print("all files match their checksums")
     else:
-        print(f"{MODEL} is whole, and has no checksum for {VECTORS}, whose words are its own")
+        print(f"no damage was found, but {MODEL} has no checksum for {VECTORS}")
 
 
 def _describe(matrix: Matrix) -> str:

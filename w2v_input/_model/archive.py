@@ -25,7 +25,7 @@ from .._util.storage.archives import (
 )
 from .._util.storage.files import PathLike, replacing
 from .._util.storage.names import SUBWORDS, VOCABULARY
-from .._util.storage.paths import copy, is_local, local_folder
+from .._util.storage.paths import copy, is_local, local_folder, reading
 from .._util.storage.scratch import scratch_folder
 from .._vectors.folder import check_files_beside
 from .._vectors.model_file import (
@@ -167,7 +167,8 @@ def stream_out(
 
 
 def stream_in(tables: Tables, path: PathLike) -> None:
-    with naming_damage(name := os.path.expanduser(path)), _weights_in(name) as file:
+    name = os.path.expanduser(path)
+    with naming_damage(name), reading(name), _weights_in(name) as file:
         try:
             tables.write(tables_in(file))
         except InputError as error:

@@ -10,7 +10,7 @@ from .._util.arrays import release, row_slices
 from .._util.errors import InputError
 from .._vectors.saved_words import SavedWords
 from .._vectors.vectors import Vectors
-from .._vocabulary.vocabulary import Vocabulary
+from .._vocabulary.vocabulary import Vocabulary, check_shares_words
 from .tables import Tables
 
 
@@ -57,16 +57,12 @@ def check_same_size(saved: int, wanted: int | None) -> None:
 
 
 def merge(old: Vocabulary, new: Vocabulary) -> Merged:
+    check_shares_words(old.words, new.words)
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     kept = len(ids) - len(new)
     now, before = np.pad(new.counts, (0, kept)), np.zeros(len(ids), np.int64)
     before[rows] = old.counts
-    if kept == len(old):
-        raise InputError(
-            f"none of the corpus's words is among those of start_from, such as "
-            f"{old.words[:3]!r:.100}; if they differ in case, change the tokenizer"
-        )
     match = WordMatch(matched=len(old) - kept, added=len(ids) - len(old), kept=kept)
     vocabulary = Vocabulary(list(ids), before + now, [*dict.fromkeys([*new.phrases, *old.phrases])])
     return Merged(vocabulary, rows, before / np.maximum(now, 1), match)

@@ -50,9 +50,7 @@ def model_for_shards(
     ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
     saved = SavedWords([], tokenizer=tokenizer_in(settings))
     if start_from is not None:
-        old = _to_start_from(
-            model_class, as_start(start_from), vector_size, options.get("table_dir")
-        )
+        old = _to_start_from(as_start(start_from), vector_size, options.get("table_dir"))
         before, inherited = words_and_options_of(old)
         if saved.tokenizer == "words" and not is_tokenizer_chosen:
             _check_same_spelling(folder, before, vocabulary.words)
@@ -73,14 +71,11 @@ def model_for_shards(
     return model
 
 
-def _to_start_from(
-    model_class: Any, given: Any, vector_size: int | None, table_dir: PathLike | None
-) -> Any:
-    old = (
-        model_class.load(given, table_dir=table_dir)
-        if isinstance(given, str | os.PathLike)
-        else given
-    )
+def _to_start_from(given: Any, vector_size: int | None, table_dir: PathLike | None) -> Any:
+    from .word2vec import Word2Vec  # Not the subclass, whose constructor may need more.
+
+    is_path = isinstance(given, str | os.PathLike)
+    old = Word2Vec.load(given, table_dir=table_dir) if is_path else given
     check_same_size(old.vector_size, vector_size)
     if not (isinstance(old, Vectors) or old._contexts_are_words):
         raise InputError("start_from has contexts with ids of their own, which have no names")

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -162,7 +162,7 @@ class Word2Vec(keras.Model):
 
         The file is only data, and is checked before anything is made from it.
         """
-        return archive.load(Word2Vec, path, table_dir)
+        return archive.load(cls, path, table_dir)
 
     def compile(
         self,
@@ -425,7 +425,10 @@ class Word2Vec(keras.Model):
         return super()._trackable_children(*args, **kwargs)
 
     def save_assets(self, dir_path: str) -> None:
-        archive.write_assets(dir_path, self._vocabulary, self._fit_subwords())
+        fitted = None
+        with suppress(InputError):  # It serves none then, and its weights must still be saved.
+            fitted = self._fit_subwords()
+        archive.write_assets(dir_path, self._vocabulary, fitted)
 
     def load_assets(self, dir_path: str) -> None:
         saved, self._fitted = archive.read_assets(dir_path, self.vocab_size, self.vector_size)

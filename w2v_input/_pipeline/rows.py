@@ -68,7 +68,7 @@ def without_global_seed(build: Callable[[], Dataset]) -> Dataset:
         tf.compat.v1.get_default_graph().seed = None
         return build()
 
-    return traced()
+    return traced.get_concrete_function()()  # A plain call would warn of so many traces.
 
 
 def permutations(items: NDArray, count: int, seed: int) -> Dataset:

@@ -18,7 +18,7 @@ from .options import ReadingOptions
 from .summary import Summary
 from .tables.cells import as_cell, is_missing
 from .tables.frames import read_frame
-from .tokenizers import checked_for_spaces, tokenize
+from .tokenizers import SpacesCheck, tokenize
 from .tokens import Tokens, batched
 
 
@@ -45,7 +45,9 @@ def document_tokens(texts: Iterable, options: ReadingOptions, summary: Summary) 
 
 
 def _tokens_of(name: str, texts: Iterable[str], options: ReadingOptions) -> Iterator[Tokens]:
-    return tokenize(name, checked_for_spaces(name, as_chunks(texts), options), options.tokenizer)
+    spaces = SpacesCheck(name, options)
+    yield from tokenize(name, spaces.watch(as_chunks(texts)), options.tokenizer)
+    spaces.finish()
 
 
 def list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:

@@ -17,7 +17,7 @@ from .items.records import records_in, records_in_text
 from .options import ReadingOptions
 from .summary import Summary
 from .tables.frames import PARQUET_MARK, read_frame
-from .tokenizers import checked_for_spaces, tokenizing_jobs
+from .tokenizers import SpacesCheck, tokenizing_jobs
 from .tokens import BATCHES_AHEAD, Tokens
 from .unpacking import open_file, unpack
 
@@ -48,12 +48,12 @@ class TextFiles:
         return self._description
 
     def _jobs(self) -> Iterator[Callable[[], Tokens]]:
+        spaces = SpacesCheck(self.summary.source, self._options)
         for name, format, chunks in self._read():
             # An id keeps its minus sign.
             tokenizer = "whitespace" if format == "candidates" else self._options.tokenizer
-            yield from tokenizing_jobs(
-                name, checked_for_spaces(name, chunks, self._options), tokenizer
-            )
+            yield from tokenizing_jobs(name, spaces.watch(chunks), tokenizer)
+        spaces.finish()
 
     def _read(self) -> Iterator[tuple[str, str, Iterator[Any]]]:
         """Yields each file's name, its format, and its chunks of text or its baskets or edges."""

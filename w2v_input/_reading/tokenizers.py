@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from .options import ReadingOptions, Tokenizer
 from .tokens import Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
-_CHUNKS_TO_JUDGE = 32
+_CHARACTERS_TO_JUDGE = 1 << 24
 
 _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
 _ATTACHED = r"[\p{M}\p{Join_Control}]"
@@ -64,21 +63,32 @@ _BUILT_IN = {
 }
 
 
-def checked_for_spaces(name: str, chunks: Iterable[str], options: ReadingOptions) -> Iterator[str]:
-    """Yields the chunks. Unless a tokenizer was chosen, refuses a text that lacks spaces."""
-    chunks, sampled, in_clauses = iter(chunks), 0, 0
-    is_default = options.tokenizer == "words" and "tokenizer" not in options.given
-    for chunk in islice(chunks, _CHUNKS_TO_JUDGE * is_default):
-        sampled += len(start := chunk[:2000])
-        in_clauses += 0 if start.isascii() else len("".join(_CLAUSE.findall(start)))
-        yield chunk
-    if 3 * in_clauses > sampled:
-        raise InputError(
-            f"{name!r} has no spaces between its words, so whole clauses would become words; "
-            "segment it first, or in Python give a function, as in tokenizer=jieba.lcut; to cut it "
-            "at spaces and punctuation all the same, give --tokenizer words (tokenizer='words')"
-        )
-    yield from chunks
+class SpacesCheck:
+    """Unless a tokenizer was chosen, refuses a corpus whose start largely lacks spaces."""
+
+    def __init__(self, name: str, options: ReadingOptions) -> None:
+        self._name, self._seen, self._in_clauses = name, 0, 0.0
+        self._is_done = options.tokenizer != "words" or "tokenizer" in options.given
+
+    def watch(self, chunks: Iterable[str]) -> Iterator[str]:
+        for chunk in chunks:
+            if not self._is_done and chunk:
+                sample, self._seen = chunk[:2000], self._seen + len(chunk)
+                clauses = [] if sample.isascii() else _CLAUSE.findall(sample)
+                self._in_clauses += len("".join(clauses)) / len(sample) * len(chunk)
+                if self._seen >= _CHARACTERS_TO_JUDGE:
+                    self.finish()
+            yield chunk
+
+    def finish(self) -> None:
+        self._is_done = True
+        if 3 * self._in_clauses > self._seen:
+            raise InputError(
+                f"the text of {self._name} has no spaces between its words, so whole clauses would "
+                "become words; segment it first, or in Python give a function, as in "
+                "tokenizer=jieba.lcut; to cut it at spaces and punctuation all the same, give "
+                "--tokenizer words (tokenizer='words')"
+            )
 
 
 def tokenize(name: str, chunks: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:

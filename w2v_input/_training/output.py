@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from .._shards.contents import check_files, is_staged_file
 from .._shards.manifest import read_manifest
-from .._util.errors import DivergedError, InputError, describe_changes
+from .._util.errors import DivergedError, InputError, describe_changes, other_run
 from .._util.storage.archives import add_json
 from .._util.storage.files import replacing
 from .._util.storage.folders import (
@@ -39,8 +39,8 @@ from .._util.storage.names import (
 from .._util.storage.paths import entries, remove, sync
 from .._util.storage.scratch import closing_files_on_error, scratch_folder
 from .._util.storage.syncing import never_synced
-from .._vectors.folder import write_into
-from .._vectors.model_file import is_saved_model, model_file, read_model
+from .._vectors.folder import checksum_of, write_into
+from .._vectors.model_file import SavedModel, is_saved_model, model_file, read_model
 from .._vectors.vectors import Vectors
 from .._vectors.writing import check_writable
 from .options import TrainArguments
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
 
 _RESULT = VECTORS, MODEL, SUBWORDS
+_KEPT_MANIFEST = f"{STAGED}/{MANIFEST}"
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 
 
@@ -60,56 +61,68 @@ class OutputFolder:
         self._folder, self._arguments, self._record = folder, arguments, record
         self._unfinished = Path(folder, UNFINISHED)
         self._record_file, self._staged = self._unfinished / RUN, self._unfinished / STAGED
+        # The records of earlier runs, for as long as they may be this one.
+        self._finished: Record | None = None
         self._resumed: Record | None = None
-        # Comparing a pipe's text uses it up. If the run may go on regardless, staging reads it.
-        self._is_compared_late = arguments.overwrite and not record.data.can_be_read_again
+        # Comparing a pipe's text uses it up, so a run that may go on regardless stages it first.
+        self._may_read_corpus = record.data.can_be_read_again or not arguments.overwrite
 
     @property
     def kept_options(self) -> Record:
         """The options that the resumed run had spelled otherwise, with its values."""
-        return self._record.kept
+        if self._resumed and self._may_read_corpus:
+            return self._record.spelled_otherwise(self._resumed)
+        return {}
 
     @property
     def has_own_shards(self) -> bool:
         """Whether any shards in the hidden folder are this run's."""
-        return self._resumed is not None and not self._is_compared_late
+        return self._resumed is not None and self._may_read_corpus
 
-    def is_finished(self, has_read_corpus: bool = False) -> bool:
-        """Whether this same run has finished here, and is not to be repeated."""
+    def find_finished_run(self) -> bool:
+        """Returns whether this same run has finished here, and is not to be repeated."""
         arguments = self._arguments
         if arguments.overwrite and (not arguments.resume or self._has_unfinished_run()):
             return False
-        if self._is_compared_late != has_read_corpus:
+        finish_replacing(self._folder)
+        if not is_saved_model(model_file(self._folder)):
             return False
-        if not has_read_corpus:
-            finish_replacing(self._folder)
-        saved = None
-        with self._unless_replaceable():
-            if is_saved_model(model_file(self._folder)):
-                saved = self._checked_result()
-        if not saved:
-            return False
-        changes = self._record.option_changes(saved, is_finished=True)
-        if stoppers := saved.get("stopped_early"):
-            key = "the callbacks, of which one stopped it,"
-            changes = changes or describe_changes({key: stoppers}, {key: self._callback_names()})
-        is_same = self._is_same(changes or self._record.data_changes(saved))
-        return is_same and (arguments.resume or not arguments.keep_shards or self._has_shards())
+        try:
+            self._finished = check_result(self._folder, arguments.keep_shards).run or None
+            objection = self._objection_to_finished()
+        except InputError as error:
+            objection = str(error)
+        if objection:
+            self._finished = None
+            if not self._has_unfinished_run():  # Which may be this one, about to replace it.
+                self._refuse_unless_overwriting(objection)
+        return self._is_finished()
+
+    def find_finished_run_once_read(self) -> bool:
+        """Compares what had to wait until staging has read the corpus."""
+        self._may_read_corpus = True
+        if self._finished and self._record.data_changes(self._finished):
+            self._finished = None
+        if self._resumed and (changes := self._record.data_changes(self._resumed)):
+            self._refuse_unless_overwriting(other_run(self._folder, changes))
+            self._resumed = None
+        return self._is_finished()
 
     @contextmanager
     def claim(self, workers: int) -> Iterator[str]:
         """Locks the folder and yields the scratch folder. An error keeps what can be resumed."""
+        was_unfinished = self._has_unfinished_run()  # That run was allowed to replace the result.
         with writing_into(
             self._folder,
             is_ours=_is_result,
             marker=MODEL,
-            overwrite=self._arguments.overwrite,
+            overwrite=self._arguments.overwrite or was_unfinished,
             is_spared=self._is_spared,
             discard=[UNFINISHED],
         ) as self._work:
             check_not_a_link(str(self._staged))
-            if self._has_unfinished_run():
-                self._resumed = self._run_to_resume()
+            if was_unfinished or self._has_unfinished_run():
+                self._find_unfinished_run()
             make_folders_like_result(str(self._unfinished), model_file(self._folder))
             _remove_stale_scratch(self._folder, workers)
             try:
@@ -129,8 +142,8 @@ class OutputFolder:
         it comes before sampling, so that finished shards are never without their record.
         """
         self._record.defaults |= defaults
-        if self._resumed and self._is_same(self._record.data_changes(self._resumed)):
-            self._record.version = self._resumed["version"]
+        if self._resumed:
+            self._record.go_on_from(self._resumed)
             return
         shards = [f"{STAGED}/{name}" for name in entries(str(self._staged))]
         for name in (RUN, CHECKPOINT, *shards):  # The record first: without it, none is used.
@@ -160,59 +173,50 @@ class OutputFolder:
             model._fit_subwords()  # Once, for both files.
             vectors = thread.submit(lambda: write_into(Path(self._work), model.vectors._contents()))
             model.save(file := os.path.join(self._work, MODEL))
-            outcome["files"] = vectors.result()
-            add_json(file, RUN, self._record.content() | outcome)
+            files = vectors.result()
+            if self._arguments.keep_shards:
+                files[_KEPT_MANIFEST] = checksum_of(Path(staged, MANIFEST))
+            add_json(file, RUN, self._record.content() | outcome | {"files": files})
         if self._arguments.keep_shards:
             os.rename(staged, os.path.join(self._work, STAGED))
 
-    def _checked_result(self) -> Record:
-        """Returns the record of the finished run, once all of its files are found whole."""
-        if saved := read_model(self._folder).run:
-            Vectors.load(self._folder, mmap=True)
-            if self._arguments.keep_shards and self._has_shards():
-                staged = os.path.join(self._folder, STAGED)
-                manifest = read_manifest(staged)
-                check_files(staged, [manifest.vocabulary, *manifest.shards])
-        return saved
+    def _is_finished(self) -> bool:
+        arguments = self._arguments
+        lacks_shards = arguments.keep_shards and not (arguments.resume or self._has_shards())
+        return bool(self._finished) and self._may_read_corpus and not lacks_shards
 
-    def _run_to_resume(self) -> Record | None:
-        """Returns the unfinished run's record, unless this call is known to be another run."""
-        record, saved = self._record, None
-        with self._unless_replaceable():
-            if self._arguments.resume is False:
-                raise InputError(f"{self._folder!r} holds an unfinished run; let it resume")
+    def _objection_to_finished(self) -> str:
+        if not (saved := self._finished):
+            return ""
+        changes = self._record.option_changes(saved, is_finished=True)
+        if stoppers := saved.get("stopped_early"):
+            key = "the callbacks, of which one stopped it,"
+            changes = changes or describe_changes({key: stoppers}, {key: self._callback_names()})
+        if not changes and self._may_read_corpus:
+            changes = self._record.data_changes(saved)
+        return changes and other_run(self._folder, changes)
+
+    def _find_unfinished_run(self) -> None:
+        try:
             saved = read_record(self._record_file)
-        if not saved:
-            return None
+        except InputError as error:
+            self._refuse_unless_overwriting(str(error))
+            return
         with suppress(InputError):  # An old record has no defaults, but its shards show them.
             saved.setdefault("defaults", read_manifest(str(self._staged)).settings)
-        if not self._is_same(record.option_changes(saved, is_finished=False)):
-            return None
-        if self._is_compared_late:
-            return None if record.spelled_otherwise(saved) else saved
-        if record.data.can_be_read_again and not self._is_same(record.data_changes(saved)):
-            return None
-        record.kept = record.spelled_otherwise(saved)
-        return saved
+        changes = self._record.option_changes(saved, is_finished=False)
+        if not changes and self._record.data.can_be_read_again:
+            changes = self._record.data_changes(saved)
+        if changes:
+            self._refuse_unless_overwriting(other_run(self._folder, changes))
+        elif self._arguments.resume is False:
+            self._refuse_unless_overwriting(f"{self._folder!r} holds this run; let it resume")
+        else:
+            self._resumed = saved
 
-    def _is_same(self, changes: str) -> bool:
-        with self._unless_replaceable():
-            if changes:
-                raise InputError(
-                    f"{self._folder!r} holds another run: {changes}; give what it began with, "
-                    "start in another folder"
-                )
-        return not changes
-
-    @contextmanager
-    def _unless_replaceable(self) -> Iterator[None]:
-        """Lets an objection to what the folder holds pass with `overwrite`, or else names that."""
-        try:
-            yield
-        except InputError as error:
-            if not self._arguments.overwrite:
-                advice = "or replace it with --overwrite (overwrite=True)"
-                raise InputError(f"{error}, {advice}") from error
+    def _refuse_unless_overwriting(self, objection: str) -> None:
+        if not self._arguments.overwrite:
+            raise InputError(f"{objection}, or replace it with --overwrite (overwrite=True)")
 
     def _is_spared(self, name: str) -> bool:
         """Spares shards unless new ones replace them, and the logs that callbacks may write."""
@@ -231,6 +235,19 @@ class OutputFolder:
 
     def _callback_names(self) -> list[str]:
         return [type(each).__name__ for each in self._arguments.callbacks]
+
+
+def check_result(folder: str, with_shards: bool) -> SavedModel:
+    """Returns the model in a folder from `train`, once all of its files are found whole."""
+    model, staged = read_model(folder), os.path.join(folder, STAGED)
+    if model.run:
+        Vectors.load(folder, mmap=True)
+    if with_shards and is_staged(entries(staged)):
+        manifest = read_manifest(staged)
+        check_files(staged, [manifest.vocabulary, *manifest.shards])
+        if model.checksums.get(_KEPT_MANIFEST) not in (None, checksum_of(Path(staged, MANIFEST))):
+            raise InputError(f"{staged!r} has other shards than those that the run kept; move it")
+    return model
 
 
 @contextmanager

@@ -24,21 +24,20 @@ class RunRecord:
     def __init__(
         self, data: Unstaged | Staged, start: Start, settings: Record, given: Collection[str]
     ) -> None:
-        self.data, self._given, self.is_in_place = data, given, start.is_in_output
+        self.data, self._given, self._in_place = data, given, start.in_place
         self._options: Record = data.settings | settings
-        self.version = RUN_VERSION
+        self._version = RUN_VERSION
         is_averaged = data.recipe.average_tables if start.model is None else start.average_tables
         self.defaults: Record = {"average_tables": is_averaged, "subwords": start.subwords}
         self.defaults["smoothing"] = data.recipe.smoothing
-        self.kept: Record = {}  # Saved values that override this call's.
 
     def content(self) -> Record:
         return {
-            "version": self.version,
-            "options": self._options | self.kept,
+            "version": self._version,
+            "options": self._options,
             "defaults": self.defaults,
             "data": self.data.describe(),
-            "in_place": self.is_in_place,
+            "in_place": self._in_place,
         }
 
     def option_changes(self, saved: Record, is_finished: bool) -> str:
@@ -49,7 +48,7 @@ class RunRecord:
         before = {"step": "auto", "subwords": None, "p": 1.0, "q": 1.0} | before
         before = {"effort": "normal", **NO_PHRASES} | before if "rows" in before else before
         ignored: Collection[str] = () if is_finished else _AFTER_TRAINING
-        if is_finished and self.is_in_place and saved.get("in_place"):
+        if is_finished and self._in_place and self._in_place == saved.get("in_place"):
             ignored = ["start_from"]  # The run's result has replaced the model that it began from.
         names = [name for name in before if name in now and name not in ignored]
         defaults = saved.get("defaults", {}) | self.defaults
@@ -66,6 +65,12 @@ class RunRecord:
         if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(self._given):
             now = now.partition(";")[0]
         return describe_changes({"the data": saved["data"]}, {"the data": now})
+
+    def go_on_from(self, saved: Record) -> None:
+        self._options, self._version = (
+            self._options | self.spelled_otherwise(saved),
+            saved["version"],
+        )
 
     def spelled_otherwise(self, saved: Record) -> Record:
         """Returns the saved values where one call has a default, and the other writes it out."""

@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._reading.options import Tokenizer
 from .._shards.contents import describe_file
-from .._util.arrays import row_slices, scan
+from .._util.arrays import row_slices
 from .._util.defaults import DEFAULT_VECTOR_SIZE
 from .._util.errors import InputError
 from .._util.storage.paths import local_path
@@ -30,7 +31,7 @@ class Start(NamedTuple):
     subwords: bool = False
     phrases: Sequence[Phrase] = ()
     tokenizer: Tokenizer = "words"
-    is_in_output: bool = False  # If so, the run's result replaces it.
+    in_place: str | None = None  # "model" or "vectors", if it is the result that the run replaces.
 
 
 def inspect_start(given: Any, vector_size: int | None, output: str | None) -> Start:
@@ -42,30 +43,28 @@ def inspect_start(given: Any, vector_size: int | None, output: str | None) -> St
         words_and_options_of,
     )
 
-    is_in_output = False
-    if isinstance(given, str | os.PathLike):
-        path = local_path(given, "--start-from (start_from)").resolve()
-        is_in_output = output is not None and Path(output).resolve() in (path, path.parent)
-    if isinstance(given := as_start(given), str | os.PathLike):  # It is not loaded yet.
-        given, options, _, saved, _ = read_model(given)
-        checksum = describe_file(*os.path.split(os.path.abspath(given))).sha256
+    start = as_start(given)
+    if isinstance(start, str | os.PathLike):  # It is not loaded yet.
+        stored = read_model(local_path(start, "--start-from (start_from)"))
+        start, saved, options = stored.path, stored.words, stored.config
+        checksum = describe_file(*os.path.split(os.path.abspath(start))).sha256
         size = options["vector_size"]
     else:
-        saved, options = words_and_options_of(given)
-        checksum, size = _checksum(given, saved), given.vector_size
-    function = getattr(given, "_tokenizer", None) or lost_tokenizer
-    tokenizer = {"callable": function, "none": "words"}.get(saved.tokenizer, saved.tokenizer)
+        saved, options = words_and_options_of(start)
+        arrays = [start.vectors] if isinstance(start, Vectors) else start._tables.read()
+        checksum, size = _checksum(saved, arrays), start.vector_size
     check_same_size(size, vector_size)
+    kind = "vectors" if isinstance(start, Vectors) else "model"
     return Start(
         vector_size=size,
         words=saved.words,
-        model=given,
+        model=start,
         checksum=f"sha256 {checksum[:16]}",
         average_tables=options.get("average_tables", False),
         subwords=options.get("subwords", False),
         phrases=saved.phrases,
-        tokenizer=tokenizer if tokenizer != "callable" else lost_tokenizer,
-        is_in_output=is_in_output,
+        tokenizer=_tokenizer_of(start, saved),
+        in_place=kind if output and _is_result_in(output, given, checksum) else None,
     )
 
 
@@ -77,14 +76,32 @@ def lost_tokenizer(line: str) -> list[str]:
     )
 
 
-def _checksum(old: Any, saved: SavedWords) -> str:
+def _tokenizer_of(start: Any, saved: SavedWords) -> Tokenizer:
+    if saved.tokenizer != "callable":
+        return "words" if saved.tokenizer == "none" else saved.tokenizer
+    function = getattr(start, "_tokenizer", None)
+    return function if callable(function) else lost_tokenizer
+
+
+def _is_result_in(output: str, given: Any, checksum: str) -> bool:
+    """Whether `start_from` names the folder's result, or was loaded from it."""
+    if isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser().resolve()
+        return Path(output).resolve() in (path, path.parent)
+    with suppress(InputError):
+        if isinstance(given, Vectors):
+            held = Vectors.load(output, mmap=True)._contents()
+            return _checksum(SavedWords.of_vectors(held), [held.vectors]) == checksum
+        with (stored := read_model(output)).weights() as arrays:
+            return _checksum(stored.words, arrays) == checksum
+    return False
+
+
+def _checksum(saved: SavedWords, arrays: Iterable[Any]) -> str:
     """Of a model or a `Vectors`. The records of stored runs have it, so it must not change."""
     words = {"words": saved.words, "counts": saved.counts}
     digest = hashlib.sha256(json.dumps(words).encode())
-    if isinstance(old, Vectors):
-        slices: Iterable[Any] = (old.vectors[rows] for rows in row_slices(old.vectors))
-    else:
-        slices = (rows for weight in old._tables.read() for rows in scan(weight))
-    for rows in slices:
-        digest.update(rows.tobytes())
+    for array in arrays:
+        for rows in row_slices(array):
+            digest.update(array[rows].tobytes())
     return digest.hexdigest()

@@ -2,11 +2,13 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._kernel.warm_up import compile_kernel
+from .._staging.staging import Sizes
 from .._util.errors import check_backend
 from .._util.interruptions import logging_interruption
 from .._util.limits import memory_limited, memory_size
@@ -15,6 +17,7 @@ from .._util.process import import_large, import_tensorflow
 from .._util.progress import logger
 from .._util.storage.names import MODEL, STAGED, VECTORS
 from .._util.storage.paths import local_folder
+from .._vocabulary.vocabulary import check_shares_words
 from .data import open_data
 from .loading import ImportTensorFlow, find_cluster, keras_backend, loading_meanwhile
 from .options import ModelOptions, TrainArguments
@@ -55,7 +58,7 @@ def run_training(
     try:
         with ExitStack() as cleanup:
             run = _Run(arguments, cleanup, importer)
-            run.check_not_finished()
+            run.stop_if_finished(OutputFolder.find_finished_run)
             staged = run.stage()
             model = run.fit(staged)
             run.save(model, staged)
@@ -109,44 +112,55 @@ class _Run:
                 _with_keras().callbacks_for(arguments)
         self._cluster.check_agreement({flags([name]): value for name, value in settings.items()})
 
-    def check_not_finished(self) -> None:
+    def stop_if_finished(self, find: Callable[[OutputFolder], bool]) -> None:
         with self._cluster.together():
-            is_finished = bool(self._output and self._output.is_finished())
+            is_finished = bool(self._output and find(self._output))
         if self._cluster.gather(is_finished)[0]:
             raise _AlreadyFinished
 
     def stage(self) -> str:
         """Returns the folder with the shards. Checks that the whole run fits before sampling."""
-        arguments, output, start = self._arguments, self._output, self._start
-        with self._cluster.together():  # The chief first, as it may refuse the folder.
+        output, together = self._output, self._cluster.together
+        with together():  # The chief first, as it may refuse the folder.
             scratch = output and self._cleanup.enter_context(output.claim(self._cluster.place.size))
-        # Every worker goes on with the values that the run began with, to their last digit.
-        vars(arguments).update(self._cluster.gather(output.kept_options if output else {})[0])
-        with self._cluster.together():
-            rank = self._cluster.place.rank
-            scratch = scratch or self._cleanup.enter_context(folder_for_shards(self._folder, rank))
-            reuse = bool(output and output.has_own_shards)
-            with self._data.plan(os.path.join(scratch, STAGED), reuse) as (sizes, write_shards):
-                if output and self._cluster.is_alone and output.is_finished(has_read_corpus=True):
-                    raise _AlreadyFinished
-                if start.words:  # The model keeps them too.
-                    sizes = sizes._replace(words=[*{*sizes.words, *start.words}])
-                check_memory_room(
-                    sizes, start.vector_size, arguments.rows_per_step, self._table_dir
-                )
+        self._adopt_kept_options()
+        with ExitStack() as staging:
+            with together():
+                own = folder_for_shards(self._folder, self._cluster.place.rank)
+                scratch = scratch or self._cleanup.enter_context(own)
+                reuse = bool(output and output.has_own_shards)
+                plan = self._data.plan(os.path.join(scratch, STAGED), reuse)
+                sizes, write_shards = staging.enter_context(plan)
+            self.stop_if_finished(OutputFolder.find_finished_run_once_read)
+            self._adopt_kept_options()
+            with together(), staging:
+                self._check_fits(sizes, scratch)
                 if output:
-                    check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
-                    subwords = start.subwords if arguments.subwords is None else arguments.subwords
-                    check_temporary_room(sizes, start.vector_size, subwords)
                     output.resume_or_start(self._data.defaults(sizes))
                 loaders = [self._importer]
                 # A folder that is staged already may hold pairs for the other kernel.
-                needs_kernel = sizes.bytes_to_write > 0 and arguments.step != "tensorflow"
+                needs_kernel = sizes.bytes_to_write > 0 and self._arguments.step != "tensorflow"
                 if needs_kernel and memory_size() >= _AMPLE_MEMORY:
                     loaders.append(compile_kernel)
                 # Not sooner: reading needs the GIL as much as an import does.
                 with loading_meanwhile(*loaders):
                     return write_shards()
+
+    def _adopt_kept_options(self) -> None:
+        """Every worker goes on with the values that the run began with, to their last digit."""
+        kept = self._output.kept_options if self._output else {}
+        vars(self._arguments).update(self._cluster.gather(kept)[0])
+
+    def _check_fits(self, sizes: Sizes, scratch: str) -> None:
+        arguments, start = self._arguments, self._start
+        if start.words:  # The model keeps them too.
+            check_shares_words(start.words, sizes.words)
+            sizes = sizes._replace(words=[*{*sizes.words, *start.words}])
+        check_memory_room(sizes, start.vector_size, arguments.rows_per_step, self._table_dir)
+        if self._output:
+            check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
+            subwords = start.subwords if arguments.subwords is None else arguments.subwords
+            check_temporary_room(sizes, start.vector_size, subwords)
 
     def fit(self, staged: str) -> "Word2Vec":
         arguments, output = self._arguments, self._output
@@ -156,9 +170,7 @@ class _Run:
             )
             if output:
                 output.check_words(training.model._words())
-        self._start = self._start._replace(
-            model=None
-        )  # It may map a file that the result replaces.
+        del self._start  # Its vectors may map a file that the result replaces.
         training.fit()
         return training.model
 

@@ -138,10 +138,12 @@ def check_keys(
 
 def check_same_run(path: str, saved: Mapping[str, object], given: Mapping[str, object]) -> None:
     if changes := describe_changes(saved, given):
-        raise InputError(
-            f"{path!r} holds another run: {changes}; "
-            "give what it began with, or start in another folder"
-        )
+        raise InputError(other_run(path, changes))
+
+
+def other_run(path: str, changes: str) -> str:
+    advice = "give what it began with, or start in another folder"
+    return f"{path!r} holds another run: {changes}; {advice}"
 
 
 def describe_changes(saved: Mapping[str, object], given: Mapping[str, object]) -> str:

@@ -23,7 +23,7 @@ def write_into(folder: Path, contents: Contents) -> dict[str, int]:
     if contents.subwords:
         np.save(folder / SUBWORDS, contents.subwords.table)
     names = [VECTORS, SUBWORDS] if contents.subwords else [VECTORS]
-    return {name: _checksum(folder / name) for name in names}
+    return {name: checksum_of(folder / name) for name in names}
 
 
 def checked_model_in(folder: Path) -> SavedModel | None:
@@ -45,7 +45,7 @@ def check_files_beside(model: SavedModel) -> None:
         path = Path(model.path).with_name(name)
         if name in model.checksums and not path.exists():
             raise InputError(f"{str(path)!r} is missing; {_ADVICE}")
-        if name in model.checksums and _checksum(path) != model.checksums[name]:
+        if name in model.checksums and checksum_of(path) != model.checksums[name]:
             raise InputError(
                 f"{str(path)!r} is damaged or was replaced: it does not match its checksum in "
                 f"{MODEL}; {_ADVICE}"
@@ -80,7 +80,7 @@ def _read_subwords(folder: Path, model: SavedModel | None, width: int) -> Subwor
     return Subwords(table)
 
 
-def _checksum(path: Path) -> int:
+def checksum_of(path: Path) -> int:
     crc = 0
     with reading(str(path)), path.open("rb") as file:
         while piece := file.read(1 << 20):

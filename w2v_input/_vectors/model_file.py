@@ -55,7 +55,7 @@ _COMPILE_KEYS = {
 _RUN_KEYS = {"version": int, "options": dict, "data": str}
 _LATER_RUN_KEYS = {
     "defaults": dict,
-    "in_place": bool,
+    "in_place": str | None,
     "history": dict,
     "epochs": list,
     "match": list | None,
@@ -139,7 +139,12 @@ def keras_class_in(path: str) -> str | None:
 
 
 def is_saved_model(path: str) -> bool:
-    return keras_class_in(path) == _NAME
+    """Also true of one that is cut short, since its config comes first and is not compressed."""
+    if found := keras_class_in(path):
+        return found == _NAME
+    with suppress(OSError), open(path, "rb") as file:
+        return _NAME.encode() in file.read(1024)
+    return False
 
 
 def check_config(what: str, config: Any) -> None:

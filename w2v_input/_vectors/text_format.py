@@ -47,8 +47,9 @@ def read_text(
     if header := _HEADER.fullmatch(first.text):
         promised, width = int(header[1]), int(header[2])
     else:
-        promised, width = None, _glove_width(name, first.text)
-        lines = itertools.chain([first], lines)
+        start = [first, *itertools.islice(lines, 1)]
+        promised, width = None, _glove_width(name, first.text, start[-1].text)
+        lines = itertools.chain(start, lines)
 
     lines = itertools.islice(lines, options.limit)
     words: list[str] = []
@@ -86,8 +87,11 @@ def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterat
         raise InputError(f"{name!r} is cut short, or is not a vector file in {encoding}") from error
 
 
-def _glove_width(name: str, line: str) -> int:
+def _glove_width(name: str, line: str, next_line: str) -> int:
     word, *values = _FIELD.findall(line)
+    extra = len(values) + 1 - len(_FIELD.findall(next_line))
+    if 0 < extra < len(values) and _are_word_parts(values, extra):
+        values = values[extra:]
     has_no_word = "." in word and _is_number(word)
     if has_no_word or not values or not all(map(_is_number, values)):
         raise InputError(

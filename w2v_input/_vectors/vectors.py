@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._reading.decoding import has_capitals, normalize
 from .._reading.options import ReadingOptions, Tokenizer, check_tokenizer
+from .._reading.tables.cells import is_missing
 from .._util.errors import InputError, check_choice, check_integer, importing_extra
 from .._util.storage.files import PathLike
 from .._util.storage.paths import local_path
@@ -283,8 +284,6 @@ class Vectors:
             raise InputError(
                 f"embed takes a list or a column of texts, got a {type(texts).__name__}"
             )
-        if isinstance(texts, np.ndarray) and texts.shape[1:] == (1,) and self._tokenizer != "none":
-            texts = texts[:, 0] if texts.dtype.kind in "OTU" else texts  # As Keras takes texts.
         return np.concatenate([*self._embed_in_batches(map(self._as_text, texts))])
 
     def with_subwords(self, *, keep_known: bool = False, threads: int | None = None) -> "Vectors":
@@ -407,10 +406,15 @@ class Vectors:
         )
 
     def _as_text(self, text: Any) -> Any:
-        """A row of a one-column table is a text, although it looks like a list of one token."""
-        is_row = isinstance(text, list | tuple) and len(text) == 1 and isinstance(text[0], str)
-        is_text = is_row and self._tokenizer != "none" and len(text[0].split()) > 1
-        return text[0] if is_text and text[0] not in self else text
+        """Takes a row of one cell for a text, unless it is a word or there is no way to cut it."""
+        is_row = isinstance(text, list | tuple) or (isinstance(text, np.ndarray) and text.ndim == 1)
+        if not is_row or len(text) != 1 or self._tokenizer == "none":
+            return text
+        cell = text[0]
+        if not isinstance(cell, str):
+            return None if is_missing(cell) else text
+        is_token = cell in self or (self._tokenizer == "callable" and " " not in cell)
+        return text if is_token else cell
 
     @property
     def _rows_for_text(self) -> Mapping[str, int]:
@@ -430,10 +434,9 @@ class Vectors:
         if not (is_ours and isinstance(word, str)) or word in self.key_to_index:
             return word
         may_change = self._tokenizer == "words" and not (word.isalnum() and word == normalize(word))
-        if may_change or callable(self._tokenizer):
-            tokens = "_".join(self.tokenize(word))
-            if tokens in self.key_to_index:
-                return tokens
+        token = "_".join(self.tokenize(word)) if may_change or callable(self._tokenizer) else word
+        if (row := self._rows_for_text.get(token)) is not None:
+            return self.index_to_key[row]
         return underscored(normalize(word)) if may_change and not self._has_capitals else word
 
     def _term(self, term: Key | NDArray) -> NDArray[np.float32]:

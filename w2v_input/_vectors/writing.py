@@ -25,7 +25,8 @@ _COMPRESSED = ".gz", ".bz2", ".xz", ".zst"
 _OF_OTHER_FORMATS = re.compile(
     r"\.(np[yz]|parquet|pq|arrow|feather|orc|avro|safetensors|h5|hdf5?|keras|pb|tfrecords?|onnx|gguf"
     r"|pth?|ckpt|pkl|pickle|joblib|kv|ftz|magnitude|faiss|mat|rds|[ct]sv|xlsx?|jsonl?|ndjson|xml"
-    r"|ya?ml|db|sqlite3?|duckdb|zip|tar|tgz|7z|lz4)"
+    r"|ya?ml|tab|msgpack|lance|wordvectors|db|sqlite3?|duckdb"
+    r"|zip|tar|tgz|7z|rar|lz4|lzma|br|zstd?|gz(ip)?|bz2|xz)"
 )
 _MAX_ALIKE = 100  # Words that differ only in their kind of white space.
 _SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)

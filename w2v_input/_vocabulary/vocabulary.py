@@ -65,6 +65,14 @@ def checked_words(words: Iterable[str] | None, size: int) -> list[str]:
     return names
 
 
+def check_shares_words(old: Sequence[str], new: Sequence[str]) -> None:
+    if {*new}.isdisjoint(old):
+        raise InputError(
+            f"none of the corpus's words is among those of start_from, such as "
+            f"{old[:3]!r:.100}; if they differ in case, change the tokenizer"
+        )
+
+
 def are_words(stored: object) -> bool:
     return isinstance(stored, list) and {*map(type, stored)} == {str}
 

@@ -28,8 +28,8 @@ class Writer(Connection):
 
     def __init__(self, path: str, sync: bool) -> None:
         # NORMAL syncs only at checkpoints, so a power cut loses the last commits and no more.
-        level = f"synchronous = {'FULL' if sync else 'NORMAL'}"
-        super().__init__(path, "rw", f"journal_size_limit = {_LOG_BYTES}", level)
+        unsynced = [] if sync else ["synchronous = NORMAL"]
+        super().__init__(path, "rw", f"journal_size_limit = {_LOG_BYTES}", *unsynced)
         self._sync = sync
         self._log_path = f"{os.path.realpath(path)}-wal"
         self._log_limit, self._uncopied = _LOG_BYTES, 0

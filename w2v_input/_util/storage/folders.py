@@ -87,10 +87,11 @@ def writing_into(
             if is_local(folder) and marker in earlier:
                 _keep_access(folder, work, marker)
             obsolete = sorted({*earlier, *discard} - {*entries(work)})
+            if not _touches_only_results(folder, [*obsolete, *entries(work)]):
+                raise InputError(f"the output folder {folder!r} has changed during the work")
             _write_draft(work, json.dumps({"seal": marker, "obsolete": obsolete}))
             sync(join(work, _DRAFT))
             rename(join(work, _DRAFT), join(work, _PLAN))
-            assert _own_plan(folder, work), "a result has an entry that names.py does not know"
             _carry_out_plan(folder, work)
         finally:
             with suppress(OSError):
@@ -210,14 +211,13 @@ def _own_plan(folder: str, work: str) -> tuple[str, list[str]] | None:
             plan = json.load(file)
         marker, obsolete, arrivals = plan["seal"], list(plan["obsolete"]), entries(work)
         is_whole = marker in _MARKERS and (marker in arrivals or not arrivals)
-        touched = {*obsolete, *arrivals} - {UNFINISHED, STAGING}
-        if is_whole and all(_may_replace(folder, name) for name in touched):
+        if is_whole and _touches_only_results(folder, [*obsolete, *arrivals]):
             return marker, obsolete
     except (ValueError, LookupError, TypeError, RecursionError):
         pass
     return None
 
 
-def _may_replace(folder: str, name: str) -> bool:
-    inside = entries(join(folder, name)) if name == STAGED else []
-    return all(map(is_result_name, [name, *inside]))
+def _touches_only_results(folder: str, names: list[str]) -> bool:
+    inside = entries(join(folder, STAGED)) if STAGED in names else []
+    return all(map(is_result_name, {*names, *inside} - {UNFINISHED, STAGING}))
