@@ -8,6 +8,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -24,6 +25,7 @@ from ..common.report import Report, Table
 WIDTH, BATCH = 5, 64
 READ_SHARE, MAX_SIZE, SAME_COST = 0.9, 1.1, 0.8
 LONG, SHORT = (100, 10_000), (100, 1000)
+UNSYNCED = partial(w2v_input.SequenceStore, sync=False)  # As HDF5's flush is.
 
 
 class PackedTable:
@@ -86,7 +88,7 @@ def compare(
     stores: dict[tuple, Any] = {}
     feeds, raw = {}, {}
     for number, (lengths, count) in enumerate(cases):
-        for name, kind in {"HDF5": PackedTable, "SequenceStore": w2v_input.SequenceStore}.items():
+        for name, kind in {"HDF5": PackedTable, "SequenceStore": UNSYNCED}.items():
             key = lengths, count, name
             stores[key] = kind(folder / f"{number}.{name}")
             feeds[key] = itertools.islice(sequences(lengths), count)
@@ -118,6 +120,31 @@ def compare(
     }
 
 
+def cost_of_syncing(count: int, turns: int) -> Table:
+    """Times short sequences, one at a time and all in one `extend`."""
+    arrays = list(itertools.islice(sequences(SHORT), count))
+
+    def rate(store: w2v_input.SequenceStore, is_bulk: bool) -> float:
+        os.sync()
+        start = time.perf_counter()
+        ids = store.extend(arrays) if is_bulk else list(map(store.append, arrays))
+        return len(ids) / (time.perf_counter() - start)
+
+    with (
+        scratch_folder() as folder,
+        w2v_input.SequenceStore(folder / "synced") as synced,
+        UNSYNCED(folder / "unsynced") as unsynced,
+    ):
+        stores = {"The default": synced, "`sync=False`": unsynced}
+        cases = list(itertools.product(stores, (False, True)))
+        rates = [{case: rate(stores[case[0]], case[1]) for case in cases} for _ in range(turns)]
+    table = Table("Store", "Sequences a second by `append`", "By `extend`")
+    for name in stores:
+        medians = (statistics.median(turn[name, bulk] for turn in rates) for bulk in (False, True))
+        table.add(name, *(f"{each:,.0f}" for each in medians))
+    return table
+
+
 def run(
     few: Annotated[int, "sequences in the small stores, and timed appends in all"] = 5000,
     many_long: Annotated[int, "long sequences, past the 2 GB that SQLite maps"] = 40_000,
@@ -146,4 +173,4 @@ def run(
     targets[f"at {many_short:,}, rates of {SAME_COST} of those at {few:,}"] = (
         large.appends >= SAME_COST * small.appends and large.reads >= SAME_COST * small.reads
     )
-    return Report({"rates": table}, targets)
+    return Report({"rates": table, "syncing": cost_of_syncing(few // turns, turns)}, targets)

@@ -25,7 +25,7 @@ def embed_batches(
     counts, tokens, known = contents.likely_counts(), 0, 0
     half = _HALF_WEIGHT * max(1, counts.sum())
     for distinct, numbers, edges in batches:
-        distinct = [word if word in ids else spelled(word) for word in distinct]
+        distinct = [word if word.islower() else spelled(word) for word in distinct]
         rows = np.array([ids.get(word, -1) for word in distinct], np.intp)
         is_known, weights = rows >= 0, np.ones(len(rows))
         table = np.zeros((len(rows), contents.vectors.shape[1]), np.float32)
