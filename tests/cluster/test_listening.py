@@ -34,8 +34,7 @@ def answers(host, port):
     return False
 
 
-def test_a_server_is_never_open_elsewhere(outside, monkeypatch):
-    monkeypatch.setattr(listening, "_SECONDS_BETWEEN_LOOKS", 99)
+def test_a_server_is_never_open_elsewhere(outside):
     address = f"127.0.0.1:{(port := free_port())}"
     with listening.listening_only_at(address, [address]):
         server = socket.create_server(("", port), reuse_port=True)  # As TensorFlow's.
@@ -65,6 +64,15 @@ def test_a_worker_that_waits_for_the_others(outside, start_cluster, everywhere):
         was_open |= answers(outside, port)
         time.sleep(0.02)
     assert was_open == everywhere
+
+
+@pytest.mark.slow
+def test_workers_that_have_joined(outside, start_cluster):
+    script = f"{JOIN}; print(flush=True); import time; time.sleep(300)"
+    for worker in start_cluster(["-c", script], ["-c", script]):
+        assert worker.stdout.readline() == "\n"
+        port = int(worker.address.rpartition(":")[2])
+        assert answers("127.0.0.1", port) and not answers(outside, port)
 
 
 @pytest.mark.parametrize(

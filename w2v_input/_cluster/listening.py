@@ -1,8 +1,9 @@
 """Keeps a worker's port to the network interface of its own address.
 
 TensorFlow's server runs code for whoever reaches it. It listens on every interface, and has no
-setting for that. So once its socket exists, that is tied to one interface. Until then, sockets of
-ours hold the port on every other address: Linux prefers those to one that listens on all.
+setting for that. So its socket is tied to one interface, as soon as Python runs again: TensorFlow
+holds the GIL until all workers have joined. Until then, sockets of ours hold the port on every other
+address, and Linux prefers those to one that listens on all.
 """
 
 import ctypes
@@ -11,9 +12,7 @@ import os
 import socket
 import struct
 import sys
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
@@ -23,7 +22,6 @@ from .._util.errors import InputError
 _SHARE_PORT = "TF_GRPC_REUSE_PORT"
 _SO_ATTACH_FILTER = 26
 _DROP_EVERY_PACKET = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # BPF: return 0.
-_SECONDS_BETWEEN_LOOKS = 0.01
 
 
 @contextmanager
@@ -32,24 +30,12 @@ def listening_only_at(address: str, cluster: Sequence[str]) -> Iterator[None]:
     port = _port_of(address)
     interface = _interface_of(address, cluster)
     _check_can_confine(interface, port)
-    has_ended = threading.Event()
-
-    def confine_once_started() -> bool:
-        with blockers:
-            while True:
-                is_last_look = has_ended.wait(_SECONDS_BETWEEN_LOOKS)
-                if (is_confined := _confine_server(interface, port)) or is_last_look:
-                    return is_confined
-
-    # On a thread, since the server starts in a call that then waits for all workers.
-    with _sharing_the_port(), ThreadPoolExecutor(1) as thread:
-        blockers = _block_other_addresses(interface, port)
-        confining = thread.submit(confine_once_started)
+    with _sharing_the_port(), _block_other_addresses(interface, port):
         try:
             yield
         finally:
-            has_ended.set()
-    if not confining.result():
+            is_confined = _confine_server(interface, port)
+    if not is_confined:
         raise _cannot_confine(f"TensorFlow has no socket on port {port}")
 
 
@@ -144,7 +130,7 @@ def _block_other_addresses(interface: str, port: int) -> ExitStack:
 
 
 def _confine_server(interface: str, port: int) -> bool:
-    """Returns whether the server has a socket yet."""
+    """Returns whether the server has a socket to confine."""
     servers = [
         each
         for each in psutil.Process().net_connections("tcp")
