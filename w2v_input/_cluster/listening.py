@@ -2,8 +2,8 @@
 
 TensorFlow's server runs code for whoever reaches it. It listens on every interface, and has no
 setting for that. So its socket is tied to one interface, as soon as Python runs again: TensorFlow
-holds the GIL until all workers have joined. Until then, sockets of ours hold the port on every other
-address, and Linux prefers those to one that listens on all.
+holds the GIL until all workers have joined. Until then, sockets of ours hold the port on every
+other address, and Linux prefers those to one that listens on all.
 """
 
 import ctypes
