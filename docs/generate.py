@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import w2v_input
-from w2v_input._sources.store.selection import Selection, StoreBatches
-from w2v_input._training.backtest import Backtest
+from w2v_input._sources.store import Selection, StoreBatches
+from w2v_input._train.backtest import Backtest
 from w2v_input._vectors.scoring import Score
 
 # In the order of the page. The rest of `__all__` would follow, so that nothing is left out.

@@ -9,8 +9,8 @@ import pytest
 import w2v_input
 
 STAGES = [
-    *("_util", "_reading", "_vocabulary", "_matrices", "_shards", "_staging", "_kernel"),
-    *("_vectors", "_cluster", "_pipeline", "_model", "_training", "_sources", "_profiling", "_cli"),
+    *("_io", "_corpus", "_staging", "_kernel", "_vectors", "_trainer"),
+    *("_data", "_model", "_train", "_sources", "_cli"),
 ]
 
 
@@ -24,10 +24,10 @@ def test_every_public_name_loads():
     "module",
     [
         "_vectors.vectors",
-        "_reading.corpus",
+        "_corpus.corpus",
         "_kernel.shared_step",
         "_cli.training",
-        "_sources.lookups.writing",
+        "_sources.lookup_table",
     ],
 )
 def test_tensorflow_enters_only_at_the_pipeline(module):
@@ -71,7 +71,7 @@ def test_compiled_code_runs_with_nowhere_to_cache_it():
     code = """
 from numba.core.caching import CacheImpl
 CacheImpl._locator_classes.clear()
-from w2v_input._util.random import permutation
+from w2v_input._io.compiling import permutation
 print(sorted(permutation(3, seed=1).tolist()))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0, 1, 2]\n"

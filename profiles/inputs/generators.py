@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import w2v_input
-from w2v_input._profiling.baseline import generator_dataset, stock_model
+from w2v_input._cli.profile import generator_dataset, stock_model
 
 from ..common.options import Rounds
 from ..common.processes import scratch_folder

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import w2v_input
-from w2v_input._profiling.baseline import stock_model
+from w2v_input._cli.profile import stock_model
 
 from ..common.options import Corpus, Pairs
 from ..common.processes import scratch_folder

@@ -11,7 +11,7 @@ from gensim.models import Word2Vec as Gensim
 from scipy.stats import spearmanr
 
 from w2v_input import Vectors, stage
-from w2v_input._vectors.centring import centred
+from w2v_input._vectors.contents import centred
 
 from ..common.options import Seeds
 from ..common.processes import scratch_folder

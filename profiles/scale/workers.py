@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from w2v_input._util.defaults import TEXT_ROWS_PER_STEP
+from w2v_input._io.defaults import TEXT_ROWS_PER_STEP
 
 from ..common.options import Corpus, Rounds
 from ..common.processes import CORES, VECTORS, Process, checksum, run_cli, scratch_folder

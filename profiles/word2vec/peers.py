@@ -12,7 +12,7 @@ from typing import Annotated
 import numpy as np
 from gensim.models import KeyedVectors
 
-from w2v_input._vectors.centring import centred
+from w2v_input._vectors.contents import centred
 
 from ..common.options import Corpus, Others, Pairs, Seeds
 from ..common.processes import Cost, Process, folder_bytes, scratch_folder

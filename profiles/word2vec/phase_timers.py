@@ -34,10 +34,10 @@ def time_phases(corpus: str, folder: Path) -> dict[str, float]:
 
     with timed(IMPORTS):
         from w2v_input import Word2Vec, from_shards
-        from w2v_input._reading.corpus import open_corpus
+        from w2v_input._corpus.corpus import open_corpus
+        from w2v_input._io.compiling import permutation
         from w2v_input._staging.options import StagingOptions
-        from w2v_input._staging.staging import plan_staging
-        from w2v_input._util.random import permutation
+        from w2v_input._staging.stage import plan_staging
 
         permutation(1, seed=0)  # Numba imports more at its first call.
     options, staged = StagingOptions(corpus, progress=False), str(folder / "staged")

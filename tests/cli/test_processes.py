@@ -39,7 +39,7 @@ def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
 def test_optional_packages_are_skipped_but_stay_importable():
     code = """
 import sys
-from w2v_input._cli.quiet import import_tensorflow_quietly, without_optional_packages
+from w2v_input._cli.output import import_tensorflow_quietly, without_optional_packages
 with without_optional_packages():
     import_tensorflow_quietly()
 print([name in sys.modules for name in ("keras", "scipy", "matplotlib")])

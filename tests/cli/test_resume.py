@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from w2v_input import Vectors, Word2Vec
-from w2v_input._training.progress import EpochProgress
+from w2v_input._train.progress import EpochProgress
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --epochs 2 --checkpoint-every 0"
 

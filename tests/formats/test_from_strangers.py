@@ -25,8 +25,8 @@ from w2v_input import (
     train,
 )
 from w2v_input._cli.main import main
-from w2v_input._shards.contents import describe_file
-from w2v_input._shards.signed import read_json, read_signed, write_json, write_signed
+from w2v_input._staging.manifest import read_json, read_signed, write_json, write_signed
+from w2v_input._staging.shards import describe_file
 
 FORMATS = Path(__file__).parent
 MODEL, WORDS = "out/model.keras", "layers/tables/vars/0"

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from w2v_input import Checkpoint, InputError, Word2Vec, from_matrices, from_shards
+from w2v_input._cli.profile import stock_model
 from w2v_input._model import checkpoint
-from w2v_input._profiling.baseline import stock_model
 
 POSITIVE, NEGATIVE = np.random.default_rng(0).integers(30, size=(2, 6, 30))
 

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec
-from w2v_input._kernel import step as kernel_step
+from w2v_input._kernel import pairs as kernel_step
 from w2v_input._model import fit_setup, steps
 
 SIZE, RATE, NEGATIVE_WEIGHT = 11, 0.1, 3.0

@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_matrices, from_shards
 from w2v_input._cli.main import main
+from w2v_input._io import arrays
 from w2v_input._kernel import paging
-from w2v_input._kernel import step as kernel_step
-from w2v_input._util import arrays
+from w2v_input._kernel import pairs as kernel_step
 
 
 def assert_same_weights(first, second):

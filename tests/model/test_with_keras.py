@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import Evaluator, InputError, Vectors, Word2Vec, from_matrices
+from w2v_input._cli.profile import stock_model
 from w2v_input._model import logits
-from w2v_input._profiling.baseline import stock_model
 
 PAIRS = tuple(np.random.default_rng(0).integers(6, size=(2, 12)))
 

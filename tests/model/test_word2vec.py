@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, Word2Vec, from_matrices, from_shards, stage
-from w2v_input._kernel import step as kernel_step
+from w2v_input._kernel import pairs as kernel_step
 
 
 def test_fit_finds_the_topics(model, dataset, topic_purity):

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2v_input import ChunkedFiles, InputError
-from w2v_input._sources.chunks.npy_reader import NpyReader
+from w2v_input._sources.chunk_readers import NpyReader
 
 LINES = [f"{i} café{' x' * (i % 40)}" for i in range(300)]
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, SampledLookups, write_table
-from w2v_input._sources.lookups import fetching, lists
+from w2v_input._sources import lookups as fetching
+from w2v_input._sources import lookups as lists
 
 IDS = np.array([7, 12, 905, 33, -4, 2**62, 0, 1, 2, 3])
 VECTORS = np.c_[np.arange(10), np.arange(10) * 0.5, -np.arange(10)].astype("f4")

@@ -5,7 +5,7 @@ pytestmark = pytest.mark.torch
 
 
 def test_a_segment_is_used_again_only_when_its_arrays_are_freed():
-    from w2v_input._sources.shared_memory import Packer, unpack
+    from w2v_input._sources.for_torch import Packer, unpack
 
     pack, kept = Packer(lambda size: np.full(size, size)), {}
     first = pack([100, 3])

@@ -71,7 +71,7 @@ def test_writers_that_start_together_share_a_store_with_a_reader(tmp_path):
 
 
 def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
-    monkeypatch.setattr("w2v_input._sources.store.writer._LOG_BYTES", 1 << 21)
+    monkeypatch.setattr("w2v_input._sources.store_connections._LOG_BYTES", 1 << 21)
     store, done = SequenceStore(tmp_path / "s.db"), threading.Event()
     store.extend(np.zeros((32, 20_000)))
     store.reclaim()
@@ -95,7 +95,7 @@ def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
 
 def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeypatch):
     """On SQLite up to 3.51.2, a checkpoint that races a commit can lose commits."""
-    monkeypatch.setattr("w2v_input._sources.store.writer._LOG_BYTES", 1 << 16)
+    monkeypatch.setattr("w2v_input._sources.store_connections._LOG_BYTES", 1 << 16)
     (tmp_path / "link.db").symlink_to(tmp_path / "s.db")
     store, held = SequenceStore(tmp_path / "link.db"), {}
 
@@ -120,7 +120,7 @@ def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeyp
 
 def test_a_checkpoint_in_the_background_runs_under_a_read(tmp_path, monkeypatch):
     """The race needs a commit that starts the log again, which is tried at that very moment."""
-    monkeypatch.setattr("w2v_input._sources.store.writer._COPY_BYTES", 1 << 16)
+    monkeypatch.setattr("w2v_input._sources.store_connections._COPY_BYTES", 1 << 16)
     store, connect, salts = SequenceStore(tmp_path / "s.db"), sqlite3.connect, []
 
     def commit_first(*args, **options):

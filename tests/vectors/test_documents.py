@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2v_input import InputError, Vectors
-from w2v_input._reading.tokenizers import tokenize
-from w2v_input._vectors import splitting
+from w2v_input._corpus.tokenizers import tokenize
+from w2v_input._vectors import documents as splitting
 
 TEXTS = ["The KING of New York!", "", "new\nyork", "Cafe\u0301, king's zebra", "new york times"]
 

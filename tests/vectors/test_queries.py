@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ortho_group
 
 from w2v_input import InputError, Vectors
-from w2v_input._vectors import nearest
+from w2v_input._vectors import queries as nearest
 
 
 def assert_same_ranking(ours, theirs):

@@ -10,8 +10,8 @@ from gensim.models.fasttext_inner import ft_hash_bytes
 from gensim.test.utils import datapath
 
 from w2v_input import InputError, Vectors
-from w2v_input._vectors.cosines import unit
-from w2v_input._vectors.ridge import Ridge
+from w2v_input._vectors.contents import unit
+from w2v_input._vectors.subwords import Ridge
 
 UNKNOWN = ["kings", "cafés", "東京都", "x", "🙂", "a b"]
 STEMS = ["walk", "jump", "paint", "cook", "climb", "laugh", "shout", "dream"]

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NoReturn
 
-from .._reading.options import ReadingOptions
+from .._corpus.options import ReadingOptions
+from .._io.defaults import __version__
+from .._io.options import Options, declared_options, flags
 from .._staging.options import StageArguments
-from .._training.options import TrainArguments
-from .._util.options import Options, declared_options, flags
-from .._util.version import __version__
+from .._train.options import TrainArguments
 
 PROGRAM = "w2v-input"
 _TEXT = "text files, folders or globs, plain or compressed, or - for standard input"

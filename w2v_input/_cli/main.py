@@ -9,16 +9,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from .._util.errors import InputError
-from .._util.interruptions import handling, logging_interruption
-from .._util.process import import_large
+from .._io.errors import InputError
+from .._io.process import import_large
+from .._io.progress import handling, logging_interruption
 from .arguments import parse
-from .output import discard_output, escape_unprintable, printing_the_log, tell
-from .quiet import import_tensorflow_quietly, without_optional_packages
+from .output import (
+    discard_output,
+    escape_unprintable,
+    import_tensorflow_quietly,
+    printing_the_log,
+    tell,
+    without_optional_packages,
+)
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
 _MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot", "compare"], "vectors")
-_MODULES |= {"embed": "documents", "profile": "profile", "recommend": "recommend"}
+_MODULES |= {"embed": "applying", "recommend": "applying", "profile": "profile"}
 _SPARE_IMPORTS = "backtest", "recommend", "stage", "train"
 _HOW_TO_RESUME = dict.fromkeys(["stage", "train"], "; to go on, give the same command again")
 

@@ -1,28 +1,70 @@
-"""The commands that stage and train."""
+"""The demo's corpus: the prose in the docstrings of Python and its installed packages.
+
+The commands that stage and train.
+"""
 
 import os
+import re
 import signal
+import site
 import sys
-from collections.abc import Sequence
+import sysconfig
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from .._reading.options import FileNames
-from .._shards.contents import file_problems, read_vocabulary
-from .._shards.manifest import Matrix, read_manifest
+from .._corpus.options import FileNames
+from .._io.errors import InputError, printable
+from .._io.folders import MODEL, SHARD, UNFINISHED, VECTORS
+from .._io.paths import entries, folder_name
+from .._staging.manifest import Matrix, read_manifest
 from .._staging.parts import seal
+from .._staging.shards import file_problems, read_vocabulary
 from .._staging.stage import stage, summarize
-from .._training.backtest import backtest
-from .._training.loading import find_cluster
-from .._training.options import TrainArguments
-from .._training.output import check_result
-from .._training.train import run_training, train
-from .._util.errors import InputError
-from .._util.printable import printable
-from .._util.storage.names import MODEL, SHARD, UNFINISHED, VECTORS
-from .._util.storage.paths import entries, folder_name
-from .demo_corpus import paragraphs
-from .output import report
-from .quiet import detach_stderr, import_tensorflow_quietly
+from .._train.backtest import backtest
+from .._train.loading import find_cluster
+from .._train.options import TrainArguments
+from .._train.output import check_result
+from .._train.train import run_training, train
+from .output import detach_stderr, import_tensorflow_quietly, report
+
+_DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
+_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
+_PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z]+[.,:;]?(?!\S)")
+_MIN_WORDS = 5
+_MIN_PLAIN_SHARE = 0.7  # Below it are code samples, tables and formulas.
+
+
+def paragraphs(max_words: int) -> Iterator[str]:
+    """Each distinct paragraph once, on one line. Files are read as text, never imported."""
+    seen: set[str] = set()
+    for file in _source_files():
+        try:
+            source = file.read_text("utf-8")
+        except (OSError, UnicodeError):
+            continue
+        for paragraph in _PARAGRAPH_BREAK.split("\n\n".join(_DOCSTRING.findall(source))):
+            words = paragraph.split()
+            line = " ".join(words)
+            if len(words) >= _MIN_WORDS and line not in seen and _is_prose(line, len(words)):
+                seen.add(line)
+                yield line
+                max_words -= len(words)
+        if max_words <= 0:
+            return
+
+
+def _is_prose(line: str, words: int) -> bool:
+    return "\0" not in line and len(_PLAIN_WORD.findall(line)) >= _MIN_PLAIN_SHARE * words
+
+
+def _source_files() -> Iterator[Path]:
+    library = Path(sysconfig.get_path("stdlib"))
+    # In a virtual environment, the packages under the base library belong to another one.
+    yield from (file for file in sorted(library.rglob("*.py")) if "site-packages" not in file.parts)
+    for folder in dict.fromkeys([*site.getsitepackages(), site.getusersitepackages()]):
+        yield from sorted(Path(folder).rglob("*.py"))
+
 
 _MAX_DEMO_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
 _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")
@@ -41,7 +83,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
 def _let_signals_kill_a_worker() -> None:
     """Python's handlers cannot run while TensorFlow waits for a worker. A kill harms nothing."""
     import_tensorflow_quietly()
-    from .._cluster.strategies import configured_place
+    from .._trainer.strategies import configured_place
 
     if configured_place().size > 1:
         for number in (signal.SIGINT, signal.SIGTERM):

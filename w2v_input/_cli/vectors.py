@@ -1,4 +1,4 @@
-"""The commands that read vectors. They do not import TensorFlow."""
+"""The commands that query vectors. They import neither TensorFlow nor Numba."""
 
 import math
 import shlex
@@ -7,17 +7,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .._reading.decoding import has_capitals, normalize
-from .._reading.options import ReadingOptions
-from .._util.errors import InputError, check_choice
-from .._util.printable import as_text_cell
-from .._util.storage.files import check_replaceable, replacing
-from .._util.storage.paths import local_path
-from .._vectors.options import LoadOptions
-from .._vectors.question_files import read_questions
-from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer
+from .._corpus.files import has_capitals, normalize
+from .._corpus.options import ReadingOptions
+from .._io.errors import InputError, as_text_cell, check_choice
+from .._io.files import check_replaceable, replacing
+from .._io.paths import local_path
+from .._vectors.files import format_by_name, underscored
+from .._vectors.scoring import USUAL_RESTRICTION, Score, Scorer, read_questions
 from .._vectors.vectors import Vectors
-from .._vectors.writing import format_by_name, underscored
+from .._vectors.word2vec_format import LoadOptions
 from .output import report, tell
 
 _HEADER = ("file", "metric", "score", "pearson", "covered", "of", "coverage")

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import mapped_file, release
-from .._util.limits import memory_held, memory_size
-from .._util.pointers import aligned_empty
+from .._io.arrays import mapped_file, release
+from .._io.compiling import aligned_empty
+from .._io.limits import memory_held, memory_size
 
 _USABLE, _BUFFER_SHARE = 0.8, 0.4  # Of the memory that is left.
 _SWEEP_BYTES = 16 << 20  # Of the file, by one thread at a time.

@@ -16,16 +16,17 @@ import numpy as np
 from numpy import float32, uint64
 from numpy.typing import NDArray
 
-from .._matrices.panels import ABSENT, COHORT, NEGATIVES, POSITIVES
-from .._util.compiling import compiled, helper
-from .._util.pointers import aligned_empty, fetch_and_increment
-from .logistic import decay, sigmoid, softplus
+from .._io.compiling import aligned_empty, compiled, fetch_and_increment, helper
+from .layout import ABSENT, COHORT, NEGATIVES, POSITIVES
 from .simd import (
     LANES,
     ONE_LINE,
+    decay,
     line_totals,
     load_lines,
     prefetch_lines,
+    sigmoid,
+    softplus,
     splats,
     store_lines,
     total,

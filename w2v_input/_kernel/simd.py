@@ -6,6 +6,8 @@ vector stays in registers. It is portable LLVM, which lowers to AVX-512, AVX2 or
 A table reaches `load` as a 1-D array of records, one per row (see `as_rows`). That puts the row's
 width in the array's type, so Numba compiles, and caches, unrolled code for each width. From a
 plain float array, `load` takes `BATCH` adjacent values.
+
+The logistic function and its loss, to within 1e-5, by arithmetic on vector registers.
 """
 
 import operator
@@ -13,6 +15,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -20,7 +23,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
-from .._util.pointers import LINE_BYTES, aligned_empty, emit_call, emit_prefetch
+from .._io.compiling import LINE_BYTES, aligned_empty, emit_call, emit_prefetch
 
 BATCH = 32
 LANES = LINE_BYTES // 4  # The floats in a cache line.
@@ -242,3 +245,32 @@ def _splat(builder: Any, value: Any) -> Any:
     in_first_lane = builder.insert_element(_LINE(None), value, _INT(0))
     all_first = _BITS(None)
     return builder.shuffle_vector(in_first_lane, _LINE(None), all_first)
+
+
+@numba.njit(inline="always")
+def magnitude(values: Any) -> Any:
+    return maximum(values, 0 - values)
+
+
+@numba.njit(inline="always")
+def decay(score: Any) -> Any:
+    """Returns exp(-|score|): a Taylor series at 1/32 of the argument, squared five times."""
+    t = maximum(-20, 0 - magnitude(score)) * (1 / 32)
+    e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120)))))
+    for _ in range(5):
+        e *= e
+    return e
+
+
+@numba.njit(inline="always")
+def sigmoid(score: Any, decayed: Any) -> Any:
+    return maximum(score > 0, decayed) / (1 + decayed)
+
+
+@numba.njit(inline="always")
+def softplus(score: Any, decayed: Any) -> Any:
+    """Returns log(1 + exp(score)), the loss of a negative pair."""
+    # log(1 + e) = 2 artanh(z), whose series is quick since z is at most 1/3.
+    z = decayed / (2 + decayed)
+    zz = z * z
+    return maximum(0, score) + z * (2 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7 + zz * (2 / 9)))))

@@ -1,123 +1,131 @@
-"""A whole step on a CPU: checks a block, and divides each half among threads."""
+"""The weights as the CPU kernel holds them, and the room that they need.
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
-from typing import Any
+The settings that both steps share. docs/method.md explains the two kinds of update.
+
+What a step needs from other workers. `_cluster` provides it where there are any.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import release
-from .checks import check_pairs
-from .grouping import Pairs, grouped
-from .paging import Pager, Reads, turns
-from .pairs import descend
-from .simd import as_rows
-from .tables import Arrays
-from .update import MAX_CONTEXT_SCALE, Update
-from .workers import SingleWorker, Totals
+from .._io.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
+from .simd import padded_width
 
-# The work of one task. It depends on the block alone, so that not even the loss's rounding
-# changes with the number of threads.
-_TASK_PAIRS = 1 << 15
+# The variables, the kernel's arrays, what TensorFlow keeps for reuse, and one on its way to a file
+# or, during `fit`, the snapshot.
+_COPIES = 4
 
 
-class Threads:
-    def __init__(self, count: int) -> None:
-        self.count, self.pool = count, ThreadPoolExecutor(count, "w2v_input")
-
-    def run(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
-        if len(calls) == 1:  # Waking a thread takes as long as a small step.
-            return [calls[0]()]
-        running = [self.pool.submit(call) for call in calls]
-        try:
-            return [each.result() for each in running]
-        finally:
-            wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
+class Pairs(NamedTuple):
+    moving: NDArray[np.int32]  # (C,) Sorted.
+    frozen: NDArray[np.int32]  # (R, C)
+    labels: NDArray[np.float32]  # (R, C)
 
 
-class Kernel:
-    """Runs steps on padded tables. A block is the three arrays of targets, contexts and labels."""
+class Arrays(NamedTuple):
+    words: NDArray[np.float32]  # (V, D)
+    contexts: NDArray[np.float32]  # (context_size, D)
+    noise_ratio: NDArray[np.float32]  # (V,) See `_matrices.plan.noise_ratio`.
+    # (context_size,) An id's rate is in proportion to 1 / (1 + inertia). For a staged corpus it is
+    # set at the start, by `inertia_of`. Otherwise it counts the context's positive pairs so far.
+    inertia: NDArray[np.float64]
 
-    def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
-        self._update, self._width, self._threads = update, vector_size, threads
-        self._pager = Pager()
 
-    def train(
-        self, weights: Arrays, block: Sequence[NDArray], rate: float, workers: SingleWorker
-    ) -> Totals:
-        """Updates the words and then the contexts. Returns the totals of the words' half."""
-        words, contexts, ratio, inertia = weights
-        pairs = _checked_pairs(block, len(words), len(contexts))
-        rates = np.full(len(words), rate, np.float32)
-        if self._update.symmetric:
-            rates /= 1 + inertia
-            totals = self._half(words, contexts, pairs, rates * self._update.word_rates)
-            totals = workers.exchange_words(words[:, : self._width], totals)
-            self._half(contexts, words, pairs, rates, ratio)
-            workers.exchange_words(contexts[:, : self._width])
-            return totals
+def check_table_room(
+    sizes: tuple[int, int], vector_size: int, folder: str | None, step_bytes: int = 0
+) -> None:
+    """Refuses two tables with these numbers of rows unless they fit in memory, or in `folder`."""
+    what = f"the tables of {sizes[0]:,} words by {vector_size:,} dimensions"
+    advice = "lower --vector-size (vector_size), or stage with a lower --max-final-vocab"
+    rest = memory_held() + BYTES_PER_WORD * sizes[0] + step_bytes
+    if folder is None:
+        needed = rest + _COPIES * 4 * sum(sizes) * vector_size
+        check_memory(
+            f"this process and {what}", needed, f"use --tables-on-disk (table_dir), {advice}"
+        )
+    else:
+        fewer = "lower --rows-per-step, or stage with a lower --max-final-vocab"
+        check_memory(f"this process and the steps for {sizes[0]:,} words", rest, fewer)
+        with_snapshot = 4 + 2  # Bytes.
+        check_disk(what, with_snapshot * sum(sizes) * padded_width(vector_size), folder, advice)
 
-        targets, cells, labels = workers.all_pairs(pairs)
-        sort = partial(grouped, cells, targets, labels, len(inertia))
-        sorted_pairs = self._threads.pool.submit(sort).result if cells.size > _TASK_PAIRS else sort
-        totals = self._half(words, contexts, pairs, rates)
-        totals = workers.exchange_words(words[:, : self._width], totals)
-        by_context, positives = sorted_pairs()
-        inertia += positives
-        scale = np.minimum(MAX_CONTEXT_SCALE, (inertia.sum() / len(words) + 1) / (inertia + 1))
-        own = workers.own_contexts(by_context, len(contexts))
-        self._half(contexts, words, own, (rate * scale).astype(np.float32))
-        workers.exchange_contexts(contexts[:, : self._width])
+
+# Without `symmetric`, a context's rate is multiplied by the smaller of this and
+# (the positive pairs so far for each word + 1) / (this context's positive pairs so far + 1).
+MAX_CONTEXT_SCALE = 4.0
+_SHRINK = 0.004
+
+
+@dataclass(frozen=True)
+class Update:
+    negative_weight: float
+    # In a step's second half: if so, the tables swap roles; if not, pairs are sorted by context.
+    symmetric: bool
+    # With `symmetric`: 1 for a word that learns, and 0 for one whose context vector alone does.
+    word_rates: NDArray[np.float32] | float = 1.0
+
+    @property
+    def shrink(self) -> float:
+        """The L2 penalty for each pair, without which both tables would overfit the same pairs."""
+        return 0.0 if self.symmetric else _SHRINK
+
+
+def inertia_of(columns: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Divides a word's rate by columns ** 0.25. Smaller moves leave a frequent word less noisy."""
+    return columns**0.25 - 1
+
+
+Totals = tuple[float, float]  # The summed loss and the summed weight of some pairs.
+
+
+class Exchange(Protocol):
+    """An exchange of rows that goes on in the background. `wait` adds up what all have sent."""
+
+    def send(self, totals: Totals, /) -> None: ...
+
+    def wait(self) -> Totals: ...
+
+
+class _NoExchange:
+    def send(self, totals: Totals) -> None:
+        self._totals = totals
+
+    def wait(self) -> Totals:
+        return self._totals
+
+
+class SingleWorker:
+    """The only worker, with nothing to exchange. `WorkerGroup` overrides each method."""
+
+    total_columns: int | None = None  # Of all workers, where there are several.
+    words = slice(None)  # Those that this worker moves.
+    stale_tables: Sequence[NDArray] = ()  # In which the other workers' rows are out of date.
+
+    def begin_exchange(self, table: NDArray, rows: NDArray[np.intp]) -> Exchange:
+        """Begins to fill in those of the `rows` that are other workers' words."""
+        return _NoExchange()
+
+    def mark_stale(self, tables: Sequence[NDArray]) -> None:
+        """Notes that a step moves rows of these tables, and does not exchange them."""
+
+    def refresh_stale_rows(self) -> None:
+        """Brings the `stale_tables` up to date. One worker may call it alone, between steps."""
+
+    def exchange_words(self, table: NDArray, totals: Totals = (0, 0)) -> Totals:
+        """Fills in the rows of the other workers' words. Returns the totals over all workers."""
         return totals
 
-    def measure(self, weights: Arrays, block: Sequence[NDArray]) -> Totals:
-        words, contexts, *_ = weights
-        pairs = _checked_pairs(block, len(words), len(contexts))
-        return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
+    def all_pairs(self, pairs: Pairs) -> Pairs:
+        """Returns the step's pairs from all workers' columns."""
+        return pairs
 
-    def _half(
-        self,
-        moving: NDArray,
-        frozen: NDArray,
-        pairs: Pairs,
-        rates: NDArray,
-        ratio: NDArray | None = None,
-    ) -> Totals:
-        """Updates `moving` against `frozen`. With a `ratio`, negatives are reweighted by it."""
-        if ratio is None:
-            ratio = np.ones(max(len(moving), len(frozen)), np.float32)
-        target_weight = np.float32(self._update.negative_weight) * ratio
-        shrink, size = np.float32(self._update.shrink), self._pager.decide(moving, frozen)
-        ids, tasks = pairs.moving, _tasks(pairs)
+    def own_contexts(self, by_context: Pairs, context_size: int) -> Pairs:
+        """Returns the pairs of those contexts that this worker updates."""
+        return by_context
 
-        def work(*arguments: Any) -> Totals:
-            totals = descend(*arguments)
-            if size:
-                release(moving)
-            return totals
-
-        totals = []
-        for turn in turns(frozen, [Reads(pairs.frozen, tasks)], size, self._threads.pool):
-            tables, weights = (as_rows(moving), as_rows(turn.frozen)), 1 / ratio[turn.ids]
-            given = (*tables, ids, *turn.contexts, pairs.labels, target_weight, weights, rates)
-            spans = tasks[turn.tasks].tolist()
-            totals += self._threads.run([partial(work, *given, shrink, *span) for span in spans])
-        return sum(loss for loss, _ in totals), sum(weight for _, weight in totals)
-
-
-def _tasks(pairs: Pairs) -> NDArray[np.intp]:
-    """Returns each task's range of columns. No two share an id."""
-    ids, columns_per_task = pairs.moving, max(1, _TASK_PAIRS // len(pairs.frozen))
-    edges = [*dict.fromkeys(ids.searchsorted(ids[::columns_per_task]).tolist()), len(ids)]
-    return np.array([edges[:-1], edges[1:]], np.intp).T
-
-
-def _checked_pairs(block: Sequence[NDArray], vocab_size: int, context_size: int) -> Pairs:
-    """Ensures what the kernel assumes: ids in range, and each word's columns side by side."""
-    check_pairs(block, vocab_size, context_size)
-    targets, contexts, labels = block
-    targets, contexts = (np.ascontiguousarray(ids, np.int32) for ids in (targets, contexts))
-    pairs = Pairs(targets, contexts, np.broadcast_to(labels.astype(np.float32), contexts.shape))
-    return grouped(*pairs, vocab_size)[0] if np.any(targets[1:] < targets[:-1]) else pairs
+    def exchange_contexts(self, table: NDArray) -> None:
+        """Fills in the rows of the contexts that the other workers have updated."""

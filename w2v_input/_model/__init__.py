@@ -1,1 +1,1 @@
-"""Step 6: the Keras model, with its TensorFlow step, its callbacks and its files."""
+"""The Keras face of training: `Word2Vec`, its files and its callbacks."""

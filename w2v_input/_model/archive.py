@@ -13,9 +13,7 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
-from .._util.arrays import copy_rows
-from .._util.errors import InputError
-from .._util.storage.archives import (
+from .._io.archives import (
     StoredArray,
     check_members,
     naming_damage,
@@ -23,21 +21,22 @@ from .._util.storage.archives import (
     open_hdf5,
     write_npy,
 )
-from .._util.storage.files import PathLike, replacing
-from .._util.storage.names import SUBWORDS, VOCABULARY
-from .._util.storage.paths import copy, is_local, local_folder, reading
-from .._util.storage.scratch import scratch_folder
-from .._vectors.folder import check_files_beside
+from .._io.arrays import copy_rows
+from .._io.errors import InputError
+from .._io.files import PathLike, replacing, scratch_folder
+from .._io.folders import SUBWORDS, VOCABULARY
+from .._io.paths import copy, is_local, local_folder, reading
+from .._vectors.contents import FIT_ASSETS, FittedSubwords
+from .._vectors.files import check_files_beside
 from .._vectors.model_file import (
     TABLES_GROUP,
     WEIGHTS_MEMBER,
     SavedModel,
+    SavedWords,
     open_weights,
     read_model,
     tables_in,
 )
-from .._vectors.saved_words import SavedWords
-from .._vectors.subwords import FIT_ASSETS, FittedSubwords
 from .._vectors.vectors import Vectors
 from .tables import Tables
 from .word_vectors import fingerprint

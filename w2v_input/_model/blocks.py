@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._matrices.panels import SharedBlock
-from .._util.errors import InputError
+from .._io.errors import InputError
+from .._kernel.layout import SharedBlock
 
 
 class Block(NamedTuple):

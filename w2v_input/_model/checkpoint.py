@@ -14,10 +14,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._cluster.cluster import Cluster
-from .._util.arrays import copy_rows, is_finite
-from .._util.defaults import is_same_setting
-from .._util.errors import (
+from .._io.archives import check_members, open_archive, open_array, write_npy
+from .._io.arrays import copy_rows, is_finite
+from .._io.defaults import is_same_setting
+from .._io.errors import (
     InputError,
     check_integer,
     check_keys,
@@ -25,13 +25,11 @@ from .._util.errors import (
     check_same_run,
     check_version,
 )
-from .._util.interruptions import HeldSignals, logging_interruption
-from .._util.progress import logger
-from .._util.storage.archives import check_members, open_archive, open_array, write_npy
-from .._util.storage.files import PathLike, replacing
-from .._util.storage.locks import try_lock
-from .._util.storage.names import CHECKPOINT
-from .._util.storage.paths import local_folder, make_folders
+from .._io.files import PathLike, replacing
+from .._io.folders import CHECKPOINT
+from .._io.paths import local_folder, make_folders, try_lock
+from .._io.progress import HeldSignals, logger, logging_interruption
+from .._trainer.cluster import Cluster
 from .schedule import Schedule
 
 _VERSION = 2

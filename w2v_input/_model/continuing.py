@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import release, row_slices
-from .._util.errors import InputError
-from .._vectors.saved_words import SavedWords
+from .._corpus.vocabulary import Vocabulary, check_shares_words
+from .._io.arrays import release, row_slices
+from .._io.errors import InputError
+from .._vectors.model_file import SavedWords
 from .._vectors.vectors import Vectors
-from .._vocabulary.vocabulary import Vocabulary, check_shares_words
 from .tables import Tables
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from .._reading.options import ReadingOptions
-from .._util.errors import InputError, check_integer
-from .._util.storage.files import PathLike
-from .._util.storage.paths import folder_name
-from .._vectors.question_files import read_questions
-from .._vectors.scoring import USUAL_RESTRICTION, Scorer
+from .._corpus.options import ReadingOptions
+from .._io.errors import InputError, check_integer
+from .._io.files import PathLike
+from .._io.paths import folder_name
+from .._vectors.scoring import USUAL_RESTRICTION, Scorer, read_questions
 
 
 class Evaluator(keras.callbacks.Callback):

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from .._util.errors import InputError
+from .._io.errors import InputError
 from .schedule import Schedule
 
 

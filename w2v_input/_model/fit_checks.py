@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from .._pipeline.dataset import PairDataset
-from .._util.errors import InputError, check_integer
+from .._data.dataset import PairDataset
+from .._io.errors import InputError, check_integer
 from .checkpoint import Checkpoint
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)

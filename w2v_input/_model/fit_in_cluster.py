@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 
-from .._cluster.cluster import Cluster
-from .._cluster.shares import WorkerGroup, divide_words
-from .._pipeline.dataset import PairDataset
-from .._util.errors import InputError
-from .._util.version import __version__
+from .._data.dataset import PairDataset
+from .._io.defaults import __version__
+from .._io.errors import InputError
+from .._trainer.cluster import Cluster
+from .._trainer.shares import WorkerGroup, divide_words
 from .checkpoint import Checkpoint
 
 _BEGIN_HOOKS = ("on_batch_begin", "on_train_batch_begin")

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._kernel.snapshot import Snapshot
-from .._kernel.workers import SingleWorker
-from .._pipeline.dataset import PairDataset
-from .._util.errors import InputError
-from .._util.progress import logger
-from .._util.recipes import RECIPES
+from .._data.dataset import PairDataset
+from .._io.defaults import RECIPES
+from .._io.errors import InputError
+from .._io.progress import logger
+from .._kernel.shared_step import Snapshot
+from .._kernel.step import SingleWorker
 from . import fit_checks, guards
 from .checkpoint import Checkpoint
 from .feeder import Feeder

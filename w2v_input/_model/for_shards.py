@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .._kernel.update import inertia_of
-from .._matrices.plan import noise_ratio
-from .._reading.decoding import has_capitals
-from .._shards.contents import read_vocabulary
-from .._shards.manifest import read_manifest
-from .._util.defaults import DEFAULT_VECTOR_SIZE
-from .._util.errors import InputError
-from .._util.recipes import RECIPES, kind_in
-from .._util.storage.files import PathLike
-from .._util.storage.paths import folder_name
-from .._vectors.saved_words import SavedWords, tokenizer_in
+from .._corpus.files import has_capitals
+from .._io.defaults import DEFAULT_VECTOR_SIZE, RECIPES, kind_in
+from .._io.errors import InputError
+from .._io.files import PathLike
+from .._io.paths import folder_name
+from .._kernel.step import inertia_of
+from .._staging.manifest import read_manifest
+from .._staging.plan import noise_ratio
+from .._staging.shards import read_vocabulary
+from .._vectors.model_file import SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
 from .continuing import Merged, as_start, carry_over, check_same_size, merge, words_and_options_of
 from .from_vectors import place_vectors

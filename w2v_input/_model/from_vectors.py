@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._util.arrays import release, row_slices
-from .._vectors.cosines import checked_finite, lengths
+from .._io.arrays import release, row_slices
+from .._vectors.contents import checked_finite, lengths
 from .._vectors.vectors import Vectors
 from .continuing import Merged
 from .tables import Tables

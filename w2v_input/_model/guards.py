@@ -5,10 +5,10 @@ import math
 import keras
 import numpy as np
 
-from .._pipeline.dataset import PairDataset
-from .._util.arrays import is_finite
-from .._util.defaults import USUAL_ROWS
-from .._util.errors import DivergedError, warn
+from .._data.dataset import PairDataset
+from .._io.arrays import is_finite
+from .._io.defaults import USUAL_ROWS
+from .._io.errors import DivergedError, warn
 from .schedule import Schedule
 from .tables import Tables
 

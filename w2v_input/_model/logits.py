@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._util.arrays import release
-from .._util.errors import InputError, check_ids
+from .._io.arrays import release
+from .._io.errors import InputError, check_ids
 from .blocks import check_shapes, has_target_per_row
 from .tables import Tables
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._cluster.exchange import noticing_lost_workers
-from .._cluster.strategies import on_a_new_graph
-from .._kernel.update import Update
-from .._kernel.workers import SingleWorker
-from .._matrices.stacks import Slices
+from .._kernel.step import SingleWorker, Update
+from .._trainer.exchange import noticing_lost_workers
+from .._trainer.stacks import Slices
+from .._trainer.strategies import on_a_new_graph
 from .blocks import AnyBlock, Block
 from .stacked_descent import StackedBlock, descend_stacks
 from .tables import Tables, Variables

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .._util.defaults import own_pairs_learning_rate, text_learning_rate
+from .._io.defaults import own_pairs_learning_rate, text_learning_rate
 
 _FINAL_SHARE = 0.01
 _EXPANDED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.

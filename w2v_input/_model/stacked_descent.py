@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from .._matrices.panels import ABSENT, NEGATIVES, POSITIVES
-from .._matrices.stacks import Slices
+from .._kernel.layout import ABSENT, NEGATIVES, POSITIVES
+from .._trainer.stacks import Slices
 
 
 class StackedBlock(NamedTuple):

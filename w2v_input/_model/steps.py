@@ -7,13 +7,12 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
+from .._io.defaults import STEPS
+from .._io.errors import InputError, check_choice
+from .._kernel.layout import SharedBlock
+from .._kernel.pairs import Kernel, Threads
 from .._kernel.shared_step import SharedKernel
-from .._kernel.step import Kernel, Threads
-from .._kernel.update import Update
-from .._kernel.workers import SingleWorker, Totals
-from .._matrices.panels import SharedBlock
-from .._util.defaults import STEPS
-from .._util.errors import InputError, check_choice
+from .._kernel.step import SingleWorker, Totals, Update
 from .blocks import AnyBlock, Block, as_arrays
 from .tables import Tables
 

@@ -10,14 +10,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._io.arrays import copy_rows, row_slices
+from .._io.defaults import derive_seed
+from .._io.errors import InputError, check_ids
+from .._io.files import array_on_disk
+from .._kernel.shared_step import Snapshot
 from .._kernel.simd import padded, padded_width
-from .._kernel.snapshot import Snapshot
-from .._kernel.tables import Arrays
-from .._kernel.workers import SingleWorker
-from .._util.arrays import copy_rows, row_slices
-from .._util.errors import InputError, check_ids
-from .._util.seeds import derive_seed
-from .._util.storage.files import array_on_disk
+from .._kernel.step import Arrays, SingleWorker
 
 _START_DEVIATION = 0.03
 

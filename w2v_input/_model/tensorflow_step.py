@@ -13,11 +13,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._kernel.checks import check_pairs, check_shared
-from .._kernel.update import MAX_CONTEXT_SCALE, Update
-from .._kernel.workers import SingleWorker
-from .._matrices.panels import SharedBlock
-from .._matrices.stacks import Slices, slices_for
+from .._kernel.layout import SharedBlock
+from .._kernel.pairs import check_pairs, check_shared
+from .._kernel.step import MAX_CONTEXT_SCALE, SingleWorker, Update
+from .._trainer.stacks import Slices, slices_for
 from .blocks import AnyBlock, Block, as_arrays
 from .stacked_descent import StackedBlock, descend_stacks
 from .tables import Tables, Variables

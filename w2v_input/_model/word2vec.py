@@ -12,17 +12,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._cluster.cluster import Cluster
-from .._cluster.strategies import current_strategy, outside_strategies, place_in
-from .._kernel.tables import check_table_room
-from .._kernel.update import Update
-from .._kernel.workers import SingleWorker
-from .._matrices.panels import SharedBlock
-from .._pipeline.disk_rows import naming_shards
-from .._pipeline.vocabulary_tag import Ids, check_same_ids, digest
-from .._reading.options import Tokenizer
-from .._util.defaults import DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
-from .._util.errors import (
+from .._corpus.options import Tokenizer
+from .._corpus.vocabulary import checked_words
+from .._data.disk_rows import naming_shards
+from .._data.vocabulary_tag import Ids, check_same_ids, digest
+from .._io.defaults import DEFAULT_SEED, DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
+from .._io.errors import (
     MAX_IDS,
     InputError,
     check_backend,
@@ -31,16 +26,23 @@ from .._util.errors import (
     check_integer,
     check_version,
 )
-from .._util.seeds import DEFAULT_SEED
-from .._util.storage.files import PathLike
-from .._util.storage.paths import local_folder
-from .._util.threads import thread_count
-from .._vectors.model_file import MODEL_VERSION, PACKAGE, check_compile_config, check_config
+from .._io.files import PathLike
+from .._io.paths import local_folder
+from .._io.process import thread_count
+from .._kernel.layout import SharedBlock
+from .._kernel.step import SingleWorker, Update, check_table_room
+from .._trainer.cluster import Cluster
+from .._trainer.strategies import current_strategy, outside_strategies, place_in
+from .._vectors.contents import FittedSubwords
+from .._vectors.model_file import (
+    MODEL_VERSION,
+    PACKAGE,
+    SavedWords,
+    check_compile_config,
+    check_config,
+)
 from .._vectors.recommender import Histories, Ranking, Recommender, check_recommends
-from .._vectors.saved_words import SavedWords
-from .._vectors.subwords import FittedSubwords
 from .._vectors.vectors import Vectors
-from .._vocabulary.vocabulary import checked_words
 from . import archive, fit_checks
 from .blocks import AnyBlock, as_block, split_pairs
 from .continuing import WordMatch

@@ -5,14 +5,12 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import copy_rows, release, row_slices
-from .._vectors.centring import centred, shifted
-from .._vectors.contents import Contents
-from .._vectors.saved_words import SavedWords
-from .._vectors.subword_fit import add_subwords
-from .._vectors.subwords import FittedSubwords, Subwords
+from .._corpus.vocabulary import Vocabulary
+from .._io.arrays import copy_rows, release, row_slices
+from .._vectors.contents import Contents, FittedSubwords, Subwords, centred, shifted
+from .._vectors.model_file import SavedWords
+from .._vectors.subwords import add_subwords
 from .._vectors.vectors import Vectors
-from .._vocabulary.vocabulary import Vocabulary
 from .tables import Tables
 
 

@@ -8,8 +8,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from .._util.errors import InputError, check_integer, check_version, describe_changes
-from .._util.threads import map_ahead, thread_count
+from .._io.errors import InputError, check_integer, check_version, describe_changes
+from .._io.process import map_ahead, thread_count
 from .source import Batch, ReadAll, Record, Source
 
 if TYPE_CHECKING:

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._reading.unpacking import naming_errors
-from .._util.errors import InputError
-from .._util.storage.files import PathLike, replacing
-from .._util.storage.locks import try_lock
-from .._util.storage.paths import local_path
+from .._corpus.files import naming_errors
+from .._io.errors import InputError
+from .._io.files import PathLike, replacing
+from .._io.paths import local_path, try_lock
 
 _VERSION = 1  # Part of every entry's name: a cache is rebuilt, never migrated.
 _NOTES = "notes.json"

@@ -7,7 +7,7 @@ from typing import Any
 import optree
 import tensorflow as tf
 
-from .._util.allocator import keep_freed_buffers
+from .._io.allocator import keep_freed_buffers
 from .source import Batch, Ragged, Spec
 
 

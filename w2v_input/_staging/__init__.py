@@ -1,1 +1,1 @@
-"""`stage`, `seal` and `write_shards`. `stage` runs steps 1 to 4, from a corpus to shards."""
+"""Step 2: word ids become the two matrices, which are stored as shards."""

@@ -1,1 +1,1 @@
-"""Step 7: the trained vectors: queries, files, scores and plots. Only `layers` needs Keras."""
+"""Trained vectors: queries, files, subwords, documents and recommendations."""

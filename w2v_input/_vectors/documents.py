@@ -1,15 +1,109 @@
-"""Pools a text's word vectors into one, with smooth inverse frequency (SIF) weights."""
+"""Cuts new text into words as training did: by the model's tokenizer, and then by its phrases.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+Pools a text's word vectors into one, with smooth inverse frequency (SIF) weights.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.errors import warn
-from .contents import Contents
-from .cosines import unit
-from .pooling import weighted_means
-from .splitting import Batch
+from .._corpus.fields import checked_text
+from .._corpus.options import Tokenizer
+from .._corpus.phrases import PHRASE_SEPARATOR, Joiner
+from .._corpus.readers import checked_tokens
+from .._corpus.tokenizers import split_lines
+from .._corpus.vocabulary import Phrase
+from .._io.errors import InputError, warn
+from .contents import Contents, unit
+from .subwords import weighted_means
+
+_BATCH_SIZE = 1 << 20  # In characters, of which a token in a list counts as a few.
+_TOKEN_SIZE = 6
+_TEXT_END, _LINE_END, _IN_NO_PHRASE = -1, -2, -3
+_LACKING = {
+    "callable": "the tokenizer was a function, which is not saved; set vectors.tokenizer to it",
+    "none": "the model was trained on items, so give a list of them for each text",
+}
+
+
+class Batch(NamedTuple):
+    """Text i has the words `distinct[j]`, for each j in `numbers[edges[i] : edges[i + 1]]`."""
+
+    distinct: list[str]
+    numbers: NDArray[np.intp]
+    edges: NDArray[np.intp]
+
+
+def checked_for_strings(tokenizer: Tokenizer) -> Tokenizer:
+    if isinstance(tokenizer, str) and tokenizer in _LACKING:
+        raise InputError(_LACKING[tokenizer])
+    return tokenizer
+
+
+class Splitter:
+    def __init__(self, tokenizer: Tokenizer, phrases: Sequence[Phrase]) -> None:
+        self.tokenizer, self.phrases = tokenizer, phrases
+
+    def batches(self, texts: Iterable[Any]) -> Iterator[Batch]:
+        """Each text is a string, a list of tokens, or missing."""
+        size, batch = 0, list[str | list[str]]()
+        for number, text in enumerate(texts, 1):
+            if isinstance(text, Iterable) and not isinstance(text, str | bytes):
+                tokens = checked_tokens(text, number, is_basket=self.tokenizer == "none")
+                batch.append(list(filter(None, tokens)))
+                size += _TOKEN_SIZE * (1 + len(batch[-1]))
+            else:
+                batch.append(checked_text(text, f"text {number:,}"))
+                size += 1 + len(batch[-1])
+            if size >= _BATCH_SIZE:
+                yield self._split(batch)
+                batch, size = [], 0
+        yield self._split(batch)
+
+    def _split(self, texts: list[str | list[str]]) -> Batch:
+        strings = "\n".join(text for text in texts if text and isinstance(text, str))
+        lines = iter(split_lines(strings, checked_for_strings(self.tokenizer)) if strings else ())
+        tokens: list[Any] = []
+        for text in texts:
+            if text and isinstance(text, str):
+                for line in itertools.islice(lines, text.count("\n") + 1):
+                    tokens += line
+                    tokens.append(_LINE_END)
+            else:
+                tokens += text
+            tokens.append(_TEXT_END)
+
+        numbering: dict[Any, int] = defaultdict(itertools.count().__next__)
+        numbering.update({_TEXT_END: _TEXT_END, _LINE_END: _LINE_END})
+        numbers = np.fromiter(map(numbering.__getitem__, tokens), np.intp, len(tokens))
+        distinct = list(numbering)[2:]
+        if self.phrases:
+            distinct, numbers = self._joined(distinct, numbers)
+        is_word = numbers >= 0
+        edges = np.append(0, np.cumsum(is_word)[numbers == _TEXT_END])
+        return Batch(distinct, numbers[is_word], edges)
+
+    def _joined(self, distinct: list[str], numbers: NDArray) -> tuple[list[str], NDArray]:
+        ids, names, joiner = self._table
+        # A word that is in no phrase passes through as a negative id.
+        own = [ids.get(word, _IN_NO_PHRASE - i) for i, word in enumerate(distinct)]
+        joined = joiner.join(np.array([*own, _LINE_END, _TEXT_END])[numbers]).astype(np.intp)
+        is_word = (joined != _TEXT_END) & (joined != _LINE_END)
+        used, joined[is_word] = np.unique(joined[is_word], return_inverse=True)
+        return [names[i] if i >= 0 else distinct[_IN_NO_PHRASE - i] for i in used.tolist()], joined
+
+    @cached_property
+    def _table(self) -> tuple[dict[str, int], list[str], Joiner]:
+        """Returns the ids of the phrases' words, the spelling of each id, and their `Joiner`."""
+        ids: dict[str, int] = {}
+        phrases = [tuple(ids.setdefault(word, len(ids)) for word in each) for each in self.phrases]
+        return ids, [*ids, *map(PHRASE_SEPARATOR.join, self.phrases)], Joiner(phrases, len(ids))
+
 
 _HALF_WEIGHT = 1e-3  # The share of the corpus at which a word counts half.
 _TOKENS_TO_JUDGE = 20

@@ -13,12 +13,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import row_slices
-from .._util.errors import InputError, warn
-from .contents import Contents
-from .cosines import checked_finite
-from .options import LoadOptions
-from .subwords import Subwords, as_bytes
+from .._io.arrays import row_slices
+from .._io.errors import InputError, warn
+from .contents import Contents, Subwords, as_bytes, checked_finite
+from .word2vec_format import LoadOptions
 
 MAGIC = struct.pack("<i", 793712314)
 _VERSION, _SUPERVISED = 12, 3

@@ -13,7 +13,7 @@ from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike, NDArray
 
-from .._util.printable import printable
+from .._io.errors import printable
 
 _SCALING_ROUNDS = 300
 _WORDS_IN_SMALLEST_FIGURE = 50

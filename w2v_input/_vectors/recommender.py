@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._reading.tables.cells import as_cell, as_ids
-from .._util.arrays import edges_of
-from .._util.errors import InputError, check_bool, check_integer, check_number, warn
-from .._util.recipes import RECIPES
-from .._util.storage.files import PathLike
-from .._util.storage.paths import local_path
-from .model_file import read_model
-from .nearest import NO_ROW, keep_best
-from .pooling import weighted_means
-from .saved_words import SavedWords
+from .._corpus.tables import as_cell, as_ids
+from .._io.arrays import edges_of
+from .._io.defaults import RECIPES
+from .._io.errors import InputError, check_bool, check_integer, check_number, warn
+from .._io.files import PathLike
+from .._io.paths import local_path
+from .model_file import SavedWords, read_model
+from .queries import NO_ROW, keep_best
+from .subwords import weighted_means
 
 Histories = Iterable[Iterable[str | int]]
 Ranking = list[tuple[str, float]]

@@ -1,65 +1,289 @@
-"""A table of character n-grams, which gives any word a vector."""
+"""Hashes words' character n-grams into buckets, by fastText's rules, so its files can hold them.
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+Pools rows of a table: a word's n-grams, a document's words, or a history's items.
+
+Ridge regression on rows of ones and zeros, by conjugate gradients.
+
+Row i of the matrix A has its ones at `columns[edges[i] : edges[i + 1]]`. Every other matrix is one
+cache line wide, so a row's random access costs one miss.
+
+Fits character n-grams to finished vectors, by ridge regression. docs/method.md has the model.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float32
 from numpy.typing import NDArray
 
-from .._util.arrays import release
-from .._util.storage.archives import StoredArray
+from .._io.arrays import row_slices
+from .._io.compiling import compiled, helper
+from .._io.errors import InputError
+from .._io.limits import check_memory, memory_held
+from .._kernel.simd import (
+    LANES,
+    ONE_LINE,
+    empty_table,
+    load_lines,
+    prefetch_lines,
+    store_lines,
+    total,
+)
+from .contents import (
+    USUAL_LENGTHS,
+    Contents,
+    Subwords,
+    as_bytes,
+    bucket_count_for,
+    checked_finite,
+    lengths,
+)
 
-USUAL_LENGTHS = 3, 6
-FIT_ASSETS = "fitted_to.npy", "vectors.npy", "subwords.npy"  # The fields of `FittedSubwords`.
-_WORDS_AT_ONCE = 2048
-
-
-def bucket_count_for(words: int) -> int:
-    return math.ceil(1000 * math.sqrt(words))  # Distinct n-grams grow slower than words.
-
-
-def as_bytes(word: str | bytes, encoding: str | None = None) -> bytes:
-    """Returns what is hashed for a word."""
-    return word if isinstance(word, bytes) else word.encode(encoding or "utf-8", "backslashreplace")
-
-
-class Subwords(NamedTuple):
-    table: NDArray  # A row for each bucket. It may be float16, and memory-mapped.
-    lengths: tuple[int, int] = USUAL_LENGTHS  # Of the shortest n-gram and the longest.
-    file_encoding: str | None = None  # Of the fastText file that they come from, if they do.
-
-    def means(self, words: Sequence[str | bytes]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Returns the mean of each word's n-grams, and how many it has."""
-        from .ngrams import hash_ngrams  # Only now: a known word needs no Numba.
-        from .pooling import weighted_means
-
-        means = np.empty((len(words), self.table.shape[1]), np.float32)
-        sizes = np.empty(len(words), np.int64)
-        for start in range(0, len(words), _WORDS_AT_ONCE):
-            some = slice(start, start + _WORDS_AT_ONCE)
-            spellings = [as_bytes(word, self.file_encoding) for word in words[some]]
-            buckets, edges = hash_ngrams(spellings, self.lengths, len(self.table))
-            used, rows = np.unique(buckets, return_inverse=True)
-            means[some] = weighted_means(self.table[used], np.ones(len(rows)), rows, edges)
-            sizes[some] = np.diff(edges)
-            release(self.table)
-        return means, sizes
+_LINE_END = b"</s>"  # fastText's word for it, which has no n-grams.
+_FNV_START, _FNV_PRIME = 2166136261, 16777619
 
 
-@dataclass(frozen=True)
-class FittedSubwords:
-    """What a model with subwords serves. It is saved, since another release may fit otherwise."""
+class Ngrams(NamedTuple):
+    """Word i has `buckets[edges[i] : edges[i + 1]]`."""
 
-    fitted_to: int  # A checksum of the weights. With any others, it is out of date.
-    vectors: NDArray[np.float32]  # Of the known words, which the fit turns toward their spelling.
-    table: NDArray
+    buckets: NDArray[np.uint32]
+    edges: NDArray[np.int64]
 
-    @classmethod
-    def read(cls, arrays: Iterable[StoredArray], words: int, width: int) -> "FittedSubwords":
-        fitted_to, vectors, table = (each.whole() for each in arrays)
-        has_shapes = vectors.shape == (words, width) and table.shape[1:] == (width,)
-        if not (has_shapes and vectors.dtype == "f4" and table.dtype in ("f2", "f4")):
-            raise ValueError("its subwords do not fit its tables")
-        return cls(int(fitted_to), vectors, table)
+
+def hash_ngrams(words: Sequence[bytes], lengths: tuple[int, int], bucket_count: int) -> Ngrams:
+    """Hashes each run of `lengths[0]` to `lengths[1]` characters in "<word>"."""
+    marked = [b"" if word == _LINE_END else b"<%s>" % word for word in words]
+    letters = np.frombuffer(bytearray().join(marked), np.int8)
+    cuts = np.cumsum([0, *map(len, marked)], dtype=np.int64)
+    buckets = np.empty(len(letters) * max(0, lengths[1] - lengths[0] + 1), np.uint32)
+    edges = np.zeros(len(words) + 1, np.int64)
+    _hash(letters, cuts, *lengths, bucket_count, buckets, edges)
+    return Ngrams(buckets[: edges[-1]], edges)
+
+
+@compiled
+def _hash(
+    letters: NDArray,  # Taken for UTF-8. Signed, as fastText's FNV-1a extends each byte's sign.
+    cuts: NDArray,
+    shortest: int,
+    longest: int,
+    bucket_count: int,
+    buckets: NDArray,
+    edges: NDArray,
+) -> None:
+    count = 0
+    for word in range(len(cuts) - 1):
+        first, last = cuts[word], cuts[word + 1] - 1
+        for start in range(first, last + 1):
+            if letters[start] & 0xC0 == 0x80:  # Inside a character.
+                continue
+            bits, length = _FNV_START, 0
+            for at in range(start, last + 1):
+                bits = (bits ^ letters[at]) * _FNV_PRIME & 0xFFFFFFFF
+                if at < last and letters[at + 1] & 0xC0 == 0x80:
+                    continue
+                length += 1
+                if length > longest:
+                    break
+                if length >= shortest and (length > 1 or first < start < last):
+                    buckets[count] = bits % bucket_count
+                    count += 1
+        edges[word + 1] = count
+
+
+def weighted_means(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArray) -> NDArray:
+    """Returns the mean of `table[rows[edges[i] : edges[i + 1]]]` for each i, or zeros for no rows.
+
+    `weights` has one for each of `rows`.
+    """
+    means = np.zeros((len(edges) - 1, table.shape[1]), np.float32)
+    table, weights = (np.ascontiguousarray(each, np.float32) for each in (table, weights))
+    _pool(table, weights, rows.astype(np.intp), edges.astype(np.intp), means)
+    return means
+
+
+@compiled
+def _pool(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArray, means: NDArray) -> None:
+    for group in range(len(means)):
+        own, total = range(edges[group], edges[group + 1]), 0.0
+        for i in own:
+            total += weights[i]
+        for i in own:
+            if weights[i]:
+                row, share = rows[i], np.float32(weights[i] / total)
+                for d in range(table.shape[1]):
+                    means[group, d] += share * table[row, d]
+
+
+_ROUNDS = 6  # More gain nothing, since the diagonal takes out the spread between columns.
+_AHEAD = 48
+
+
+class Ridge(NamedTuple):
+    """Minimizes sum(weights * |targets - A Z|²) + penalty * |Z|², over Z."""
+
+    columns: NDArray[np.uint32]
+    edges: NDArray[np.int64]
+    weights: NDArray[np.float32]
+    column_count: int
+
+    def solve(
+        self, targets: NDArray, penalty: float
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Returns Z and A Z, for up to `LANES` columns of targets."""
+        lines, width = empty_table(len(targets), LANES), targets.shape[1]
+        lines[:, :width], lines[:, width:] = targets, 0
+        solution, *scratch = (empty_table(self.column_count, LANES) for _ in range(4))
+        diagonal = np.full(self.column_count, penalty, float32)
+        _descend(self, float32(penalty), lines, solution, *scratch, diagonal)
+        return solution[:, :width], lines[:, :width]
+
+
+@compiled
+def _descend(
+    problem: Ridge,
+    penalty: float32,
+    lines: NDArray,  # The targets, which it replaces by A Z.
+    solution: NDArray,
+    residual: NDArray,
+    direction: NDArray,
+    product: NDArray,
+    diagonal: NDArray,  # The penalty, to begin with.
+) -> None:
+    buckets, words = range(len(solution)), range(len(lines))
+    zeros = _line(lines, 0) * 0
+    for row in buckets:
+        for matrix in (solution, residual, direction):
+            _put(matrix, row, zeros)
+    for word in words:
+        _spread(problem, word, _line(lines, word), residual)
+        for at in range(problem.edges[word], problem.edges[word + 1]):
+            diagonal[problem.columns[at]] += problem.weights[word]
+
+    error = 1.0
+    for _ in range(_ROUNDS):
+        before, error = error, 1e-30
+        for row in buckets:
+            error += total(_line(residual, row) * _line(residual, row)) / diagonal[row]
+        curvature, kept = 1e-30, float32(error / before)
+        for row in buckets:
+            line = _line(residual, row) * (float32(1) / diagonal[row])
+            line += _line(direction, row) * kept
+            _put(direction, row, line)
+            _put(product, row, line * penalty)
+            curvature += total(line * line) * penalty
+        for word in words:
+            line = _gather(problem, word, direction, zeros)
+            _spread(problem, word, line, product)
+            curvature += total(line * line) * problem.weights[word]
+        step = float32(error / curvature)
+        for row in buckets:
+            _put(solution, row, _line(solution, row) + _line(direction, row) * step)
+            _put(residual, row, _line(residual, row) + _line(product, row) * -step)
+
+    for word in words:
+        _put(lines, word, _gather(problem, word, solution, zeros))
+
+
+@helper
+def _gather(problem: Ridge, word: int, matrix: NDArray, line: Any) -> Any:
+    """Returns `line` plus one row of `A @ matrix`."""
+    for at in range(problem.edges[word], problem.edges[word + 1]):
+        _prefetch(problem, at, matrix)
+        line += _line(matrix, problem.columns[at])
+    return line
+
+
+@helper
+def _spread(problem: Ridge, word: int, line: Any, matrix: NDArray) -> None:
+    """Adds one row's share of `Aᵀ @ (weights * lines)` to the matrix."""
+    line *= problem.weights[word]
+    for at in range(problem.edges[word], problem.edges[word + 1]):
+        _prefetch(problem, at, matrix)
+        _put(matrix, problem.columns[at], _line(matrix, problem.columns[at]) + line)
+
+
+@helper
+def _prefetch(problem: Ridge, at: int, matrix: NDArray) -> None:
+    row = problem.columns[min(at + _AHEAD, len(problem.columns) - 1)]
+    prefetch_lines(matrix, ONE_LINE, row * LANES)
+
+
+@helper
+def _line(matrix: NDArray, row: int) -> Any:
+    return load_lines(matrix, ONE_LINE, row * LANES)
+
+
+@helper
+def _put(matrix: NDArray, row: int, line: Any) -> None:
+    store_lines(matrix, ONE_LINE, row * LANES, line)
+
+
+# Unknown words are served best by a close fit. Known ones gain from what many words share.
+_PENALTY_FOR_UNKNOWN, _PENALTY_FOR_KNOWN = 0.1, 0.4
+_HALF_TRUSTED = 30  # The count at which a word's vector weighs half as much as a frequent one's.
+_HALF_FREQUENT = 1000  # The count at which a word weighs half in the frequent words' mean.
+_LEAST_COUNT = 5
+_KEPT = 0.35  # Of what its n-grams do not explain, a frequent word keeps this share.
+_MAX_LENGTH = 1e30  # Sums of n-grams must stay within float32.
+_MAX_THREADS = 4  # Each has its own working memory.
+
+
+def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents:
+    """Fits the n-grams. Unless `keep_known`, it turns the vectors toward them, in place."""
+    words, vectors, counts = contents.words, contents.vectors, contents.likely_counts()
+    if not any(words):
+        raise InputError("subwords need at least one word to be fitted to")
+    bucket_count, width = bucket_count_for(len(words)), vectors.shape[1]
+    threads = min(threads, _MAX_THREADS)
+    _check_room(words, bucket_count, width, threads)
+    buckets, edges = hash_ngrams([as_bytes(word) for word in words], USUAL_LENGTHS, bucket_count)
+    sizes = np.maximum(np.diff(edges), 1).astype(np.float32)
+    trust, frequent = (_saturating(counts, half) for half in (_HALF_TRUSTED, _HALF_FREQUENT))
+    ridge = Ridge(buckets, edges, trust / sizes, bucket_count)
+    norms = np.concatenate(
+        [lengths(checked_finite(words[rows], vectors[rows])) for rows in row_slices(vectors)]
+    )
+    if norms.max() > _MAX_LENGTH:
+        raise InputError(
+            f"the vector of {words[norms.argmax()]!r:.60} is too long for subwords, at "
+            f"{norms.max():.3g}; scale the vectors to under {_MAX_LENGTH:.0e}"
+        )
+    # A word's n-grams add up to this times its vector, so that each has the same prior variance.
+    roots = np.sqrt(sizes)[:, np.newaxis]
+    gains = roots / norms[:, np.newaxis]
+    # Rare words lean one way. An unknown word that did too would find only those as neighbours.
+    contrast = (trust / trust.sum() - frequent / frequent.sum()) / norms
+    scale = float(np.median(norms) * np.sqrt(sizes.mean()))  # For their mean to be like a vector.
+    table = np.empty((bucket_count, width), np.float16 if 0.1 < scale < 1000 else np.float32)
+
+    def solve(start: int) -> None:
+        own = np.s_[:, start : start + LANES]
+        targets = vectors[own] * gains
+        lean = roots * np.einsum("w,wd", contrast, vectors[own])
+        table[own] = ridge.solve(targets - lean, _PENALTY_FOR_UNKNOWN)[0] * np.float32(scale)
+        if not keep_known:
+            sums = ridge.solve(targets, _PENALTY_FOR_KNOWN)[1] / gains
+            vectors[own] = sums + _KEPT * trust[:, np.newaxis] * (vectors[own] - sums)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(solve, range(0, width, LANES)))
+    if not keep_known:
+        for rows in row_slices(vectors):
+            vectors[rows] *= (norms[rows] / lengths(vectors[rows]))[:, np.newaxis]
+    return contents._replace(subwords=Subwords(table))
+
+
+def _saturating(counts: NDArray[np.int64], half: int) -> NDArray[np.float32]:
+    return (1 / (1 + half / np.maximum(counts, _LEAST_COUNT))).astype(np.float32)
+
+
+def _check_room(words: Sequence[str], bucket_count: int, width: int, threads: int) -> None:
+    lines = threads * (5 * bucket_count + 5 * len(words))
+    needed = 20 * sum(map(len, words)) + 2 * bucket_count * width + 4 * LANES * lines
+    advice = "use fewer threads or fewer words"
+    check_memory(
+        f"this process and the subwords of {len(words):,} words", memory_held() + needed, advice
+    )

@@ -1,4 +1,7 @@
-"""The Keras layer that turns raw strings into word ids."""
+"""The Keras layer that turns raw strings into word ids.
+
+Converts vectors into a Keras look-up layer and an `Embedding`.
+"""
 
 import json
 from typing import Any
@@ -8,10 +11,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._util.errors import InputError
+from .._io.arrays import row_slices
+from .._io.errors import InputError
+from .contents import Contents
+from .documents import Splitter, checked_for_strings
 from .model_file import PACKAGE
-from .splitting import Splitter
-from .terms import with_lower_case
+from .queries import with_lower_case
 
 RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
 
@@ -71,3 +76,27 @@ def _padded_ids(texts: NDArray, splitter: Splitter, ids: dict[str, int]) -> NDAr
     padded = np.zeros((len(sizes), max([1, *sizes])), np.int64)  # Keras's layers need one place.
     padded[np.arange(padded.shape[1]) < np.c_[sizes]] = np.concatenate(found)
     return padded
+
+
+def as_layers(
+    contents: Contents, trainable: bool, raw_text: bool
+) -> tuple[keras.layers.Layer, keras.layers.Embedding]:
+    words, vectors = contents.words, contents.vectors
+    ids = {word: i for i, word in enumerate(dict.fromkeys([*RESERVED, *words]))}
+    table = np.zeros((len(ids), vectors.shape[1]), np.float32)
+    for rows in row_slices(vectors):
+        table[[ids[word] for word in words[rows]]] = vectors[rows]
+    embedding = keras.layers.Embedding(
+        *table.shape, embeddings_initializer="zeros", mask_zero=True, trainable=trainable
+    )
+    embedding.build()
+    embedding.set_weights([table])
+    if raw_text:
+        any_case = contents.tokenizer == "words"
+        vocabulary = json.dumps(
+            {"words": list(ids), "phrases": contents.phrases, "any_case": any_case}
+        )
+        return TextLookup(vocabulary, checked_for_strings(contents.tokenizer)), embedding
+    padding, unknown = RESERVED
+    lookup = keras.layers.StringLookup(vocabulary=list(ids), mask_token=padding, oov_token=unknown)
+    return lookup, embedding

@@ -8,42 +8,38 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._reading.decoding import has_capitals, normalize
-from .._reading.options import ReadingOptions, Tokenizer, check_tokenizer
-from .._reading.tables.cells import is_missing
-from .._util.errors import InputError, check_choice, check_integer, importing_extra
-from .._util.storage.files import PathLike
-from .._util.storage.paths import local_path
-from .._util.threads import thread_count
-from .._vocabulary.vocabulary import Phrase
-from . import alignment
-from .binary_format import RowsInFile
-from .contents import Contents
-from .cosines import checked_finite, unit
-from .nearest import NO_ROW, nearest_rows
-from .options import LoadOptions
-from .question_files import read_questions
-from .reading import read_vectors
-from .scoring import USUAL_RESTRICTION, Score, Scorer
-from .subwords import Subwords
-from .terms import (
+from .._corpus.files import has_capitals, normalize
+from .._corpus.options import ReadingOptions, Tokenizer, check_tokenizer
+from .._corpus.tables import is_missing
+from .._corpus.vocabulary import Phrase
+from .._io.errors import InputError, check_choice, check_integer, importing_extra
+from .._io.files import PathLike
+from .._io.paths import local_path
+from .._io.process import thread_count
+from . import queries as alignment
+from .contents import Contents, Subwords, checked_finite, unit
+from .files import read_vectors, underscored, write_vectors
+from .queries import (
+    NO_ROW,
     Key,
     Query,
     as_terms,
     as_weighted,
     as_word,
     checked_word,
+    nearest_rows,
     unknown_word,
     with_lower_case,
 )
-from .writing import underscored, write_vectors
+from .scoring import USUAL_RESTRICTION, Score, Scorer, read_questions
+from .word2vec_format import LoadOptions, RowsInFile
 
 if TYPE_CHECKING:
     from gensim.models import KeyedVectors
     from keras.layers import Embedding, Layer
     from matplotlib.figure import Figure
 
-    from .splitting import Batch, Splitter
+    from .documents import Batch, Splitter
 
 _MAX_PLOTTED = 500
 Ranking = list[tuple[str, float]]
@@ -291,7 +287,7 @@ class Vectors:
 
         Each known word also turns toward its spelling, a rare one most, unless `keep_known`.
         """
-        from .subword_fit import add_subwords
+        from .subwords import add_subwords
 
         copy = self._contents()._replace(vectors=np.array(self.vectors))
         return self._of(add_subwords(copy, keep_known, thread_count(threads)))
@@ -376,7 +372,7 @@ class Vectors:
         unknown word. Both have zeros for a vector. With `raw_text`, the first layer is a
         `TextLookup`, which takes whole texts and cuts them as `tokenize` does.
         """
-        from .layers import as_layers
+        from .text_lookup import as_layers
 
         return as_layers(self._contents(), trainable, raw_text)
 
@@ -391,7 +387,7 @@ class Vectors:
         return copy
 
     def _batches(self, texts: Iterable[Any]) -> Iterator["Batch"]:
-        from .splitting import Splitter  # Like the other late imports: queries need no Numba.
+        from .documents import Splitter  # Like the other late imports: queries need no Numba.
 
         kept = self._splitter  # Its table of phrases takes a moment to build.
         if not (kept and kept.tokenizer is self._tokenizer and kept.phrases is self.phrases):

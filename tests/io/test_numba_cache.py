@@ -1,0 +1,73 @@
+import errno
+import os
+import warnings
+
+import numba
+import pytest
+from numba.core.caching import IndexDataCacheFile
+
+from w2v_input._io.compiling import compiled
+
+
+def double(number):
+    return 2 * number
+
+
+@pytest.fixture(autouse=True)
+def new_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+
+
+def run_anew(number=21):
+    """Calls `double` as a new process would. Returns whether it was cached, and the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function = compiled(double)
+        assert function(number) == 2 * number
+    return bool(function.stats.cache_hits), [str(each.message) for each in caught]
+
+
+def fill_disk(monkeypatch, method):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(IndexDataCacheFile, method, fail)
+
+
+def flip_a_bit(data):
+    return data[:999] + bytes([data[999] ^ 1]) + data[1000:]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage"),
+    [
+        ("nbi", lambda data: b""),
+        ("nbi", lambda data: data[:-9]),
+        ("nbc", lambda data: b""),
+        ("nbc", flip_a_bit),
+    ],
+)
+def test_a_damaged_file_is_named_and_replaced(tmp_path, suffix, damage):
+    assert run_anew() == (False, [])
+    [file] = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    is_cached, [warning] = run_anew()
+    assert not is_cached
+    assert warning.startswith(f"Numba's cache in '{tmp_path}' has a damaged file")
+    assert run_anew() == (True, [])
+
+
+def test_a_full_disk_is_named_once(tmp_path, monkeypatch):
+    fill_disk(monkeypatch, "_open_for_write")
+    _, [warning] = run_anew()
+    assert warning.startswith(f"Numba's cache in '{tmp_path}' cannot be written (No space left")
+    assert run_anew() == (False, [])
+
+
+def test_an_index_that_points_to_other_code_is_not_believed(tmp_path, monkeypatch):
+    run_anew(21)
+    next(tmp_path.rglob("*.nbi")).unlink()
+    fill_disk(monkeypatch, "_save_data")
+    run_anew(0.25)
+    assert run_anew(0.25) == (False, [])

@@ -1,0 +1,191 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from w2v_input import InputError, Recommender, Word2Vec, backtest, from_shards, seal, stage, train
+from w2v_input._cli.main import main
+from w2v_input._train import backtest as backtesting
+from w2v_input._vectors import recommender as recommending
+
+
+@pytest.fixture
+def recommender(trained):
+    return Recommender.load(trained[1])
+
+
+def names(rankings):
+    return [[item for item, _ in best] for best in rankings]
+
+
+def test_the_model_learns_what_comes_next(trained, recommender):
+    histories = [[item] for item in range(30)]
+    assert names(trained[0].recommend(histories, 1)) == [[str((n + 1) % 30)] for n in range(30)]
+    assert recommender.recommend(histories) == trained[0].recommend(histories)
+    assert names(recommender.recommend([[3, 20], [20, 3]], 1)) == [["21"], ["4"]]
+
+
+@pytest.mark.parametrize("include_seen", [False, True])
+@pytest.mark.parametrize("among", [None, [5, "6", 7.0, 29, "new"]])
+def test_a_ranking_is_that_of_the_dot_product(recommender, include_seen, among, monkeypatch):
+    monkeypatch.setattr(recommending, "_HISTORIES_AT_ONCE", 4)
+    monkeypatch.setattr(recommending, "_SCORES_AT_ONCE", 28)
+    rng = np.random.default_rng(0)
+    histories = [rng.integers(33, size=size).tolist() for size in (0, 1, 5, 0, 9, 200, 3)]
+    rankings = recommender.recommend(histories, 6, include_seen=include_seen, among=among)
+    scores = recommender.query_vectors(histories) @ recommender.item_vectors.T
+    for history, best, own in zip(histories, rankings, scores, strict=True):
+        allowed = {
+            item: score
+            for item, score in zip(recommender.items, own, strict=True)
+            if (include_seen or int(item) not in history)
+            and (not among or int(item) in (5, 6, 7, 29))
+        }
+        assert [score for _, score in best] == pytest.approx(
+            sorted(allowed.values())[::-1][:6], abs=1e-5
+        )
+        assert all(allowed[item] == pytest.approx(score, abs=1e-5) for item, score in best)
+
+
+def test_a_query_is_a_mean_weighted_by_recency(trained, recommender):
+    words = dict(zip(recommender.items, trained[0].get_weights()[0], strict=True))
+    [query] = recommender.query_vectors([["1", "unknown", 2.0, None, " 3.0"]], recency=2)
+    mean = np.average([words[item] for item in "123"], axis=0, weights=[1 / 9, 1 / 4, 1])
+    np.testing.assert_allclose(query, [*mean, 1], atol=1e-6)
+    assert recommender.query_vectors([]).shape == (0, 17)
+
+
+def test_an_empty_history_gets_the_popular_items(log, recommender):
+    counts = log.item.value_counts()
+    for best in names(recommender.recommend([[], ["unknown"]], 5)):
+        assert [counts[int(item)] for item in best] == counts.tolist()[:5]
+
+
+@pytest.mark.parametrize(
+    ("histories", "how", "cause"),
+    [
+        (["3", "4"], {}, "for one user"),
+        ({"ann": [3]}, {}, "histories must be a list"),
+        ([[[3]]], {}, "a string or a number"),
+        ([[(3, 0.5)]], {}, "a string or a number"),
+        ([[3]], {"topn": 0}, "topn"),
+        ([[3]], {"recency": -1}, "recency"),
+        ([[3]], {"among": "3"}, "among must be a list"),
+    ],
+)
+def test_a_wrong_request_is_refused(recommender, histories, how, cause):
+    with pytest.raises(InputError, match=cause):
+        recommender.recommend(histories, **how)
+
+
+def test_nothing_in_stock_gives_empty_lists(recommender):
+    assert recommender.recommend([[3], []], among=["new"]) == [[], []]
+
+
+def test_histories_of_other_ids_are_warned_of(recommender):
+    with pytest.warns(UserWarning, match="unknown"):
+        recommender.recommend([["tea", "milk"]] * 10)
+
+
+def test_a_backtest_says_what_would_flatter_it(log, options, trained):
+    with pytest.raises(InputError, match="start_from"):
+        backtest(log, start_from=trained[1], **options)
+    with pytest.warns(UserWarning, match="100% of the users' last events"):
+        backtest(log.assign(time=log.time // 2), rows=136, **options)
+
+
+def test_a_model_whose_contexts_are_not_its_words_cannot_recommend(tmp_path):
+    (model := Word2Vec(3, 4, context_size=5)).save(tmp_path / "model.keras")
+    for attempt in (lambda: model.recommend([[]]), lambda: Recommender.load(tmp_path)):
+        with pytest.raises(InputError, match="context_size"):
+            attempt()
+
+
+def test_a_matrix_of_users_and_items_trains_and_is_served():
+    rng = np.random.default_rng(0)
+    is_of_kind = np.arange(20) % 2 == np.arange(100)[:, np.newaxis] % 2
+    liked = sparse.csr_array(rng.integers(4, size=(100, 20)) * is_of_kind)
+    rankings = train(liked, format="events", vector_size=16).recommend(liked[:10], 1)
+    for user, [[item]] in enumerate(zip(names(rankings), strict=True)):
+        assert not liked[user, int(item)]
+        assert int(item) % 2 == user % 2 or (liked[[user]] > 0).sum() == 10
+
+
+def test_parts_and_a_fit_of_your_own_give_the_same_model(log, options, trained, tmp_path, contents):
+    reading = {name: value for name, value in options.items() if name != "vector_size"}
+    parts = [stage(log, tmp_path / str(i), part=(i, 2), rows=136, **reading) for i in range(2)]
+    staged = seal(parts, tmp_path / "sealed")
+    assert contents(staged) == contents(trained[1] / "staged")
+    model = Word2Vec.for_shards(staged, 16)
+    model.compile()
+    with pytest.raises(InputError, match="both of their directions"):
+        model.fit(from_shards(staged, rows_per_step=6, mix="random"), verbose=0)
+    model.fit(from_shards(staged, rows_per_step=6), verbose=0)
+    assert model.recommend([[3]]) == trained[0].recommend([[3]])
+
+
+def test_a_backtest_never_trains_or_chooses_on_the_last_event(log, options, monkeypatch):
+    lengths = []
+
+    def spy(corpus, **given):
+        lengths.append({len(each.items) for each in corpus.histories()})
+        return train(corpus, **given)
+
+    monkeypatch.setattr(backtesting, "train", spy)
+    result = backtest(log, topn=2, tune_recency=True, rows=136, **options)
+    assert lengths == [{4}, {5}]
+    assert result.users == 200
+    assert result.hit_rate >= result.ndcg > 0.9 > 0.2 > result.popularity_hit_rate
+    last_is_new = log.assign(item=log.item.where(log.time < 5, 99))
+    other = backtest(last_is_new, topn=2, tune_recency=True, rows=136, **options)
+    assert (other.hit_rate, other.recency) == (0, result.recency)
+
+
+def test_a_backtest_scores_popularity_as_by_hand():
+    histories = [[*"aab"], [*"abc"], [*"aba"], [*"bac"], [*"cd"], ["a"], []]
+    result = backtest(histories, format="histories", topn=2, vector_size=16, rows=136)
+    # By count a, b, c. The first, second and fourth user hit at once, and nobody has taught d.
+    assert (result.users, result.popularity_hit_rate, result.popularity_ndcg) == (4, 0.75, 0.75)
+    with pytest.raises(InputError, match="no user can be tested"):
+        backtest([[*"aa"], ["b"]], format="histories")
+
+
+def test_the_commands(log, trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log.to_csv("log.csv")
+    (tmp_path / "stock").write_text("9\n6\n")
+    flags = "--user user --item item"
+
+    def run(line, status=0):
+        assert main(line.replace("MODEL", str(trained[1])).split()) == status
+        out, error = capsys.readouterr()
+        return [each.split("\t") for each in out.splitlines()], error
+
+    lines, error = run("recommend MODEL 3 new 4 --among stock")
+    assert [item for item, _ in lines] == ["6", "9"]
+    assert "skipped ['new']" in error
+    assert "close spellings: 12;" in run("recommend MODEL 12x")[1]
+    lines, _ = run(f"recommend MODEL --log log.csv {flags} --time time --topn 1")
+    following = {str(x.user): str((x.item + 1) % 30) for x in log[log.time == 5].itertuples()}
+    assert {user: item for user, item, _ in lines} == following
+    assert "give --time" in run(f"recommend MODEL --log log.csv {flags}", 1)[1]
+    assert "without --log" in run(f"recommend MODEL {flags}", 1)[1]
+
+
+@pytest.mark.slow
+def test_a_saved_folder_recommends_without_tensorflow(trained):
+    command = "from w2v_input._cli.main import main; main(['recommend', sys.argv[1], '3'])"
+    code = f"import sys; {command}; print('tensorflow' in sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", code, trained[1]], text=True).split()
+    assert (words[0], words[-1]) == ("4", "False")
+
+
+@pytest.mark.slow
+def test_the_backtest_command_works_without_times(log, tmp_path):
+    log.to_parquet(tmp_path / "log")
+    command = [sys.executable, "-m", "w2v_input", "backtest", tmp_path / "log"]
+    printed = subprocess.check_output([*command, "--user=user", "--item=item"], text=True)
+    ours, popularity = (float(line.split()[1]) for line in printed.splitlines()[-2:])
+    assert ours > 0.9 > popularity

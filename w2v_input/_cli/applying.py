@@ -1,0 +1,92 @@
+"""The commands that apply a model to files of texts or of events: `embed` and `recommend`."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from .._corpus.events import open_log
+from .._corpus.fields import read_documents
+from .._corpus.files import NpyWriter
+from .._corpus.options import ReadingOptions
+from .._io.errors import InputError, as_text_cell, check_choice
+from .._io.files import check_replaceable, replacing
+from .._io.options import flags
+from .._io.paths import local_path
+from .._vectors.queries import close_spellings
+from .._vectors.recommender import Recommender
+from .._vectors.word2vec_format import format_rows
+from .output import report, tell
+from .vectors import open_vectors
+
+
+def run_embed(
+    path: str,
+    files: Sequence[str],
+    output: str,
+    overwrite: bool = False,
+    files_encoding: str = "utf-8",
+    tokenizer: str = "",
+    **options: Any,
+) -> None:
+    target = local_path(output, "embed")
+    suffix = check_choice("the output's suffix", target.suffix.lower(), (".npy", ".tsv"))
+    check_replaceable(target, overwrite)
+    vectors = open_vectors(path, options)
+    if tokenizer:
+        vectors.tokenizer = tokenizer
+    texts = read_documents(files, ReadingOptions(encoding=files_encoding, **options))
+    count = empty = 0
+    with replacing(target) as draft, draft.open("wb") as file:
+        npy = NpyWriter(file)
+        for rows in vectors._embed_in_batches(texts):
+            if suffix == ".npy":
+                npy.write(rows)
+            else:
+                file.writelines(f"{row}\n".encode() for row in format_rows(rows, "\t"))
+            count, empty = count + len(rows), empty + int((~rows.any(axis=1)).sum())
+        if suffix == ".npy":
+            npy.finish()
+    zeros = f"; {empty:,} are zeros, for texts with no known word" * bool(empty)
+    report(f"wrote {count:,} vectors to {output}{zeros}")
+
+
+_USERS_AT_ONCE = 1 << 13
+_OF_RANKING = {"topn", "include_seen", "recency"}
+
+
+def run_recommend(
+    path: str, items: Sequence[str] = (), log: Sequence[str] = (), among: str = "", **options: Any
+) -> None:
+    ranking = {name: options.pop(name) for name in _OF_RANKING & options.keys()}
+    if log and items:
+        raise InputError("give one user's items or --log, and not both")
+    if options and not log:
+        raise InputError(f"{flags(options)} cannot apply without --log")
+    recommender = Recommender.load(path)
+    if among:
+        ranking["among"] = [
+            each.strip() for each in read_documents([among], ReadingOptions(format="text"))
+        ]
+    if log:
+        check_choice("format", options.setdefault("format", "events"), ("events", "histories"))
+        _recommend_for_all(recommender, log, ReadingOptions(**options), ranking)
+        return
+    if unknown := [item for item in items if item not in recommender]:
+        rest = "; these are the popular items" * (len(unknown) == len(items))
+        hint = close_spellings(unknown[0], recommender.items)
+        tell(f"skipped {unknown!r:.200}, which the model does not know{hint}{rest}")
+    for item, score in recommender.recommend([items], **ranking)[0]:
+        print(f"{as_text_cell(item)}\t{score:.3f}")
+
+
+def _recommend_for_all(
+    recommender: Recommender, log: Sequence[str], options: ReadingOptions, ranking: dict[str, Any]
+) -> None:
+    if recommender._is_ordered and not options.is_ordered and ranking.get("recency") != 0:
+        raise InputError("this model weighs the latest items most, so give --time, or --recency 0")
+    histories = iter(open_log(log, options).histories())
+    while batch := list(islice(histories, _USERS_AT_ONCE)):
+        rankings = recommender.recommend([each.items for each in batch], **ranking)
+        for history, best in zip(batch, rankings, strict=True):
+            for item, score in best:
+                print(f"{as_text_cell(history.user)}\t{as_text_cell(item)}\t{score:.3f}")

@@ -1,1 +1,0 @@
-"""Coordinates the workers of a `tf.distribute` strategy."""

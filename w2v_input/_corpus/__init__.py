@@ -1,0 +1,1 @@
+"""Step 1: files, tables, events and graphs become tokens, and then word ids."""

@@ -1,0 +1,308 @@
+"""A user's history, and the sentences that stand for it in training.
+
+Finds the one way in which all of a log's times can be read, as numbers or as dates.
+
+Sorts events into each user's history, with DuckDB, which uses the disk when memory runs out.
+
+Opens users' histories, from each form in which they come.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, groupby, pairwise
+from math import log2
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._io.errors import InputError, importing_extra, warn
+from .._io.files import scratch_folder
+from .._io.limits import memory_held, memory_size
+from .._io.process import thread_count
+from .files import find_files
+from .options import ReadingOptions, Summary
+from .readers import TextFiles, checked_tokens
+from .records import Events, records_in
+from .tables import read_frame
+
+_MOST_COPIES = 8
+
+
+class History(NamedTuple):
+    user: str
+    items: Sequence[str]  # Oldest first. If they have no order, each is there once.
+    times: Sequence[float] = ()  # If they come from a log that has some.
+    weights: Sequence[float] = ()  # If they have no order.
+
+
+def sentences_of(history: History, options: ReadingOptions) -> Iterator[Sequence[str]]:
+    _, items, times, weights = history
+    if not options.is_ordered:
+        yield _with_copies(items, weights)
+    elif options.gap is None:
+        yield items
+    else:
+        cuts = [i for i in range(1, len(items)) if times[i] - times[i - 1] > options.gap]
+        yield from (items[start:stop] for start, stop in pairwise([0, *cuts, len(items)]))
+
+
+def _with_copies(items: Sequence[str], weights: Sequence[float]) -> Sequence[str]:
+    """An item counts once more for each doubling of its weight over the user's lightest."""
+    if (lightest := min(weights, default=1)) == max(weights, default=1):
+        return items
+    copies = (int(min(_MOST_COPIES, 1 + log2(weight / lightest))) for weight in weights)
+    return [item for item, count in zip(items, copies, strict=True) for _ in range(count)]
+
+
+_FLOAT = "try_cast(replace(time, ',', '.') AS DOUBLE)"
+_HAS_THOUSANDS = r"regexp_full_match(time, '[1-9]\d{0,2},\d{3}')"  # Or perhaps three decimals.
+_NUMBER = f"if(isfinite({_FLOAT}) AND NOT {_HAS_THOUSANDS}, {_FLOAT}, NULL)"
+_HAS_YEAR_FIRST = r"regexp_matches(time, '^\d{4}\D')"
+_MAY_HAVE_YEAR_FIRST = r"regexp_matches(time, '^\d\d-\d\d-\d\d\b')"
+_DAY_AND_CLOCK = r"'^(.*?)[ ,T]*(\d{1,2}:\d\d.*)?$'"
+_DAY = f"trim(regexp_replace(regexp_extract(time, {_DAY_AND_CLOCK}, 1), '[-/., ]+', ' ', 'g'))"
+_CLOCK = f"replace(regexp_extract(time, {_DAY_AND_CLOCK}, 2), '\u202f', ' ')"
+_WITH_MONTH_NAME = [
+    f"{weekday}{day_and_month}"
+    for weekday in ("", "%a ", "%A ")
+    for day_and_month in ("%d %b", "%d %B", "%b %d", "%B %d")
+]
+_TWELVE_HOURS = [f"%I:%M{seconds}{gap}%p" for seconds in ("", ":%S", ":%S.%f") for gap in (" ", "")]
+_GIVE_FORMAT = "give their form with --time-format (time_format), as in '%y-%m-%d %H:%M'"
+_SAY_WHICH = "say which with --dayfirst or --no-dayfirst (dayfirst=True or False)"
+
+
+class _Row(NamedTuple):
+    batch: int
+    number: int
+    time: str
+
+
+def seconds_of(database: Any, options: ReadingOptions, place: Callable[[int, int], str]) -> str:
+    """Returns the SQL for the column `time` of `events` as a number, which for dates is seconds."""
+
+    def first_where(condition: str) -> _Row | None:
+        query = f"SELECT batch, number, time FROM events WHERE {condition} LIMIT 1"
+        return next((_Row(*row) for row in database.execute(query).fetchall()), None)
+
+    def named(row: _Row) -> str:
+        return f"{row.time!r:.60} in {place(row.batch, row.number)}"
+
+    failures: list[_Row] = []
+    for rivals in _readings(options):
+        failed = {sql: first_where(f"{sql} IS NULL") for sql in rivals}
+        if possible := [sql for sql in rivals if not failed[sql]]:
+            break
+        failures += filter(None, failed.values())
+    else:
+        furthest = max(failures)
+        raise InputError(
+            f"cannot read the time {named(furthest)}; all must be numbers, or dates such as "
+            f"2024-12-31 23:59 or 31/12/2024, or else {_GIVE_FORMAT}"
+        )
+    if len(rivals) > 1 and (row := first_where(_MAY_HAVE_YEAR_FIRST)):
+        raise InputError(f"the dates may have the year first, as {named(row)}; {_GIVE_FORMAT}")
+    if len(possible) > 1 and (row := first_where(" != ".join(possible))):
+        raise InputError(
+            f"the dates could have the day or the month first, as {named(row)}; {_SAY_WHICH}"
+        )
+    return possible[0]
+
+
+def _readings(options: ReadingOptions) -> list[list[str]]:
+    """Returns the ways to read a time, the plainest first. Those in one list are equally likely."""
+    if options.time_format is not None:
+        return [[_parsed("time", [options.time_format])]]
+    iso = f"if({_HAS_YEAR_FIRST}, {_with_zone('time')}, NULL)"
+    if options.dayfirst is None:
+        return [[_NUMBER], [iso], [_any_date("%d %m"), _any_date("%m %d")]]
+    return [[iso], [_any_date("%d %m" if options.dayfirst else "%m %d")]]
+
+
+def _any_date(day_and_month: str) -> str:
+    # Two digits first, or the year 24 would be read as it stands.
+    year_last = [f"{x} {year}" for x in (day_and_month, *_WITH_MONTH_NAME) for year in ("%y", "%Y")]
+    day = f"if({_HAS_YEAR_FIRST}, {_parsed(_DAY, ['%Y %m %d'])}, {_parsed(_DAY, year_last)})"
+    twelve_hours = f"({_parsed(_CLOCK, _TWELVE_HOURS)} - epoch(DATE '1900-01-01'))"
+    clock = rf"trim('1970-01-01 ' || regexp_replace({_CLOCK}, ' ([-+]\d)', '\1'))"
+    return f"({day} + coalesce({twelve_hours}, {_with_zone(clock)}))"
+
+
+def _with_zone(text: str) -> str:
+    """An abbreviation fails, since it may mean several zones: BST is also Bangladesh's."""
+    is_short = "(regexp_matches(time, ' [A-Z]{3,4}$') AND time[-3:] NOT IN ('UTC', 'GMT'))"
+    return f"if({is_short}, NULL, epoch(try_cast({text} AS TIMESTAMPTZ)))"
+
+
+def _parsed(text: str, formats: Sequence[str]) -> str:
+    literals = ", ".join("'" + each.replace("'", "''") + "'" for each in formats)
+    return f"epoch(try_strptime({text}, [{literals}]))"
+
+
+_FETCHED_ROWS = 1 << 16
+_MEMORY_SHARE, _LEAST_MEMORY, _MEMORY_PER_THREAD = 0.4, 100_000_000, 125_000_000
+# How R, pandas and databases write a missing value. An item may well have such a name.
+_MISSING = r"('', 'NA', 'N/A', '#N/A', '<NA>', 'NaN', 'nan', 'NaT', 'None', 'NULL', 'null', '\N')"
+_LEFT_OUT = {
+    "user": ("rows without a user", f"user IN {_MISSING}"),
+    "item": ("rows without an item", "item = ''"),
+    "time": ("rows without a time", f"time IN {_MISSING}"),
+    "weight": ("rows with a weight of 0 or less", "weight <= 0"),
+}
+
+
+def grouped(
+    batches: Iterable[Events], options: ReadingOptions, summary: Summary, folder: str | None
+) -> Iterator[History]:
+    """Yields the histories, by the users' names. Events at one time keep the order of the rows."""
+    with _database(options.threads, folder) as database:
+        places = _load(database, batches, summary)
+        if options.time is not None:
+            time = seconds_of(database, options, lambda at, row: places[at](row))
+            query = f"SELECT user, item, {time} AS t FROM events ORDER BY user, t, batch, number"
+        else:
+            weight = "1" if options.weight is None else "fsum(weight)"
+            query = f"SELECT user, item, {weight} FROM events GROUP BY ALL ORDER BY user, item"
+        sorted_rows = database.sql(query).to_arrow_reader(_FETCHED_ROWS)
+        for user, runs in groupby(_runs(sorted_rows), itemgetter(0)):
+            _, items, values = zip(*runs, strict=True)
+            summary.found["users"] += 1
+            times_or_weights = {"weights" if options.time is None else "times": [*chain(*values)]}
+            yield History(user, [*chain(*items)], **times_or_weights)
+
+
+def _runs(batches: Iterable[Any]) -> Iterator[tuple[str, list[str], list[float]]]:
+    """Yields each user's part of each batch of the sorted rows."""
+    for batch in batches:
+        users, items, values = (each.to_numpy(zero_copy_only=False) for each in batch.columns)
+        starts = [0, *(np.flatnonzero(users[1:] != users[:-1]) + 1).tolist(), len(users)]
+        for start, stop in pairwise(starts) if len(users) else ():
+            yield users[start], items[start:stop].tolist(), values[start:stop].tolist()
+
+
+@contextmanager
+def _database(threads: int | None, folder: str | None) -> Iterator[Any]:
+    with importing_extra("events", "reading an event log"):
+        import duckdb
+        import pyarrow  # noqa: F401  # It carries the rows to DuckDB.
+
+    memory = max(_LEAST_MEMORY, int(_MEMORY_SHARE * (memory_size() - memory_held())))
+    with scratch_folder(folder) as scratch:
+        settings: dict[str, Any] = {
+            "memory_limit": f"{memory}B",
+            "threads": min(thread_count(threads), max(1, memory // _MEMORY_PER_THREAD)),
+            "temp_directory": scratch,
+            "autoinstall_known_extensions": False,
+        }
+        try:
+            with duckdb.connect(config=settings) as database:
+                database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false").fetchall()
+                yield database
+        except duckdb.OutOfMemoryException as error:
+            raise MemoryError("sorting the events needs more memory, or more disk") from error
+        except duckdb.IOException as error:
+            raise OSError(f"cannot sort the events in {scratch!r}: {error}") from error
+        except RuntimeError as error:
+            if str(error) != "Query interrupted":
+                raise
+            raise KeyboardInterrupt from None  # DuckDB has swallowed the signal's own exception.
+
+
+def _load(database: Any, batches: Iterable[Events], summary: Summary) -> list[Callable[[int], str]]:
+    """Fills the table `events` with the rows that count. Returns each batch's `place`."""
+    import pyarrow
+
+    places: list[Callable[[int], str]] = []
+    for place, columns in batches:
+        rules = [_LEFT_OUT[role] for role in columns if role in _LEFT_OUT]
+        cases = " ".join(f"WHEN {condition} THEN '{reason}'" for reason, condition in rules)
+        rows = database.from_arrow(pyarrow.table(columns))
+        judged = rows.select(f"{len(places)} AS batch, *, CASE {cases} END AS reason")
+        kept = judged.filter("reason IS NULL")
+        (kept.insert_into if places else kept.to_table)("events")
+        for reason, count in judged.aggregate("reason, count(*)").order("reason").fetchall():
+            (summary.left_out if reason else summary.found)[reason or "events"] += count
+        places.append(place)
+    incomplete = [_LEFT_OUT[role][0] for role in ("user", "item", "time")]
+    if not summary.found["events"]:
+        raise InputError(f"there are no events in {summary.source}; {summary.omissions()}")
+    if any(summary.left_out[reason] for reason in incomplete):
+        warn(f"of {summary.source}, {summary.omissions()}")
+    return places
+
+
+class Log(NamedTuple):
+    histories: Callable[[], Iterable[History]]
+    can_be_read_again: bool
+    summary: Summary
+
+
+def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Log:
+    """Checks at once that the log is there. Sorting it may use the folder `output`."""
+    if isinstance(log, Log):  # From `backtest`, which has taken events out.
+        return log
+    summary, is_events = Summary(f"the {type(log).__name__}"), options.format == "events"
+    if hasattr(log, "tocsr"):
+        if options.wanted or not is_events:
+            raise InputError('a sparse matrix of users and items takes format="events" alone')
+        return Log(partial(_rows_of, log, summary), True, summary)
+
+    names = [log] if isinstance(log, str | os.PathLike) else log
+    records: Any
+    is_list = isinstance(names, list | tuple) and len(names) > 0
+    if is_list and all(isinstance(each, str | os.PathLike) for each in names):
+        files = TextFiles(find_files(names, Path(output) if output else None), options)
+        records, again, summary = files.records, files.can_be_read_again, files.summary
+    elif hasattr(log, "itertuples"):
+        records, again = partial(_frame_records, log, options, summary), True
+    elif is_events or not isinstance(log, Iterable):
+        raise InputError(
+            f"events must be files, one DataFrame or a sparse matrix, got {type(log).__name__}"
+            '; for a list of items for each user, give format="histories"'
+        )
+    else:
+        lists = log.values() if isinstance(log, Mapping) else log
+        records, again = partial(_lists, lists), not isinstance(log, Iterator)
+    if is_events and (options.user is None or options.item is None):
+        raise InputError("name the log's columns with --user and --item (user and item)")
+
+    def histories() -> Iterator[History]:
+        if not is_events:
+            return _numbered(records(), summary)
+        folder = output if output and os.path.isdir(output) else None
+        return grouped(records(), options, summary, folder)
+
+    return Log(histories, again, summary)
+
+
+def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Any]:
+    return records_in(read_frame("DataFrame", frame, options), options, summary)
+
+
+def _lists(lists: Iterable[Any]) -> Iterator[list[str]]:
+    return (checked_tokens(each, number, True) for number, each in enumerate(lists, 1))
+
+
+def _numbered(lists: Iterable[list[str]], summary: Summary) -> Iterator[History]:
+    for number, items in enumerate(lists, 1):
+        summary.found["histories"] += 1
+        yield History(str(number), list(filter(None, items)))
+
+
+def _rows_of(matrix: Any, summary: Summary) -> Iterator[History]:
+    """Yields a row as a user, with its columns' numbers as items and its values as weights."""
+    matrix = matrix.tocsr().astype(np.float64)  # A copy.
+    matrix.sum_duplicates()
+    if matrix.ndim != 2 or not np.isfinite(matrix.data).all():
+        raise InputError("a matrix of users and items must have two axes, and finite weights")
+    summary.left_out["cells with a weight under 0"] += int((matrix.data < 0).sum())
+    matrix.data[matrix.data < 0] = 0
+    matrix.eliminate_zeros()
+    summary.found.update(events=matrix.nnz, users=matrix.shape[0])
+    for user, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
+        items = list(map(str, matrix.indices[start:stop].tolist()))
+        yield History(str(user), items, weights=matrix.data[start:stop].tolist())

@@ -1,0 +1,331 @@
+"""Reads lines such as `7 | 12, 905, 33`: an id, and after it a list of ids or of numbers.
+
+Takes the text out of a table or a JSON Lines file, and the pairs out of candidate lists.
+
+Reads files as separate texts: one for each line, or for each row of a table, even if empty.
+
+Reads the user's own phrases, from a file or a list.
+"""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._io.errors import InputError, check_choice, warn
+from .delimited import Kind, csv, read_table
+from .files import (
+    as_chunks,
+    decode,
+    decode_file,
+    file_name,
+    find_files,
+    first_surrogate,
+    open_file,
+    unpack,
+    whole_lines,
+)
+from .options import ReadingOptions, Summary, Tokenizer
+from .tables import PARQUET_MARK, Row, Table, is_missing, read_frame
+from .tokenizers import split_lines
+
+_ID = r"[+-]?[0-9]+"
+_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_CHUNK_CHARACTERS = 1 << 20
+_INT64 = np.iinfo(np.int64)
+
+
+def _line_pattern(item: str) -> re.Pattern[str]:
+    # Commas or spaces, never both: "0,5 0,25" and "1,200 1,300" would be misread.
+    items = rf"{item}(?:(?:\s*,\s*{item})+|(?:\s+{item})+)?"
+    return re.compile(rf"\s*({_ID})\s*\|\s*({items})[\s,]*")
+
+
+_ID_LINE, _NUMBER_LINE = _line_pattern(_ID), _line_pattern(_NUMBER)
+_IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*")
+_EMPTY_LIST = re.compile(rf"\s*{_ID}\s*\|[\s,]*")
+_DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from printing a list.
+
+
+class IdLines(NamedTuple):
+    name: str
+    numbers: NDArray[np.int64]  # The line numbers, from 1.
+    ids: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    items: NDArray  # The lists, concatenated.
+
+
+def looks_like_candidates(head: str) -> bool:
+    """Whether either of the first two lines is an id list. The parser reports a bad first one."""
+    lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
+    return any(map(_IDS_ONLY.fullmatch, islice(lines, 2)))
+
+
+def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines]:
+    for name, chunks in decode_file(path, encoding, "replace"):
+        yield from parse_id_lines(name, chunks, of_ids=of_ids)
+
+
+def parse_id_lines(name: str, chunks: Iterable[str], *, of_ids: bool) -> Iterator[IdLines]:
+    """Yields the parsed lines in chunks. The lists hold int64 if `of_ids`, and else float64."""
+    parse = (_ID_LINE if of_ids else _NUMBER_LINE).fullmatch
+    pending: list[tuple[int, str, str]] = []
+    size = 0
+    plain = (chunk.translate(_DECORATION) for chunk in chunks)
+    for number, line in enumerate(whole_lines(plain), 1):
+        if match := parse(line):
+            pending.append((number, match[1], match[2]))
+            size += len(line)
+        elif line.replace(",", "").strip():
+            raise InputError(f"line {number} of {name!r} {_fault(line, of_ids)}")
+        if size >= _CHUNK_CHARACTERS:
+            yield _as_arrays(name, pending, of_ids)
+            pending, size = [], 0
+    if pending:
+        yield _as_arrays(name, pending, of_ids)
+
+
+def _fault(line: str, of_ids: bool) -> str:
+    if _EMPTY_LIST.fullmatch(line):
+        return f"has an empty list: {line.strip()!r:.60}"
+    example = "7 | 12, 905, 33" if of_ids else "7 | 0.5, -1.25, 3e-4"
+    return (
+        f"is malformed: {line.strip()!r:.60}; a line is like {example!r}, with commas between "
+        "all of its items or none"
+    )
+
+
+def _as_arrays(name: str, pending: list[tuple[int, str, str]], of_ids: bool) -> IdLines:
+    numbers, ids, lists = zip(*pending, strict=True)
+    items = " ".join(lists).replace(",", " ")
+    if not (items.isascii() and items.isprintable()):  # Other white space becomes plain spaces.
+        items = " ".join(items.split())
+    lines = IdLines(
+        name,
+        np.array(numbers),
+        np.fromstring(" ".join(ids), np.int64, sep=" "),
+        np.array([each.count(",") + 1 if "," in each else len(each.split()) for each in lists]),
+        np.fromstring(items, np.int64 if of_ids else np.float64, sep=" "),
+    )
+    # NumPy clamps what does not fit.
+    if any(np.isin(each, [_INT64.min, _INT64.max]).any() for each in (lines.ids, lines.items)):
+        for number, head, listed in pending:
+            for each in re.findall(_ID, f"{head} {listed * of_ids}"):
+                if len(each.lstrip("+-0")) > 20 or not _INT64.min <= int(each) <= _INT64.max:
+                    raise InputError(f"line {number} of {name!r} has an id past int64: {each:.30}")
+    return lines
+
+
+_SUFFIX = re.compile(
+    r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz|zst))?$", re.I
+)
+_JSON = re.compile(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*"')
+# Short names with no space beside the separator, which prose does not begin with.
+_NAME = r'(?:"[^"\n]{0,40}"|[\w#][\w .()/%#?-]{0,39}(?<! ))'
+_HEADER = re.compile(rf"{_NAME}?(?:[,;]+{_NAME})+[,;]*")
+_ROWS_BEYOND_CHANCE = 20
+_ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
+_HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it shortens a text.
+
+
+def select_text(
+    name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
+) -> tuple[str, Iterator[str]]:
+    """Returns the file's format and its text. Each chosen field of a record becomes a line."""
+    format, chunks = format_of(name, chunks, options)
+    if format == "text":
+        return format, chunks
+    if format == "candidates":
+        return format, as_chunks(_pairs(name, chunks))
+    return format, as_chunks(field_texts(name, format, chunks, options, summary))
+
+
+def format_of(
+    name: str, chunks: Iterator[str], options: ReadingOptions
+) -> tuple[str, Iterator[str]]:
+    """Returns the format that is given or recognised, and all of the chunks again."""
+    head, format = next(chunks, ""), options.format
+    if format == "auto":
+        format = _recognise(name, head.lstrip(), options)
+    return format if head else "text", chain([head], chunks)
+
+
+def field_texts(
+    name: str,
+    format: str,
+    chunks: Iterator[str],
+    options: ReadingOptions,
+    summary: Summary,
+    for_rows: bool = False,
+) -> Iterator[str]:
+    """Yields the chosen fields of each record of a table or of JSON Lines.
+
+    With `for_rows`, each will get a row of the output, so empty records count.
+    """
+    if not options.wanted:
+        kind = "JSON Lines" if format == "jsonl" else "CSV"
+        start = next(chunks).lstrip().split("\n")[0]
+        raise InputError(
+            f"{name!r} looks like {kind} (it begins {start!r:.60}); name the field that holds "
+            f"the text with --field, or give --format text{', baskets or edges' * (not for_rows)}"
+        )
+    if format == "jsonl":
+        summary.layouts[f"JSON Lines, keys {', '.join(map(repr, options.wanted))}"] += 1
+        return _json_texts(name, whole_lines(chunks), options.wanted)
+    of_texts = Kind(_is_numbered_header, rows="texts", keeps_empty=for_rows)
+    return column_texts(read_table(name, chunks, options, of_texts), summary)
+
+
+def column_texts(table: Table, summary: Summary) -> Iterator[str]:
+    """Yields the texts in the chosen columns."""
+    summary.layouts[table.describe()] += 1
+    chosen = table.columns
+    width = max(len(table.header or table.first_row), max(chosen, default=0) + 1)
+    for line, cells in table.rows:
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            raise InputError(
+                f"{table.place(line)} has {len(cells)} fields instead of {width}; text that holds "
+                "the separator or a line end needs quotes; if quotes are mere text, give "
+                "--format tsv"
+            )
+        for index in chosen:
+            yield cells[index] if table.layout else checked_text(cells[index], table.place(line))
+
+
+def _is_numbered_header(rows: Sequence[Row]) -> bool:
+    """Whether the first row is 0, 1, 2 and so on: pandas' header for columns without names."""
+    line, cells = rows[0]
+    numbers = cells if cells[0] else cells[1:]
+    return line == 1 and numbers == list(map(str, range(len(numbers))))
+
+
+def _recognise(name: str, head: str, options: ReadingOptions) -> str:
+    if _JSON.match(head):
+        return "jsonl"
+    if suffix := _SUFFIX.search(name):
+        return str(suffix.lastgroup)
+    if options.wanted or options.separator or options.header is not None:
+        return "csv"
+    if looks_like_candidates(head):
+        return "candidates"
+    return "csv" if _looks_like_csv(head[:50_000].splitlines()) else "text"
+
+
+def _looks_like_csv(lines: list[str]) -> bool:
+    """Whether the rows have one width: a few under a header, or more than prose has by chance."""
+    if not (lines and re.search(r"[,;]\S", lines[0])):
+        return False
+    enough = 2 if _HEADER.fullmatch(lines[0]) else _ROWS_BEYOND_CHANCE
+    widths = ([len(row) for row in csv.reader(lines, delimiter=each) if row] for each in ",;")
+    return any(len(w) >= enough and w[0] > 1 and w.count(w[0]) > 0.9 * len(w) for w in widths)
+
+
+def _pairs(name: str, chunks: Iterable[str]) -> Iterator[str]:
+    """A target and one candidate make a sentence, so candidates are not each other's contexts."""
+    for lines in parse_id_lines(name, chunks, of_ids=True):
+        targets = lines.ids.repeat(lines.lengths).tolist()
+        yield "\n".join(map("{} {}".format, targets, lines.items.tolist()))
+
+
+def _json_texts(name: str, lines: Iterable[str], keys: Sequence[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        place = f"line {number} of {name!r}"
+        try:
+            record = json.loads(line, strict=False)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(
+                f"{place} is not a whole JSON object: {reason}; {_ONE_A_LINE}"
+            ) from error
+        if not isinstance(record, dict):
+            raise InputError(f"{place} is not a JSON object; {_ONE_A_LINE}")
+        for key in keys:
+            if key not in record:
+                raise InputError(f"{place} has no field {key!r:.60}, only {list(record)!r:.200}")
+            yield checked_text(record[key], place)
+
+
+def checked_text(text: object, place: str) -> str:
+    """Returns the text as reading it from a file would give it. A missing one is empty."""
+    if not isinstance(text, str):
+        if is_missing(text):
+            return ""
+        raise InputError(f"{place} must hold text, and has {text!r:.60}")
+    text = _HALF_AN_EMOJI.sub(" ", text)
+    if (index := first_surrogate(text)) is not None:
+        raise InputError(f"{place} holds {text[index]!r}, which is no character; mend it")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+
+
+def read_documents(names: Iterable[str], options: ReadingOptions) -> Iterator[str]:
+    check_choice("format", options.format, ("auto", "text", "csv", "tsv", "jsonl"))
+    if options.format == "text" and options.wanted:
+        raise InputError("--field has no use with --format text")
+    for file in find_files(names):
+        with open_file(file) as source:
+            for name, stream in unpack(file_name(file), source):
+                yield from _texts_in(name, stream, options)
+
+
+def _texts_in(name: str, stream: io.BufferedReader, options: ReadingOptions) -> Iterator[str]:
+    if stream.peek().startswith(PARQUET_MARK):
+        return column_texts(read_frame(name, stream, options), Summary(name))
+    chunks = decode(name, stream, options.encoding, options.errors)
+    format, chunks = format_of(name, chunks, options)
+    if format not in ("text", "candidates"):
+        return field_texts(name, format, chunks, options, Summary(name), for_rows=True)
+    return _lines(chunks)
+
+
+def _lines(chunks: Iterable[str]) -> Iterator[str]:
+    """What follows the last line end is a line only if it holds something."""
+    held = next(lines := whole_lines(chunks))
+    for line in lines:
+        yield held
+        held = line
+    if held != "\n":
+        yield held
+
+
+def read_phrases(given: Any, reading: ReadingOptions) -> list[str | tuple[str, ...]]:
+    """Returns the user's phrases, each a text or its tokens."""
+    if isinstance(given, str | os.PathLike):
+        if not os.path.exists(path := os.path.expanduser(given)):
+            raise InputError(
+                f"add_phrases must be a file or a list of phrases, and {path!r:.200} is missing"
+            )
+        texts = decode_file(path, reading.encoding, reading.errors)
+        given = [line for _, chunks in texts for line in whole_lines(chunks)]
+    if not isinstance(given, Iterable):
+        raise InputError(f"add_phrases must be a file or a list of phrases, got {given!r:.60}")
+    return [
+        tuple(map(str, each))
+        if isinstance(each, Iterable) and not isinstance(each, str)
+        else checked_text(each, "each of add_phrases")
+        for each in given
+    ]
+
+
+def tokenized_phrases(given: Any, tokenizer: Tokenizer) -> list[tuple[str, ...]]:
+    """Returns what `read_phrases` gave as tokens, sorted, each once."""
+    phrases = {phrase for each in given if (phrase := _as_tokens(each, tokenizer))}
+    if words := sorted(phrase[0] for phrase in phrases if len(phrase) == 1):
+        warn(
+            f"{len(words):,} of the added phrases, such as {words[0]!r:.60}, are single words, "
+            "and are left out; put spaces between a phrase's words"
+        )
+    return sorted(phrase for phrase in phrases if len(phrase) > 1)
+
+
+def _as_tokens(phrase: str | tuple[str, ...], tokenizer: Tokenizer) -> tuple[str, ...]:
+    if isinstance(phrase, tuple):
+        return phrase
+    return tuple(token for line in split_lines(phrase, tokenizer) for token in line)

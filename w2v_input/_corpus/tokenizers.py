@@ -1,0 +1,151 @@
+"""Cuts text into tokens."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from .._io.errors import InputError
+from .files import normalize, whole_lines
+from .options import ReadingOptions, Tokenizer
+from .tokens import Tokens, batched
+
+MAX_TOKEN_LENGTH = 1_000_000
+_CHARACTERS_TO_JUDGE = 1 << 24
+
+_INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
+_ATTACHED = r"[\p{M}\p{Join_Control}]"
+_ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
+_STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
+# Longer than nearly all words, in the scripts that are written without spaces.
+_CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
+
+
+def _words_only(text: str) -> str:
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
+    # One table look-up over the whole chunk, where a regular expression would work word by word.
+    word_characters, is_attached = _character_maps()
+    kept = word_characters.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
+    words = kept.tobytes().decode("utf-32-le")
+    if not words.isascii() and np.any(is_attached.take(kept[1:]) & (kept[:-1] <= ord(" "))):
+        words = _STRAY_MARKS.sub("", words)
+    return normalize(words)
+
+
+@cache
+def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
+    """Maps each code point to itself, or outside words to a space; and to whether it is a mark."""
+    kept = np.arange(sys.maxunicode + 1, dtype="<u4")
+    every_character = kept.tobytes().decode("utf-32-le", "surrogatepass")
+    # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
+    for gap in regex.finditer(r"[^\w\n]+", every_character):
+        kept[gap.start() : gap.end()] = ord(" ")
+    is_attached = np.zeros(len(kept), bool)
+    for marks in regex.finditer(f"{_ATTACHED}+", every_character):
+        is_attached[marks.start() : marks.end()] = True
+    return kept, is_attached
+
+
+class _BuiltIn(NamedTuple):
+    rewrite: Callable[[str], str]  # So that spaces and line feeds alone separate the tokens.
+    separator: str  # A pattern for one character.
+
+
+_BUILT_IN = {
+    "words": _BuiltIn(_words_only, rf"[^\w{_INVISIBLE}]"),
+    "whitespace": _BuiltIn(partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
+}
+
+
+class SpacesCheck:
+    """Unless a tokenizer was chosen, refuses a corpus whose start largely lacks spaces."""
+
+    def __init__(self, name: str, options: ReadingOptions) -> None:
+        self._name, self._seen, self._in_clauses = name, 0, 0.0
+        self._is_done = options.tokenizer != "words" or "tokenizer" in options.given
+
+    def watch(self, chunks: Iterable[str]) -> Iterator[str]:
+        for chunk in chunks:
+            if not self._is_done and chunk:
+                sample, self._seen = chunk[:2000], self._seen + len(chunk)
+                clauses = [] if sample.isascii() else _CLAUSE.findall(sample)
+                self._in_clauses += len("".join(clauses)) / len(sample) * len(chunk)
+                if self._seen >= _CHARACTERS_TO_JUDGE:
+                    self.finish()
+            yield chunk
+
+    def finish(self) -> None:
+        self._is_done = True
+        if 3 * self._in_clauses > self._seen:
+            raise InputError(
+                f"the text of {self._name} has no spaces between its words, so whole clauses would "
+                "become words; segment it first, or in Python give a function, as in "
+                "tokenizer=jieba.lcut; to cut it at spaces and punctuation all the same, give "
+                "--tokenizer words (tokenizer='words')"
+            )
+
+
+def tokenize(name: str, chunks: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:
+    """Tokenizes one text, which may arrive cut at any points. A line is a sentence."""
+    return (job() for job in tokenizing_jobs(name, chunks, tokenizer))
+
+
+def tokenizing_jobs(
+    name: str, chunks: Iterable[str], tokenizer: Tokenizer
+) -> Iterator[Callable[[], Tokens]]:
+    """Like `tokenize`, but leaves the work on each batch to a function that any thread may call."""
+    if callable(tokenizer):  # A user's function may not be thread-safe, so it is called here.
+        lines = filter(str.strip, whole_lines(chunks))
+        for tokens in batched(_checked_call(tokenizer, line[:-1]) for line in lines):
+            yield partial(lambda done: done, tokens)
+        return
+    rewrite, separator = _BUILT_IN[tokenizer]
+    for chunk in _recut(name, chunks, separator):
+        yield partial(lambda text: Tokens.of_text(rewrite(text)), chunk)
+    yield partial(Tokens.of_text, "\n")
+
+
+def split_lines(text: str, tokenizer: Tokenizer) -> list[list[str]]:
+    """Returns the tokens of each line, as `tokenize` finds them. A blank line has its list too."""
+    if callable(tokenizer):
+        return [_checked_call(tokenizer, line) if line.strip() else [] for line in text.split("\n")]
+    return [line.split() for line in _BUILT_IN[tokenizer].rewrite(text).split("\n")]
+
+
+def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:
+    """Drops blank tokens, which segmenters give for the spaces in a text."""
+    result = tokenizer(line)
+    is_list = isinstance(result, Iterable) and not isinstance(result, str | Mapping)
+    tokens: list[Any] = list(result) if is_list else [None]
+    if not all(isinstance(token, str) for token in tokens):
+        raise InputError(
+            "tokenizer must return a list of strings, "
+            f"and for {line!r:.40} it gave {tokens if is_list else result!r:.60}"
+        )
+    return list(filter(str.strip, tokens))
+
+
+def _recut(name: str, chunks: Iterable[str], separator: str) -> Iterator[str]:
+    """Moves each cut back to the start of its token. Chunks are shorter than the longest token."""
+    first, last = regex.compile(separator), regex.compile(separator, regex.REVERSE)
+    pending, line = "", 1
+    for chunk in chunks:
+        end = first.search(chunk)
+        if len(pending) + (end.start() if end else len(chunk)) > MAX_TOKEN_LENGTH:
+            raise InputError(
+                f"line {line} of {name!r} has a token of over {MAX_TOKEN_LENGTH:,} characters, "
+                f"beginning {pending[:20]!r}; put spaces between its words, or if punctuation "
+                "separates them, use --tokenizer words"
+            )
+        if cut := last.search(chunk):
+            yield pending + chunk[: cut.end()]
+            pending, line = chunk[cut.end() :], line + chunk.count("\n")
+        else:
+            pending += chunk
+    yield pending

@@ -1,0 +1,1 @@
+"""Step 3: the tf.data graph that serves the matrices."""

@@ -1,0 +1,1 @@
+"""What every step needs: errors, limits, options, compiling, and safe reads and writes."""

@@ -1,1 +1,0 @@
-"""Compares inputs and models in the TensorBoard profiler."""

@@ -1,1 +1,0 @@
-"""Step 1: reads files, data frames and iterables as a stream of tokens."""

@@ -1,1 +1,0 @@
-"""Reads an event log into each user's history."""

@@ -1,1 +1,0 @@
-"""Corpora of names in place of prose: baskets, and graphs."""

@@ -1,1 +1,0 @@
-"""The `ChunkedFiles` source: samples from large files, shuffled through a buffer."""

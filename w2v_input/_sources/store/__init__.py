@@ -1,1 +1,0 @@
-"""Variable-length sequences with metadata, in SQLite."""

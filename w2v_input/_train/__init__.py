@@ -1,0 +1,1 @@
+"""`train`: resolves the options, stages, fits and saves, and resumes an interrupted run."""

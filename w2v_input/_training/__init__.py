@@ -1,1 +1,0 @@
-"""`train`: runs all steps, from a corpus to saved vectors, and resumes an interrupted run."""

@@ -1,1 +1,0 @@
-"""What every part uses: errors, checks, options, seeds, threads and files."""

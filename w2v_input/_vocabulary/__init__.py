@@ -1,1 +1,0 @@
-"""Step 2: counts the tokens, and rewrites the corpus as word ids."""
