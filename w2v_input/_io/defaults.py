@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
     window: int | None  # None stands for the whole sentence.
     min_count: int = 1  # A rare word is often a typo, but every item is meant.
     subsamples: bool = True
-    times_the_rows: float = 1
+    row_multiplier: float = 1
     smoothing: float = 0.0
     average_tables: bool = False
     is_ordered: bool = False  # Whether a word's contexts are mainly those that come after it.
@@ -59,8 +59,8 @@ class Recipe(NamedTuple):
 
 TEXT = Recipe(window=5, min_count=5)
 BASKETS = Recipe(window=None, average_tables=True)
-HISTORIES = Recipe(20, subsamples=False, times_the_rows=2, average_tables=True, is_ordered=True)
-GRAPH = Recipe(window=5, subsamples=False, times_the_rows=0.5, smoothing=0.95)
+HISTORIES = Recipe(20, subsamples=False, row_multiplier=2, average_tables=True, is_ordered=True)
+GRAPH = Recipe(window=5, subsamples=False, row_multiplier=0.5, smoothing=0.95)
 RECIPES = {"text": TEXT, "baskets": BASKETS, "histories": HISTORIES, "graph": GRAPH}
 _KINDS = {"baskets": "baskets", "histories": "histories", "edges": "graph", "adjacency": "graph"}
 

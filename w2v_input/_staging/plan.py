@@ -24,7 +24,7 @@ from .._io.options import Options, within
 
 class Effort(NamedTuple):
     sample: float
-    times_the_rows: int
+    row_multiplier: int
 
 
 NORMAL, THOROUGH = Effort(3e-4, 1), Effort(1e-4, 3)
@@ -37,7 +37,7 @@ class SamplingOptions(Options):
 
     effort: Annotated[str, partial(check_choice, choices=EFFORTS)] = "normal"
     """The trade between time and quality: normal, or thorough for better vectors from
-    {THOROUGH.times_the_rows} times as many pairs. It sets the defaults of `rows` and `sample`."""
+    {THOROUGH.row_multiplier} times as many pairs. It sets the defaults of `rows` and `sample`."""
     window: Annotated[int | None, within(1, MAX_IDS)] = None
     """The farthest that a context may be from its word. By default {TEXT.window}, and
     {HISTORIES.window} for events."""
@@ -141,7 +141,7 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     if options.one_column_per_word:
         columns = np.ones_like(columns)
     if rows is None:
-        times = effort.times_the_rows * options.recipe.times_the_rows
+        times = effort.row_multiplier * options.recipe.row_multiplier
         rows = int(times * 8 * math.ceil(cells / columns.sum() / 8))
 
     # Sharing negatives keeps their vectors in cache. A small table is in cache anyway.
