@@ -9,7 +9,8 @@ from scipy import sparse
 from w2v_input import InputError, stage
 from w2v_input._corpus import events as grouping
 from w2v_input._corpus import records as rows
-from w2v_input._corpus.events import open_log, sentences_of
+from w2v_input._corpus.corpus import open_log
+from w2v_input._corpus.events import sentences_of
 from w2v_input._staging.options import StagingOptions
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

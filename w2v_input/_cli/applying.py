@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from .._corpus.events import open_log
+from .._corpus.corpus import open_log
 from .._corpus.fields import read_documents
 from .._corpus.files import NpyWriter
 from .._corpus.options import ReadingOptions

@@ -3,22 +3,38 @@
 import hashlib
 import io
 import itertools
+import operator
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._io.errors import InputError
-from .events import Log, open_log, sentences_of
-from .files import find_files, is_file_name
+from .._io.process import map_ahead, thread_count
+from .._io.progress import progress_bar
+from .events import History, Log, grouped, histories_in_matrix, sentences_of
+from .fields import checked_text, checked_tokens, column_texts, select_text
+from .files import (
+    STANDARD_INPUT,
+    as_chunks,
+    decode,
+    file_name,
+    find_files,
+    is_file_name,
+    open_file,
+    unpack,
+)
 from .options import Corpus, FileNames, ReadingOptions, Summary
-from .readers import TextFiles, document_tokens, frame_tokens, list_tokens
-from .tables import is_missing
-from .tokens import Tokens, batched
+from .records import as_sentences, edges_in_objects, records_in, records_in_text
+from .tables import PARQUET_MARK, is_missing, read_frame
+from .tokenizers import SpacesCheck, tokenize, tokenizing_jobs
+from .tokens import BATCHES_AHEAD, Tokens, batched
+from .walks import random_walks
 
 _KINDS = 'a path ("-" for standard input), or an iterable of paths, texts or token lists'
 _IF_TEXTS = '; for the texts themselves, give a list of them with format="documents"'
@@ -48,10 +64,7 @@ class TokenStream:
         return self._description
 
 
-OpenCorpus = TextFiles | TokenStream
-
-
-def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> OpenCorpus:
+def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> "OpenCorpus":
     """Checks at once that the corpus is there. It is read later, and nothing in `output` is."""
     if options.is_log:
         log = open_log(corpus, options, output)
@@ -99,7 +112,7 @@ def _log_tokens(log: Log, options: ReadingOptions) -> Iterator[Tokens]:
     return batched(each for history in log.histories() for each in sentences_of(history, options))
 
 
-def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> OpenCorpus:
+def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> "OpenCorpus":
     advice = "" if isinstance(names, FileNames) else _IF_TEXTS
     files = TextFiles(find_files(names, Path(output) if output else None, advice), options)
     if callable(options.tokenizer):  # The text alone cannot show whether a function has changed.
@@ -121,3 +134,193 @@ def _checked_path(item: object) -> object:
     if not isinstance(item, str | os.PathLike):
         raise InputError(f"the corpus has a {type(item).__name__} among paths{_IF_TEXTS}")
     return item
+
+
+def item_tokens(records: Iterable, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    if options.is_graph:
+        return random_walks(records, options, summary)
+    return batched(as_sentences(records, summary))
+
+
+def frame_tokens(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    table = read_frame("DataFrame", frame, options)
+    if not options.is_text:
+        return item_tokens(records_in(table, options, summary), options, summary)
+    first = next((row[0] for row in table.sample if not is_missing(row[0])), "")
+    if isinstance(first, Iterable) and not isinstance(first, str) and options.format != "documents":
+        return list_tokens((each for _, cells in table.rows for each in cells), options, summary)
+    return _tokens_of(table.name, column_texts(table, summary), options)
+
+
+def document_tokens(texts: Iterable, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    present = _numbered(texts, "texts", options, summary)
+    checked = (checked_text(text, f"text {number:,}") for number, text in present)
+    return _tokens_of("the corpus", checked, options)
+
+
+def _tokens_of(name: str, texts: Iterable[str], options: ReadingOptions) -> Iterator[Tokens]:
+    spaces = SpacesCheck(name, options)
+    yield from tokenize(name, spaces.watch(as_chunks(texts)), options.tokenizer)
+    spaces.finish()
+
+
+def list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
+    if callable(options.tokenizer) and "tokenizer" in options.given:
+        raise InputError("a tokenizer applies to texts, and the corpus is already token lists")
+    if options.is_graph:
+        return item_tokens(edges_in_objects(lists, options, summary), options, summary)
+    numbered = _numbered(lists, "lists", options, summary)
+    sentences = (checked_tokens(each, number, not options.is_text) for number, each in numbered)
+    if not options.is_text:
+        return item_tokens(sentences, options, summary)
+    return batched(_without_empty(each, summary) for each in sentences)
+
+
+def _without_empty(tokens: list[str], summary: Summary) -> list[str]:
+    """`split(" ")` gives those, for spaces in a row."""
+    if all(tokens):
+        return tokens
+    summary.left_out["empty tokens"] += tokens.count("")
+    return list(filter(None, tokens))
+
+
+def _numbered(
+    items: Iterable[Any], unit: str, options: ReadingOptions, summary: Summary
+) -> Iterator[tuple[int, Any]]:
+    """Yields the items that are not missing, each with its position from 1."""
+    total = operator.length_hint(items) or None
+    with progress_bar("reading", total, f" {unit}", options.progress) as bar:
+        for number, item in enumerate(items, 1):
+            if is_missing(item):
+                summary.left_out[f"missing {unit}"] += 1
+            else:
+                yield number, item
+            bar.update()
+
+
+class TextFiles:
+    """The tokens of some files. The text is hashed as it is read, since a file may be a pipe."""
+
+    def __init__(self, files: list[Path], options: ReadingOptions) -> None:
+        self._files, self._options, self._description = files, options, ""
+        self.can_be_read_again = all(file != STANDARD_INPUT and file.is_file() for file in files)
+        more = f" and {len(files) - 1:,} more" * (len(files) > 1)
+        self.summary = Summary(repr(file_name(files[0])) + more)
+
+    def __iter__(self) -> Iterator[Tokens]:
+        if self._options.is_text:
+            threads = thread_count(self._options.threads)
+            return map_ahead(lambda job: job(), self._jobs(), BATCHES_AHEAD, threads)
+        return item_tokens(self.records(), self._options, self.summary)
+
+    def records(self) -> Iterator[Any]:
+        """Yields what all files hold: chunks of text, baskets, events or edges."""
+        return chain.from_iterable(records for _, _, records in self._read())
+
+    def describe(self) -> str:
+        """Returns the text's size and checksum. Reads it now, unless it has been read."""
+        if not self._description:
+            deque(self.records(), maxlen=0)
+        return self._description
+
+    def _jobs(self) -> Iterator[Callable[[], Tokens]]:
+        spaces = SpacesCheck(self.summary.source, self._options)
+        for name, format, chunks in self._read():
+            # An id keeps its minus sign.
+            tokenizer = "whitespace" if format == "candidates" else self._options.tokenizer
+            yield from tokenizing_jobs(name, spaces.watch(chunks), tokenizer)
+        spaces.finish()
+
+    def _read(self) -> Iterator[tuple[str, str, Iterator[Any]]]:
+        """Yields each file's name, its format, and its chunks of text or its baskets or edges."""
+        options, summary, digest, length, done = self._options, self.summary, hashlib.sha256(), 0, 0
+        summary.begin_pass()
+        sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
+
+        def hashed(content: Iterator[Any]) -> Iterator[Any]:
+            nonlocal length
+            for each in content:
+                digest.update((text := str(each)).encode())
+                length += len(text)
+                bar.update(done + source.tell() - bar.n if size else len(text))
+                yield each
+            digest.update(b"\0")  # A file's end is a sentence's too.
+
+        def parse(name: str, stream: Any) -> tuple[str, Iterator[Any]]:
+            if stream.peek().startswith(PARQUET_MARK):
+                table = read_frame(name, stream, options)
+                if options.is_text:
+                    return "text", hashed(as_chunks(column_texts(table, summary)))
+                records = records_in(table, options, summary)
+                # An event log has a checksum of its tokens, which is quicker.
+                return options.format, records if options.is_log else hashed(records)
+            chunks = decode(name, stream, options.encoding, options.errors)
+            if not options.is_text:
+                return options.format, records_in_text(name, hashed(chunks), options, summary)
+            format, chunks = select_text(name, chunks, options, summary)
+            return format, hashed(chunks)
+
+        with progress_bar("reading", sum(sizes) or None, "B", options.progress) as bar:
+            for file, size in zip(self._files, sizes, strict=True):
+                with open_file(file) as source:
+                    yield from (
+                        (each[0], *parse(*each)) for each in unpack(file_name(file), source)
+                    )
+                done += size
+        text = f"{length:,} characters, sha256 {digest.hexdigest()[:16]}"
+        self._description = "; ".join([text, *([] if options.is_text else summary.layouts)])
+
+
+OpenCorpus = TextFiles | TokenStream
+
+
+def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Log:
+    """Checks at once that the log is there. Sorting it may use the folder `output`."""
+    if isinstance(log, Log):  # From `backtest`, which has taken events out.
+        return log
+    summary, is_events = Summary(f"the {type(log).__name__}"), options.format == "events"
+    if hasattr(log, "tocsr"):
+        if options.wanted or not is_events:
+            raise InputError('a sparse matrix of users and items takes format="events" alone')
+        return Log(partial(histories_in_matrix, log, summary), True, summary)
+
+    names = [log] if isinstance(log, str | os.PathLike) else log
+    records: Any
+    is_list = isinstance(names, list | tuple) and len(names) > 0
+    if is_list and all(isinstance(each, str | os.PathLike) for each in names):
+        files = TextFiles(find_files(names, Path(output) if output else None), options)
+        records, again, summary = files.records, files.can_be_read_again, files.summary
+    elif hasattr(log, "itertuples"):
+        records, again = partial(_frame_records, log, options, summary), True
+    elif is_events or not isinstance(log, Iterable):
+        raise InputError(
+            f"events must be files, one DataFrame or a sparse matrix, got {type(log).__name__}"
+            '; for a list of items for each user, give format="histories"'
+        )
+    else:
+        lists = log.values() if isinstance(log, Mapping) else log
+        records, again = partial(_lists, lists), not isinstance(log, Iterator)
+    if is_events and (options.user is None or options.item is None):
+        raise InputError("name the log's columns with --user and --item (user and item)")
+
+    def histories() -> Iterator[History]:
+        if not is_events:
+            return _as_histories(records(), summary)
+        folder = output if output and os.path.isdir(output) else None
+        return grouped(records(), options, summary, folder)
+
+    return Log(histories, again, summary)
+
+
+def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Any]:
+    return records_in(read_frame("DataFrame", frame, options), options, summary)
+
+
+def _lists(lists: Iterable[Any]) -> Iterator[list[str]]:
+    return (checked_tokens(each, number, True) for number, each in enumerate(lists, 1))
+
+
+def _as_histories(lists: Iterable[list[str]], summary: Summary) -> Iterator[History]:
+    for number, items in enumerate(lists, 1):
+        summary.found["histories"] += 1
+        yield History(str(number), list(filter(None, items)))

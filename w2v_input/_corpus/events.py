@@ -7,14 +7,11 @@ Sorts events into each user's history, with DuckDB, which uses the disk when mem
 Opens users' histories, from each form in which they come.
 """
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain, groupby, pairwise
 from math import log2
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +20,8 @@ from .._io.errors import InputError, importing_extra, warn
 from .._io.files import scratch_folder
 from .._io.limits import memory_held, memory_size
 from .._io.process import thread_count
-from .files import find_files
 from .options import ReadingOptions, Summary
-from .readers import TextFiles, checked_tokens
-from .records import Events, records_in
-from .tables import read_frame
+from .records import Events
 
 _MOST_COPIES = 8
 
@@ -241,59 +235,7 @@ class Log(NamedTuple):
     summary: Summary
 
 
-def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Log:
-    """Checks at once that the log is there. Sorting it may use the folder `output`."""
-    if isinstance(log, Log):  # From `backtest`, which has taken events out.
-        return log
-    summary, is_events = Summary(f"the {type(log).__name__}"), options.format == "events"
-    if hasattr(log, "tocsr"):
-        if options.wanted or not is_events:
-            raise InputError('a sparse matrix of users and items takes format="events" alone')
-        return Log(partial(_rows_of, log, summary), True, summary)
-
-    names = [log] if isinstance(log, str | os.PathLike) else log
-    records: Any
-    is_list = isinstance(names, list | tuple) and len(names) > 0
-    if is_list and all(isinstance(each, str | os.PathLike) for each in names):
-        files = TextFiles(find_files(names, Path(output) if output else None), options)
-        records, again, summary = files.records, files.can_be_read_again, files.summary
-    elif hasattr(log, "itertuples"):
-        records, again = partial(_frame_records, log, options, summary), True
-    elif is_events or not isinstance(log, Iterable):
-        raise InputError(
-            f"events must be files, one DataFrame or a sparse matrix, got {type(log).__name__}"
-            '; for a list of items for each user, give format="histories"'
-        )
-    else:
-        lists = log.values() if isinstance(log, Mapping) else log
-        records, again = partial(_lists, lists), not isinstance(log, Iterator)
-    if is_events and (options.user is None or options.item is None):
-        raise InputError("name the log's columns with --user and --item (user and item)")
-
-    def histories() -> Iterator[History]:
-        if not is_events:
-            return _numbered(records(), summary)
-        folder = output if output and os.path.isdir(output) else None
-        return grouped(records(), options, summary, folder)
-
-    return Log(histories, again, summary)
-
-
-def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Any]:
-    return records_in(read_frame("DataFrame", frame, options), options, summary)
-
-
-def _lists(lists: Iterable[Any]) -> Iterator[list[str]]:
-    return (checked_tokens(each, number, True) for number, each in enumerate(lists, 1))
-
-
-def _numbered(lists: Iterable[list[str]], summary: Summary) -> Iterator[History]:
-    for number, items in enumerate(lists, 1):
-        summary.found["histories"] += 1
-        yield History(str(number), list(filter(None, items)))
-
-
-def _rows_of(matrix: Any, summary: Summary) -> Iterator[History]:
+def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
     """Yields a row as a user, with its columns' numbers as items and its values as weights."""
     matrix = matrix.tocsr().astype(np.float64)  # A copy.
     matrix.sum_duplicates()

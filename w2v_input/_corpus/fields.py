@@ -9,17 +9,16 @@ Reads the user's own phrases, from a file or a list.
 
 import io
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from numbers import Integral, Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._io.errors import InputError, check_choice, warn
-from .delimited import Kind, csv, read_table
+from .._io.errors import InputError, check_choice
 from .files import (
     as_chunks,
     decode,
@@ -31,9 +30,8 @@ from .files import (
     unpack,
     whole_lines,
 )
-from .options import ReadingOptions, Summary, Tokenizer
-from .tables import PARQUET_MARK, Row, Table, is_missing, read_frame
-from .tokenizers import split_lines
+from .options import ReadingOptions, Summary
+from .tables import PARQUET_MARK, Kind, Row, Table, as_cell, csv, is_missing, read_frame, read_table
 
 _ID = r"[+-]?[0-9]+"
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -295,37 +293,26 @@ def _lines(chunks: Iterable[str]) -> Iterator[str]:
         yield held
 
 
-def read_phrases(given: Any, reading: ReadingOptions) -> list[str | tuple[str, ...]]:
-    """Returns the user's phrases, each a text or its tokens."""
-    if isinstance(given, str | os.PathLike):
-        if not os.path.exists(path := os.path.expanduser(given)):
+def checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
+    if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
+        raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
+    as_lists = "OTUf" if is_basket else "OTU"  # Objects and strings, and floats with gaps.
+    if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in as_lists:
+        if sentence.dtype.kind not in "iu" or sentence.shape[1:] not in ((), (1,)):
             raise InputError(
-                f"add_phrases must be a file or a list of phrases, and {path!r:.200} is missing"
+                f"an array of tokens must hold one integer id a row, but sentence {number} has "
+                f"{sentence.dtype} of shape {sentence.shape}"
             )
-        texts = decode_file(path, reading.encoding, reading.errors)
-        given = [line for _, chunks in texts for line in whole_lines(chunks)]
-    if not isinstance(given, Iterable):
-        raise InputError(f"add_phrases must be a file or a list of phrases, got {given!r:.60}")
-    return [
-        tuple(map(str, each))
-        if isinstance(each, Iterable) and not isinstance(each, str)
-        else checked_text(each, "each of add_phrases")
-        for each in given
-    ]
-
-
-def tokenized_phrases(given: Any, tokenizer: Tokenizer) -> list[tuple[str, ...]]:
-    """Returns what `read_phrases` gave as tokens, sorted, each once."""
-    phrases = {phrase for each in given if (phrase := _as_tokens(each, tokenizer))}
-    if words := sorted(phrase[0] for phrase in phrases if len(phrase) == 1):
-        warn(
-            f"{len(words):,} of the added phrases, such as {words[0]!r:.60}, are single words, "
-            "and are left out; put spaces between a phrase's words"
-        )
-    return sorted(phrase for phrase in phrases if len(phrase) > 1)
-
-
-def _as_tokens(phrase: str | tuple[str, ...], tokenizer: Tokenizer) -> tuple[str, ...]:
-    if isinstance(phrase, tuple):
-        return phrase
-    return tuple(token for line in split_lines(phrase, tokenizer) for token in line)
+        return list(map(str, sentence.ravel().tolist()))
+    tokens = list(sentence)
+    kinds = set(map(type, tokens))
+    if all(issubclass(kind, str) for kind in kinds):
+        return tokens
+    if all(issubclass(kind, Integral) and kind is not bool for kind in kinds):
+        return list(map(str, tokens))
+    if is_basket and all(isinstance(each, str | Real) or is_missing(each) for each in tokens):
+        return list(map(as_cell, tokens))
+    wrong = min(tokens, key=lambda token: (isinstance(token, str), isinstance(token, Integral)))
+    raise InputError(
+        f"tokens must be strings, or all be integers, but sentence {number} holds {wrong!r:.60}"
+    )

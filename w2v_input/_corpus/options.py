@@ -4,6 +4,7 @@ The line in which `stage` and `train` say what they read.
 """
 
 import copy
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -195,3 +196,26 @@ class Summary:
 
 def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
+USUAL_THRESHOLD = 0.4
+
+
+def _check_phrases(name: str, value: object) -> bool:
+    if isinstance(value, Iterable | os.PathLike):
+        raise InputError(f"{name} must be True or False; give your own as add_phrases")
+    return check_bool(name, value)
+
+
+@dataclass(kw_only=True)
+class PhraseOptions(Options):
+    """Joining phrases"""
+
+    phrases: Annotated[bool, _check_phrases] = False
+    """Find collocations of two to four words, and make each one word, such as new_york."""
+    phrase_threshold: Annotated[float, within(0, 1, check_number)] = USUAL_THRESHOLD
+    """The score that a collocation needs, from 0 to 1: its normalized pointwise mutual
+    information. A higher one finds fewer."""
+    add_phrases: PathLike | Iterable[str | Sequence[str]] | None = None
+    """Phrases of your own, which are joined with or without `phrases`: a file with one on each
+    line. In Python it may be a list, of texts or of lists of tokens."""

@@ -15,9 +15,19 @@ from sys import maxsize
 from typing import Any, NamedTuple
 
 from .._io.errors import InputError, warn
-from .delimited import SPACES, Kind, read_table
 from .options import ReadingOptions, Summary
-from .tables import Row, Table, are_numbered, are_ticks, as_cell, as_weight, find_name
+from .tables import (
+    SPACES,
+    Kind,
+    Row,
+    Table,
+    are_numbered,
+    are_ticks,
+    as_cell,
+    as_weight,
+    find_name,
+    read_table,
+)
 
 EVENTS = Kind(rows="records")
 # Rows are held in small pieces: the garbage collector would scan many, again and again.

@@ -5,17 +5,23 @@ A table: its header, the columns in use, and its rows.
 Reads a table from a pandas DataFrame or a Parquet file, whose cells have types.
 """
 
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
+from operator import methodcaller
+from statistics import mode
 from sys import maxsize
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._io.errors import InputError, importing_extra, warn
-from .files import composed, naming_errors
+from .files import composed, naming_errors, whole_lines
 from .options import ReadingOptions
 
 # Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
@@ -180,3 +186,200 @@ def _ids(values: Sequence[Any]) -> list[str]:
     plain = (value.tolist() if hasattr(value, "tolist") else value for value in values)
     lists = (value if isinstance(value, list | tuple | set) else [value] for value in plain)
     return as_ids([as_cell(value) for each in lists for value in each])
+
+
+MAX_TITLES = 20
+SPACES = " "  # As a separator: any amount of white space.
+ONE_COLUMN = "\x1f"  # A separator that no text has.
+_SEPARATORS = "\t;,|"  # The later ones are also punctuation, so an earlier one wins a tie.
+_SPACED_LINES_FOR_EACH = 3  # Beyond that, the other separator may be a mere part of some names.
+_SAY_WHICH = "say which with --separator (separator)"
+
+
+def _own_csv() -> Any:
+    """Returns a copy of the C module behind `csv`, whose limit on a cell is ours alone."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(2**31 - 1)  # The default would refuse a cell that holds a book.
+    return module
+
+
+csv = _own_csv()
+
+
+class Kind(NamedTuple):
+    """What the rows of one kind of table are like."""
+
+    is_header: Callable[[Sequence[Row]], bool] = lambda rows: False  # Asked of the first of them.
+    clean: Callable[[str], str] = str  # Takes comments out of a line.
+    # "texts" are kept as written. "lists" have any length, "records" have columns, and
+    # "questions" all have one length.
+    rows: Literal["texts", "lists", "records", "questions"] = "lists"
+    keeps_empty: bool = False  # Whether a row of empty cells counts. A blank line never does.
+
+
+def split_rows(
+    name: str, lines: Iterable[str], separator: str, kind: Kind, **dialect: Any
+) -> Iterator[Row]:
+    """Yields the rows that are not empty. Only in a strict dialect may a cell span lines."""
+    lines, are_texts = map(kind.clean, lines), kind.rows == "texts"
+    if separator == SPACES:
+        lines = (" ".join(line.split()) for line in lines)
+    elif len(separator) > 1:
+        lines, separator = map(methodcaller("replace", separator, ONE_COLUMN), lines), ONE_COLUMN
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect), 1
+    try:
+        for cells in reader:
+            if reader.line_num > line and not dialect["strict"]:
+                raise csv.Error("a cell may span lines only with --columns (columns)")
+            if reader.line_num > line and not are_texts and "\t" in "".join(cells):
+                raise csv.Error("one cell holds several rows")
+            is_filled = any(map(str.strip, cells)) if are_texts else (cells := as_ids(cells))
+            if is_filled or (cells and kind.keeps_empty):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        advice = "; if quotes are mere text, give --format tsv" * are_texts * (separator == "\t")
+        raise InputError(
+            f"the quotes in {name!r} do not pair up, from line {line} on: {error}{advice}"
+        ) from error
+
+
+def detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
+    """Returns the separator that most lines hold, among those that set a column's name apart."""
+    top = head.lstrip("\n").split("\n", MAX_TITLES)[:MAX_TITLES]
+    named = [rf'"?{re.escape(each)}"?' for each in names]
+    rows = ((each, line.split(each)) for each in _SEPARATORS for line in top if each in line)
+    apart = [each for each, cells in rows if find_name(cells, *named) is not None]
+    if not apart and find_name(top, *named) is not None:
+        return ONE_COLUMN
+    bare = re.sub(r'"[^"]*"' if kind.rows == "texts" else r'"[^"\n]*"', "_", head)
+    lines = [kind.clean(line).strip() for line in bare.split("\n")]
+    needed = 2 if kind.rows == "questions" else 1
+    uses = {each: sum(line.count(each) >= needed for line in lines) for each in _SEPARATORS}
+    if apart:
+        return max(apart, key=uses.__getitem__)
+    best, rival, *_ = sorted(uses, key=uses.__getitem__, reverse=True)
+    if kind.rows == "texts" and best not in bare.lstrip("\n").partition("\n")[0]:
+        return ONE_COLUMN
+    # Spaces come last, since names have them.
+    if _SPACED_LINES_FOR_EACH * uses[best] <= sum(" " in x and best not in x for x in lines):
+        if uses[best] and kind.rows != "questions":
+            raise InputError(f"{name!r} could be separated by spaces or by {best!r}; {_SAY_WHICH}")
+        return SPACES
+    is_doubtful = kind.rows == "lists" or (kind.rows == "texts" and best != "\t")
+    if is_doubtful and uses[rival] == uses[best]:
+        warn(f"{name!r} is split at {best!r}, but could be at {rival!r}; {_SAY_WHICH}")
+    return best
+
+
+def detect_quoting(head: str, separator: str, kind: Kind) -> dict[str, Any]:
+    """Returns how cells are quoted: as usual, as Spark does it, or, between tabs, not at all."""
+    ways: list[dict[str, Any]] = [{}, {"escapechar": "\\"}]
+    if separator in ("\t", ONE_COLUMN):
+        ways.append({"quoting": csv.QUOTE_NONE})
+    for way in ways:
+        lines = io.StringIO(head + "\n\n")
+        with suppress(InputError):
+            deque(split_rows("", lines, separator, kind, strict=True, **way), maxlen=0)
+            return way
+        if not lines.read(1) and len(head) > 100_000:  # The head ends inside a cell.
+            return way
+    return {}
+
+
+_SEPARATOR_HINT = re.compile(r'sep=([^"\n])\n')  # A first line for Excel.
+_BRACKETED = re.compile(r'\[\s*(\n|[\["\'{])|(\[.*\]|\{.*\}),? *(\n|\Z)')
+
+
+def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: Kind) -> Table:
+    head, is_bare = next(chunks, ""), options.format == "tsv"
+    names = [each.strip() for each in options.wanted if not RANGE.fullmatch(each)]
+    if kind.rows in ("lists", "records") and _BRACKETED.match(head.lstrip()):
+        raise InputError(f"{name!r} looks like JSON or printed lists; in Python, give the lists")
+    if hint := _SEPARATOR_HINT.match(head):
+        head = head[hint.end() - 1 :]
+    separator = options.separator or (hint[1] if hint else "\t" * is_bare)
+    separator = separator or detect_separator(name, head, names, kind)
+    dialect = {"quoting": csv.QUOTE_NONE} if is_bare else {}
+    if options.wanted and not is_bare:
+        dialect = detect_quoting(head, separator, kind)
+    lines = whole_lines(chain([head], chunks))
+    rows = split_rows(name, lines, separator, kind, strict=bool(options.wanted), **dialect)
+
+    first = list(islice(rows, SAMPLE_ROWS))
+    titles, has_header = _find_top(first, names, options.header, kind) if first else (0, False)
+    rows = chain(first[titles:], rows)
+    line, header = next(rows) if has_header else (0, [])
+    if has_header is None:
+        rows = _warning_of_a_possible_header(name, rows)
+    elif header and as_number(header[-1]) is None:
+        rows = (row for row in rows if row[1] != first[titles][1])  # Joined files repeat it.
+        is_short = {len(cells) - 1 for _, cells in first[titles + 1 :]} == {len(header)}
+        if is_short and "".join(head.split("\n")[line - 1 : line]).startswith(('"', " ")):
+            header = ["", *header]  # R leaves out the cell above its row names.
+    layout = f"separator {separator!r}, " * (separator != ONE_COLUMN)
+    layout += (
+        f"header on line {line}" if line else "no header" + f", {titles} titles" * (titles > 0)
+    )
+    return Table(name, header, rows, options.wanted, layout)
+
+
+def _find_top(
+    rows: Sequence[Row], names: list[str], header: bool | None, kind: Kind
+) -> tuple[int, bool | None]:
+    """Returns the count of title rows, and whether a header follows. None is "perhaps"."""
+    table = [cells for _, cells in rows]
+    top = table[:MAX_TITLES]
+    for index, cells in enumerate([] if header is False else top):
+        if names and None not in (find_name(cells, re.escape(name)) for name in names):
+            return index, True
+        if not names and kind.is_header(rows[index:]) and _are_titles(top[:index], table[index:]):
+            return index, True
+    usual = mode(map(len, table))
+    fits = [len(cells) == usual if kind.rows == "questions" else len(cells) > 1 for cells in top]
+    titles = fits.index(True) if any(fits) else 0
+    if names or header is False or kind.rows == "texts":
+        return titles, bool(names) if header is None else header
+    found = _has_form_of_header(table[titles], table[titles + 1 :], kind)
+    if header:  # Unless this is data, and the header went as a title or a comment.
+        return titles, found is not False or rows[titles][0] == 1
+    return titles, found
+
+
+def _are_titles(above: list[list[str]], rest: list[list[str]]) -> bool:
+    """Whether rows are unlike the table under them, in their count of cells and in their names."""
+    *titles, header = ([cell for cell in cells if cell] for cells in [*above, rest[0]])
+    return len(header) not in map(len, titles) and {*chain(*titles)}.isdisjoint(chain(*rest[1:]))
+
+
+def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) -> bool | None:
+    """Whether names never recur, and are numbered or above numbers. None is the former alone."""
+    below = [cells for cells in below if cells != first and len(cells) > 1]
+    if first[:2] == ["", "0"] and are_numbered(first[1:]):  # pandas' index has no name.
+        return True
+    if not (cells := {*chain(*below)} - {""}) or not cells.isdisjoint(first):
+        return False
+    if len(first) >= max(map(len, below)) and (are_numbered(first) or are_numbered(first[1:])):
+        # "person1, person2" heads a list of names, but may be a row among "person3" and "person4".
+        alike = re.compile(rf"{re.escape(first[1][:-1])}\d+")
+        return None if all(map(alike.fullmatch, cells)) else True
+    if any(as_number(cell) is not None for cell in first):
+        return False
+    columns = list(zip(*below, strict=False))[: 1 if kind.rows == "lists" else len(first)]
+    is_above_numbers = len(below) > 1 and any(None not in map(as_number, x) for x in columns)
+    return True if is_above_numbers else None
+
+
+def _warning_of_a_possible_header(name: str, rows: Iterator[Row]) -> Iterator[Row]:
+    """Yields the rows, and warns if no name of the first one comes again."""
+    line, first = row = next(rows)
+    yield row
+    for row in rows:
+        yield row
+        if row[1] != first and not {*filter(None, first)}.isdisjoint(row[1]):
+            return (yield from rows)
+    warn(
+        f"line {line} of {name!r} is read as data, though it may be a header: {first!r:.80}; "
+        "say which with --header or --no-header (header=True or False)"
+    )

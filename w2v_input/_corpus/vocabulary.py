@@ -5,18 +5,15 @@ The options that join words into phrases.
 The scratch file that holds a corpus as int32 ids, so that memory need not.
 """
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._io.errors import InputError, check_bool, check_number
-from .._io.files import PathLike
-from .._io.options import Options, within
+from .._io.errors import InputError
 from .._io.process import map_ahead
 
 if TYPE_CHECKING:
@@ -88,29 +85,6 @@ def are_words(stored: object) -> bool:
 
 def are_phrases(stored: object) -> bool:
     return isinstance(stored, list) and all(are_words(each) and len(each) > 1 for each in stored)
-
-
-USUAL_THRESHOLD = 0.4
-
-
-def _check_phrases(name: str, value: object) -> bool:
-    if isinstance(value, Iterable | os.PathLike):
-        raise InputError(f"{name} must be True or False; give your own as add_phrases")
-    return check_bool(name, value)
-
-
-@dataclass(kw_only=True)
-class PhraseOptions(Options):
-    """Joining phrases"""
-
-    phrases: Annotated[bool, _check_phrases] = False
-    """Find collocations of two to four words, and make each one word, such as new_york."""
-    phrase_threshold: Annotated[float, within(0, 1, check_number)] = USUAL_THRESHOLD
-    """The score that a collocation needs, from 0 to 1: its normalized pointwise mutual
-    information. A higher one finds fewer."""
-    add_phrases: PathLike | Iterable[str | Sequence[str]] | None = None
-    """Phrases of your own, which are joined with or without `phrases`: a file with one on each
-    line. In Python it may be a list, of texts or of lists of tokens."""
 
 
 class WantedPhrases(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from .._corpus.options import Corpus, ReadingOptions, Tokenizer
-from .._corpus.vocabulary import USUAL_THRESHOLD, Phrase, PhraseOptions, WantedPhrases
+from .._corpus.options import USUAL_THRESHOLD, Corpus, PhraseOptions, ReadingOptions, Tokenizer
+from .._corpus.vocabulary import Phrase, WantedPhrases
 from .._io.defaults import RECIPES, Recipe, kind_in
 from .._io.errors import InputError, check_integer
 from .._io.files import PathLike
@@ -68,7 +68,7 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
         if self.phrase_threshold != USUAL_THRESHOLD and not self.phrases:
             raise InputError("--phrase-threshold (phrase_threshold) needs --phrases (phrases=True)")
         if self.add_phrases is not None:
-            from .._corpus.fields import read_phrases  # Only now: --help needs no Numba.
+            from .._corpus.phrases import read_phrases  # Only now: --help needs no Numba.
 
             self.add_phrases = read_phrases(self.add_phrases, self)
 
@@ -82,7 +82,7 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
         return RECIPES[kind_in(self.reading_settings())]
 
     def wanted_phrases(self, inherited: Sequence[Phrase] = ()) -> WantedPhrases:
-        from .._corpus.fields import tokenized_phrases
+        from .._corpus.phrases import tokenized_phrases
 
         added: Any = tokenized_phrases(self.add_phrases, self.tokenizer) if self.add_phrases else ()
         threshold = self.phrase_threshold if self.phrases else None

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .._corpus.corpus import OpenCorpus, open_corpus
+from .._corpus.corpus import OpenCorpus, TextFiles, open_corpus
 from .._corpus.options import ReadingOptions
-from .._corpus.readers import TextFiles
 from .._corpus.vocabulary import Phrase, WantedPhrases
 from .._corpus.word_ids import encode
 from .._io.arrays import narrowest_dtype

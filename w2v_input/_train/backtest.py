@@ -10,7 +10,8 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from .._corpus.events import History, Log, open_log
+from .._corpus.corpus import open_log
+from .._corpus.events import History, Log
 from .._corpus.options import Corpus
 from .._io.errors import InputError, check_bool, check_integer, warn
 from .._io.limits import memory_limited

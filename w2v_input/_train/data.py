@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._corpus.corpus import open_corpus
-from .._corpus.options import ReadingOptions
-from .._corpus.vocabulary import Phrase, PhraseOptions
+from .._corpus.options import PhraseOptions, ReadingOptions
+from .._corpus.vocabulary import Phrase
 from .._io.defaults import RECIPES, kind_in
 from .._io.errors import InputError
 from .._io.folders import is_being_written, is_output, is_result_name, is_staged

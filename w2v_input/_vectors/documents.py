@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._corpus.fields import checked_text
+from .._corpus.fields import checked_text, checked_tokens
 from .._corpus.options import Tokenizer
 from .._corpus.phrases import PHRASE_SEPARATOR, Joiner
-from .._corpus.readers import checked_tokens
 from .._corpus.tokenizers import split_lines
 from .._corpus.vocabulary import Phrase
 from .._io.errors import InputError, warn

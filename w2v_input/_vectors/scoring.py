@@ -16,10 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._corpus.delimited import Kind, read_table
 from .._corpus.files import decode_file
 from .._corpus.options import ReadingOptions
-from .._corpus.tables import Row, Table, are_numbered, as_number, find_name
+from .._corpus.tables import Kind, Row, Table, are_numbered, as_number, find_name, read_table
 from .._io.errors import InputError, check_integer, warn
 from .._io.files import PathLike
 from .._io.paths import local_path
