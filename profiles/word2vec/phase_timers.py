@@ -37,16 +37,16 @@ def time_phases(corpus: str, folder: Path) -> dict[str, float]:
         from w2v_input._corpus.corpus import open_corpus
         from w2v_input._io.compiling import permutation
         from w2v_input._staging.options import StagingOptions
-        from w2v_input._staging.stage import plan_staging
+        from w2v_input._staging.stage import Job, drafting
 
         permutation(1, seed=0)  # Numba imports more at its first call.
     options, staged = StagingOptions(corpus, progress=False), str(folder / "staged")
     with ExitStack() as stack:
         with timed("Reading and counting"):
-            plan = plan_staging(open_corpus(corpus, options, None), staged, options)
-            _, write_shards = stack.enter_context(plan)
+            reading = drafting(open_corpus(corpus, options, None), staged, options)
+            job = Job(stack.enter_context(reading), options)
         with timed("Sampling and writing the shards"):
-            write_shards()
+            job.run()
             stack.close()
     with timed("Making the model and the dataset"):
         model, dataset = Word2Vec.for_shards(staged), from_shards(staged, rows_per_step=6)

@@ -12,7 +12,7 @@ from w2v_input._io.files import closing_files_on_error, scratch_folder
 KILLED = """
 import os, signal, w2v_input
 from w2v_input._staging import stage as staging
-staging._Job.sample = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+staging.Job.run = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
 w2v_input.train([["a", "b"]] * 9)
 """
 

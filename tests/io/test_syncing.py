@@ -10,7 +10,7 @@ import pytest
 
 from w2v_input import Vectors, seal, stage, train, write_shards
 from w2v_input._io import folders
-from w2v_input._staging import parts as resuming
+from w2v_input._staging import stage as staging
 
 PAIRS, VECTORS = ([[0, 1]], [[1, 0]]), Vectors("ab", [[1], [2]])
 CORPUS = [["a", "b", "c"]] * 5
@@ -72,13 +72,13 @@ def test_a_result_is_synced_before_it_is_put_in_place(disk, monkeypatch, name):
 
 
 def test_a_bands_receipt_follows_its_shards(disk, monkeypatch):
-    found, write = [], resuming.write_signed
+    found, write = [], staging.write_signed
 
     def watched(folder, name, content, indent):
         found.extend(disk.holds_content(Path(folder, each["name"])) for each in content["shards"])
         write(folder, name, content, indent)
 
-    monkeypatch.setattr(resuming, "write_signed", watched)
+    monkeypatch.setattr(staging, "write_signed", watched)
     stage(CORPUS, "out")
     assert found == [True, True]
 

@@ -70,9 +70,7 @@ def test_the_work_of_another_job_is_not_used(work, corpus_file, contents, change
     assert contents(stage("text", "staged", **options)) == contents(stage("text", "b", **options))
 
 
-@pytest.mark.parametrize(
-    "name", [".ids-*", "corpus.json", "negative-0.json", "negative-*1.tfrecord"]
-)
+@pytest.mark.parametrize("name", [".ids", "corpus.json", "negative-0.json", "negative-*1.tfrecord"])
 def test_damaged_work_is_done_again(work, corpus_file, contents, name):
     interrupt(work, 5, corpus_file)
     [path] = Path("staged").rglob(name)
@@ -120,7 +118,7 @@ def test_bands_are_kept_when_a_default_is_spelled_out(work):
 
 def test_little_memory_gives_the_same_bytes(sentences, staged, tmp_path, monkeypatch, contents):
     budgets = []
-    monkeypatch.setattr(budget, "MAX_STRETCH", 1000)
+    monkeypatch.setattr(budget, "_MAX_STRETCH", 1000)
     monkeypatch.setattr(
         staging,
         "make_budget",

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2v_input._io import arrays
-from w2v_input._staging import windows
+from w2v_input._staging import sampling
 from w2v_input._staging.plan import SamplingOptions, keep_probability, make_plan
 from w2v_input._staging.sampling import PositiveSampler, sample_negatives
 
@@ -28,7 +28,7 @@ def sampled(lines, window, stretch=10**9, bands=1, direction=0, **options):
     edges = plan.layout.word_edges
     cuts = list(itertools.pairwise(sorted({0, *edges[:: -(-len(counts) // bands)], edges[-1]})))
     with ThreadPoolExecutor(2) as pool:
-        assert sum(sampler.read(cuts, stretch, io.BytesIO(), pool)) == len(ids)
+        assert sum(sampler.read(ids, cuts, stretch, io.BytesIO(), pool)) == len(ids)
     return np.hstack([sampler.sample(band) for band in cuts]), plan
 
 
@@ -92,13 +92,13 @@ def test_the_ends_of_a_large_basket_are_found_without_reading_it(monkeypatch):
             return super().__getitem__(index)
 
     monkeypatch.setattr(arrays, "_SLICE_CELLS", 700)
-    monkeypatch.setattr(windows, "_sentence_within", windows._sentence_within.py_func)
+    monkeypatch.setattr(sampling, "_sentence_within", sampling._sentence_within.py_func)
     sizes = [3, 5000, 1, 127, 128, 129, 2500, 2]
     ids = Counted([-1, *(word for size in sizes for word in (*range(size), -1))])
-    long_sentences, first = windows.find_long_sentences(np.array(ids, np.int32)), 1
+    long_sentences, first = sampling._find_long_sentences(np.array(ids, np.int32)), 1
     for size in sizes:
         for position in range(first, first + size):
-            found = windows.sentence_around.py_func(ids, long_sentences, position)
+            found = sampling._sentence_around.py_func(ids, long_sentences, position)
             assert found == (first, first + size - 1)
         first += size + 1
     assert ids.reads < 3 * len(ids)
@@ -107,7 +107,7 @@ def test_the_ends_of_a_large_basket_are_found_without_reading_it(monkeypatch):
 def test_looking_up_a_baskets_ends_does_not_change_its_contexts(monkeypatch):
     baskets = [range(300), [1, 2], range(100, 500), [7], range(128)]
     looked_up, _ = sampled(baskets, None, stretch=250, rows=20)
-    monkeypatch.setattr(windows, "_LONG", 10**9)
+    monkeypatch.setattr(sampling, "_LONG", 10**9)
     np.testing.assert_array_equal(sampled(baskets, None, rows=20)[0], looked_up)
 
 
@@ -116,12 +116,10 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     ids = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=far + 3).view(np.ndarray)
     ids[far - 2 :] = [-1, 1, 2, 3, -1]
     ones = np.ones(4, np.int64)
-    contexts, _ = windows.read_words(
-        windows.Windows(
-            ids, ones, ones, ones.astype(np.float32), 5, 5, np.empty((0, 2), int), ones[:0]
-        ),
-        windows.index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
-        windows.new_cursors(np.uint64(0), 4),
+    contexts, _ = sampling._read_words(
+        sampling._Windows(ones, ones, ones.astype("f4"), 5, 5, np.empty((0, 2), int), ones[:0]),
+        sampling._index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
+        sampling._Cursors(np.zeros(4, np.uint64), 0 * ones, 0 * ones),
         2,
         3,
     )
@@ -152,7 +150,7 @@ def test_the_longest_sentence_may_span_blocks(lengths):
     ids = np.array([-1, *(word for length in lengths for word in (*[0] * length, -1))], np.int32)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "_SLICE_CELLS", 5)
-        assert windows.longest_sentence(ids) == max(lengths)
+        assert sampling._longest_sentence(ids) == max(lengths)
 
 
 def test_a_word_that_is_always_alone_gets_noise(walks):
@@ -192,7 +190,7 @@ def test_rows_grow_once_columns_fall_behind_the_corpus():
 
 def test_an_index_made_in_parts_lists_each_words_positions_in_order():
     ids = np.random.default_rng(0).integers(-1, 7, 5000, np.int32)
-    start, offsets, edges = windows.index_stretch(ids, 11, 4990, 8, ThreadPoolExecutor(3))
+    _, start, offsets, edges = sampling._index_stretch(ids, 11, 4990, 8, ThreadPoolExecutor(3))
     for word, own in enumerate(np.split(offsets, edges[1:-1])):
         np.testing.assert_array_equal(start + own, 11 + np.flatnonzero(ids[11:4990] == word))
 

@@ -20,7 +20,7 @@ import w2v_input
 from w2v_input import Checkpoint, InputError, Vectors, Word2Vec, from_shards, train
 from w2v_input._cli.arguments import parse
 from w2v_input._cli.main import main
-from w2v_input._train.loading import loading_meanwhile
+from w2v_input._train.train import preload_in_background
 
 QUICK = {"vector_size": 20, "rows": 16, "epochs": 2}
 FLAGS = ["--vector-size", "20", "--rows", "16", "--epochs", "2"]
@@ -346,7 +346,7 @@ def test_an_import_that_loses_its_warning_filter_to_another_thread_stays_quiet(
     def importer():
         warnings.warn_explicit("SOCKS", UserWarning, "socks.py", 1, "urllib3.contrib.socks")
 
-    with loading_meanwhile(importer):
+    with preload_in_background(importer):
         warnings.warn("ours", stacklevel=1)
     assert [str(each.message) for each in recwarn] == ["ours"]
 

@@ -22,10 +22,9 @@ from .._staging.parts import seal
 from .._staging.shards import file_problems, read_vocabulary
 from .._staging.stage import stage, summarize
 from .._train.backtest import backtest
-from .._train.loading import find_cluster
 from .._train.options import TrainArguments
 from .._train.output import check_result
-from .._train.train import run_training, train
+from .._train.train import find_cluster, run_training, train
 from .output import detach_stderr, import_tensorflow_quietly, report
 
 _DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)

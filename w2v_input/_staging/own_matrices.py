@@ -151,12 +151,10 @@ def write_shards(
 
         def write(name: str, matrix: NDArray) -> Matrix:
             tiling = Tiling(name, len(matrix), layout.word_edges, id_count)
-            bands = []
-            for index, (start, stop) in enumerate(tiling.bands):
-                bands.append(tiling.write_band(work, index, matrix[:, start:stop]))
-                for shard in bands[-1]:
+            for band in tiling.bands:
+                for shard in tiling.write_band(work, band, matrix[:, slice(*band)]):
                     later(sync, join(work, shard.name))  # While the next band is written.
-            return tiling.matrix(bands)
+            return tiling.matrix()
 
         manifest = Manifest(
             vocab_size=size,

@@ -1,10 +1,6 @@
-"""The options that decide which pairs are sampled.
+"""Decides the matrices' shapes and distributions, from the options and the word counts.
 
-Which word owns each column, and which stored negative each column uses.
-
-Where an item's contexts lie in a history, whose order matters.
-
-Decides the matrices' shapes and distributions from the word counts.
+A `Layout` says which word owns each column, and which stored negative each column uses.
 """
 
 import math
@@ -20,6 +16,10 @@ from .._io.arrays import edges_of
 from .._io.defaults import HISTORIES, TEXT, USUAL_ROWS, Recipe  # noqa: F401  # For the help.
 from .._io.errors import MAX_IDS, check_choice, check_number
 from .._io.options import Options, within
+
+_NEGATIVE_ROWS_PER_POSITIVE = 2
+_MIN_CELLS_PER_TOKEN = 6
+_MAX_COHORT, _MIN_COHORTS = 128, 256
 
 
 class Effort(NamedTuple):
@@ -94,30 +94,10 @@ class Layout:
         return (self.cohort_edges[words // self.cohort_size] + within_word).astype(np.int32)
 
 
-_BACKWARD_WEIGHT = 0.1
-_RESOLUTION = 1 << 12
-
-
-def offsets_ahead(window: int) -> NDArray[np.int64]:
-    """Returns offsets from an item, sorted, each repeated in proportion to its weight.
-
-    The item d places later weighs 1 / d, and the one d places earlier a tenth of that.
-    """
-    distances = np.arange(1, window + 1)
-    offsets = np.concatenate([-distances[::-1], distances])
-    cumulative = np.cumsum(np.where(offsets < 0, -_BACKWARD_WEIGHT, 1) / offsets)
-    quantiles = (np.arange(_RESOLUTION) + 0.5) / _RESOLUTION
-    return offsets[cumulative.searchsorted(quantiles * cumulative[-1])]
-
-
-_NEGATIVE_ROWS_PER_POSITIVE = 2
-_MIN_CELLS_PER_TOKEN = 6
-_MAX_COHORT = 128
-_MIN_COHORTS = 256
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The shapes of the two matrices, and the distributions that their cells follow."""
+
     layout: Layout
     positive_rows: int
     negative_rows: int
@@ -127,6 +107,7 @@ class Plan:
 
 
 def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
+    """Chooses the layout, and `sample` and `rows` unless the options have them."""
     sample, rows, effort = options.sample, options.rows, EFFORTS[options.effort]
     if sample is None:
         # In a small vocabulary every word is "frequent". Subsampling them all would only

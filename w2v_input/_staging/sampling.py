@@ -1,56 +1,96 @@
-"""Samples the positive matrix, one band (a range of columns) at a time.
+"""Samples the matrices, one band (a range of columns) at a time.
 
-A word's cells follow the distribution of skip-gram's pairs: frequent words are subsampled,
-and a context at distance d has the weight `window + 1 - d`. In a history, `offsets.py` has the
-weights. Each word has its own random stream, so its cells do not depend on which thread fills them,
-or in what order.
+A word's cells in the positive matrix follow the distribution of skip-gram's pairs: frequent words
+are subsampled, and a context at distance d has the weight `window + 1 - d`. In a history,
+`_offsets_ahead` has the weights. A word's windows are spread evenly over its occurrences, and each
+is subsampled afresh. Each word has its own random stream, so its cells do not depend on which
+thread fills them, or in what order.
 
-Only one stretch of the corpus is in memory. The last one stays there, and the contexts from those
-before it wait in a scratch file. So each token and each context is handled a fixed number of times.
-
-Samples the stored negative matrix.
-
-Divides the memory for sampling between a stretch of the corpus and the bands being filled.
+A *stretch* is as much of the corpus as can be indexed in memory. The last one stays there, and the
+contexts from those before it wait in a scratch file. So each token and each context is handled a
+fixed number of times. A cursor carries a word's random stream from one stretch to the next, so the
+cuts do not change what is read.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from itertools import repeat
 from typing import IO, NamedTuple
 
 import numpy as np
-from numpy import uint64
+from numpy import uint32, uint64
 from numpy.typing import NDArray
 
-from .._io.arrays import edges_of, release
-from .._io.compiling import compiled, helper, shuffle, skip, uniform
+from .._corpus.tokens import SENTENCE_END
+from .._io.arrays import edges_of, release, scan
+from .._io.compiling import (
+    LINE_BYTES,
+    ROWS_AHEAD,
+    address_of,
+    compiled,
+    helper,
+    prefetch_row,
+    shuffle,
+    skip,
+    stream,
+    uniform,
+)
 from .._io.defaults import derive_seed
 from .._io.errors import InputError
 from .._io.files import Spill
 from .._io.limits import check_memory, memory_held, memory_size
-from .plan import Plan, offsets_ahead
-from .windows import (
-    DRAWN,
-    DRAWS,
-    MAX_STRETCH,
-    STRETCH_BYTES,
-    Cursors,
-    Stretch,
-    Windows,
-    find_long_sentences,
-    index_stretch,
-    longest_sentence,
-    new_cursors,
-    read_word,
-    read_words,
-    windows_wanted,
-)
+from .plan import Plan
+from .shards import Band
 
-Band = tuple[int, int]  # A range of columns, (start, stop). It never splits a word's columns.
+_CELLS_PER_WINDOW = 5
+_DRAWN = 0  # The window size that means drawing from the sentence, in place of reading outwards.
+_DRAWS = 10
+_BACKWARD_WEIGHT, _RESOLUTION = 0.1, 1 << 12  # For the offsets in a history.
+_LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
+_MAX_PARTS, _TOKENS_PER_COUNTER = 32, 32  # Each part of an index counts every word.
 _UNFILLED = -1
+
+_MIN_STRETCH, _MAX_STRETCH = 1 << 20, 1 << 32
+_STRETCH_BYTES = 8  # For each token: its id and its position.
+_WORD_BYTES = 24  # For each word, while a stretch's index is being built.
+_CELL_BYTES = 4
+_USABLE = 0.8  # The share of free memory to plan with. The allocator keeps some of what is freed.
+_THREADS_SHARE = 0.75  # A shorter stretch only spills a little more, and a thread gains much.
+
+
+class _Windows(NamedTuple):
+    """How many windows to read around each word, and what they hold."""
+
+    occurrences: NDArray[np.int64]  # (V,)
+    wanted: NDArray[np.int64]  # (V,) How many windows.
+    keep: NDArray[np.float32]  # (V,)
+    size: int
+    reach: int  # Half of the most contexts that a window gives.
+    long_sentences: NDArray[np.int64]  # From `_find_long_sentences`. Needed for baskets only.
+    offsets: NDArray[np.int64]  # Sorted, to draw from. A basket has none, and takes any.
+
+
+class _Stretch(NamedTuple):
+    """An index of a stretch. Word w occurs at `start + offsets[edges[w] : edges[w + 1]]`."""
+
+    ids: NDArray[np.int32]  # The whole corpus, since a window may reach out of its stretch.
+    start: int
+    offsets: NDArray[np.uint32]
+    edges: NDArray[np.int64]
+
+
+class _Cursors(NamedTuple):
+    """Each word's progress: its random state, and the windows and occurrences that are done."""
+
+    states: NDArray[np.uint64]
+    windows: NDArray[np.int64]
+    occurrences: NDArray[np.int64]
 
 
 class PositiveSampler:
+    """Samples the positive matrix: first `read` the corpus, then `sample` each band."""
+
     def __init__(
         self,
         ids: NDArray[np.int32],
@@ -61,23 +101,28 @@ class PositiveSampler:
         direction: int = 0,
     ) -> None:
         """In a history, `direction` is 1 for the items that follow, and -1 for those before."""
-        if (longest := longest_sentence(ids)) < 2:
+        if (longest := _longest_sentence(ids)) < 2:
             raise InputError(
                 "the corpus has no pairs to learn from: no line, session or history holds two "
                 "words of the vocabulary"
             )
-        wanted = windows_wanted(plan.positive_rows * plan.layout.columns, counts, direction != 0)
+        cells = plan.positive_rows * plan.layout.columns
+        wanted = -(-cells // (_DRAWS if direction else _CELLS_PER_WINDOW))
+        # Rounded up to a multiple of the occurrences, so that each of them counts equally.
+        wanted = np.where(wanted > counts, wanted - wanted % -counts, wanted)
         keep = plan.keep.astype(np.float32)
-        size, reach, offsets = DRAWN, DRAWS // 2, np.empty(0, np.int64)
+        size, reach, offsets = _DRAWN, _DRAWS // 2, np.empty(0, np.int64)
         if window and direction:
-            offsets = np.sort(direction * offsets_ahead(min(window, longest)))
+            offsets = np.sort(direction * _offsets_ahead(min(window, longest)))
         elif window:
             size, reach = window, min(window, longest)
-        long_sentences = np.empty((0, 2), np.int64) if window else find_long_sentences(ids)
-        self.windows = Windows(ids, counts, wanted, keep, size, reach, long_sentences, offsets)
+        long_sentences = np.empty((0, 2), np.int64) if window else _find_long_sentences(ids)
+        self.windows = _Windows(counts, wanted, keep, size, reach, long_sentences, offsets)
+        self.tokens = len(ids)
         self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
         purpose = "reverse" if direction < 0 else "positive"
-        self._cursors = new_cursors(np.uint64(derive_seed(seed, purpose)), len(counts))
+        self._cursors = _Cursors(np.empty(len(counts), uint64), *np.zeros((2, len(counts)), "i8"))
+        _seed_streams(uint64(derive_seed(seed, purpose)), self._cursors.states)
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
 
     def contexts_read(self, band: Band) -> NDArray[np.int64]:
@@ -85,14 +130,14 @@ class PositiveSampler:
         return 2 * self.windows.reach * self.windows.wanted[slice(*self._words_of(band))]
 
     def read(
-        self, bands: Sequence[Band], stretch_size: int, scratch: IO[bytes], pool: Executor
+        self, ids: NDArray, bands: Sequence[Band], stretch_size: int, file: IO, pool: Executor
     ) -> Iterator[int]:
         """Reads the corpus, ready to `sample` these bands. Yields the size of each stretch read."""
-        ids, self._spill = self.windows.ids, Spill(scratch)
+        self._spill = Spill(file)
         # From the end, so that the stretch that is not spilled is a full one.
         for stop in reversed(range(len(ids), 0, -stretch_size)):
             start = max(0, stop - stretch_size)
-            self._stretch = index_stretch(ids, start, stop, len(self._plan.keep), pool)
+            self._stretch = _index_stretch(ids, start, stop, len(self._plan.keep), pool)
             if stop < len(ids):
                 list(pool.map(self._spill_contexts, bands))
                 del self._stretch
@@ -120,7 +165,7 @@ class PositiveSampler:
 
     def _spill_contexts(self, band: Band) -> None:
         first, last = self._words_of(band)
-        contexts, edges = read_words(self.windows, self._stretch, self._cursors, first, last)
+        contexts, edges = _read_words(self.windows, self._stretch, self._cursors, first, last)
         self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts)))
 
     def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:
@@ -136,24 +181,279 @@ class PositiveSampler:
         return contexts, edges + starts[:-1, np.newaxis]
 
 
+class Budget(NamedTuple):
+    """How the memory is divided between a stretch and the bands that threads are filling."""
+
+    threads: int
+    stretch: int  # In tokens.
+    scratch_bytes: int
+
+
+def make_budget(
+    sampler: PositiveSampler, bands: Sequence[Band], band_cells: int, threads: int
+) -> Budget:
+    """Chooses the threads and stretch that fit. `band_cells` is the size of the largest band."""
+    tokens, vocab_size = sampler.tokens, len(sampler.windows.occurrences)
+    contexts = [sampler.contexts_read(band) for band in bands] or [np.zeros(1, np.int64)]
+    most_per_word, per_band = (np.array(list(map(total, contexts))) for total in (np.max, np.sum))
+    task_bytes = _CELL_BYTES * (band_cells + 2 * most_per_word)
+    held = memory_held() + _WORD_BYTES * vocab_size
+    spare = int(_USABLE * (memory_size() - held))
+
+    if tokens <= _MAX_STRETCH and (room := spare - _STRETCH_BYTES * tokens) >= task_bytes.max():
+        return Budget(_tasks_that_fit(task_bytes, room, threads)[0], tokens, scratch_bytes=0)
+
+    task_bytes += _CELL_BYTES * per_band
+    # Each stretch costs a pass over the vocabulary, so shorter ones would not take linear time.
+    least = _STRETCH_BYTES * min(tokens, max(_MIN_STRETCH, vocab_size))
+    check_memory(
+        f"this process and the sampling for {vocab_size:,} words",
+        held + int((least + task_bytes.max()) / _USABLE),
+        "lower --max-final-vocab, --rows or --window",
+    )
+    room = min(int(_THREADS_SHARE * spare), spare - least)
+    threads, taken = _tasks_that_fit(task_bytes, room, threads)
+    stretch = min(tokens, _MAX_STRETCH, (spare - taken) // _STRETCH_BYTES)
+    return Budget(threads, stretch, int(_CELL_BYTES * per_band.sum() * (1 - stretch / tokens)))
+
+
+def _tasks_that_fit(task_bytes: NDArray[np.int64], room: int, threads: int) -> tuple[int, int]:
+    """Returns how many of the largest tasks fit in `room` (at least one), and their bytes."""
+    largest = np.sort(task_bytes)[::-1]
+    # Padded, since the negative matrix may have more bands than the positive one.
+    taken = np.cumsum(np.pad(largest, (0, threads), "edge")[:threads])
+    count = max(1, int(np.searchsorted(taken, room, "right")))
+    return count, int(taken[count - 1])
+
+
+def sample_negatives(plan: Plan, seed: int, band: Band) -> NDArray[np.int32]:
+    """Draws one band of the stored negative matrix from the noise distribution."""
+    start, stop = band
+    rng = np.random.default_rng(derive_seed(seed, "negative", start))
+    cumulative = np.cumsum(plan.noise)
+    cumulative /= cumulative[-1]
+    cells = np.empty((plan.negative_rows, stop - start), np.int32)
+    parts = 1 << len(cumulative).bit_length()  # A power of two, so that dividing by it is exact.
+    guide = cumulative.searchsorted(np.arange(parts) / parts, side="right")
+    for row in cells:
+        _search(cumulative, guide, rng.random(len(row)), row)
+    return cells
+
+
+@compiled
+def _search(cumulative: NDArray, guide: NDArray, chances: NDArray, found: NDArray) -> None:
+    """As `searchsorted`, but `guide` has the answer at the start of equal parts of 0 to 1."""
+    for i, chance in enumerate(chances):
+        word = guide[int(chance * len(guide))]
+        while cumulative[word] <= chance:
+            word += 1
+        found[i] = word
+
+
+def _offsets_ahead(window: int) -> NDArray[np.int64]:
+    """Returns offsets from an item, sorted, each repeated in proportion to its weight.
+
+    The item d places later weighs 1 / d, and the one d places earlier a tenth of that.
+    """
+    distances = np.arange(1, window + 1)
+    offsets = np.concatenate([-distances[::-1], distances])
+    cumulative = np.cumsum(np.where(offsets < 0, -_BACKWARD_WEIGHT, 1) / offsets)
+    quantiles = (np.arange(_RESOLUTION) + 0.5) / _RESOLUTION
+    return offsets[cumulative.searchsorted(quantiles * cumulative[-1])]
+
+
+def _longest_sentence(ids: NDArray[np.int32]) -> int:
+    return max(int(np.diff(ends).max(initial=1)) - 1 for ends in _sentence_ends(ids))
+
+
+def _find_long_sentences(ids: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Returns a row for each long sentence, with the positions of its first and its last word."""
+    found = []
+    for ends in _sentence_ends(ids):
+        long = np.flatnonzero(np.diff(ends) > _LONG)
+        found.append(np.column_stack([ends[long] + 1, ends[long + 1] - 1]))
+    return np.concatenate(found)
+
+
+def _sentence_ends(ids: NDArray[np.int32]) -> Iterator[NDArray[np.int64]]:
+    """Yields the ends' positions, a slice at a time. Each slice starts with the end before it."""
+    ends, start = np.array([-1], np.int64), 0
+    for tokens in scan(ids):
+        ends = np.append(ends[-1], start + np.flatnonzero(tokens == SENTENCE_END))
+        start += len(tokens)
+        yield ends
+
+
+@compiled
+def _seed_streams(seed: np.uint64, states: NDArray) -> None:
+    for word in range(len(states)):
+        states[word] = stream(seed, word)
+
+
+def _index_stretch(
+    ids: NDArray, start: int, stop: int, vocab_size: int, pool: Executor
+) -> _Stretch:
+    """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort in parts."""
+    count = np.clip((stop - start) // (_TOKENS_PER_COUNTER * vocab_size), 1, _MAX_PARTS)
+    parts = np.array_split(ids[start:stop], count)
+    slots = np.zeros((count, vocab_size), np.int64)
+    list(pool.map(_count_words, parts, slots))
+    edges, sizes = edges_of(slots.sum(axis=0)), edges_of(np.array([*map(len, parts)], np.int64))
+    np.cumsum(slots, axis=0, out=slots)
+    slots += edges[:-1]  # Where each part's share of a word ends.
+    offsets = np.empty(edges[-1], np.uint32)
+    list(pool.map(_place_words, parts, sizes.tolist(), slots, repeat(offsets)))
+    return _Stretch(ids, start, offsets, edges)
+
+
+@compiled
+def _count_words(ids: NDArray, counts: NDArray) -> None:
+    for word in ids:
+        if word != SENTENCE_END:
+            counts[word] += 1
+
+
+@compiled
+def _place_words(ids: NDArray, first: int, ends: NDArray, offsets: NDArray) -> None:
+    for i in range(len(ids) - 1, -1, -1):
+        if ids[i] != SENTENCE_END:
+            ends[ids[i]] -= 1
+            offsets[ends[ids[i]]] = first + i
+
+
+@compiled
+def _read_words(
+    windows: _Windows, stretch: _Stretch, cursors: _Cursors, first: int, last: int
+) -> tuple[NDArray, NDArray]:
+    """Returns these words' contexts, concatenated, and the edges between them. Moves `cursors`."""
+    room = sum([_most_contexts(windows, stretch, word) for word in range(first, last)])
+    contexts, edges = np.empty(room, np.int32), np.zeros(last - first + 1, np.int64)
+    for i, word in enumerate(range(first, last)):
+        state, done, found = _read_word(windows, stretch, cursors, word, contexts[edges[i] :])
+        cursors.states[word], cursors.windows[word] = state, done
+        cursors.occurrences[word] += stretch.edges[word + 1] - stretch.edges[word]
+        edges[i + 1] = edges[i] + found
+    return contexts[: edges[-1]], edges
+
+
+@helper
+def _most_contexts(windows: _Windows, stretch: _Stretch, word: int) -> int:
+    """Returns an upper bound on the contexts that `_read_word` finds in this stretch."""
+    share = (stretch.edges[word + 1] - stretch.edges[word]) / windows.occurrences[word]
+    return 2 * windows.reach * (int(share * windows.wanted[word]) + 3) if share else 0
+
+
+@helper
+def _read_word(
+    windows: _Windows, stretch: _Stretch, cursors: _Cursors, word: int, contexts: NDArray
+) -> tuple[np.uint64, int, int]:
+    """Fills `contexts` from the centre outwards. The nearest on each side is marked, as `~id`.
+
+    Returns the random state, the windows that are now done, and the contexts found.
+    """
+    ids, keep, count, wanted = stretch.ids, windows.keep, windows.occurrences[word], windows.wanted
+    offsets = stretch.offsets[stretch.edges[word] : stretch.edges[word + 1]]
+    state, done, found = cursors.states[word], cursors.windows[word], 0
+    stride, passed = count / wanted[word], cursors.occurrences[word]
+    # A rare word's occurrences are followed by the next word's, which are needed next.
+    upcoming = stretch.offsets[stretch.edges[word] :]
+    while done < wanted[word]:
+        next_state, jitter = uniform(state)
+        occurrence = min(int((done + jitter) * stride), count - 1) - passed
+        if occurrence >= len(offsets):
+            break
+        soon = stretch.start + upcoming[min(occurrence + ROWS_AHEAD, len(upcoming) - 1)]
+        prefetch_row(address_of(ids) + 4 * soon - LINE_BYTES // 2, 2 * LINE_BYTES)
+        state, done = next_state, done + 1
+        centre = stretch.start + offsets[occurrence]
+        if windows.size == _DRAWN:
+            state, taken = _draw_from_sentence(state, ids, windows, centre, contexts[found:])
+            found += taken
+            continue
+        for direction in (-1, 1):
+            position, taken = centre + direction, 0
+            # Unsigned indices spare Numba's test for negative ones.
+            while taken < windows.size and ids[uint64(position)] != SENTENCE_END:
+                state, chance = uniform(state)
+                # Always written, and kept by arithmetic: a branch here would be mispredicted.
+                contexts[uint64(found + taken)] = ids[uint64(position)]
+                taken += chance < keep[uint32(ids[uint64(position)])]
+                position += direction
+            if taken:
+                contexts[found] = ~contexts[found]
+            found += taken
+    return state, done, found
+
+
+@helper
+def _draw_from_sentence(
+    state: np.uint64, ids: NDArray, windows: _Windows, centre: int, contexts: NDArray
+) -> tuple[np.uint64, int]:
+    """Draws contexts from the rest of the sentence, all marked so that they weigh the same.
+
+    Every sentence gives the same number of draws. So a basket's weight grows with its items, not
+    with its pairs, which would let a few large baskets drown all others.
+    """
+    keep, offsets = windows.keep, windows.offsets
+    if len(offsets):
+        start, stop = _sentence_within(ids, centre, centre + offsets[0], centre + offsets[-1])
+    else:
+        start, stop = _sentence_around(ids, windows.long_sentences, centre)
+    state, jitter = uniform(state)
+    choices, taken = len(offsets) or stop - start, 0
+    for draw in range(_DRAWS if choices else 0):
+        choice = min(int((draw + jitter) * choices / _DRAWS), choices - 1)
+        if len(offsets):
+            position = centre + offsets[uint64(choice)]
+            context = ids[uint64(min(max(position, start), stop))]
+            is_context = (start <= position) & (position <= stop)
+        else:
+            context = ids[uint64(start + choice + (start + choice >= centre))]
+            is_context = context != ids[centre]  # An item with a weight has several copies.
+        state, chance = uniform(state)
+        contexts[uint64(taken)] = ~context
+        taken += is_context & (chance < keep[uint32(context)])
+    return state, taken
+
+
+@helper
+def _sentence_around(ids: NDArray, long_sentences: NDArray, position: int) -> tuple[int, int]:
+    """Returns the positions of the first and the last word of the sentence at `position`."""
+    row = np.searchsorted(long_sentences[:, 1], position)
+    if row < len(long_sentences) and long_sentences[row, 0] <= position:
+        return long_sentences[row, 0], long_sentences[row, 1]
+    return _sentence_within(ids, position, 0, len(ids))
+
+
+@helper
+def _sentence_within(ids: NDArray, position: int, least: int, most: int) -> tuple[int, int]:
+    first = last = position
+    while first > least and ids[uint64(first - 1)] != SENTENCE_END:
+        first -= 1
+    while last < most and ids[uint64(last + 1)] != SENTENCE_END:
+        last += 1
+    return first, last
+
+
 @compiled
 def _fill_band(
     band: NDArray,
     first_word: int,
     column_edges: NDArray,
-    windows: Windows,
-    stretch: Stretch,
-    cursors: Cursors,
+    windows: _Windows,
+    stretch: _Stretch,
+    cursors: _Cursors,
     earlier: NDArray,
     earlier_edges: NDArray,
     cumulative_noise: NDArray,
     cells: NDArray,  # Scratch for one word, as is the next.
     contexts: NDArray,
 ) -> None:
+    """Fills each word's columns with a shuffled sample of its contexts from all stretches."""
     for i in range(len(column_edges) - 1):
         word, first, width = first_word + i, column_edges[i], column_edges[i + 1] - column_edges[i]
         size = _join(earlier, earlier_edges, i, contexts)
-        state, _, found = read_word(windows, stretch, cursors, word, contexts[size:])
+        state, _, found = _read_word(windows, stretch, cursors, word, contexts[size:])
         own = cells[: len(band) * width]
         if size + found == 0:
             # The word never has a context. Contexts drawn from the noise teach it nothing.
@@ -217,77 +517,3 @@ def _draw_noise(state: np.uint64, cumulative: NDArray, drawn: NDArray) -> np.uin
             index += 1
         drawn[k] = index
     return state
-
-
-def sample_negatives(plan: Plan, seed: int, band: Band) -> NDArray[np.int32]:
-    """Draws one band of the stored negative matrix from the noise distribution."""
-    start, stop = band
-    rng = np.random.default_rng(derive_seed(seed, "negative", start))
-    cumulative = np.cumsum(plan.noise)
-    cumulative /= cumulative[-1]
-    cells = np.empty((plan.negative_rows, stop - start), np.int32)
-    parts = 1 << len(cumulative).bit_length()  # A power of two, so that dividing by it is exact.
-    guide = cumulative.searchsorted(np.arange(parts) / parts, side="right")
-    for row in cells:
-        _search(cumulative, guide, rng.random(len(row)), row)
-    return cells
-
-
-@compiled
-def _search(cumulative: NDArray, guide: NDArray, chances: NDArray, found: NDArray) -> None:
-    """As `searchsorted`, but `guide` has the answer at the start of equal parts of 0 to 1."""
-    for i, chance in enumerate(chances):
-        word = guide[int(chance * len(guide))]
-        while cumulative[word] <= chance:
-            word += 1
-        found[i] = word
-
-
-_USABLE = 0.8  # The allocator holds on to some of what is freed.
-_THREADS_SHARE = 0.75  # A shorter stretch only spills a little more, and a thread gains much.
-_WORD_BYTES = 24  # Per word, while a stretch's index is being built.
-_MIN_STRETCH = 1 << 20
-_CELL_BYTES = 4
-
-
-class Budget(NamedTuple):
-    threads: int
-    stretch: int  # In tokens.
-    scratch_bytes: int
-
-
-def make_budget(
-    sampler: PositiveSampler, bands: Sequence[Band], band_cells: int, threads: int
-) -> Budget:
-    """Chooses the threads and stretch that fit. `band_cells` is the size of the largest band."""
-    tokens, vocab_size = len(sampler.windows.ids), len(sampler.windows.occurrences)
-    contexts = [sampler.contexts_read(band) for band in bands] or [np.zeros(1, np.int64)]
-    most_per_word, per_band = (np.array(list(map(total, contexts))) for total in (np.max, np.sum))
-    task_bytes = _CELL_BYTES * (band_cells + 2 * most_per_word)
-    held = memory_held() + _WORD_BYTES * vocab_size
-    spare = int(_USABLE * (memory_size() - held))
-
-    if tokens <= MAX_STRETCH and (room := spare - STRETCH_BYTES * tokens) >= task_bytes.max():
-        return Budget(_tasks_that_fit(task_bytes, room, threads)[0], tokens, scratch_bytes=0)
-
-    task_bytes += _CELL_BYTES * per_band
-    # Each stretch costs a pass over the vocabulary, so shorter ones would not take linear time.
-    least = STRETCH_BYTES * min(tokens, max(_MIN_STRETCH, vocab_size))
-    check_memory(
-        f"this process and the sampling for {vocab_size:,} words",
-        held + int((least + task_bytes.max()) / _USABLE),
-        "lower --max-final-vocab, --rows or --window",
-    )
-    room = min(int(_THREADS_SHARE * spare), spare - least)
-    threads, taken = _tasks_that_fit(task_bytes, room, threads)
-    stretch = min(tokens, MAX_STRETCH, (spare - taken) // STRETCH_BYTES)
-    return Budget(threads, stretch, int(_CELL_BYTES * per_band.sum() * (1 - stretch / tokens)))
-
-
-def _tasks_that_fit(task_bytes: NDArray[np.int64], room: int, threads: int) -> tuple[int, int]:
-    """Returns how many of the largest tasks fit in `room` (at least one), and their bytes."""
-    largest = np.sort(task_bytes)[::-1]
-    # Padded, since the negative matrix may have more bands than the positive one.
-    taken = np.cumsum(np.pad(largest, (0, threads), "edge")[:threads])
-    count = max(1, int(np.searchsorted(taken, room, "right")))
-    return count, int(taken[count - 1])

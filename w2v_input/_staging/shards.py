@@ -1,8 +1,6 @@
-"""Writes TFRecord files without TensorFlow, whose import takes longer than most shards do.
+"""Writes and verifies the files that a manifest lists: the TFRecord shards and the vocabulary.
 
-Cuts a matrix into tiles and writes them as TFRecord shards.
-
-Reads and writes the vocabulary file, and verifies the files that a manifest lists.
+The shards are written without TensorFlow, whose import takes longer than most shards do.
 """
 
 import hashlib
@@ -29,6 +27,12 @@ from .._io.progress import progress_bar
 from .manifest import File, Manifest, Matrix, Shard, read_json, read_manifest, write_json
 from .plan import Layout
 
+TILE_BYTES = 1 << 20  # TFRecordDataset is at full speed with records of this size.
+_MIN_TILE_ROWS = 8  # A reader holds one row of tiles, so wide matrices get flat tiles.
+_TILES_PER_SHARD = 16
+
+Band = tuple[int, int]  # A range of columns, (start, stop). It never splits a word's columns.
+
 
 def write_records(folder: str, name: str, records: Iterable[bytes]) -> File:
     """Writes each record after its length. Both are followed by their checksum."""
@@ -48,42 +52,39 @@ def _masked_crc(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-TILE_BYTES = 1 << 20  # TFRecordDataset is at full speed with records of this size.
-_MIN_TILE_ROWS = 8  # A reader holds one row of tiles, so wide matrices get flat tiles.
-_TILES_PER_SHARD = 16
-
-
 class Tiling:
-    """Cuts a matrix into bands (ranges of columns), which can be written in any order.
+    """Cuts a matrix into bands, which can be written in any order and on any thread.
 
     `edges` lists, from 0 to the matrix's width, the columns at which a band may begin or end.
     """
 
     def __init__(self, name: str, rows: int, edges: NDArray[np.int64], context_size: int) -> None:
-        self.name, self.rows, self._width = name, rows, int(edges[-1])
-        self._dtype = narrowest_dtype(context_size)
-        tile_cells = TILE_BYTES // self._dtype.itemsize
-        self._tile_rows = min(rows, max(_MIN_TILE_ROWS, tile_cells // self._width))
-        count = math.ceil(self._width * self._tile_rows / tile_cells)
-        cuts = edges[np.searchsorted(edges, np.linspace(0, self._width, count + 1))]
-        self.bands = list(itertools.pairwise(np.unique(cuts).tolist()))
+        self.name, self.rows, self.width = name, rows, int(edges[-1])
+        self.dtype = narrowest_dtype(context_size)
+        tile_cells = TILE_BYTES // self.dtype.itemsize
+        self._tile_rows = min(rows, max(_MIN_TILE_ROWS, tile_cells // self.width))
+        count = math.ceil(self.width * self._tile_rows / tile_cells)
+        cuts = np.unique(edges[np.searchsorted(edges, np.linspace(0, self.width, count + 1))])
+        self.bands = {band: index for index, band in enumerate(itertools.pairwise(cuts.tolist()))}
+        self.shards: list[Shard] = []  # Those that are written.
 
-    def cells(self, index: int) -> int:
-        start, stop = self.bands[index]
-        return self.rows * (stop - start)
+    def cells(self, band: Band) -> int:
+        return self.rows * (band[1] - band[0])
 
-    def write_band(self, folder: str, index: int, band: NDArray) -> list[Shard]:
+    def write_band(self, folder: str, band: Band, cells: NDArray) -> list[Shard]:
+        """Writes a shard for each group of rows, with a record for each tile, and returns them."""
         shards = []
         for group, rows in enumerate(_ranges(0, self.rows, self._tile_rows * _TILES_PER_SHARD)):
-            tiles = (band[start:stop] for start, stop in _ranges(*rows, self._tile_rows))
-            records = (tile.astype(self._dtype, copy=False).tobytes() for tile in tiles)
-            file = write_records(folder, shard_name(self.name, group, index), records)
-            shards.append(Shard(**asdict(file), rows=rows, columns=self.bands[index]))
+            tiles = (cells[start:stop] for start, stop in _ranges(*rows, self._tile_rows))
+            records = (tile.astype(self.dtype, copy=False).tobytes() for tile in tiles)
+            file = write_records(folder, shard_name(self.name, group, self.bands[band]), records)
+            shards.append(Shard(**asdict(file), rows=rows, columns=band))
+        self.shards.extend(shards)
         return shards
 
-    def matrix(self, bands: Iterable[list[Shard]]) -> Matrix:
-        shards = sorted(itertools.chain(*bands), key=lambda shard: (shard.rows, shard.columns))
-        return Matrix((self.rows, self._width), self._dtype.name, self._tile_rows, shards)
+    def matrix(self) -> Matrix:
+        shards = sorted(self.shards, key=lambda shard: (shard.rows, shard.columns))
+        return Matrix((self.rows, self.width), self.dtype.name, self._tile_rows, shards)
 
 
 def _ranges(start: int, stop: int, step: int) -> list[tuple[int, int]]:

@@ -1,224 +1,70 @@
-"""Takes a corpus through the steps of staging, and skips those that an earlier try has done.
+"""`stage`: reads a corpus as ids (a `Draft`), and samples its shards from them (a `Job`).
 
-`stage`: from a corpus to a staged folder.
+The ids and each finished band are kept in a hidden folder, for a next try after an interruption.
+Nothing there is trusted. It is used only if it matches its checksums and belongs to the same job,
+so it needs no format version, and whatever is not understood is done again.
 """
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._corpus.corpus import OpenCorpus, TextFiles, open_corpus
 from .._corpus.options import ReadingOptions
-from .._corpus.vocabulary import Phrase, WantedPhrases
+from .._corpus.vocabulary import Phrase, Vocabulary
 from .._corpus.word_ids import encode
-from .._io.arrays import narrowest_dtype
+from .._io import paths
 from .._io.defaults import __version__
-from .._io.files import closing_files_on_error, scratch_folder
+from .._io.errors import InputError
+from .._io.files import scratch_folder
 from .._io.folders import MANIFEST, PART, STAGING, writing_into
 from .._io.limits import check_disk, memory_limited
 from .._io.options import with_signature
-from .._io.paths import folder_name, is_local
+from .._io.paths import entries, is_local, join
 from .._io.process import background_queue, thread_count
 from .._io.progress import logging_interruption, progress_bar
-from .manifest import Manifest, Shard, checksum, read_manifest, write_manifest
+from .manifest import (
+    File,
+    Manifest,
+    Shard,
+    checksum,
+    read_manifest,
+    read_signed,
+    write_manifest,
+    write_signed,
+)
 from .options import Part, StageArguments, StagingOptions
-from .parts import Encoded, Unfinished, write_part
+from .parts import write_part
 from .plan import make_plan
-from .sampling import Band, PositiveSampler, make_budget, sample_negatives
-from .shards import Tiling, describe_file, is_staged_file, read_vocabulary, write_vocabulary
+from .sampling import PositiveSampler, make_budget, sample_negatives
+from .shards import (
+    Band,
+    Tiling,
+    describe_file,
+    file_problem,
+    is_staged_file,
+    read_vocabulary,
+    write_vocabulary,
+)
 
+_IDS, _CORPUS = ".ids", "corpus.json"  # The corpus as ids, and their vocabulary and origin.
 _DIRECTIONS = {"positive": 1, "reverse": -1}
 
 
 class Sizes(NamedTuple):
-    words: list[str]
-    counts: NDArray  # Of the corpus's words.
+    """What a caller must know to tell whether it has room for a staged folder."""
+
+    vocabulary: Vocabulary
     rows: int  # Of both matrices.
     columns: int
-    bytes_to_write: int
-
-
-# The sizes of the shards, and a function that writes them and returns their folder.
-Planned = tuple[Sizes, Callable[[], str]]
-
-
-@contextmanager
-def plan_staging(
-    corpus: OpenCorpus,
-    folder: str,
-    options: StagingOptions,
-    part: Part | None = None,
-    inherited: Sequence[Phrase] = (),
-) -> Iterator[Planned]:
-    """Reads and counts the corpus. The caller can check the sizes before it writes the shards."""
-    rules: dict[str, Any] = {"marker": PART if part else MANIFEST, "overwrite": options.overwrite}
-    with (
-        logging_interruption("interrupted; to go on, call stage in the same way"),
-        writing_into(folder, is_ours=is_staged_file, discard=[STAGING], **rules) as work,
-        # Beside the shards if possible: the system's temporary folder is often held in memory.
-        nullcontext(work) if is_local(work) else scratch_folder() as scratch,
-        closing(Unfinished(folder)) as unfinished,
-        closing_files_on_error(),
-    ):
-        phrases = options.wanted_phrases(inherited)
-        origin = partial(_origin, corpus, options, phrases, folder)
-        encoded = unfinished.corpus(origin) or _encode(
-            corpus, options, phrases, unfinished.new_ids_file(scratch)
-        )
-        job = _Job(encoded, options, part or (0, 1), unfinished, work)
-
-        def write_shards() -> str:
-            unfinished.begin(job.name, origin(), encoded)
-            manifest = job.sample(scratch)
-            for shard in manifest.shards:
-                unfinished.hand_over(shard, work)
-            if part:
-                write_part(work, part, f"sha256 {encoded.file.sha256[:16]}", manifest)
-            else:
-                write_manifest(work, manifest)
-            return folder
-
-        with closing(job):
-            yield job.check_room(scratch, is_local(work)), write_shards
-
-
-def _origin(
-    corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases, folder: str
-) -> str | None:
-    """Returns a checksum of all that decides the ids, if it can be had without tokenizing."""
-    if not (isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(folder)):
-        return None
-    reading = options.values_of(ReadingOptions), options.seed * options.is_graph
-    limits = options.min_count, options.max_final_vocab
-    return checksum([__version__, corpus.describe(), reading, limits, phrases])
-
-
-def _encode(
-    corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases, path: str
-) -> Encoded:
-    with open(path, "w+b") as file:
-        limits = options.min_count or 0, options.max_final_vocab
-        threads = thread_count(options.threads)
-        vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
-    folder, name = os.path.split(path)
-    return Encoded(vocabulary, folder, describe_file(folder, name))
-
-
-class _Job:
-    """The matrices to sample. Bands that an earlier job of the same `name` wrote are kept."""
-
-    def __init__(
-        self, corpus: Encoded, options: StagingOptions, part: Part, earlier: Unfinished, work: str
-    ) -> None:
-        self._ids, self._counts, self._options = corpus.ids(), corpus.vocabulary.counts, options
-        self._words, self._samplers = corpus.vocabulary.words, dict[str, PositiveSampler]()
-        plan = self._plan = make_plan(self._counts, options)
-        chosen = {"sample": plan.sample, "rows": plan.positive_rows}
-        self._settings = options.staging_settings() | chosen
-        del self._settings["effort"]  # Those two say all of it.
-        self._vocabulary_file = write_vocabulary(work, corpus.vocabulary, plan.layout)
-        self._directions = _DIRECTIONS if options.recipe.is_ordered else {"positive": 0}
-        size, layout = len(self._counts), plan.layout
-        tilings = [Tiling(x, plan.positive_rows, layout.word_edges, size) for x in self._directions]
-        tilings.append(Tiling("negative", plan.negative_rows, layout.cohort_edges, size))
-        reading = options.reading_settings()  # The ids show all that these have done.
-        sampling = {name: value for name, value in self._settings.items() if name not in reading}
-        inputs = corpus.file.sha256, self._vocabulary_file.sha256, sampling, self._directions
-        self.name = checksum([__version__, *inputs, [each.bands for each in tilings]])[:16]
-        self._bands = {each.name: _Bands(each, part, earlier, self.name) for each in tilings}
-
-    def check_room(self, scratch: str, has_shards: bool) -> Sizes:
-        """Divides the memory, and checks the disk of `scratch`, which may also get the shards."""
-        plan, options, size = self._plan, self._options, len(self._counts)
-        cells = [each for bands in self._bands.values() for each in bands.cells_left()]
-        shard_bytes = sum(cells) * narrowest_dtype(size).itemsize
-        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
-        needed = shard_bytes * has_shards
-        check_disk(f"shards of {plan.positive_rows:,} rows", needed, scratch, advice)
-        given = self._ids, self._counts, plan, options.window, options.seed
-        for name, direction in self._directions.items():
-            self._samplers[name] = PositiveSampler(*given, direction)
-        left = sorted({band for name in self._samplers for band in self._bands[name].left()})
-        largest, threads = max(cells, default=1), thread_count(options.threads)
-        self._budget = make_budget(self._samplers["positive"], left, largest, threads)
-        needed += self._budget.scratch_bytes
-        check_disk("the shards, and the contexts that memory cannot hold,", needed, scratch, advice)
-        rows, columns = plan.positive_rows + plan.negative_rows, int(plan.layout.word_edges[-1])
-        return Sizes(self._words, self._counts, rows, columns, shard_bytes)
-
-    def sample(self, scratch: str) -> Manifest:
-        plan, progress, negative = self._plan, self._options.progress, self._bands["negative"]
-        with (
-            background_queue() as later,  # So that no sampling thread waits for the disk.
-            ThreadPoolExecutor(self._budget.threads) as pool,
-        ):
-            # First, as they are few bands, which would leave most threads idle at the end.
-            drawn = negative.start(partial(sample_negatives, plan, self._options.seed), pool, later)
-            for name in self._directions:
-                self._sample_contexts(name, scratch, pool, later)
-            negative.finish(drawn, progress)
-        matrices = {name: b.tiling.matrix(b.done.values()) for name, b in self._bands.items()}
-        size, cohort = len(self._counts), plan.layout.cohort_size
-        return Manifest(size, None, cohort, self._settings, self._vocabulary_file, **matrices)
-
-    def close(self) -> None:
-        """Unmaps the ids, so that their file can be removed."""
-        del self._ids
-        for sampler in self._samplers.values():
-            sampler.close()
-
-    def _sample_contexts(
-        self, name: str, scratch: str, pool: Executor, later: Callable[..., None]
-    ) -> None:
-        sampler, bands, shown = self._samplers[name], self._bands[name], self._options.progress
-        with tempfile.TemporaryFile(dir=scratch) as spill:
-            with progress_bar("windows", len(self._ids), " tokens", shown) as bar:
-                for tokens in sampler.read(bands.left(), self._budget.stretch, spill, pool):
-                    bar.update(tokens)
-            bands.finish(bands.start(sampler.sample, pool, later), shown)
-        sampler.close()  # So that its index of the corpus is freed before the next one is made.
-
-
-class _Bands:
-    """The bands of one matrix that this part writes, less those that are already done."""
-
-    def __init__(self, tiling: Tiling, part: Part, unfinished: Unfinished, job: str) -> None:
-        self.tiling, self._unfinished = tiling, unfinished
-        own = range(len(tiling.bands))[part[0] :: part[1]]
-        kept = {index: unfinished.band(job, tiling.name, index) for index in own}
-        self.done = {index: shards for index, shards in kept.items() if shards}
-        self._left = sorted(kept.keys() - self.done.keys())
-
-    def left(self) -> list[Band]:
-        return [self.tiling.bands[index] for index in self._left]
-
-    def cells_left(self) -> list[int]:
-        return list(map(self.tiling.cells, self._left))
-
-    def start(
-        self, sample: Callable[[Band], NDArray], pool: Executor, later: Callable[..., None]
-    ) -> Iterator[list[Shard]]:
-        def write_band(index: int) -> list[Shard]:
-            band = sample(tiling.bands[index])
-            shards = tiling.write_band(self._unfinished.bands_folder, index, band)
-            later(self._unfinished.keep_band, tiling.name, index, shards)
-            return shards
-
-        tiling = self.tiling
-        return pool.map(write_band, self._left)
-
-    def finish(self, written: Iterator[list[Shard]], progress: bool | None) -> None:
-        tiling = self.tiling
-        with progress_bar(f"{tiling.name}s", sum(self.cells_left()), " cells", progress) as bar:
-            for index, shards in zip(self._left, written, strict=True):
-                self.done[index] = shards
-                bar.update(tiling.cells(index))
+    bytes_to_write: int = 0
 
 
 @with_signature(StageArguments)
@@ -230,11 +76,228 @@ def stage(*args: Any, **kwargs: Any) -> str:
     The corpus is read once. After an interruption, the same call resumes.
     """
     arguments = StageArguments(*args, **kwargs)
-    folder = folder_name(arguments.path)
-    with memory_limited(arguments.memory):
+    folder = paths.folder_name(arguments.path)
+    with (
+        memory_limited(arguments.memory),
+        logging_interruption("interrupted; to go on, call stage in the same way"),
+    ):
         corpus = open_corpus(arguments.corpus, arguments, folder)
-        with plan_staging(corpus, folder, arguments, arguments.part) as (_, write_shards):
-            return write_shards()
+        with drafting(corpus, folder, arguments, PART if arguments.part else MANIFEST) as draft:
+            Job(draft, arguments, arguments.part).run()
+    return folder
+
+
+@contextmanager
+def drafting(
+    corpus: OpenCorpus,
+    folder: str,
+    options: StagingOptions,
+    marker: str = MANIFEST,
+    inherited: Sequence[Phrase] = (),
+) -> Iterator["Draft"]:
+    """Locks the folder and reads the corpus. What a `Job` then writes is put in place on exit."""
+    kept = join(folder, STAGING)
+    with (
+        writing_into(
+            folder,
+            is_ours=is_staged_file,
+            marker=marker,
+            overwrite=options.overwrite,
+            discard=[STAGING],
+        ) as work,
+        # Beside the shards if possible: the system's temporary folder is often held in memory.
+        nullcontext(work) if is_local(work) else scratch_folder() as scratch,
+    ):
+        try:
+            yield Draft(corpus, options, inherited, work, scratch, kept)
+        finally:
+            receipts = [name for job in entries(kept) for name in entries(join(kept, job))]
+            if not any(name.endswith(".json") for name in entries(kept) + receipts):
+                paths.remove(kept)  # It holds nothing to resume from.
+
+
+class Draft:
+    """A corpus as ids, and the folders in which it is staged.
+
+    Attributes:
+        work: Where the result is gathered. An interruption loses it.
+        scratch: A local folder for temporary files.
+        kept: What outlives an interruption: the ids, and a folder with a job's finished bands.
+    """
+
+    def __init__(
+        self,
+        corpus: OpenCorpus,
+        options: StagingOptions,
+        inherited: Sequence[Phrase],
+        work: str,
+        scratch: str,
+        kept: str,
+    ) -> None:
+        """Takes the ids that an earlier try has kept, or else tokenizes the corpus."""
+        self.work, self.scratch, self.kept = work, scratch, kept
+        phrases = options.wanted_phrases(inherited)
+        limits = options.min_count or 0, options.max_final_vocab
+        reading = options.values_of(ReadingOptions), options.seed * options.is_graph
+        settings = [__version__, reading, limits, phrases]
+        # Only of plain files can it be told without tokenizing that they would give the same ids.
+        can_keep_ids = isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(kept)
+        with suppress(InputError, KeyError):
+            saved = read_signed(kept, _CORPUS)
+            self.ids_file, self._ids_folder = File(_IDS, saved["size"], saved["ids"]), kept
+            is_same = can_keep_ids and saved["origin"] == checksum([corpus.describe(), settings])
+            if is_same and not file_problem(kept, self.ids_file):
+                counts, joined = np.array(saved["counts"], np.int64), map(tuple, saved["phrases"])
+                self.vocabulary = Vocabulary(saved["words"], counts, list(joined))
+                return
+        with open(join(scratch, _IDS), "w+b") as file:
+            threads = thread_count(options.threads)
+            self.vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
+        self.ids_file, self._ids_folder = describe_file(scratch, _IDS), scratch
+        self._origin = checksum([corpus.describe(), settings]) if can_keep_ids else None
+
+    def map_ids(self) -> NDArray[np.int32]:
+        """Maps the ids into memory. Their file must not be moved while the array lives."""
+        return np.memmap(join(self._ids_folder, _IDS), np.int32, "r").view(np.ndarray)
+
+    def keep_for(self, job: str) -> None:
+        """Removes the bands of any other job, and keeps new ids if their origin is known."""
+        are_ids_new = self._ids_folder != self.kept
+        for name in entries(self.kept, hidden=True):
+            if name != job and (are_ids_new or name not in (_IDS, _CORPUS)):
+                paths.remove(join(self.kept, name))
+        paths.make_folders(join(self.kept, job))
+        if are_ids_new and self._origin:
+            paths.rename(join(self.scratch, _IDS), join(self.kept, _IDS))
+            self._ids_folder = self.kept
+            saved = vars(self.vocabulary) | {"counts": self.vocabulary.counts.tolist()}
+            saved |= {"origin": self._origin, "size": self.ids_file.size}
+            write_signed(self.kept, _CORPUS, saved | {"ids": self.ids_file.sha256}, indent=None)
+
+
+class Job:
+    """Samples a draft's matrices, less the bands that an earlier try at the same job finished."""
+
+    def __init__(self, draft: Draft, options: StagingOptions, part: Part | None = None) -> None:
+        """Plans the work, and refuses it if it does not fit in memory or on the disk."""
+        self._draft, self._options, self._part = draft, options, part
+        vocabulary, size = draft.vocabulary, len(draft.vocabulary)
+        plan = self._plan = make_plan(vocabulary.counts, options)
+        layout, rows = plan.layout, plan.positive_rows
+        self._settings = options.staging_settings() | {"sample": plan.sample, "rows": rows}
+        del self._settings["effort"]  # It only sets the defaults of those two.
+        self._vocabulary_file = write_vocabulary(draft.work, vocabulary, layout)
+        directions = _DIRECTIONS if options.recipe.is_ordered else {"positive": 0}
+        tilings = [Tiling(name, rows, layout.word_edges, size) for name in directions]
+        tilings.append(Tiling("negative", plan.negative_rows, layout.cohort_edges, size))
+        self._tilings = {each.name: each for each in tilings}
+
+        reading = options.reading_settings()  # The ids' checksum covers these.
+        sampling = {name: value for name, value in self._settings.items() if name not in reading}
+        inputs = draft.ids_file.sha256, self._vocabulary_file.sha256, sampling, directions
+        self._name = checksum([__version__, *inputs, [list(each.bands) for each in tilings]])[:16]
+        self._bands_folder = join(draft.kept, self._name)
+        self._left = {each.name: self._find_bands_left(each) for each in tilings}
+
+        cells = [each.cells(band) for each in tilings for band in self._left[each.name]]
+        shard_bytes = sum(cells) * tilings[0].dtype.itemsize
+        needed = shard_bytes if is_local(draft.work) else 0
+        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+        check_disk(f"shards of {rows:,} rows", needed, draft.scratch, advice)
+        given = draft.map_ids(), vocabulary.counts, plan, options.window, options.seed
+        self._samplers = {name: PositiveSampler(*given, way) for name, way in directions.items()}
+        left = sorted({band for name in directions for band in self._left[name]})
+        largest, threads = max(cells, default=1), thread_count(options.threads)
+        self._budget = make_budget(self._samplers["positive"], left, largest, threads)
+        what = "the shards, and the contexts that memory cannot hold,"
+        check_disk(what, needed + self._budget.scratch_bytes, draft.scratch, advice)
+        self.sizes = Sizes(vocabulary, rows + plan.negative_rows, tilings[0].width, shard_bytes)
+
+    def run(self) -> None:
+        """Samples the bands that are left, and gathers all shards in the draft's work folder."""
+        draft, plan = self._draft, self._plan
+        draft.keep_for(self._name)
+        with (
+            ExitStack() as once_threads_end,
+            background_queue() as self._later,  # So that no sampling thread waits for the disk.
+            ThreadPoolExecutor(self._budget.threads) as pool,
+        ):
+            # First, as they are few bands, which would leave most threads idle at the end.
+            draw = partial(sample_negatives, plan, self._options.seed)
+            negatives = pool.map(partial(self._write, "negative", draw), self._left["negative"])
+            for name, sampler in self._samplers.items():
+                once_threads_end.callback(sampler.close)
+                self._sample_contexts(name, pool)
+                sampler.close()  # So that its index is freed before the next one is made.
+            self._wait_for("negative", negatives)
+        matrices = {name: tiling.matrix() for name, tiling in self._tilings.items()}
+        size, cohort = len(draft.vocabulary), plan.layout.cohort_size
+        manifest = Manifest(size, None, cohort, self._settings, self._vocabulary_file, **matrices)
+        for shard in manifest.shards:
+            source, target = join(self._bands_folder, shard.name), join(draft.work, shard.name)
+            if not paths.try_link(source, target):  # A link keeps the band, in case of a kill.
+                # A local copy would double the disk that is needed. A remote move copies anyway.
+                (paths.rename if is_local(target) else paths.copy)(source, target)
+        if self._part:
+            write_part(draft.work, self._part, f"sha256 {draft.ids_file.sha256[:16]}", manifest)
+        else:
+            write_manifest(draft.work, manifest)
+
+    def _find_bands_left(self, tiling: Tiling) -> list[Band]:
+        """Returns this part's unfinished bands, and gives the tiling the shards of the others."""
+        first, step = self._part or (0, 1)
+        left = []
+        for band in list(tiling.bands)[first::step]:
+            with suppress(InputError):
+                receipt = read_signed(self._bands_folder, _receipt(tiling, band))
+                shards = list(map(Shard.parse, receipt["shards"]))
+                if not any(file_problem(self._bands_folder, shard) for shard in shards):
+                    tiling.shards += shards
+                    continue
+            left.append(band)
+        return left
+
+    def _sample_contexts(self, name: str, pool: Executor) -> None:
+        """Samples the positive or the reverse matrix."""
+        sampler, ids, bands = self._samplers[name], self._draft.map_ids(), self._left[name]
+        with tempfile.TemporaryFile(dir=self._draft.scratch) as spill:
+            with progress_bar("windows", len(ids), " tokens", self._options.progress) as bar:
+                for tokens in sampler.read(ids, bands, self._budget.stretch, spill, pool):
+                    bar.update(tokens)
+            self._wait_for(name, pool.map(partial(self._write, name, sampler.sample), bands))
+
+    def _write(self, name: str, sample: Callable[[Band], NDArray], band: Band) -> int:
+        """Samples and writes one band of a matrix, and returns the number of its cells."""
+        tiling = self._tilings[name]
+        shards = tiling.write_band(self._bands_folder, band, sample(band))
+        self._later(_keep_band, self._bands_folder, _receipt(tiling, band), shards)
+        return tiling.cells(band)
+
+    def _wait_for(self, name: str, written: Iterator[int]) -> None:
+        total = sum(map(self._tilings[name].cells, self._left[name]))
+        with progress_bar(f"{name}s", total, " cells", self._options.progress) as bar:
+            for cells in written:
+                bar.update(cells)
+
+
+def _receipt(tiling: Tiling, band: Band) -> str:
+    return f"{tiling.name}-{tiling.bands[band]}.json"
+
+
+def _keep_band(folder: str, receipt: str, shards: list[Shard]) -> None:
+    """Syncs a band's shards, and then writes the receipt that declares it finished."""
+    for shard in shards:
+        paths.sync(join(folder, shard.name))
+    write_signed(folder, receipt, {"shards": list(map(asdict, shards))}, indent=None)
+    paths.sync(join(folder, receipt))
+    paths.sync(folder)
+
+
+def read_sizes(folder: str) -> Sizes:
+    manifest = read_manifest(folder)
+    vocabulary, _ = read_vocabulary(folder, manifest)
+    rows, columns = manifest.positive.shape
+    return Sizes(vocabulary, rows + manifest.negative.shape[0], columns)
 
 
 def summarize(folder: str) -> str:

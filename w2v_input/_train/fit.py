@@ -20,10 +20,10 @@ from .._model.for_shards import model_for_shards
 from .._model.word2vec import Word2Vec
 from .._vectors.model_file import read_model
 from .._vectors.vectors import Vectors
+from .inputs import Start, lost_tokenizer
 from .options import TrainArguments
 from .progress import EpochProgress
 from .smoothing import check_can_smooth, smooth
-from .start import Start, lost_tokenizer
 
 
 class Training:

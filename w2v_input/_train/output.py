@@ -1,113 +1,101 @@
-"""The output folder of `train`.
+"""The output folder of `train`, and the record by which it knows a run again.
 
-Until a run ends, its shards, its checkpoint and its record lie in a hidden folder there, which
-outlives an interruption. The finished model's file then holds the record.
+A record has a run's options, the defaults of those that may be None, and a checksum of its data.
+Until the run ends, it lies with the shards and the checkpoint in a hidden folder, which outlives an
+interruption. The finished model's file then holds it.
 """
 
 import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .._io.archives import add_json
+from .._io import folders
+from .._io.archives import add_json, naming_damage
+from .._io.defaults import is_same_setting
 from .._io.errors import DivergedError, InputError, describe_changes, other_run
-from .._io.files import closing_files_on_error, replacing, scratch_folder
-from .._io.folders import (
-    CHECKPOINT,
-    MANIFEST,
-    MODEL,
-    RUN,
-    STAGED,
-    STAGING,
-    SUBWORDS,
-    UNFINISHED,
-    VECTORS,
-    check_not_a_link,
-    finish_replacing,
-    is_staged,
-    make_folders_like_result,
-    writing_into,
-)
+from .._io.files import closing_files_on_error, replacing
+from .._io.folders import CHECKPOINT, MANIFEST, MODEL, RUN, STAGED, STAGING, UNFINISHED
+from .._io.options import flags
 from .._io.paths import entries, never_synced, remove, sync
 from .._staging.manifest import read_manifest
-from .._staging.shards import check_files, is_staged_file
+from .._staging.shards import check_files, is_intact, is_staged_file
 from .._vectors.files import check_writable, checksum_of, write_into
-from .._vectors.model_file import SavedModel, is_saved_model, model_file, read_model
+from .._vectors.model_file import (
+    RUN_VERSION,
+    SavedModel,
+    checked_run,
+    is_saved_model,
+    model_file,
+    read_model,
+)
 from .._vectors.vectors import Vectors
+from .inputs import NO_PHRASES, Data, Start
 from .options import TrainArguments
-from .record import Record, RunRecord, read_record
 
 if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
 
-_RESULT = VECTORS, MODEL, SUBWORDS
+Record = dict[str, Any]
+_RESULT = folders.VECTORS, MODEL, folders.SUBWORDS
 _KEPT_MANIFEST = f"{STAGED}/{MANIFEST}"
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
+_AFTER_TRAINING = "average_tables", "smoothing", "subwords"  # So a resumed run may change them.
+_SPELLED_TWO_WAYS = "epochs", "sample", "rows", "walks", "learning_rate"  # Left out, or written.
 
 
 class OutputFolder:
     """The same run goes on, or is not repeated. Any other is refused, unless it may be replaced."""
 
-    def __init__(self, folder: str, arguments: TrainArguments, record: RunRecord) -> None:
-        self._folder, self._arguments, self._record = folder, arguments, record
-        self._unfinished = Path(folder, UNFINISHED)
-        self._record_file, self._staged = self._unfinished / RUN, self._unfinished / STAGED
-        # The records of earlier runs, for as long as they may be this one.
-        self._finished: Record | None = None
-        self._resumed: Record | None = None
-        # Comparing a pipe's text uses it up, so a run that may go on regardless stages it first.
-        self._may_read_corpus = record.data.can_be_read_again or not arguments.overwrite
+    def __init__(
+        self, folder: str, arguments: TrainArguments, data: Data, start: Start, settings: Record
+    ) -> None:
+        self._folder, self._arguments, self._data = folder, arguments, data
+        self.unfinished = Path(folder, UNFINISHED)
+        self._record_file, self._staged = self.unfinished / RUN, self.unfinished / STAGED
+        is_averaged = data.recipe.average_tables if start.model is None else start.average_tables
+        defaults = {"average_tables": is_averaged, "subwords": start.subwords}
+        self._record: Record = {
+            "version": RUN_VERSION,
+            "options": data.settings | settings,
+            "defaults": defaults | {"smoothing": data.recipe.smoothing},
+            "in_place": start.in_place,
+        }
+        self._resumed: Record | None = None  # An unfinished run, for as long as it may be this one.
+        # Comparing a pipe's text uses it up, so a run that may go on regardless reads it first.
+        self._reads_first = arguments.overwrite and not data.can_be_read_again
 
-    @property
-    def kept_options(self) -> Record:
-        """The options that the resumed run had spelled otherwise, with its values."""
-        if self._resumed and self._may_read_corpus:
-            return self._record.spelled_otherwise(self._resumed)
-        return {}
+    def holds_finished_run(self, is_corpus_read: bool) -> bool:
+        """Whether this same run has finished here, and is not to be repeated.
 
-    @property
-    def has_own_shards(self) -> bool:
-        """Whether any shards in the hidden folder are this run's."""
-        return self._resumed is not None and self._may_read_corpus
-
-    def find_finished_run(self) -> bool:
-        """Returns whether this same run has finished here, and is not to be repeated."""
-        arguments = self._arguments
-        if arguments.overwrite and (not arguments.resume or self._has_unfinished_run()):
+        Ask both before and after the corpus is read. The runs are compared at one of those times.
+        """
+        arguments, is_replacing = self._arguments, self._has_unfinished_run()
+        is_to_repeat = arguments.overwrite and (is_replacing or not arguments.resume)
+        if is_to_repeat or is_corpus_read != self._reads_first:
             return False
-        finish_replacing(self._folder)
+        folders.finish_replacing(self._folder)
         if not is_saved_model(model_file(self._folder)):
             return False
         try:
-            self._finished = check_result(self._folder, arguments.keep_shards).run or None
-            objection = self._objection_to_finished()
+            if saved := check_result(self._folder, arguments.keep_shards).run:
+                if not (changes := self._option_changes(saved, True) or self._data_changes(saved)):
+                    return not arguments.keep_shards or arguments.resume or self._has_shards()
+                raise InputError(other_run(self._folder, changes))
         except InputError as error:
-            objection = str(error)
-        if objection:
-            self._finished = None
-            if not self._has_unfinished_run():  # Which may be this one, about to replace it.
-                self._refuse_unless_overwriting(objection)
-        return self._is_finished()
-
-    def find_finished_run_once_read(self) -> bool:
-        """Compares what had to wait until staging has read the corpus."""
-        self._may_read_corpus = True
-        if self._finished and self._record.data_changes(self._finished):
-            self._finished = None
-        if self._resumed and (changes := self._record.data_changes(self._resumed)):
-            self._refuse_unless_overwriting(other_run(self._folder, changes))
-            self._resumed = None
-        return self._is_finished()
+            if not is_replacing:  # That unfinished run may be this one.
+                self._refuse_unless_overwriting(str(error))
+        return False
 
     @contextmanager
-    def claim(self, workers: int) -> Iterator[str]:
+    def claim(self) -> Iterator[str]:
         """Locks the folder and yields the scratch folder. An error keeps what can be resumed."""
         was_unfinished = self._has_unfinished_run()  # That run was allowed to replace the result.
-        with writing_into(
+        with folders.writing_into(
             self._folder,
             is_ours=_is_result,
             marker=MODEL,
@@ -115,38 +103,63 @@ class OutputFolder:
             is_spared=self._is_spared,
             discard=[UNFINISHED],
         ) as self._work:
-            check_not_a_link(str(self._staged))
+            folders.check_not_a_link(str(self._staged))
             if was_unfinished or self._has_unfinished_run():
                 self._find_unfinished_run()
-            make_folders_like_result(str(self._unfinished), model_file(self._folder))
-            _remove_stale_scratch(self._folder, workers)
+            folders.make_folders_like_result(str(self.unfinished), model_file(self._folder))
+            for leftover in Path(self._folder).glob(f"{_WORKER}[0-9]*"):
+                remove(str(leftover))
             try:
                 with closing_files_on_error():
-                    yield str(self._unfinished)
+                    yield str(self.unfinished)
             except BaseException as error:
                 if isinstance(error, DivergedError):
                     self._record_file.unlink()
                 if not (self._has_unfinished_run() or (self._staged / STAGING).exists()):
-                    remove(str(self._unfinished))
+                    remove(str(self.unfinished))
                 raise
 
-    def resume_or_start(self, defaults: Record) -> None:
-        """Goes on with the same run, or else puts this run's record in place of any other.
+    def can_reuse_shards(self) -> bool:
+        """Whether the hidden folder has this run's shards, whole. Damaged ones are removed."""
+        if is_intact(str(self._staged)):
+            return self._resumed is not None and not self._reads_first
+        for name in filter(folders.is_result_name, entries(str(self._staged))):
+            remove(str(self._staged / name))
+        return False
+
+    def resume(self) -> Record:
+        """Goes on with an unfinished run on the same data. It may use up a pipe to compare that.
+
+        Returns the saved values that override this call's: the same options, to their last digit.
+        """
+        if self._resumed and (changes := self._data_changes(self._resumed)):
+            self._refuse_unless_overwriting(other_run(self._folder, changes))
+            self._resumed = None
+        if not self._resumed:
+            return {}
+        saved = self._resumed["options"]
+        overrides = {name: saved[name] for name in _SPELLED_TWO_WAYS if name in saved}
+        self._record["options"] |= overrides
+        self._record["version"] = self._resumed["version"]
+        return overrides
+
+    def begin(self, defaults: Record) -> None:
+        """Completes this run's record, and unless it resumes, puts it in place of any other.
 
         It comes once the corpus is read, so that a mistyped call costs an earlier run nothing. And
         it comes before sampling, so that finished shards are never without their record.
         """
-        self._record.defaults |= defaults
+        self._record["defaults"] |= defaults
+        self._record["data"] = self._data.source.describe()
         if self._resumed:
-            self._record.go_on_from(self._resumed)
             return
         shards = [f"{STAGED}/{name}" for name in entries(str(self._staged))]
         for name in (RUN, CHECKPOINT, *shards):  # The record first: without it, none is used.
-            remove(str(self._unfinished / name))
+            remove(str(self.unfinished / name))
         if shards:
             sync(str(self._staged))  # Or a power cut could leave them beside the new record.
         with replacing(self._record_file) as draft:
-            draft.write_text(json.dumps(self._record.content()))
+            draft.write_text(json.dumps(self._record))
 
     def check_words(self, words: list[str]) -> None:
         """Refuses words that the result cannot hold. Such a run is not kept: it could never end."""
@@ -157,6 +170,7 @@ class OutputFolder:
             raise
 
     def save(self, model: "Word2Vec", staged: str) -> None:
+        """Writes the result into the work folder, which `claim` then moves into place."""
         history = {
             name: list(map(float, values))
             for name, values in model.history.history.items()
@@ -171,43 +185,59 @@ class OutputFolder:
             files = vectors.result()
             if self._arguments.keep_shards:
                 files[_KEPT_MANIFEST] = checksum_of(Path(staged, MANIFEST))
-            add_json(file, RUN, self._record.content() | outcome | {"files": files})
+            add_json(file, RUN, self._record | outcome | {"files": files})
         if self._arguments.keep_shards:
             os.rename(staged, os.path.join(self._work, STAGED))
 
-    def _is_finished(self) -> bool:
-        arguments = self._arguments
-        lacks_shards = arguments.keep_shards and not (arguments.resume or self._has_shards())
-        return bool(self._finished) and self._may_read_corpus and not lacks_shards
-
-    def _objection_to_finished(self) -> str:
-        if not (saved := self._finished):
-            return ""
-        changes = self._record.option_changes(saved, is_finished=True)
-        if stoppers := saved.get("stopped_early"):
-            key = "the callbacks, of which one stopped it,"
-            changes = changes or describe_changes({key: stoppers}, {key: self._callback_names()})
-        if not changes and self._may_read_corpus:
-            changes = self._record.data_changes(saved)
-        return changes and other_run(self._folder, changes)
-
     def _find_unfinished_run(self) -> None:
+        """Reads its record, and takes it for this run unless something shows that it is not."""
         try:
-            saved = read_record(self._record_file)
+            with naming_damage(name := str(self._record_file)):
+                saved = checked_run(name, json.loads(self._record_file.read_bytes()))
         except InputError as error:
             self._refuse_unless_overwriting(str(error))
             return
         with suppress(InputError):  # An old record has no defaults, but its shards show them.
             saved.setdefault("defaults", read_manifest(str(self._staged)).settings)
-        changes = self._record.option_changes(saved, is_finished=False)
-        if not changes and self._record.data.can_be_read_again:
-            changes = self._record.data_changes(saved)
+        changes = self._option_changes(saved, is_finished=False)
+        if not changes and self._data.can_be_read_again:
+            changes = self._data_changes(saved)
         if changes:
             self._refuse_unless_overwriting(other_run(self._folder, changes))
         elif self._arguments.resume is False:
             self._refuse_unless_overwriting(f"{self._folder!r} holds this run; let it resume")
         else:
             self._resumed = saved
+
+    def _option_changes(self, saved: Record, is_finished: bool) -> str:
+        """Compares the options that both have. A run on a staged folder has no staging options."""
+        before, now, in_place = saved["options"], self._record["options"], self._record["in_place"]
+        if saved["version"] == 1 and "epochs" not in self._arguments.given:
+            now = now | {"epochs": 2}  # The default that it began with.
+        before = {"step": "auto", "subwords": None, "p": 1.0, "q": 1.0} | before
+        before = {"effort": "normal", **NO_PHRASES} | before if "rows" in before else before
+        ignored = [] if is_finished else list(_AFTER_TRAINING)
+        if is_finished and in_place and in_place == saved.get("in_place"):
+            ignored = ["start_from"]  # The run's result has replaced the model that it began from.
+        names = [name for name in before if name in now and name not in ignored]
+        defaults = saved.get("defaults", {}) | self._record["defaults"]
+        both = (
+            {flags([name]): _filled_in(each[name], defaults.get(name)) for name in names}
+            for each in (before, now)
+        )
+        changes = describe_changes(*both)
+        if stoppers := saved.get("stopped_early"):
+            key = "the callbacks, of which one stopped it,"
+            changes = changes or describe_changes({key: stoppers}, {key: self._callback_names()})
+        return changes
+
+    def _data_changes(self, saved: Record) -> str:
+        """Compares the data. For that it reads the corpus, unless it has been read."""
+        now, given = self._data.source.describe(), self._arguments.given
+        # Version 0.1 did not record a table's layout, and had no options for it.
+        if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(given):
+            now = now.partition(";")[0]
+        return describe_changes({"the data": saved["data"]}, {"the data": now})
 
     def _refuse_unless_overwriting(self, objection: str) -> None:
         if not self._arguments.overwrite:
@@ -221,12 +251,12 @@ class OutputFolder:
 
     def _has_unfinished_run(self) -> bool:
         """Whether there is a record with work that it describes: shards, or a checkpoint."""
-        finish_replacing(str(self._staged))
-        work = self._staged / MANIFEST, self._staged / STAGING, self._unfinished / CHECKPOINT
+        folders.finish_replacing(str(self._staged))
+        work = self._staged / MANIFEST, self._staged / STAGING, self.unfinished / CHECKPOINT
         return self._record_file.exists() and any(map(Path.exists, work))
 
     def _has_shards(self) -> bool:
-        return is_staged(entries(os.path.join(self._folder, STAGED)))
+        return folders.is_staged(entries(os.path.join(self._folder, STAGED)))
 
     def _callback_names(self) -> list[str]:
         return [type(each).__name__ for each in self._arguments.callbacks]
@@ -237,7 +267,7 @@ def check_result(folder: str, with_shards: bool) -> SavedModel:
     model, staged = read_model(folder), os.path.join(folder, STAGED)
     if model.run:
         Vectors.load(folder, mmap=True)
-    if with_shards and is_staged(entries(staged)):
+    if with_shards and folders.is_staged(entries(staged)):
         manifest = read_manifest(staged)
         check_files(staged, [manifest.vocabulary, *manifest.shards])
         if model.checksums.get(_KEPT_MANIFEST) not in (None, checksum_of(Path(staged, MANIFEST))):
@@ -246,25 +276,16 @@ def check_result(folder: str, with_shards: bool) -> SavedModel:
 
 
 @contextmanager
-def folder_for_shards(output: str | None, rank: int) -> Iterator[str]:
-    """Yields a folder for a run with no output, or for a worker other than the chief."""
-    with ExitStack() as stack:
-        if output:
-            check_not_a_link(folder := os.path.join(output, f"{_WORKER}{rank}"))
-            stack.callback(remove, folder)
-            make_folders_like_result(folder, model_file(output))
-        else:
-            folder = stack.enter_context(scratch_folder())
-        with never_synced(folder), closing_files_on_error():  # No run resumes from it.
+def worker_folder(output: str, rank: int) -> Iterator[str]:
+    """Yields a scratch folder for a worker other than the chief. No run resumes from it."""
+    folders.check_not_a_link(folder := os.path.join(output, f"{_WORKER}{rank}"))
+    remove(folder)
+    try:
+        folders.make_folders_like_result(folder, model_file(output))
+        with never_synced(folder), closing_files_on_error():
             yield folder
-
-
-def _remove_stale_scratch(folder: str, workers: int) -> None:
-    """Removes the scratch folders of workers that an earlier run had and this one lacks."""
-    for name in entries(folder, hidden=True):
-        rank = name.removeprefix(_WORKER)
-        if name.startswith(_WORKER) and rank.isdecimal() and int(rank) >= workers:
-            remove(os.path.join(folder, name))
+    finally:
+        remove(folder)
 
 
 def _is_result(path: str) -> bool:
@@ -273,3 +294,10 @@ def _is_result(path: str) -> bool:
         return all(is_staged_file(os.path.join(path, each)) for each in entries(path))
     # Other programs use these names too, so the model must be one of ours.
     return name in _RESULT and os.path.isfile(path) and is_saved_model(model_file(folder))
+
+
+def _filled_in(value: Any, default: Any) -> Any:
+    """Returns one spelling for an option's default, whether it was left out or written out."""
+    if value is not None and not is_same_setting(value, default):
+        return value
+    return float(f"{default:.6g}") if isinstance(default, float) else default

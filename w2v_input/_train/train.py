@@ -1,36 +1,56 @@
-"""`train`: stages a corpus, fits a `Word2Vec` on its shards, and saves the result."""
+"""`train`: resolves the options, stages a corpus, fits a `Word2Vec` on it, and saves the result.
 
+TensorFlow is imported late, so that its import overlaps with sampling the shards. In a cluster,
+every worker takes the same steps, but only the chief has an `OutputFolder`.
+"""
+
+import json
 import os
+import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from types import ModuleType
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._corpus.vocabulary import check_shares_words
 from .._io.errors import check_backend
-from .._io.folders import MODEL, STAGED, VECTORS
-from .._io.limits import memory_limited, memory_size
+from .._io.files import scratch_folder
+from .._io.folders import CHECKPOINT, MODEL, STAGED, VECTORS
+from .._io.limits import check_disk, memory_limited, memory_size
 from .._io.options import flags, with_signature
-from .._io.paths import local_folder
-from .._io.process import import_large, import_tensorflow
+from .._io.paths import local_folder, never_synced
+from .._io.process import import_tensorflow, warning_filters_restored
 from .._io.progress import logger, logging_interruption
 from .._kernel.shared_step import compile_kernel
-from .._staging.stage import Sizes
-from .data import open_data
-from .loading import ImportTensorFlow, find_cluster, keras_backend, loading_meanwhile
+from .._kernel.step import check_table_room
+from .._staging.manifest import Manifest
+from .._staging.stage import Job, Sizes, drafting, read_sizes, summarize
+from .._trainer.cluster import Cluster
+from .._trainer.place import Place
+from .._vectors.contents import bucket_count_for
+from .inputs import Data, Start, defaults_for, inspect_start, open_data
 from .options import ModelOptions, TrainArguments
-from .output import OutputFolder, folder_for_shards
-from .preflight import check_disk_room, check_memory_room, check_temporary_room
-from .record import RunRecord
-from .start import inspect_start
+from .output import OutputFolder, worker_folder
 
 if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
 
+Importer = Callable[[], None]  # Imports TensorFlow and Keras.
+_INTERRUPTED = "interrupted; to go on, call train in the same way"
 # With less, staging must know what TensorFlow takes before it divides the rest.
 _AMPLE_MEMORY = 4_000_000_000
-_INTERRUPTED = "interrupted; to go on, call train in the same way"
+# A checkpoint takes three, with its snapshot. So does the next one, or the model with the vectors.
+_TABLES_SAVED = 6
+_TABLES_MAPPED = 4  # The two themselves, and the snapshot or their copies on the way into a file.
+_BYTES_PER_COUNT, _SPARE_BYTES = 12, 1 << 16
+_CODE_BYTES = 150_000_000  # The compiled kernels and graphs of `fit`, as measured.
+_STEPS_HELD, _ROWS_READ_AHEAD = 5, 80  # Prefetched, being stitched together, and in use.
+
+
+class _AlreadyFinished(Exception):
+    """Ends a run and leaves the output folder as it is. A plain return would replace the result."""
 
 
 @with_signature(TrainArguments)
@@ -47,137 +67,205 @@ def train(*args: Any, **kwargs: Any) -> "Word2Vec":
     arguments = TrainArguments(*args, **kwargs)
     with nullcontext() if arguments.output is None else logging_interruption(_INTERRUPTED):
         model = run_training(arguments)
-    return model or _with_keras().load_finished(arguments)
+    if model is not None:
+        return model
+    import_tensorflow()
+    from .fit import load_finished
+
+    return load_finished(arguments)
 
 
 def run_training(
-    arguments: TrainArguments, importer: ImportTensorFlow = import_tensorflow
+    arguments: TrainArguments, importer: Importer = import_tensorflow
 ) -> "Word2Vec | None":
     """Returns the trained model, or None if the output folder holds this run, finished."""
-    try:
-        with ExitStack() as cleanup:
-            run = _Run(arguments, cleanup, importer)
-            run.stop_if_finished(OutputFolder.find_finished_run)
-            staged = run.stage()
-            model = run.fit(staged)
-            run.save(model, staged)
-    except _AlreadyFinished:
-        tell = logger.info if arguments.resume else logger.warning  # It may surprise.
-        tell("nothing to do: the run in %s is finished", arguments.output)
-        return None
-    return model
-
-
-class _AlreadyFinished(Exception):
-    """Leaves the output folder as it is, which only an exception does."""
-
-
-def _with_keras() -> ModuleType:
-    return import_large(".fit", __package__)
-
-
-class _Run:
-    """The phases of a run. Every worker goes through them, and one's error stops all."""
-
-    def __init__(
-        self, arguments: TrainArguments, cleanup: ExitStack, importer: ImportTensorFlow
-    ) -> None:
-        """Makes every check that need not wait for minutes of staging."""
-        self._arguments, self._cleanup, self._importer = arguments, cleanup, importer
-        check_backend(keras_backend())
-        self._scope, self._cluster = find_cluster(importer, arguments.listen_everywhere)
-        self._folder = None if arguments.output is None else local_folder(arguments.output, "train")
-        self._output: OutputFolder | None = None  # Only the chief writes there.
-        # Not a scratch folder, since the tables outlive the run.
-        on_disk = arguments.tables_on_disk
-        self._table_dir = (self._folder or tempfile.gettempdir()) if on_disk else None
-        with self._cluster.together():
+    check_backend(_keras_backend())
+    scope, cluster = find_cluster(importer, arguments.listen_everywhere)
+    folder = None if arguments.output is None else local_folder(arguments.output, "train")
+    # Not a scratch folder, since the tables outlive the run.
+    table_dir = (folder or tempfile.gettempdir()) if arguments.tables_on_disk else None
+    with suppress(_AlreadyFinished), ExitStack() as cleanup:
+        # Resolve the options, with every check that need not wait for minutes of staging.
+        with cluster.together():
             cleanup.enter_context(memory_limited(arguments.memory))
             if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
-            start = self._start = inspect_start(
-                arguments.start_from, arguments.vector_size, self._folder
-            )
+            start = inspect_start(arguments.start_from, arguments.vector_size, folder)
             arguments.inherit_tokenizer(start.tokenizer)
-            settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
-            settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
-            if arguments.step == "numba":  # It spells out the default, so it is the same run.
-                settings["step"] = "auto"
-            self._data = open_data(arguments, self._folder, start.phrases)
-            if self._folder and self._cluster.is_chief:
-                record = RunRecord(self._data, start, settings, arguments.given)
-                self._output = OutputFolder(self._folder, arguments, record)
+            data = open_data(arguments, folder, start.phrases)
             if arguments.callbacks:
-                _with_keras().callbacks_for(arguments)
-        self._cluster.check_agreement({flags([name]): value for name, value in settings.items()})
+                from .fit import callbacks_for
 
-    def stop_if_finished(self, find: Callable[[OutputFolder], bool]) -> None:
-        with self._cluster.together():
-            is_finished = bool(self._output and find(self._output))
-        if self._cluster.gather(is_finished)[0]:
-            raise _AlreadyFinished
+                callbacks_for(arguments)
+        settings = _model_settings(arguments, start)
+        cluster.check_agreement({flags([name]): value for name, value in settings.items()})
+        output = None
+        if folder and cluster.is_chief:
+            output = OutputFolder(folder, arguments, data, start, settings)
+        _stop_if_finished(cluster, output, is_corpus_read=False)
 
-    def stage(self) -> str:
-        """Returns the folder with the shards. Checks that the whole run fits before sampling."""
-        output, together = self._output, self._cluster.together
-        with together():  # The chief first, as it may refuse the folder.
-            scratch = output and self._cleanup.enter_context(output.claim(self._cluster.place.size))
-        self._adopt_kept_options()
-        with ExitStack() as staging:
-            with together():
-                own = folder_for_shards(self._folder, self._cluster.place.rank)
-                scratch = scratch or self._cleanup.enter_context(own)
-                reuse = bool(output and output.has_own_shards)
-                plan = self._data.plan(os.path.join(scratch, STAGED), reuse)
-                sizes, write_shards = staging.enter_context(plan)
-            self.stop_if_finished(OutputFolder.find_finished_run_once_read)
-            self._adopt_kept_options()
-            with together(), staging:
-                self._check_fits(sizes, scratch)
-                if output:
-                    output.resume_or_start(self._data.defaults(sizes))
-                loaders = [self._importer]
-                # A folder that is staged already may hold pairs for the other kernel.
-                needs_kernel = sizes.bytes_to_write > 0 and self._arguments.step != "tensorflow"
-                if needs_kernel and memory_size() >= _AMPLE_MEMORY:
-                    loaders.append(compile_kernel)
-                # Not sooner: reading needs the GIL as much as an import does.
-                with loading_meanwhile(*loaders):
-                    return write_shards()
+        # Stage.
+        with cluster.together():  # The chief first, as it may refuse the folder.
+            scratch = cleanup.enter_context(output.claim()) if output else ""
+        with cluster.together():
+            if not folder:
+                scratch = cleanup.enter_context(scratch_folder())
+                cleanup.enter_context(never_synced(scratch))
+            elif not output:
+                scratch = cleanup.enter_context(worker_folder(folder, cluster.place.rank))
+        staged = data.staged or os.path.join(scratch, STAGED)
+        arguments = _stage(arguments, data, start, staged, table_dir, output, cluster, importer)
 
-    def _adopt_kept_options(self) -> None:
-        """Every worker goes on with the values that the run began with, to their last digit."""
-        kept = self._output.kept_options if self._output else {}
-        vars(self._arguments).update(self._cluster.gather(kept)[0])
+        # Fit.
+        from .fit import Training
 
-    def _check_fits(self, sizes: Sizes, scratch: str) -> None:
-        arguments, start = self._arguments, self._start
-        if start.words:  # The model keeps them too.
-            check_shares_words(start.words, sizes.words)
-            sizes = sizes._replace(words=[*{*sizes.words, *start.words}])
-        check_memory_room(sizes, start.vector_size, arguments.rows_per_step, self._table_dir)
-        if self._output:
-            check_disk_room(sizes, start.vector_size, scratch, arguments.tables_on_disk)
-            subwords = start.subwords if arguments.subwords is None else arguments.subwords
-            check_temporary_room(sizes, start.vector_size, subwords)
-
-    def fit(self, staged: str) -> "Word2Vec":
-        arguments, output = self._arguments, self._output
-        with self._cluster.together():
-            training = _with_keras().Training(
-                arguments, self._start, staged, self._table_dir, self._scope
-            )
+        with cluster.together():
+            training = Training(arguments, start, staged, table_dir, scope)
             if output:
                 output.check_words(training.model._words())
-        del self._start  # Its vectors may map a file that the result replaces.
+        del start  # Its vectors may map a file that the result replaces.
         training.fit()
-        return training.model
 
-    def save(self, model: "Word2Vec", staged: str) -> None:
-        with self._cluster.together():
-            if self._output:
-                self._output.save(model, staged)
-            self._cleanup.close()  # Moves the result into place, and removes the scratch folder.
-        if self._folder:
-            files = (os.path.join(self._folder, name) for name in (VECTORS, MODEL))
-            logger.info("%swrote %s and %s", "" if self._output else "worker 0 ", *files)
+        # Save.
+        with cluster.together():
+            if output:
+                output.save(training.model, staged)
+            cleanup.close()  # Moves the result into place, and removes the scratch folder.
+        if folder:
+            files = (os.path.join(folder, name) for name in (VECTORS, MODEL))
+            logger.info("%swrote %s and %s", "" if output else "worker 0 ", *files)
+        return training.model
+    tell = logger.info if arguments.resume else logger.warning  # Without it, this may surprise.
+    tell("nothing to do: the run in %s is finished", arguments.output)
+    return None
+
+
+def _model_settings(arguments: TrainArguments, start: Start) -> dict[str, Any]:
+    """Returns the options that decide what is made of the shards."""
+    settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
+    settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
+    if arguments.step == "numba":  # It spells out the default, so it is the same run.
+        settings["step"] = "auto"
+    return settings
+
+
+def _stop_if_finished(cluster: Cluster, output: OutputFolder | None, is_corpus_read: bool) -> None:
+    with cluster.together():
+        is_finished = output and output.holds_finished_run(is_corpus_read)
+    if cluster.gather(is_finished)[0]:
+        raise _AlreadyFinished
+
+
+def _stage(
+    arguments: TrainArguments,
+    data: Data,
+    start: Start,
+    staged: str,
+    table_dir: str | None,
+    output: OutputFolder | None,
+    cluster: Cluster,
+    importer: Importer,
+) -> TrainArguments:
+    """Puts the shards into `staged`, unless they are there, and imports TensorFlow meanwhile.
+
+    Returns the arguments, with the saved values that override them if the run resumes.
+    """
+    with ExitStack() as staging:
+        draft = None
+        with cluster.together():
+            if not (isinstance(data.source, Manifest) or (output and output.can_reuse_shards())):
+                options = arguments.with_values(overwrite=True)
+                reading = drafting(data.source, staged, options, inherited=start.phrases)
+                draft = staging.enter_context(reading)
+        _stop_if_finished(cluster, output, is_corpus_read=True)
+        with cluster.together():
+            overrides = output.resume() if output else {}
+        arguments = arguments.with_values(**cluster.gather(overrides)[0])
+        with cluster.together(), staging:
+            job = Job(draft, arguments) if draft else None
+            sizes = job.sizes if job else read_sizes(staged)
+            _check_room(arguments, start, sizes, table_dir, output)
+            if output:
+                output.begin(defaults_for(data, sizes.vocabulary.counts, arguments))
+            loaders = [importer]
+            # A folder that is staged already may hold pairs for the other kernel.
+            if job and arguments.step != "tensorflow" and memory_size() >= _AMPLE_MEMORY:
+                loaders.append(compile_kernel)
+            # Not sooner: reading needs the GIL as much as an import does.
+            with preload_in_background(*loaders):
+                if job:
+                    job.run()
+    if job:
+        logger.info(summarize(staged))
+    return arguments
+
+
+def _check_room(
+    arguments: TrainArguments,
+    start: Start,
+    sizes: Sizes,
+    table_dir: str | None,
+    output: OutputFolder | None,
+) -> None:
+    """Checks, before the long work, that there is memory and disk for the whole run."""
+    words = sizes.vocabulary.words
+    if start.words:  # The model keeps them too.
+        check_shares_words(start.words, words)
+        words = list({*words, *start.words})
+    rows = _STEPS_HELD * min(arguments.rows_per_step, sizes.rows) + _ROWS_READ_AHEAD
+    steps = _CODE_BYTES + 4 * rows * sizes.columns
+    check_table_room((len(words), len(words)), start.vector_size, table_dir, steps)
+    if not output:
+        return
+    tables = _TABLES_SAVED + _TABLES_MAPPED * arguments.tables_on_disk
+    needed = sizes.bytes_to_write + tables * 4 * len(words) * start.vector_size
+    if (checkpoint := output.unfinished / CHECKPOINT).exists():
+        needed -= checkpoint.stat().st_size
+    advice = "lower --vector-size, --max-final-vocab or --rows, or choose a folder on another disk"
+    check_disk("the shards, the checkpoint and the result", needed, str(output.unfinished), advice)
+    # Keras gathers a model's assets in the system's temporary folder, wherever it saves.
+    needed = _SPARE_BYTES + len(json.dumps(words)) + _BYTES_PER_COUNT * len(words)
+    if start.subwords if arguments.subwords is None else arguments.subwords:
+        needed += 4 * (len(words) + bucket_count_for(len(words))) * start.vector_size
+    advice = "free some there, or set TMPDIR to a folder on another disk"
+    check_disk("the model's temporary files", needed, tempfile.gettempdir(), advice)
+
+
+def _keras_backend() -> str:
+    """Returns the backend that Keras has, or will choose when it is imported."""
+    with suppress(KeyError, AttributeError):  # Another thread may be importing it.
+        return sys.modules["keras"].backend.backend()
+    if chosen := os.getenv("KERAS_BACKEND"):
+        return chosen
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        settings = Path(os.getenv("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
+        return json.loads(settings.read_bytes())["backend"]
+    return "tensorflow"
+
+
+def find_cluster(
+    importer: Importer, listen_everywhere: bool
+) -> tuple[AbstractContextManager, Cluster]:
+    """Returns the model's scope and the cluster. Imports TensorFlow only if there may be one."""
+    if "tensorflow" not in sys.modules and not os.getenv("TF_CONFIG"):
+        return nullcontext(), Cluster(Place())
+    importer()
+    from .._trainer.joining import scope_and_cluster
+
+    return scope_and_cluster(listen_everywhere)
+
+
+@contextmanager
+def preload_in_background(*loaders: Callable[[], None]) -> Iterator[None]:
+    """Runs each loader on a thread. The body must import nothing large, nor run a user's code."""
+    # Numba and the imports both save and restore the warning filters. On two threads, that may
+    # leave all warnings hidden, or lose the filter by which requests hides one of urllib3's.
+    is_racing = "keras" not in sys.modules
+    with (
+        warning_filters_restored if is_racing else nullcontext(),
+        ThreadPoolExecutor(len(loaders), "w2v_input-load") as pool,
+    ):
+        loading = [pool.submit(loader) for loader in loaders]
+        yield
+        for each in loading:
+            each.result()
