@@ -205,7 +205,9 @@ class Job:
         advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
         check_disk(f"shards of {rows:,} rows", needed, draft.scratch, advice)
         given = draft.map_ids(), vocabulary.counts, plan, options.window, options.seed
-        self._samplers = {name: PositiveSampler(*given, way) for name, way in directions.items()}
+        self._samplers = {}
+        for name, direction in directions.items():  # A comprehension's error would keep the map.
+            self._samplers[name] = PositiveSampler(*given, direction)
         left = sorted({band for name in directions for band in self._left[name]})
         largest, threads = max(cells, default=1), thread_count(options.threads)
         self._budget = make_budget(self._samplers["positive"], left, largest, threads)
