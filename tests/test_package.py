@@ -20,6 +20,12 @@ def test_every_public_name_loads():
         _ = w2v_input.fit
 
 
+def test_type_checkers_see_the_names_that_load():
+    tree = ast.parse(Path(w2v_input.__file__).read_bytes())
+    [imports] = [node.body for node in tree.body if isinstance(node, ast.If)]
+    assert {each.names[0].name: f".{each.module}" for each in imports} == w2v_input._HOMES
+
+
 @pytest.mark.parametrize(
     "module",
     [

@@ -21,7 +21,8 @@ from .errors import InputError
 from .paths import reading
 from .process import retry_on_parser_race
 
-_MAX_EXPANSION, _SMALL_BYTES = 20, 1 << 20  # We never compress. Zipped again, text shrinks 5 times.
+_MAX_EXPANSION = 20  # We never compress, and zipping a file again shrinks its text 5 times.
+_SMALL_BYTES = 1 << 20
 _METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 _LOCAL_HEADER = struct.Struct("<26x2H")  # It ends with the sizes of a name and of extra fields.
 
@@ -40,6 +41,7 @@ def naming_damage(path: str, advice: str = "") -> Iterator[None]:
 
 @contextmanager
 def open_archive(path: str, advice: str = "") -> Iterator[zipfile.ZipFile]:
+    """Yields a zip archive, unless it is damaged or would unpack to a huge size."""
     with reading(path):
         file = open(path, "rb")  # noqa: SIM115
     with file, naming_damage(path, advice), zipfile.ZipFile(file) as archive:
@@ -68,28 +70,22 @@ def add_json(path: str, member: str, content: object) -> None:
         archive.writestr(member, json.dumps(content, indent=1))
 
 
-def open_in_place(archive: zipfile.ZipFile, member: str) -> IO[bytes]:
-    """Opens a member for seeking, which in `zipfile` reads it again from its start."""
+def open_in_place(archive: zipfile.ZipFile, member: str) -> Any:
+    """Opens a member for h5py. To seek, `zipfile` would read it again from its start."""
     info, file = archive.getinfo(member), archive.fp
     if info.compress_type != zipfile.ZIP_STORED or file is None:
         return archive.open(info)
     file.seek(info.header_offset)
     skipped = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
     size = min(info.file_size, info.compress_size)
-    return io.BufferedReader(_Window(file, file.tell() + skipped, size))
+    return _FileSlice(file, file.tell() + skipped, size)
 
 
-class _Window(io.RawIOBase):
-    """A stretch of a file, as a file."""
+class _FileSlice(io.RawIOBase):
+    """A range of a file's bytes, with the methods that h5py needs of a file."""
 
     def __init__(self, file: Any, start: int, size: int) -> None:
         self._file, self._start, self._size, self._position = file, start, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = (0, self._position, self._size)[whence] + offset
@@ -138,10 +134,13 @@ class StoredArray:
     """A `.npy` stream of `size` bytes. Each slice of rows must begin where the last one ended."""
 
     def __init__(self, file: IO[bytes], size: int) -> None:
+        def read_header() -> tuple[tuple[int, ...], bool, np.dtype]:
+            file.seek(0)
+            np.lib.format.read_magic(file)
+            return np.lib.format.read_array_header_1_0(file)
+
         self._file = file
-        np.lib.format.read_magic(file)
-        header = retry_on_parser_race(lambda: self._header(file))
-        self.shape, is_transposed, self.dtype = header
+        self.shape, is_transposed, self.dtype = retry_on_parser_race(read_header)
         cells = math.prod(self.shape) if min(self.shape, default=1) > 0 else -1
         if is_transposed or file.tell() + cells * self.dtype.itemsize != size:
             raise ValueError(f"an array of the shape {self.shape!s:.60} does not fill its file")
@@ -155,11 +154,6 @@ class StoredArray:
     def _read(self, shape: tuple[int, ...]) -> NDArray:
         data = self._file.read(math.prod(shape) * self.dtype.itemsize)
         return np.frombuffer(data, self.dtype).reshape(shape)
-
-    @staticmethod
-    def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-        file.seek(np.lib.format.MAGIC_LEN)
-        return np.lib.format.read_array_header_1_0(file)
 
 
 def open_array(archive: zipfile.ZipFile, member: str) -> StoredArray:

@@ -1,10 +1,7 @@
-"""Numba's cache of machine code, made to survive damaged files and a full disk.
+"""Tools for code that Numba compiles: decorators, raw memory access and random numbers.
 
-The Numba decorators.
-
-Operations on raw addresses, for compiled code. Nothing here checks bounds.
-
-Random numbers for compiled code. Unlike NumPy's, they are the same in every version.
+All uses of Numba's private API are here, and tests/io/test_compiling.py lists them. The functions
+on addresses check no bounds. Unlike NumPy's, the random numbers are the same in every version.
 """
 
 import math
@@ -20,69 +17,27 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, serialize
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
 from .errors import warn
 
+LINE_BYTES = 64  # The size of a cache line.
+ROWS_AHEAD = 8  # How far ahead a loop prefetches.
+_MAX_BYTES_AHEAD = 1024  # The processor notices by itself that a longer row is being read.
+_FEISTEL_ROUNDS = 6
+_MIN_HALF_BITS = 4  # A Feistel network over fewer bits favours some orders.
+_warn_once = cache(warn)
 
-class CheckedCache(FunctionCache):
-    """Warns where Numba's own cache would raise. The function is then compiled."""
+# From C. `memchr` returns the address of the first such byte, or 0.
+memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+copy_bytes = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
+madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        name, stamp = f"{self._impl.filename_base}.checked", self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # A damaged pickle can raise anything.
-            with suppress(OSError):
-                self.flush()  # An empty index, which the new code can be added to.
-            _warn_once(self._folder(), "has a damaged file, so some code is compiled again")
-            return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception as error:  # It also reads the index, if `flush` could not replace that.
-            cause = getattr(error, "strerror", None) or "its index is damaged"
-            advice = "so each run compiles again; NUMBA_CACHE_DIR can name another folder"
-            _warn_once(self._folder(), f"cannot be written ({cause}), {advice}")
-
-    def _folder(self) -> str:
-        chosen = numba.config.CACHE_DIR
-        return chosen if chosen and self.cache_path.startswith(chosen) else self.cache_path
-
-
-class _CheckedFiles(IndexDataCacheFile):
-    """Adds a checksum to each data file, since damaged machine code would crash the process."""
-
-    def save(self, key: Any, data: Any) -> None:
-        content = self._dump((key, self._source_stamp, data))
-        super().save(key, (zlib.crc32(content), content))
-
-    def load(self, key: Any) -> Any:
-        if (saved := super().load(key)) is None:
-            return None
-        checksum, content = saved
-        if zlib.crc32(content) != checksum:
-            raise ValueError("the checksum does not match")
-        # The index is written first, so after a failed write it can point to older code.
-        *owner, data = pickle.loads(content)
-        return data if owner == [key, self._source_stamp] else None
-
-
-@cache
-def _warn_once(folder: str, problem: str) -> None:
-    warn(f"Numba's cache in {folder!r} {problem}")
-
-
-# For a function that only compiled code calls, and that makes no arrays. It needs no wrapper for
-# Python, which would take longer to compile than itself, and need not count references.
+# Decorates a function that only compiled code calls, and that makes no arrays. It needs no wrapper
+# for Python, which would take longer to compile than itself, and need not count references.
 helper = numba.njit(
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
@@ -99,7 +54,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     """
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with suppress(RuntimeError):  # Neither the package's folder nor the user's cache is writable.
-        dispatcher._cache = CheckedCache(function)  # What `cache=True` does, with Numba's class.
+        dispatcher._cache = _CheckedCache(function)  # What `cache=True` does, with Numba's class.
     return dispatcher
 
 
@@ -114,13 +69,53 @@ def compiled_off_main_thread(function: Callable[..., Any]) -> Any:
     return call
 
 
-LINE_BYTES = 64
-ROWS_AHEAD = 8
-_MAX_BYTES_AHEAD = 1024  # The processor notices by itself that a longer row is being read.
+class _CheckedCache(FunctionCache):
+    """A cache of machine code that warns of damage or a full disk, where Numba's would raise."""
 
-# From C. `memchr` returns the address of the first such byte, or 0.
-memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
-madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name, stamp = f"{self._impl.filename_base}.checked", self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # A damaged pickle can raise anything.
+            with suppress(OSError):
+                self.flush()  # An empty index, which the new code can be added to.
+            self._warn("has a damaged file, so some code is compiled again")
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception as error:  # It also reads the index, if `flush` could not replace that.
+            cause = getattr(error, "strerror", None) or "its index is damaged"
+            advice = "so each run compiles again; NUMBA_CACHE_DIR can name another folder"
+            self._warn(f"cannot be written ({cause}), {advice}")
+
+    def _warn(self, problem: str) -> None:
+        chosen = numba.config.CACHE_DIR
+        folder = chosen if chosen and self.cache_path.startswith(chosen) else self.cache_path
+        _warn_once(f"Numba's cache in {folder!r} {problem}")
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """Adds a checksum to each data file, since damaged machine code would crash the process."""
+
+    def save(self, key: Any, data: Any) -> None:
+        content = serialize.dumps((key, self._source_stamp, data))
+        super().save(key, (zlib.crc32(content), content))
+
+    def load(self, key: Any) -> Any:
+        if (saved := super().load(key)) is None:
+            return None
+        checksum, content = saved
+        if zlib.crc32(content) != checksum:
+            raise ValueError("the checksum does not match")
+        # The index is written first, so after a failed write it can point to older code.
+        *owner, data = pickle.loads(content)
+        return data if owner == [key, self._source_stamp] else None
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
@@ -139,14 +134,6 @@ def prefetch_row(address: int, size: int) -> None:
     """Starts to load a row into the CPU's cache, without waiting for it."""
     for offset in range(0, min(size, _MAX_BYTES_AHEAD), LINE_BYTES):
         _prefetch(address + offset)
-
-
-@intrinsic
-def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cgutils.raw_memcpy(builder, *(_pointer(builder, each) for each in args[:2]), args[2], 1)
-
-    return types.void(types.intp, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -173,13 +160,9 @@ def fetch_and_increment(_: Any, counter: Any) -> Any:
 @intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        emit_prefetch(builder, _pointer(builder, args[0]))
+        emit_prefetch(builder, builder.inttoptr(args[0], cgutils.voidptr_t))
 
     return types.void(types.intp), emit
-
-
-def _pointer(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, cgutils.voidptr_t)
 
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
@@ -188,12 +171,9 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 
 
 def emit_call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> Any:
+    """Emits a call of the LLVM function of this name."""
     kind = ir.FunctionType(returns, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
-
-
-_FEISTEL_ROUNDS = 6
-_MIN_HALF_BITS = 4  # A network over fewer bits favours some orders.
 
 
 def permutation(count: int, seed: int) -> NDArray:
@@ -239,6 +219,7 @@ def _walk_feistel(positions: NDArray, count: int, bits: int, seed: int) -> NDArr
 
 @compiled
 def shuffle(state: np.uint64, items: NDArray) -> None:
+    """Shuffles in place, by Fisher and Yates."""
     for i in range(len(items) - 1, 0, -1):
         state, chance = uniform(state)
         j = np.uint64(int(chance * (i + 1)))

@@ -1,8 +1,6 @@
-"""Every random stream comes from the user's seed and a purpose, hashed together.
+"""The version, the seeds, and the defaults that `train` shares with the model.
 
-Defaults that the model shares with `train`'s options, which load without TensorFlow.
-
-The defaults that differ between kinds of data. docs/method.md says why they do.
+They load without TensorFlow. docs/method.md says why they differ between kinds of data.
 """
 
 import hashlib
@@ -12,16 +10,7 @@ from typing import Any, NamedTuple
 
 __version__ = "0.3.0"
 
-
 DEFAULT_SEED = 1
-
-
-def derive_seed(seed: int, *purpose: str | int) -> int:
-    """Returns a 63-bit seed, unrelated to that of any other seed or purpose."""
-    digest = hashlib.sha256("/".join(map(str, (seed, *purpose))).encode()).digest()
-    return int.from_bytes(digest[:8], "little") >> 1
-
-
 DEFAULT_VECTOR_SIZE = 100
 MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
 USUAL_ROWS = 272  # Of the positive matrix.
@@ -29,6 +18,32 @@ TEXT_LEARNING_RATE = 0.12  # For one epoch of the usual rows.
 TEXT_ROWS_PER_STEP = 6  # Two positive rows and four negative ones.
 STEPS = ("auto", "numba", "tensorflow")
 RATE_AT_ONE_PAIR, MAX_RATE = 5.5, 0.2  # For pairs other than staged text.
+
+
+class Recipe(NamedTuple):
+    """The defaults for one kind of data."""
+
+    window: int | None  # None stands for the whole sentence.
+    min_count: int = 1  # A rare word is often a typo, but every item is meant.
+    subsamples: bool = True
+    row_multiplier: float = 1  # Scales the default number of rows.
+    smoothing: float = 0.0
+    average_tables: bool = False
+    is_ordered: bool = False  # Whether a word's contexts are mainly those that come after it.
+
+
+TEXT = Recipe(window=5, min_count=5)
+BASKETS = Recipe(window=None, average_tables=True)
+HISTORIES = Recipe(20, subsamples=False, row_multiplier=2, average_tables=True, is_ordered=True)
+GRAPH = Recipe(window=5, subsamples=False, row_multiplier=0.5, smoothing=0.95)
+RECIPES = {"text": TEXT, "baskets": BASKETS, "histories": HISTORIES, "graph": GRAPH}
+_KINDS = {"baskets": "baskets", "histories": "histories", "edges": "graph", "adjacency": "graph"}
+
+
+def derive_seed(seed: int, *purpose: str | int) -> int:
+    """Returns a 63-bit seed, unrelated to that of any other seed or purpose."""
+    digest = hashlib.sha256("/".join(map(str, (seed, *purpose))).encode()).digest()
+    return int.from_bytes(digest[:8], "little") >> 1
 
 
 def text_learning_rate(positive_rows: float) -> float:
@@ -41,28 +56,10 @@ def own_pairs_learning_rate(pairs_per_word: float) -> float:
 
 
 def is_same_setting(given: object, default: object) -> bool:
-    """Whether a value spells out a default. Six digits of a computed fraction are enough."""
+    """Whether a given value equals a default. A fraction need only match in six digits."""
     if isinstance(given, float) and isinstance(default, float):
         return math.isclose(given, default, rel_tol=1e-5)
     return given == default
-
-
-class Recipe(NamedTuple):
-    window: int | None  # None stands for the whole sentence.
-    min_count: int = 1  # A rare word is often a typo, but every item is meant.
-    subsamples: bool = True
-    row_multiplier: float = 1
-    smoothing: float = 0.0
-    average_tables: bool = False
-    is_ordered: bool = False  # Whether a word's contexts are mainly those that come after it.
-
-
-TEXT = Recipe(window=5, min_count=5)
-BASKETS = Recipe(window=None, average_tables=True)
-HISTORIES = Recipe(20, subsamples=False, row_multiplier=2, average_tables=True, is_ordered=True)
-GRAPH = Recipe(window=5, subsamples=False, row_multiplier=0.5, smoothing=0.95)
-RECIPES = {"text": TEXT, "baskets": BASKETS, "histories": HISTORIES, "graph": GRAPH}
-_KINDS = {"baskets": "baskets", "histories": "histories", "edges": "graph", "adjacency": "graph"}
 
 
 def kind_in(settings: Mapping[str, Any]) -> str:

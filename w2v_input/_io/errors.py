@@ -1,7 +1,4 @@
-"""The package's error type, and the argument checks that raise it.
-
-Makes a word safe to show, and to put into a table.
-"""
+"""The package's errors, the checks that raise them, and the escaping of words for display."""
 
 import math
 import re
@@ -18,6 +15,12 @@ MAX_IDS = 2**31 - 1  # Ids are served as int32.
 MAX_PATH = 4096  # A longer string is a text that was given for a path.
 _MAX_FACTOR = 1e30  # A step multiplies in float32, which ends at 3e38.
 
+# Control characters, line ends, marks that reverse the text after them, and what XML cannot hold.
+_UNPRINTABLE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_FORMULA = re.compile(r"['\s]*[-+=@].")
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_NEEDS_QUOTES = re.compile(r'"|[,;]\s*[-+=@]')  # A spreadsheet may also split at those two.
+
 
 class InputError(ValueError):
     """A file or an argument cannot be used. The message is one line that names the cause."""
@@ -31,7 +34,7 @@ class UnknownKeyError(InputError, KeyError):
 
     def __init__(self, message: str, hint: Callable[[], str] = str) -> None:
         super().__init__(message)
-        self._hint = hint  # It may be slow, and a loop that skips unknown words never reads it.
+        self._hint = hint  # Computed only when shown, since it may be slow.
 
     def __str__(self) -> str:
         return f"{self.args[0]}{self._hint()}"
@@ -51,12 +54,12 @@ def warn(message: str) -> None:
 
 @contextmanager
 def importing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns a failed import into advice on which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(
-            f'{purpose} needs {error.name}; run: pip install "w2v_input[{extra}]"'
-        ) from error
+        command = f'pip install "w2v_input[{extra}]"'
+        raise InputError(f"{purpose} needs {error.name}; run: {command}") from error
 
 
 def check_integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
@@ -87,9 +90,8 @@ def check_factor(name: str, value: object) -> float:
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(
-            f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r:.60}"
-        )
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"{name} must be one of {listed}, got {value!r:.60}")
     return value
 
 
@@ -151,6 +153,8 @@ def other_run(path: str, changes: str) -> str:
 
 
 def describe_changes(saved: Mapping[str, object], given: Mapping[str, object]) -> str:
+    """Lists the settings that differ, or returns an empty string."""
+
     def spell(value: object) -> str:
         return "not set" if value is None else f"{value!s:.200}"
 
@@ -167,13 +171,6 @@ def _as_float(value: object) -> float:
         if isinstance(value, Real) and not isinstance(value, bool):
             return float(value)
     return math.nan
-
-
-# Control characters, line ends, marks that reverse the text after them, and what XML cannot hold.
-_UNPRINTABLE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_FORMULA = re.compile(r"['\s]*[-+=@].")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_NEEDS_QUOTES = re.compile(r'"|[,;]\s*[-+=@]')  # A spreadsheet may also split at those two.
 
 
 def printable(word: str) -> str:

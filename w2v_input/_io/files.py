@@ -1,9 +1,7 @@
-"""Scratch folders, and the rule that nothing is removed while it is open.
+"""Temporary files and folders, and the atomic replacing of a local file.
 
-Windows refuses to remove or move a file that is open or mapped. NFS keeps such a file under a
-hidden name, and then refuses to remove its folder.
-
-Replaces local files atomically, and keeps arrays in temporary files.
+Nothing is removed or moved while it is open or mapped. Windows refuses that, and NFS keeps such a
+file under a hidden name, and then refuses to remove its folder.
 """
 
 import math
@@ -24,10 +22,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .errors import InputError
-from .paths import entries, local_path, remove, sync_local, try_lock
+from .paths import entries, local_path, remove, sync, try_lock
+
+PathLike = str | os.PathLike[str]
 
 _PREFIX, _LOCK_FILE = "w2v_input-scratch-", ".lock"
-_HOLDERS_OF_FILES = "w2v_input", "keras", "tensorflow"
+_PACKAGES_THAT_HOLD_FILES = "w2v_input", "keras", "tensorflow"
 
 
 @contextmanager
@@ -40,14 +40,14 @@ def closing_files_on_error() -> Iterator[None]:
         yield
     except BaseException as error:
         for frame in _frames_kept_by(error):
-            if frame.f_globals.get("__name__", "").partition(".")[0] in _HOLDERS_OF_FILES:
+            if frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES_THAT_HOLD_FILES:
                 with suppress(RuntimeError):  # It is still running.
                     frame.clear()
         raise
 
 
 def _frames_kept_by(error: BaseException | None) -> set[FrameType]:
-    """Each frame keeps its callers too, even those that Keras has cut from the traceback."""
+    """Returns the traceback's frames and their callers, which Keras may have cut from it."""
     frames: set[FrameType] = set()
     while error:
         for frame, _ in traceback.walk_tb(error.__traceback__):
@@ -99,9 +99,6 @@ def _is_abandoned(folder: Path) -> bool:
         return was_locked and filelock.lock_descriptor(lock.fileno(), blocking=False)
 
 
-PathLike = str | os.PathLike[str]
-
-
 def check_replaceable(path: Path, overwrite: bool) -> None:
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{str(path)!r} exists; replace it with --overwrite (overwrite=True)")
@@ -126,11 +123,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
             draft = Path(work, Path(path).name)
             with closing_files_on_error():
                 yield draft
-            sync_local(draft)
+            sync(draft)
             if target.exists():
                 copy_access(target, draft)
             draft.replace(target)
-            sync_local(target.parent)
+            sync(target.parent)
     except OSError as error:
         if error.filename and prefix not in str(error.filename):  # Another file is at fault.
             raise
@@ -138,7 +135,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def copy_access(source: PathLike, target: PathLike) -> None:
-    """Gives `target` the group and the mode of `source`. A folder opens to those who may read."""
+    """Gives `target` the group and the mode of `source`. Who may read it may enter a folder."""
     status = os.stat(source)
     mode = status.st_mode & 0o777
     if os.path.isdir(target):
@@ -151,9 +148,9 @@ def copy_access(source: PathLike, target: PathLike) -> None:
 
 
 def array_on_disk(folder: PathLike, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """Returns zeros mapped from a nameless file, which goes with the array or a killed process.
+    """Returns zeros mapped from a nameless file, which is freed with the array or the process.
 
-    The folder cannot be removed everywhere while the array lives, so it must not be a scratch one.
+    `folder` must not be a scratch folder: Windows and NFS cannot remove it while the array lives.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     with tempfile.TemporaryFile(prefix=".table-", dir=folder) as file:
@@ -171,6 +168,7 @@ class Spill:
         self._file, self._lock = file, threading.Lock()
 
     def put(self, array: NDArray) -> int:
+        """Stores an array, and returns its place for `get`."""
         with self._lock:
             place = self._file.seek(0, os.SEEK_END)
             self._file.write(array.data)

@@ -1,6 +1,4 @@
-"""The names of the files that this package writes, and tests that recognise its folders.
-
-Replaces the result in a folder, without harming anything else.
+"""Output folders: the names of their files, and how a result replaces the one before it.
 
 A result is written into a hidden work folder. Once it is complete and synced, a plan for moving it
 into place is put beside it. Before that moment an interruption leaves the old result. After it,
@@ -42,6 +40,8 @@ PROFILE, CHART = "profile.json", "profile.png"
 TRACE = re.compile(r"(generators|memory|shards)-(alone|stock|word2vec)")
 CHECKPOINT, RUN = "checkpoint.npz", "run.json"
 WORK_PREFIX, UNFINISHED, STAGING = ".partial-", ".unfinished", ".staging"
+_DRAFT, _PLAN = ".draft", ".plan"
+_MARKERS = MANIFEST, PART, MODEL, PROFILE  # One of these shows that a result is whole.
 
 
 def shard_name(matrix: str, row_group: int, band: int) -> str:
@@ -64,7 +64,7 @@ def is_being_written(names: Collection[str]) -> bool:
 
 
 def own_entries(names: Collection[str]) -> set[str]:
-    """Returns the entries that this package wrote, judged together since others use the names."""
+    """Returns the entries that this package wrote. A name alone is no proof, so all are judged."""
     visible, is_begun = _visible(names), is_being_written(names)
     if {PROFILE, CHART} <= visible:
         return visible  # A profile's traces are folders of any name.
@@ -84,10 +84,6 @@ def is_output(names: Collection[str]) -> bool:
 
 def _visible(names: Collection[str]) -> set[str]:
     return {name for name in names if not name.startswith(".")}
-
-
-_DRAFT, _PLAN = ".draft", ".plan"
-_MARKERS = MANIFEST, PART, MODEL, PROFILE
 
 
 @contextmanager
@@ -110,7 +106,8 @@ def writing_into(
         discard: Hidden entries to remove with the earlier result.
     """
     with _locked_folder(folder):
-        finish_replacing(folder, is_locked=True)
+        for leftover in _work_folders(folder):
+            _carry_out_plan(folder, leftover)
         _earlier_result(folder, is_ours, overwrite, is_spared)
         for name in discard:
             check_not_a_link(join(folder, name))
@@ -150,18 +147,18 @@ def check_not_a_link(work: str) -> None:
 
 
 def make_folders_like_result(work: str, marker_file: str) -> None:
-    """Makes a work folder that only those can open who may read the earlier result."""
+    """Makes a work folder that is as private as the earlier result."""
     make_folders(work)
     if is_local(work) and os.path.exists(marker_file):
         copy_access(marker_file, work)
 
 
-def finish_replacing(folder: str, *, is_locked: bool = False) -> None:
+def finish_replacing(folder: str) -> None:
     """Puts a complete result in place, if its run was killed while doing so."""
     for work in _work_folders(folder):
         if exists(join(work, _PLAN)):
             with try_lock(folder) as is_abandoned:
-                if is_abandoned or is_locked:
+                if is_abandoned:
                     _carry_out_plan(folder, work)
 
 
@@ -191,6 +188,7 @@ def _locked_folder(folder: str) -> Iterator[None]:
 def _earlier_result(
     folder: str, is_ours: Callable[[str], bool], overwrite: bool, is_spared: Callable[[str], bool]
 ) -> list[str]:
+    """Returns the entries to be replaced. Refuses a folder where that is not allowed."""
     names = [name for name in entries(folder) if not is_spared(name)]
     for name in names:
         if not is_ours(join(folder, name)):
@@ -226,7 +224,7 @@ def _write_draft(work: str, text: str) -> None:
 
 def _carry_out_plan(folder: str, work: str) -> None:
     """Moves a complete result into place. It can be interrupted anywhere and repeated."""
-    if not (plan := _own_plan(folder, work)):
+    if not (plan := _read_safe_plan(folder, work)):
         return
     marker, obsolete = plan
     sync(work)  # The plan must survive a power cut before any of the old result goes.
@@ -243,22 +241,20 @@ def _carry_out_plan(folder: str, work: str) -> None:
     remove(work)
 
 
-def _own_plan(folder: str, work: str) -> tuple[str, list[str]] | None:
+def _read_safe_plan(folder: str, work: str) -> tuple[str, list[str]] | None:
     """Returns a plan's marker and obsolete names, unless it touches anything but a result.
 
     Any folder from elsewhere may hold a plan, and merely opening the folder carries it out.
     """
     if os.path.islink(work) or not exists(join(work, _PLAN)):
         return None
-    try:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
         with opened(join(work, _PLAN), "rb") as file:
             plan = json.load(file)
         marker, obsolete, arrivals = plan["seal"], list(plan["obsolete"]), entries(work)
         is_whole = marker in _MARKERS and (marker in arrivals or not arrivals)
         if is_whole and _touches_only_results(folder, [*obsolete, *arrivals]):
             return marker, obsolete
-    except (ValueError, LookupError, TypeError, RecursionError):
-        pass
     return None
 
 

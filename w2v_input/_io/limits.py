@@ -55,6 +55,7 @@ def memory_held() -> int:
 
 @cache
 def _system_size() -> int:
+    """Returns the machine's memory, or the limit of a cgroup that this process is in."""
     sizes = [psutil.virtual_memory().total]
     with suppress(OSError):
         for limit in _group_limits(Path("/proc/self/cgroup").read_text()):

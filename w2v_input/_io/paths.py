@@ -1,10 +1,6 @@
-"""Syncs local files and folders to disk (`fsync`), so that they survive a power cut.
-
-Files and folders that are local, or on any file system that `tf.io.gfile` supports.
+"""Checks, reads, syncs and locks paths, local or on any file system of `tf.io.gfile`.
 
 Only a remote path imports TensorFlow, so staging need not wait for it. I/O raises `OSError`s.
-
-Locks a folder against other processes.
 """
 
 import errno
@@ -19,41 +15,16 @@ from typing import IO, Any
 
 from .errors import MAX_PATH, InputError
 
-# Any other error says that the path cannot be synced, as no folder can on Windows.
-_WRITE_FAILED = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
-_MODE = os.O_RDWR if os.name == "nt" else os.O_RDONLY
-
-_scratch_folders: list[str] = []
-
-
-def sync_local(path: str | os.PathLike[str]) -> None:
-    """Waits until a file's content, or a folder's list of entries, is on the disk."""
-    if any(map(Path(os.path.abspath(path)).is_relative_to, _scratch_folders.copy())):
-        return
-    try:
-        descriptor = os.open(path, _MODE)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno in _WRITE_FAILED:
-            raise
-
-
-@contextmanager
-def never_synced(folder: str) -> Iterator[None]:
-    """Makes `sync` skip a scratch folder, whose files often need not reach the disk at all."""
-    _scratch_folders.append(name := os.path.abspath(folder))
-    try:
-        yield
-    finally:
-        _scratch_folders.remove(name)
-
-
 _GFILE_URL = re.compile(r"[A-Za-z][A-Za-z0-9.]*://")  # TensorFlow takes any other for a local path.
 # `Path` makes "gs:/b" of "gs://b". A single letter is a drive on Windows.
 _URL = re.compile(r"://|^(\./)*[A-Za-z][A-Za-z0-9+.-]+:([/\\]|$)")
+# Any other error of `fsync` says that the path cannot be synced, as no folder can on Windows.
+_WRITE_FAILED = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
+_SYNC_MODE = os.O_RDWR if os.name == "nt" else os.O_RDONLY
+_CAN_OPEN_FOLDERS = os.name != "nt"
+_LOCK_FILE = ".w2v_input.lock"
+
+_unsynced_folders: list[str] = []
 
 
 def local_path(path: object, purpose: str) -> Path:
@@ -67,6 +38,7 @@ def local_path(path: object, purpose: str) -> Path:
 
 
 def folder_name(path: object) -> str:
+    """Returns a local folder's name, or a URL that TensorFlow can open."""
     if not isinstance(path, str | os.PathLike) or not 0 < len(os.fspath(path)) <= MAX_PATH:
         raise InputError(f"path must name a folder, got {path!r:.60}")
     name = os.path.expanduser(path)
@@ -96,6 +68,7 @@ def join(folder: str, name: str) -> str:
 
 @contextmanager
 def _gfile(path: str) -> Iterator[Any]:
+    """Yields `tf.io.gfile`, and turns its errors into Python's."""
     import tensorflow as tf
 
     try:
@@ -108,7 +81,7 @@ def _gfile(path: str) -> Iterator[Any]:
 
 
 def _anywhere(local: Callable[..., Any], remote: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a function of paths. `remote` gets `tf.io.gfile` before them."""
+    """Returns a function of paths that calls `local`, or for a URL, `remote(gfile, *paths)`."""
 
     def call(*paths: str) -> Any:
         if all(map(is_local, paths)):
@@ -137,7 +110,7 @@ def _make_local_folders(path: str) -> None:
     new = missing_folders(path)
     os.makedirs(path, exist_ok=True)
     for each in new:
-        sync_local(each.parent)
+        sync(each.parent)
 
 
 exists = _anywhere(os.path.exists, lambda gfile, path: gfile.exists(path))
@@ -146,7 +119,6 @@ size_of = _anywhere(os.path.getsize, lambda gfile, path: gfile.stat(path).length
 copy = _anywhere(shutil.copyfile, lambda gfile, *paths: gfile.copy(*paths))
 rename = _anywhere(os.replace, lambda gfile, *paths: gfile.rename(*paths, overwrite=True))
 make_folders = _anywhere(_make_local_folders, lambda gfile, path: gfile.makedirs(path))
-sync = _anywhere(sync_local, lambda gfile, path: None)  # A remote file is stored once closed.
 _list = _anywhere(os.listdir, lambda gfile, path: gfile.listdir(path))
 _remove_file = _anywhere(os.remove, lambda gfile, path: gfile.remove(path))
 _remove_tree = _anywhere(_remove_local_tree, lambda gfile, path: gfile.rmtree(path))
@@ -177,11 +149,37 @@ def try_link(source: str, target: str) -> bool:
     return False
 
 
+def sync(path: str | os.PathLike[str]) -> None:
+    """Waits until a file's content, or a folder's list of entries, would survive a power cut."""
+    is_scratch = any(map(Path(os.path.abspath(path)).is_relative_to, _unsynced_folders.copy()))
+    if is_scratch or not is_local(str(path)):  # A remote file is stored once closed.
+        return
+    try:
+        descriptor = os.open(path, _SYNC_MODE)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in _WRITE_FAILED:
+            raise
+
+
 def sync_tree(path: str) -> None:
     """Syncs a file, or a folder with all that is visible in it."""
     for name in entries(path) if is_local(path) else ():
         sync_tree(join(path, name))
     sync(path)
+
+
+@contextmanager
+def never_synced(folder: str) -> Iterator[None]:
+    """Makes `sync` skip a scratch folder, whose files often need not reach the disk at all."""
+    _unsynced_folders.append(name := os.path.abspath(folder))
+    try:
+        yield
+    finally:
+        _unsynced_folders.remove(name)
 
 
 def remove(path: str) -> None:
@@ -201,10 +199,6 @@ def reading(path: str) -> Iterator[None]:
         raise InputError(f"{path!r} is missing") from None
     except OSError as error:
         raise InputError(f"cannot read {path!r}: {error.strerror}") from error
-
-
-_CAN_OPEN_FOLDERS = os.name != "nt"
-_LOCK_FILE = ".w2v_input.lock"
 
 
 @contextmanager

@@ -1,9 +1,8 @@
-"""Changes the whole process for a while, and puts it back whichever thread finishes last.
+"""Threads and large imports, which leave the process as they found it.
 
-Thread pools for compiled functions, which release the GIL.
-
-Numba's own `prange` is avoided: its default threading layer aborts the process when two Python
-threads enter it, and its OpenMP layer spins on the cores that tf.data needs.
+Compiled functions release the GIL, and run in plain thread pools. Numba's own `prange` is avoided:
+its default threading layer aborts the process when two Python threads enter it, and its OpenMP
+layer spins on the cores that tf.data needs.
 """
 
 import gc
@@ -13,7 +12,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from itertools import islice
 from types import ModuleType
@@ -21,18 +20,23 @@ from typing import TypeVar
 
 from .errors import check_integer
 
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
-class SharedChange:
-    """A context that threads may be in together. The first enters `change`, and the last leaves."""
 
-    def __init__(self, change: Callable[[], AbstractContextManager]) -> None:
-        self._change, self._undo = change, ExitStack()
-        self._lock, self._users = threading.Lock(), 0
+class _SharedWarningFilters:
+    """`warnings.catch_warnings` for threads: the first one in saves, and the last out restores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._undo = ExitStack()
+        self._users = 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._undo.enter_context(self._change())
+                self._undo.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", module="urllib3")
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
@@ -42,40 +46,23 @@ class SharedChange:
                 self._undo.close()
 
 
-@contextmanager
-def _pause_collector() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
-def _restore_warning_filters() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="urllib3")
-        yield
-
-
-_collector_paused = SharedChange(_pause_collector)
-warning_filters_restored = SharedChange(_restore_warning_filters)
+warning_filters_restored = _SharedWarningFilters()
 
 
 def import_large(name: str, package: str | None = None) -> ModuleType:
-    with _collector_paused:  # It would scan TensorFlow's new objects for over a second.
+    """Imports without the garbage collector, which would scan TensorFlow for over a second."""
+    if not gc.isenabled():  # Whoever turned it off decides when it comes back.
         return import_module(name, package)
+    gc.disable()
+    try:
+        return import_module(name, package)
+    finally:
+        gc.enable()
 
 
 def import_tensorflow() -> None:
     import_large("tensorflow")  # Before Keras, as in any other thread that imports both.
     import_large("keras")
-
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def thread_count(threads: int | None) -> int:

@@ -1,6 +1,6 @@
-"""How the library tells of its work: progress bars, and the logger "w2v_input".
+"""Tells the user how the work goes, and lets them interrupt it without losing any.
 
-Ctrl-C and SIGTERM: holds them back until work can be saved, and says how to resume.
+The library never prints. It has progress bars, and the logger "w2v_input".
 """
 
 import inspect
@@ -18,6 +18,9 @@ from tqdm import tqdm
 
 logger = logging.getLogger("w2v_input")
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_last_line: ContextVar[str | None] = ContextVar("last_line", default=None)
+
 
 class _Bar(tqdm):
     monitor_interval = 0  # That thread would outlive the bar.
@@ -32,10 +35,6 @@ def progress_bar(label: str, total: int | None, unit: str, show: bool | None) ->
     if show is None:
         show = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     return _Bar(desc=label, total=total, unit=unit, unit_scale=True, leave=False, disable=not show)
-
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_last_line: ContextVar[str | None] = ContextVar("last_line", default=None)
 
 
 @contextmanager
@@ -89,6 +88,7 @@ class HeldSignals:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
+        """Holds signals during the `with`, and releases any that are left at its end."""
         self._handlers = {number: signal.getsignal(number) for number in _SIGNALS}
         self._is_holding = True
         try:

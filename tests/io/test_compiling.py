@@ -1,12 +1,15 @@
+"""Numba's cache, and each use of Numba's private API."""
+
 import errno
 import os
 import warnings
 
 import numba
+import numpy as np
 import pytest
-from numba.core.caching import IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-from w2v_input._io.compiling import compiled
+from w2v_input._io.compiling import compiled, helper
 
 
 def double(number):
@@ -26,6 +29,23 @@ def run_anew(number=21):
         function = compiled(double)
         assert function(number) == 2 * number
     return bool(function.stats.cache_hits), [str(each.message) for each in caught]
+
+
+def test_numba_still_has_the_private_names_that_the_cache_uses():
+    cache = numba.njit(double, cache=True)._cache
+    assert isinstance(cache, FunctionCache)
+    assert isinstance(cache._cache_file, IndexDataCacheFile)
+    assert cache._cache_file._source_stamp == cache._impl.locator.get_source_stamp()
+    assert "double" in cache._impl.filename_base
+
+
+def test_numbas_private_nrt_option_still_turns_off_reference_counting():
+    def allocate(size):
+        return np.empty(size).size
+
+    helper(double).compile("(intp,)")
+    with pytest.raises(numba.TypingError, match="empty"):  # A new array needs a reference count.
+        helper(allocate).compile("(intp,)")
 
 
 def fill_disk(monkeypatch, method):
