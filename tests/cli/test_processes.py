@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from w2v_input import Vectors
@@ -36,17 +38,25 @@ def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
 
 
 @pytest.mark.slow
-def test_optional_packages_are_skipped_but_stay_importable():
+def test_optional_packages_are_skipped_but_stay_importable(corpus_file):
+    """Importing them would add seconds to every `train`."""
     code = """
 import sys
-from w2v_input._cli.output import import_tensorflow_quietly, without_optional_packages
-with without_optional_packages():
-    import_tensorflow_quietly()
-print([name in sys.modules for name in ("keras", "scipy", "matplotlib")])
-import matplotlib, scipy.sparse
+from w2v_input._cli.main import main
+assert main(["train", sys.argv[1], "-o", "out", "--rows", "8"]) == 0
+print({"IPython", "jax", "keras", "matplotlib", "pandas", "scipy", "sklearn"} & {*sys.modules})
+import matplotlib, pandas, scipy.sparse
 """
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed == "[True, False, False]\n"
+    printed = subprocess.check_output([sys.executable, "-c", code, corpus_file], text=True)
+    assert printed.splitlines()[-1] == "{'keras'}"
+
+
+def test_pandas_is_not_hidden_from_the_readers():
+    """PyArrow needs it for times in nanoseconds."""
+    times = pa.array([10**18 + 1, 10**18 + 2], pa.timestamp("ns"))
+    pq.write_table(pa.table({"u": [1, 1], "i": ["a", "b"], "t": times}), "log.parquet")
+    line = "stage log.parquet -o out --format events --user u --item i --time t"
+    assert "2 events" in subprocess.check_output([*COMMAND, *line.split()], text=True)
 
 
 @pytest.mark.slow

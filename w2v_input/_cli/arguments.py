@@ -8,12 +8,14 @@ import argparse
 import csv
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 from .._corpus.options import ReadingOptions
-from .._io.defaults import __version__
-from .._io.options import Options, declared_options, flags
+from .._io.defaults import MAX_VECTOR_SIZE, __version__
+from .._io.errors import MAX_IDS, check_integer
+from .._io.options import Options, declared_options, flags, within
 from .._staging.options import StageArguments
 from .._train.options import TrainArguments
 
@@ -22,14 +24,38 @@ _TEXT = "text files, folders or globs, plain or compressed, or - for standard in
 _WHOLE: dict[str, Any] = {"type": int, "metavar": "N"}
 _REAL: dict[str, Any] = {"type": float, "metavar": "X"}
 _VECTORS = "the folder that train wrote, or a word2vec, GloVe or fastText file"
-_FOLDER: dict[str, Any] = {"required": True, "metavar": "DIR", "help": "a new or empty folder"}
-_OVERWRITE: dict[str, Any] = {"action": "store_true", "help": "replace an earlier result"}
+_FOLDER = "a new or empty folder"
 _WITHOUT_A_FLAG = "corpus", "output", "path", "callbacks", "progress"
 _FOR_A_LOG = ["user", "item", "time", "weight", "dayfirst", "time_format"]
 _FOR_A_LOG += "format", "columns", "separator", "header", "encoding", "errors"
 _FOR_A_BACKTEST = [*_FOR_A_LOG, "gap", "effort", "window", "min_count", "rows"]
 _FOR_A_BACKTEST += "ns_exponent", "vector_size", "epochs", "learning_rate", "step", "seed"
 _FOR_A_BACKTEST += "threads", "memory"
+
+
+@dataclass(kw_only=True)
+class ProfileOptions(Options):
+    """What to measure"""
+
+    shards: str = ""
+    """A staged folder to use in place of random matrices."""
+    num_ns: Annotated[int, within(1, MAX_IDS)] = 7
+    """Passes over the negatives, or 1 with --shards."""
+    vector_size: Annotated[int, within(1, MAX_VECTOR_SIZE)] = 128
+    """Dimensions of a vector."""
+    rows_per_step: Annotated[int, within(1, MAX_IDS)] = 64
+    """Rows a step, or 6 for staged text. The stock model takes 1."""
+    steps: Annotated[int, check_integer] = 50
+    """Steps measured in each run."""
+    vocab_size: Annotated[int, within(1, MAX_IDS)] = 4096
+    """Columns of the random matrices."""
+    positive_rows: Annotated[int, within(1, MAX_IDS)] = 16_384
+    """Rows of the random positive matrix."""
+    negative_rows: Annotated[int, within(1, MAX_IDS)] = 4096
+    """Rows of the random negative matrix."""
+
+
+_FOR_A_PROFILE = list(ProfileOptions.__annotations__)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,14 +79,17 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
         return subparser.add_argument
 
     summary = "train vectors; writes DIR/vectors.bin and DIR/model.keras"
-    add = command("train", summary, _add_folder, partial(_add_declared, TrainArguments, None))
+    add = command("train", summary, partial(_add_declared, TrainArguments, None))
+    add("-o", "--output", required=True, metavar="DIR", help=_FOLDER)
     add("corpus", nargs="+", metavar="CORPUS", help=f"{_TEXT}; or one staged folder")
 
     summary = "sample a corpus's training pairs into TFRecord shards"
-    add = command("stage", summary, _add_folder, partial(_add_declared, StageArguments, None))
+    add = command("stage", summary, partial(_add_declared, StageArguments, None))
+    add("-o", "--output", required=True, metavar="DIR", help=_FOLDER)
     add("corpus", nargs="+", metavar="CORPUS", help=_TEXT)
 
-    add = command("seal", "join the parts from stage --part into one staged folder", _add_output)
+    add = command("seal", "join the parts from stage --part into one staged folder")
+    _add_output(add, "DIR", _FOLDER)
     add("parts", nargs="+", metavar="PART_DIR")
 
     add = command("verify", "check the checksums of a staged folder, or of one from train")
@@ -88,16 +117,14 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
 
     add = command("embed", "write a vector for each line or row of some files", _add_vectors)
     add("files", nargs="+", metavar="FILE", help=_TEXT)
-    add("-o", "--output", required=True, metavar="FILE", help="a .npy or .tsv file")
-    add("--overwrite", **_OVERWRITE)
+    _add_output(add, "FILE", "a .npy or .tsv file")
     add("--field", metavar="NAME", help="the column, or the JSON Lines key, that holds the text")
     add("--format", metavar="NAME", help="text, csv, tsv or jsonl (default: detected)")
     add("--tokenizer", metavar="NAME", help="words or whitespace (default: as in training)")
     _add_layout(add)
 
-    add = command(
-        "compare", "print the words whose meaning differs most in two models", _add_vectors
-    )
+    summary = "print the words whose meaning differs most in two models"
+    add = command("compare", summary, _add_vectors)
     add("other", metavar="OTHER", help="the second model's vectors")
     add("--topn", **_WHOLE, help="how many to print (default: 10)")
     add("--restrict-vocab", **_WHOLE, help="compare the N most frequent words only (default: 5000)")
@@ -111,31 +138,22 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--columns", **_BY_NAME["columns"], help="of two words and a rating, or of four words")
 
     add = command("export", "convert vectors, or write TensorBoard's projector files", _add_vectors)
-    add("-o", "--output", required=True, metavar="PATH", help="the projector's folder, or a file")
+    _add_output(add, "PATH", "the projector's folder, or a file")
     add("--format", metavar="NAME", help="projector, text, binary or fasttext (default: by suffix)")
     add("--subwords", action="store_true", help="fit subwords first; only fasttext can hold them")
     add("--align-to", metavar="VECTORS", help="rotate them onto these vectors first")
-    add("--overwrite", **_OVERWRITE)
 
     add = command("plot", "draw words with their nearest neighbours", _add_vectors)
     add("words", nargs="+", metavar="WORD")
-    add("-o", "--output", required=True, metavar="FILE", help="a .png, .svg, .pdf or .jpg file")
+    _add_output(add, "FILE", "a .png, .svg, .pdf or .jpg file")
     add("--topn", **_WHOLE, help="the neighbours of each word (default: 6)")
-    add("--overwrite", **_OVERWRITE)
 
-    add = command("profile", "compare inputs and models in TensorBoard's profiler", _add_output)
-    add("--shards", metavar="DIR", help="a staged folder to use in place of random matrices")
-    add("--num-ns", **_WHOLE, help="passes over the negatives (default: 7; with --shards, 1)")
-    add("--vector-size", **_WHOLE, help="dimensions of a vector (default: 128)")
-    add("--rows-per-step", **_WHOLE, help="the stock model takes 1 (default: 64; staged text, 6)")
-    add("--steps", **_WHOLE, help="steps measured in each run (default: 50)")
-    add("--vocab-size", **_WHOLE, help="columns of the random matrices (default: 4096)")
-    add("--positive-rows", **_WHOLE, help="rows of the random positive matrix (default: 16384)")
-    add("--negative-rows", **_WHOLE, help="rows of the random negative matrix (default: 4096)")
+    summary = "compare inputs and models in TensorBoard's profiler"
+    add = command("profile", summary, partial(_add_declared, ProfileOptions, _FOR_A_PROFILE))
+    _add_output(add, "DIR", _FOLDER)
 
     add = command("demo", "train on this Python's docstrings and print some neighbours")
-    add("-o", "--output", metavar="DIR", help="keep the result here")
-    add("--overwrite", **_OVERWRITE)
+    _add_output(add, "DIR", "keep the result here", required=False)
     return vars(parser.parse_args(argv))
 
 
@@ -150,6 +168,7 @@ def _character(text: str) -> str:
     return "\t" if text in ("tab", r"\t") else text
 
 
+# How `_add_declared` parses an option: by its name, or else by its type.
 _BY_NAME: dict[str, dict[str, Any]] = {
     "add_phrases": {"metavar": "FILE"},
     "checkpoint_every": _REAL | {"metavar": "SECONDS"},
@@ -157,6 +176,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     "memory": {"metavar": "SIZE"},
     "part": {"type": _part, "metavar": "I/N"},
     "separator": {"type": _character, "metavar": "TEXT|tab"},
+    "shards": {"metavar": "DIR"},
     "start_from": {"metavar": "MODEL"},
 }
 _BY_TYPE: dict[Any, dict[str, Any]] = {
@@ -203,10 +223,6 @@ def _add_ranking(add: Callable[..., Any]) -> None:
     add("--include-seen", action="store_true", help="also recommend items that the user has had")
 
 
-def _add_folder(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", **_FOLDER)
-
-
-def _add_output(parser: argparse.ArgumentParser) -> None:
-    _add_folder(parser)
-    parser.add_argument("--overwrite", **_OVERWRITE)
+def _add_output(add: Callable[..., Any], metavar: str, help: str, required: bool = True) -> None:
+    add("-o", "--output", required=required, metavar=metavar, help=help)
+    add("--overwrite", action="store_true", help="replace an earlier result")

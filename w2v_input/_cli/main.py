@@ -1,12 +1,13 @@
 """Runs a command, and turns each error that the user can fix into one line on standard error."""
 
+import io
 import os
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from .._io.errors import InputError
@@ -15,22 +16,22 @@ from .._io.progress import handling, logging_interruption
 from .arguments import parse
 from .output import (
     discard_output,
-    escape_unprintable,
+    hiding_packages,
     import_tensorflow_quietly,
     printing_the_log,
     tell,
-    without_optional_packages,
 )
 
 _SIGNALLED = 128  # A shell reports this plus the signal's number.
 _MODULES = dict.fromkeys(["similar", "evaluate", "export", "plot", "compare"], "vectors")
 _MODULES |= {"embed": "applying", "recommend": "applying", "profile": "profile"}
-_SPARE_IMPORTS = "backtest", "recommend", "stage", "train"
 _HOW_TO_RESUME = dict.fromkeys(["stage", "train"], "; to go on, give the same command again")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    escape_unprintable()
+    """Returns the exit status. Without `argv`, the command owns the process, and may end it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a word's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = parse(argv)
         with (
@@ -46,9 +47,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         discard_output()  # The reader has seen enough, as `head` does.
         return 1
     except (InputError, OSError) as error:
-        return _fail(str(error))
+        tell(str(error))
+        return 1
     except MemoryError as error:
-        return _fail(f"out of memory: {error}")
+        tell(f"out of memory: {error}")
+        return 1
     except KeyboardInterrupt:
         if argv is None:  # All is cleared up. Python would wait for a thread that still imports.
             os._exit(_SIGNALLED + signal.SIGINT)
@@ -75,15 +78,16 @@ def _raising_on_signals() -> Iterator[None]:
         raise error
 
     def signal_again(unraisable: Any) -> None:
-        """An exception cannot leave a `__del__` or a callback from native code."""
+        """Repeats a signal whose exception was lost in a `__del__` or a native callback."""
         if number := raised.get(unraisable.exc_value):
             threading.Timer(0.01, signal.raise_signal, [number]).start()
         else:
             print_unraisable(unraisable)
 
+    numbers = [signal.SIGTERM, signal.SIGINT] if _has_usual_ctrl_c() else [signal.SIGTERM]
     sys.unraisablehook = signal_again
     try:
-        with handling([signal.SIGTERM, *[signal.SIGINT] * _has_usual_ctrl_c()], stop):
+        with handling(numbers, stop):
             yield
     except (Exception, KeyboardInterrupt):
         if raised:  # An import, a compiler or DuckDB has made another error of it.
@@ -94,16 +98,10 @@ def _raising_on_signals() -> Iterator[None]:
 
 
 def _run(command: str, **options: Any) -> None:
+    """Imports only the command's own module, so that `similar` does not wait for TensorFlow."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    # Imported on demand, so that `similar` and `--help` do not wait for TensorFlow.
     if command in ("backtest", "demo", "profile") or "://" in str(options):
-        with without_optional_packages():
-            import_tensorflow_quietly()
-    with without_optional_packages() if command in _SPARE_IMPORTS else nullcontext():
+        import_tensorflow_quietly()
+    with hiding_packages("scipy"):  # Numba would import it, and no command uses it.
         module = import_large(f".{_MODULES.get(command, 'training')}", __package__)
         getattr(module, f"run_{command}")(**options)
-
-
-def _fail(message: str) -> int:
-    tell(message)
-    return 1

@@ -1,21 +1,25 @@
-"""What the command prints. Standard output may be closed early, or lack a word's letters.
+"""What the command prints, and what it keeps other libraries from printing and importing.
 
-Imports TensorFlow and Keras without their start-up chatter, and without what we never use.
+Standard output may be closed early, as by `head`. That must not end a training.
 """
 
 import gc
-import io
 import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from types import SimpleNamespace
+from typing import Any, TextIO
 
 from .._io.errors import printable
 from .._io.process import import_tensorflow
 from .._io.progress import logger
 from .arguments import PROGRAM
+
+_STDERR = 2
+# TensorFlow and Keras import these if they are installed, which takes seconds.
+_OPTIONAL = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 
 
 def report(line: str, stream: TextIO | None = None) -> None:
@@ -41,6 +45,7 @@ class _Reporter(logging.Handler):
 
 @contextmanager
 def printing_the_log() -> Iterator[None]:
+    """Prints the library's log, in place of its usual handlers."""
     before = logger.handlers, logger.level, logger.propagate
     logger.handlers, logger.propagate = [_Reporter()], False
     logger.setLevel(logging.INFO)
@@ -57,18 +62,9 @@ def discard_output(stream: TextIO | None = None) -> None:
         os.dup2(nowhere.fileno(), (stream or sys.stdout).fileno())
 
 
-def escape_unprintable() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
-_STDERR = 2
-# They import these if they are installed, which takes seconds, and do without them otherwise.
-_OPTIONAL = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn")
-
-
 def import_tensorflow_quietly() -> None:
-    with _log_hidden():
+    """Imports TensorFlow and Keras without their start-up log and their optional packages."""
+    with _log_hidden(), hiding_packages(*_OPTIONAL):
         import_tensorflow()
     gc.freeze()  # What it has created lives until exit, so the collector need not scan it.
 
@@ -96,19 +92,19 @@ def _log_hidden() -> Iterator[None]:
         os.close(original)
 
 
-class _Absent:
-    """A finder of modules. None in `sys.modules` would do, but PyArrow takes that for pandas."""
+@contextmanager
+def hiding_packages(*names: str) -> Iterator[None]:
+    """Makes packages that are not imported yet look as if they were not installed."""
 
-    @staticmethod
+    # None in `sys.modules` would do the same, but PyArrow takes that None for pandas.
     def find_spec(name: str, *_: object) -> None:
-        if name in _OPTIONAL:
+        if name in names:
             raise ModuleNotFoundError(f"{name} is hidden from this command", name=name)
 
-
-@contextmanager
-def without_optional_packages() -> Iterator[None]:
-    sys.meta_path.insert(0, finder := _Absent())
+    finder: Any = SimpleNamespace(find_spec=find_spec)
+    # New lists, since another thread's import may be going through the old one.
+    sys.meta_path = [finder, *sys.meta_path]
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)
+        sys.meta_path = [each for each in sys.meta_path if each is not finder]

@@ -1,7 +1,4 @@
-"""The demo's corpus: the prose in the docstrings of Python and its installed packages.
-
-The commands that stage and train.
-"""
+"""The commands that stage and train, and `demo`, whose corpus is the docstrings at hand."""
 
 import os
 import re
@@ -32,39 +29,6 @@ _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 _PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z]+[.,:;]?(?!\S)")
 _MIN_WORDS = 5
 _MIN_PLAIN_SHARE = 0.7  # Below it are code samples, tables and formulas.
-
-
-def paragraphs(max_words: int) -> Iterator[str]:
-    """Each distinct paragraph once, on one line. Files are read as text, never imported."""
-    seen: set[str] = set()
-    for file in _source_files():
-        try:
-            source = file.read_text("utf-8")
-        except (OSError, UnicodeError):
-            continue
-        for paragraph in _PARAGRAPH_BREAK.split("\n\n".join(_DOCSTRING.findall(source))):
-            words = paragraph.split()
-            line = " ".join(words)
-            if len(words) >= _MIN_WORDS and line not in seen and _is_prose(line, len(words)):
-                seen.add(line)
-                yield line
-                max_words -= len(words)
-        if max_words <= 0:
-            return
-
-
-def _is_prose(line: str, words: int) -> bool:
-    return "\0" not in line and len(_PLAIN_WORD.findall(line)) >= _MIN_PLAIN_SHARE * words
-
-
-def _source_files() -> Iterator[Path]:
-    library = Path(sysconfig.get_path("stdlib"))
-    # In a virtual environment, the packages under the base library belong to another one.
-    yield from (file for file in sorted(library.rglob("*.py")) if "site-packages" not in file.parts)
-    for folder in dict.fromkeys([*site.getsitepackages(), site.getusersitepackages()]):
-        yield from sorted(Path(folder).rglob("*.py"))
-
-
 _MAX_DEMO_WORDS = 4_000_000  # Keeps it to about a minute, however much is installed.
 _WORDS_SHOWN = ("file", "error", "three", "integer", "larger", "quickly", "thread", "matrix")
 
@@ -80,7 +44,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
 
 
 def _let_signals_kill_a_worker() -> None:
-    """Python's handlers cannot run while TensorFlow waits for a worker. A kill harms nothing."""
+    """Restores the system's handlers, as Python's cannot run while a worker waits for others."""
     import_tensorflow_quietly()
     from .._trainer.strategies import configured_place
 
@@ -112,6 +76,7 @@ def run_seal(parts: Sequence[str], output: str, overwrite: bool = False) -> None
 
 
 def run_verify(path: str) -> None:
+    """Checks a staged folder and prints what it holds, or checks a folder from `train`."""
     folder = folder_name(path)
     if {MODEL, VECTORS, UNFINISHED} & {*entries(folder, hidden=True)}:
         _verify_result(folder)
@@ -168,3 +133,34 @@ def run_demo(output: str | None = None, overwrite: bool = False) -> None:
     for word in filter(vectors.__contains__, _WORDS_SHOWN):
         neighbours = (printable(other) for other, _ in vectors.most_similar(word, topn=6))
         print(f"{word:>9}: {', '.join(neighbours)}")
+
+
+def paragraphs(max_words: int) -> Iterator[str]:
+    """Yields each distinct paragraph of prose in the docstrings. No file is imported."""
+    seen: set[str] = set()
+    for file in _source_files():
+        try:
+            source = file.read_text("utf-8")
+        except (OSError, UnicodeError):
+            continue
+        for paragraph in _PARAGRAPH_BREAK.split("\n\n".join(_DOCSTRING.findall(source))):
+            words = paragraph.split()
+            line = " ".join(words)
+            if len(words) >= _MIN_WORDS and line not in seen and _is_prose(line, len(words)):
+                seen.add(line)
+                yield line
+                max_words -= len(words)
+        if max_words <= 0:
+            return
+
+
+def _is_prose(line: str, words: int) -> bool:
+    return "\0" not in line and len(_PLAIN_WORD.findall(line)) >= _MIN_PLAIN_SHARE * words
+
+
+def _source_files() -> Iterator[Path]:
+    library = Path(sysconfig.get_path("stdlib"))
+    # In a virtual environment, the packages under the base library belong to another one.
+    yield from (file for file in sorted(library.rglob("*.py")) if "site-packages" not in file.parts)
+    for folder in dict.fromkeys([*site.getsitepackages(), site.getusersitepackages()]):
+        yield from sorted(Path(folder).rglob("*.py"))
