@@ -104,3 +104,8 @@ def test_the_keras_layer_cuts_as_tokenize_does(model, tmp_path):
     np.testing.assert_array_equal(found, embedding(np.array(expected)))
     with pytest.raises(InputError, match="SavedModel"):
         tf.saved_model.save(loaded, tmp_path / "exported")
+
+
+@pytest.mark.parametrize("name", ["_convert_input_args", "_allow_non_tensor_positional_args"])
+def test_keras_still_has_the_private_flags_that_let_strings_through(name):
+    assert name in vars(keras.layers.Layer()), "TextLookup needs another way to take strings"

@@ -10,6 +10,9 @@ from gensim.test.utils import datapath
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from tensorboard.plugins import base_plugin
+from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+from werkzeug.test import Client
 
 from w2v_input import InputError, Vectors
 
@@ -243,3 +246,44 @@ def test_mapped_vectors_pickle_at_their_own_size(vectors, tmp_path):
     pickled = pickle.dumps(Vectors.load(path, mmap=True))
     assert len(pickled) < 1.1 * len(pickle.dumps(Vectors.load(path)))
     np.testing.assert_array_equal(pickle.loads(pickled).vectors, vectors.vectors)
+
+
+def test_tensorboard_serves_each_label_with_its_point(tmp_path):
+    words = ["a\tb", "", " ", "two\nlines", '"café', "007", "7", "<b>x</b>", "=2+2"]
+    vectors = Vectors(words, np.random.default_rng(0).normal(size=(len(words), 3)))
+    vectors.save(tmp_path, format="projector")
+    plugin = ProjectorPlugin(base_plugin.TBContext(logdir=str(tmp_path), data_provider=None))
+
+    def get(route):
+        return Client(plugin.get_plugin_apps()[route]).get("/?run=.&name=vectors").data
+
+    assert get("/tensor") == vectors.vectors.tobytes()
+    _, *rows = (line.split("\t") for line in get("/metadata").decode().split("\n") if line.strip())
+    assert [int(rank) for _, rank in rows] == list(range(1, len(words) + 1))
+    assert [label.strip("\u2060") for label, _ in rows] == [
+        "a b",
+        "",
+        " ",
+        "two lines",
+        *words[4:],
+    ]
+    assert (rows[5][0], rows[6][0]) == ("007\u2060", "7")
+    assert (rows[4][0], rows[8][0]) == ('\u2060"café', "\u2060=2+2")  # For a spreadsheet.
+
+
+def test_a_failed_export_leaves_the_earlier_one(vectors, tmp_path, contents):
+    (tmp_path / "events").write_text("a run's")
+    vectors.save(tmp_path, format="projector")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="overwrite"):
+        vectors.save(tmp_path, format="projector")
+    with pytest.raises(InputError, match="not finite"):
+        Vectors("a", [[np.inf]]).save(tmp_path, format="projector", overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_control_character_stays_in_its_field_of_the_projectors_labels(tmp_path, odd_words):
+    Vectors(odd_words, np.eye(5)).save(tmp_path, format="projector")
+    _, *lines = (tmp_path / "metadata.tsv").read_text("utf-8").splitlines()
+    labels = ["a b", "two  lines", *list(odd_words.values())[2:]]
+    assert lines == [f"{label}\t{rank}" for rank, label in enumerate(labels, 1)]

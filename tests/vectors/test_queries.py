@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ortho_group
 
 from w2v_input import InputError, Vectors
-from w2v_input._vectors import queries as nearest
+from w2v_input._vectors import queries
 
 
 def assert_same_ranking(ours, theirs):
@@ -30,8 +30,8 @@ def test_a_bare_pair_is_still_two_words(vectors):
 
 @pytest.mark.parametrize("topn", [1, 4, 99])
 def test_neighbours_are_those_of_each_word(vectors, monkeypatch, topn):
-    monkeypatch.setattr(nearest, "_QUERIES_AT_ONCE", 5)
-    monkeypatch.setattr(nearest, "_SCORES_AT_ONCE", 35)
+    monkeypatch.setattr(queries, "_QUERIES_AT_ONCE", 5)
+    monkeypatch.setattr(queries, "_SCORES_AT_ONCE", 35)
     peer = vectors.to_gensim()
     for word, ranking in zip(vectors, vectors.neighbours(vectors, topn), strict=True):
         assert_same_ranking(ranking, peer.most_similar(word, topn=topn))

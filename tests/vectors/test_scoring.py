@@ -71,6 +71,13 @@ def test_accuracies_are_gensims(both, questions, rules):
         assert not ours.covered or ours.value == right / ours.covered
 
 
+def test_an_answer_is_no_word_of_the_question_in_any_case(tmp_path):
+    vectors = Vectors(["a", "b", "c", "B", "d"], [[1, 0], [0, 1], [1, 0], [0, 1], [1, 2]])
+    (path := tmp_path / "set").write_text("a b c d\n")
+    assert vectors.evaluate(path).value == 1
+    assert vectors.evaluate(path, case_insensitive=False).value == 0
+
+
 @pytest.fixture
 def score(vectors, tmp_path):
     def score(text, encoding="utf-8", **options):

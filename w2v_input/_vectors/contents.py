@@ -1,14 +1,7 @@
-"""A table of character n-grams, which gives any word a vector.
-
-All that a `Vectors` holds, as readers return it and writers take it.
-
-Computes the norms and unit vectors behind cosine similarity.
-
-Centres a trained table, which makes its cosine similarities more telling.
-"""
+"""The data behind a `Vectors`, and the arithmetic on its table: norms and centring."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +18,8 @@ from .._io.files import array_on_disk
 USUAL_LENGTHS = 3, 6
 FIT_ASSETS = "fitted_to.npy", "vectors.npy", "subwords.npy"  # The fields of `FittedSubwords`.
 _WORDS_AT_ONCE = 2048
+_LAST_COUNT = 5  # The usual `min_count`.
+_RARE = 10  # Up to this count, a word is not centred at all.
 
 
 def bucket_count_for(words: int) -> int:
@@ -32,21 +27,20 @@ def bucket_count_for(words: int) -> int:
 
 
 def as_bytes(word: str | bytes, encoding: str | None = None) -> bytes:
-    """Returns what is hashed for a word."""
+    """Returns the bytes whose n-grams are hashed."""
     return word if isinstance(word, bytes) else word.encode(encoding or "utf-8", "backslashreplace")
 
 
 class Subwords(NamedTuple):
+    """A table of character n-grams, which gives any word a vector."""
+
     table: NDArray  # A row for each bucket. It may be float16, and memory-mapped.
     lengths: tuple[int, int] = USUAL_LENGTHS  # Of the shortest n-gram and the longest.
     file_encoding: str | None = None  # Of the fastText file that they come from, if they do.
 
     def means(self, words: Sequence[str | bytes]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Returns the mean of each word's n-grams, and how many it has."""
-        from .subwords import (
-            hash_ngrams,  # Only now: a known word needs no Numba.
-            weighted_means,
-        )
+        from .subwords import hash_ngrams, weighted_means  # Late: a known word needs no Numba.
 
         means = np.empty((len(words), self.table.shape[1]), np.float32)
         sizes = np.empty(len(words), np.int64)
@@ -63,7 +57,7 @@ class Subwords(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedSubwords:
-    """What a model with subwords serves. It is saved, since another release may fit otherwise."""
+    """A model's subwords and vectors. They are saved, as a later release may fit others."""
 
     fitted_to: int  # A checksum of the weights. With any others, it is out of date.
     vectors: NDArray[np.float32]  # Of the known words, which the fit turns toward their spelling.
@@ -78,10 +72,9 @@ class FittedSubwords:
         return cls(int(fitted_to), vectors, table)
 
 
-_LAST_COUNT = 5  # The usual `min_count`.
-
-
 class Contents(NamedTuple):
+    """All that a `Vectors` holds, as readers return it and writers take it."""
+
     words: list[str]
     vectors: Any  # An array, or `RowsInFile`.
     counts: NDArray[np.int64] | None = None
@@ -94,6 +87,11 @@ class Contents(NamedTuple):
         if self.counts is not None:
             return self.counts
         return _LAST_COUNT * len(self.words) // np.arange(1, len(self.words) + 1)
+
+    def pieces(self) -> Iterator[tuple[list[str], NDArray[np.float32]]]:
+        """Yields some words at a time with their vectors, which must be finite."""
+        for rows in row_slices(self.vectors):
+            yield self.words[rows], checked_finite(self.words[rows], self.vectors[rows])
 
 
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -113,9 +111,6 @@ def checked_finite(words: Sequence[str], vectors: NDArray) -> NDArray:
     if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
         raise InputError(f"the vector of {words[int(is_finite.argmin())]!r:.60} is not finite")
     return vectors
-
-
-_RARE = 10
 
 
 def centred(

@@ -1,7 +1,4 @@
-"""Cuts new text into words as training did: by the model's tokenizer, and then by its phrases.
-
-Pools a text's word vectors into one, with smooth inverse frequency (SIF) weights.
-"""
+"""Cuts new text into words as training did, and pools their vectors into one for each text."""
 
 import itertools
 from collections import defaultdict
@@ -23,6 +20,8 @@ from .subwords import weighted_means
 
 _BATCH_SIZE = 1 << 20  # In characters, of which a token in a list counts as a few.
 _TOKEN_SIZE = 6
+_HALF_WEIGHT = 1e-3  # The share of the corpus at which a word counts half.
+_TOKENS_TO_JUDGE = 20
 _TEXT_END, _LINE_END, _IN_NO_PHRASE = -1, -2, -3
 _LACKING = {
     "callable": "the tokenizer was a function, which is not saved; set vectors.tokenizer to it",
@@ -45,11 +44,13 @@ def checked_for_strings(tokenizer: Tokenizer) -> Tokenizer:
 
 
 class Splitter:
+    """Cuts texts by a tokenizer, and then joins their phrases."""
+
     def __init__(self, tokenizer: Tokenizer, phrases: Sequence[Phrase]) -> None:
         self.tokenizer, self.phrases = tokenizer, phrases
 
     def batches(self, texts: Iterable[Any]) -> Iterator[Batch]:
-        """Each text is a string, a list of tokens, or missing."""
+        """Yields at least one batch. Each text is a string, a list of tokens, or missing."""
         size, batch = 0, list[str | list[str]]()
         for number, text in enumerate(texts, 1):
             if isinstance(text, Iterable) and not isinstance(text, str | bytes):
@@ -104,17 +105,13 @@ class Splitter:
         return ids, [*ids, *map(PHRASE_SEPARATOR.join, self.phrases)], Joiner(phrases, len(ids))
 
 
-_HALF_WEIGHT = 1e-3  # The share of the corpus at which a word counts half.
-_TOKENS_TO_JUDGE = 20
-
-
 def embed_batches(
     contents: Contents,
     ids: Mapping[str, int],
     spelled: Callable[[str], str],
     batches: Iterable[Batch],
 ) -> Iterator[NDArray[np.float32]]:
-    """Yields a row for each text of each batch."""
+    """Yields each text's mean vector, by smooth inverse frequency (SIF) weights, at length 1."""
     counts, tokens, known = contents.likely_counts(), 0, 0
     half = _HALF_WEIGHT * max(1, counts.sum())
     for distinct, numbers, edges in batches:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .._io.arrays import row_slices
 from .._io.errors import InputError, warn
-from .contents import Contents, Subwords, as_bytes, checked_finite
+from .contents import Contents, Subwords, as_bytes
 from .word2vec_format import LoadOptions
 
 MAGIC = struct.pack("<i", 793712314)
@@ -54,7 +54,7 @@ class _Head(NamedTuple):
 
 
 def write_fasttext(file: IO[bytes], contents: Contents) -> None:
-    """Solves for each word's own row, so that the mean is its vector. The output matrix is 0."""
+    """Gives each word the row that averages to its vector. The output matrix is zeros."""
     words, vectors, subwords = contents.words, contents.vectors, contents.subwords
     (size, width), counts = vectors.shape, np.maximum(contents.likely_counts(), 1)
     if word := next((each for each in words if "\0" in each), None):
@@ -68,10 +68,10 @@ def write_fasttext(file: IO[bytes], contents: Contents) -> None:
     for word, count in zip(words, counts.tolist(), strict=True):
         file.write(as_bytes(word, encoding) + b"\0" + _ENTRY.pack(count, 0))
     file.write(_MATRIX.pack(False, size + head.buckets, width))
-    for rows in row_slices(vectors):
-        own = checked_finite(words[rows], vectors[rows]).astype(np.float64)
+    for some_words, some_vectors in contents.pieces():
+        own = some_vectors.astype(np.float64)
         if subwords:
-            means, sizes = subwords.means(words[rows])
+            means, sizes = subwords.means(some_words)
             own += sizes[:, np.newaxis] * (own - means)
         file.write(own.astype("<f4").data)
     if subwords:
@@ -80,17 +80,14 @@ def write_fasttext(file: IO[bytes], contents: Contents) -> None:
     file.write(_MATRIX.pack(False, size, width))
     for rows in row_slices(vectors):
         file.write(bytes(4 * width * (rows.stop - rows.start)))
-
-
-def warn_of_losses(name: str, contents: Contents) -> None:
-    if not contents.subwords:
+    if not subwords:
         warn(
-            f"{name} has no subwords, so fastText gives zeros for unknown words; fit some first, "
+            "the file has no subwords, so fastText gives zeros for unknown words; fit some first, "
             "with --subwords (with_subwords)"
         )
     if contents.phrases:
         warn(
-            f"{name} has the vectors of the {len(contents.phrases):,} phrases, but fastText does "
+            f"the file has the vectors of the {len(contents.phrases):,} phrases, but fastText does "
             "not join them in text; give it the words of vectors.tokenize"
         )
 
@@ -108,14 +105,7 @@ def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
         table, position = _read_matrix(data, position)
         _, position = _read_matrix(data, position)
         is_whole = position == len(data) and table.shape == (head.words + head.buckets, head.width)
-        if not (
-            is_whole
-            and 0 <= head.words <= len(counts)
-            and head.shortest >= 0
-            and head.longest < _MAX_LENGTH
-            and min(counts, default=0) >= 0
-            and _sums_needed(spellings, head) <= _MAX_SUMS_PER_BYTE * max(len(data), 1 << 20)
-        ):
+        if not (is_whole and _is_plausible(head, spellings, counts, len(data))):
             raise ValueError
     except InputError:
         raise
@@ -134,9 +124,17 @@ def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
     return Contents(words, vectors, np.array(counts[: len(words)], np.int64), subwords)
 
 
-def _sums_needed(spellings: Sequence[bytes], head: _Head) -> int:
+def _is_plausible(head: _Head, spellings: Sequence[bytes], counts: list[int], size: int) -> bool:
+    """Whether the numbers are in range, and ask for no more work than fits the file's size."""
     lengths = max(0, head.longest - head.shortest + 1) if head.buckets else 0
-    return sum(map(len, spellings)) * lengths * max(head.width, 32)  # An n-gram costs 32 by itself.
+    sums = sum(map(len, spellings)) * lengths * max(head.width, 32)  # Hashing costs about 32.
+    return (
+        0 <= head.words <= len(counts)
+        and head.shortest >= 0
+        and head.longest < _MAX_LENGTH
+        and min(counts, default=0) >= 0
+        and sums <= _MAX_SUMS_PER_BYTE * max(size, 1 << 20)
+    )
 
 
 def _decoded(name: str, spellings: Sequence[bytes], options: LoadOptions) -> list[str]:
@@ -152,6 +150,7 @@ def _decoded(name: str, spellings: Sequence[bytes], options: LoadOptions) -> lis
 
 
 def _is_cut(spelling: bytes) -> bool:
+    """Whether this is UTF-8 that ends in mid-character, and not Latin-1 such as "café"."""
     try:
         codecs.utf_8_decode(spelling, "strict", False)  # That allows an unfinished end.
     except UnicodeError:

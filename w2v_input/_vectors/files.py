@@ -1,11 +1,8 @@
-"""Writes vectors in the given format, or in the one that the file's suffix implies.
+"""Saves and loads vectors: in one file, for the projector, or in the folder that `train` writes.
 
-The vectors in the folder from `train`, with all that belongs to them.
-
-Reads a vector file, and detects its format from its content.
+A file is written in the format that its name implies, and read in the one that its content shows.
 """
 
-import io
 import itertools
 import os
 import re
@@ -15,32 +12,30 @@ import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 from xopen import xopen
 
-from .._corpus.files import map_npy, naming_errors, unpack
-from .._io.arrays import row_slices
+from .._corpus.files import is_packed, map_npy, naming_errors, unpack
 from .._io.errors import InputError, check_choice, is_formula, printable, warn
 from .._io.files import check_replaceable, replacing
 from .._io.folders import MODEL, SUBWORDS, VECTORS, finish_replacing
 from .._io.paths import make_folders, reading
-from .contents import Contents, Subwords, checked_finite
-from .fasttext_format import MAGIC, read_fasttext, warn_of_losses, write_fasttext
+from .contents import Contents, Subwords
+from .fasttext_format import MAGIC, read_fasttext, write_fasttext
 from .model_file import SavedModel, keras_class_in, read_model
 from .word2vec_format import (
-    HEADER,
     LoadOptions,
     RowsInFile,
     format_rows,
+    is_binary,
     read_binary,
     read_text,
     write_binary,
     write_text,
 )
 
-_WRITERS = {"binary": write_binary, "text": write_text}
+_WRITERS = {"binary": write_binary, "text": write_text, "fasttext": write_fasttext}
 _BY_SUFFIX = {".bin": "binary", ".txt": "text", ".vec": "text"}
 _COMPRESSED = ".gz", ".bz2", ".xz", ".zst"
 _OF_OTHER_FORMATS = re.compile(
@@ -55,6 +50,12 @@ _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
 _TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
 _SEPARATORS = re.compile(r"[ \t\n\r\v\f]")  # Each ends a word for one reader or another.
 _UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")
+_ADVICE = "copy the folder again, or take the vectors from its model: Word2Vec.load(folder).vectors"
+_OTHER_KINDS = {
+    rb"(?s).{24}[\1-\3]\0{3}[\1-\3]\0{3}": "a fastText model from before 2017; give its .vec file",
+    rb"\x80[\x02-\x05]": "a pickle, as from gensim's save; write it with save_word2vec_format",
+    rb"\x93NUMPY": "a NumPy array, with no words; make Vectors(words, array) of it",
+}
 
 
 def format_by_name(path: Path) -> str | None:
@@ -70,24 +71,16 @@ def format_by_name(path: Path) -> str | None:
 
 
 def write_vectors(path: Path, contents: Contents, format: str | None, overwrite: bool) -> None:
-    words, vectors = contents.words, contents.vectors
     format = (format_by_name(path) or "binary") if format is None else format
-    if check_choice("format", format, [*_WRITERS, "fasttext", "projector"]) == "projector":
-        _write_projector(path, words, vectors, overwrite)
+    if check_choice("format", format, [*_WRITERS, "projector"]) == "projector":
+        _write_projector(path, contents, overwrite)
         return
     check_replaceable(path, overwrite)
-    check_writable(words)
-    changed = {} if format == "fasttext" else respellings(words)
+    check_writable(contents.words)
+    changed = {} if format == "fasttext" else _respellings(contents.words)
+    words = [changed.get(word, word) for word in contents.words]
     with replacing(path) as draft, xopen(draft, "wb", threads=0) as file:
-        if format == "fasttext":
-            write_fasttext(file, contents)
-        else:
-            file.write(b"%d %d\n" % vectors.shape)
-            for rows in row_slices(vectors):
-                names = [changed.get(word, word) for word in words[rows]]
-                _WRITERS[format](file, names, checked_finite(words[rows], vectors[rows]))
-    if format == "fasttext":
-        warn_of_losses(path.name, contents)
+        _WRITERS[format](file, contents._replace(words=words))
     if changed:
         warn(
             f"{path.name} cannot hold spaces in a word, so it has _ for them in {len(changed):,} "
@@ -95,9 +88,9 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
         )
 
 
-def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite: bool) -> None:
+def _write_projector(folder: Path, contents: Contents, overwrite: bool) -> None:
     """Writes the files of TensorBoard's projector. It keeps others, such as a run's logs."""
-    if not words:
+    if not contents.words:
         raise InputError("the projector needs at least one word")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the projector's files need a folder, and {str(folder)!r} is a file")
@@ -116,11 +109,10 @@ def _write_projector(folder: Path, words: Sequence[str], vectors: Any, overwrite
         )
         # With a second column no line is blank. The projector skips those, and shifts the rest.
         labels.write("word\trank\n")
-        for rank, word in enumerate(words, 1):
+        for rank, word in enumerate(contents.words, 1):
             labels.write(f"{_label(word)}\t{rank}\n")
-        for rows in row_slices(vectors):
-            values = checked_finite(words[rows], vectors[rows])
-            tensor.writelines(f"{row}\n" for row in format_rows(values, "\t"))
+        for _, vectors in contents.pieces():
+            tensor.writelines(f"{row}\n" for row in format_rows(vectors, "\t"))
 
 
 def _label(word: str) -> str:
@@ -144,7 +136,7 @@ def underscored(word: str) -> str:
     return _SEPARATORS.sub("_", word)
 
 
-def respellings(words: Sequence[str]) -> dict[str, str]:
+def _respellings(words: Sequence[str]) -> dict[str, str]:
     """Gives each word with white space a unique spelling with _, whatever the words' order.
 
     word2vec's formats cannot escape white space.
@@ -162,9 +154,6 @@ def respellings(words: Sequence[str]) -> dict[str, str]:
     return changed
 
 
-_ADVICE = "copy the folder again, or take the vectors from its model: Word2Vec.load(folder).vectors"
-
-
 def write_into(folder: Path, contents: Contents) -> dict[str, int]:
     """Writes the vectors and their subwords. Returns their checksums, for the model to keep."""
     write_vectors(folder / VECTORS, contents, "binary", overwrite=False)
@@ -174,58 +163,19 @@ def write_into(folder: Path, contents: Contents) -> dict[str, int]:
     return {name: checksum_of(folder / name) for name in names}
 
 
-def checked_model_in(folder: Path) -> SavedModel | None:
-    """Returns the folder's model, if it has one, once the files beside it match its checksums."""
-    if not (folder / MODEL).exists():
-        return None
-    try:
-        model = read_model(folder, check_weights=False)
-    except InputError as error:
-        raise InputError(
-            f"{error}; for the bare vectors, give {str(folder / VECTORS)!r}"
-        ) from error
-    check_files_beside(model)
-    return model
-
-
 def check_files_beside(model: SavedModel) -> None:
+    """Checks the vectors and subwords in a model's folder against its checksums."""
     for name in (VECTORS, SUBWORDS):
+        if name not in model.checksums:
+            continue
         path = Path(model.path).with_name(name)
-        if name in model.checksums and not path.exists():
+        if not path.exists():
             raise InputError(f"{str(path)!r} is missing; {_ADVICE}")
-        if name in model.checksums and checksum_of(path) != model.checksums[name]:
+        if checksum_of(path) != model.checksums[name]:
             raise InputError(
                 f"{str(path)!r} is damaged or was replaced: it does not match its checksum in "
                 f"{MODEL}; {_ADVICE}"
             )
-
-
-def completed_from(folder: Path, model: SavedModel | None, plain: Contents) -> Contents:
-    """Adds the subwords, the words' true spellings and counts, the tokenizer and the phrases."""
-    found = plain._replace(subwords=_read_subwords(folder, model, plain.vectors.shape[1]))
-    if model is None:
-        return found
-    saved = model.words
-    as_given = {spelled: word for word, spelled in respellings(saved.words).items()}
-    words = [as_given.get(word, word) for word in plain.words]
-    count_of = dict(zip(saved.words, saved.vocabulary().counts.tolist(), strict=True))
-    # All that shows another run's file, where the model is too old to have checksums.
-    if plain.vectors.shape[1] != model.config["vector_size"] or {*words} - count_of.keys():
-        raise InputError(f"{str(folder / VECTORS)!r} is not that of the model beside it; {_ADVICE}")
-    counts = np.array([count_of[word] for word in words], np.int64) if saved.has_counts else None
-    return found._replace(
-        words=words, counts=counts, tokenizer=saved.tokenizer, phrases=saved.phrases
-    )
-
-
-def _read_subwords(folder: Path, model: SavedModel | None, width: int) -> Subwords | None:
-    if not (path := folder / SUBWORDS).exists():
-        return None
-    table = map_npy(str(path))
-    is_stray = model and model.checksums and SUBWORDS not in model.checksums
-    if is_stray or table.shape[1:] != (width,) or table.dtype.kind != "f" or not len(table):
-        raise InputError(f"{str(path)!r} does not hold these vectors' subwords; {_ADVICE}")
-    return Subwords(table)
 
 
 def checksum_of(path: Path) -> int:
@@ -236,64 +186,69 @@ def checksum_of(path: Path) -> int:
     return crc
 
 
-_ENDS_IN_NUMBER = re.compile(rb"[ \t][-+.,]?\d[-+.,\deE]*[ \t\r]*$")
-_LINES_TO_JUDGE = 20
-_OTHER_KINDS = {
-    rb"(?s).{24}[\1-\3]\0{3}[\1-\3]\0{3}": "a fastText model from before 2017; give its .vec file",
-    rb"\x80[\x02-\x05]": "a pickle, as from gensim's save; write it with save_word2vec_format",
-    rb"\x93NUMPY": "a NumPy array, with no words; make Vectors(words, array) of it",
-}
-
-
 def read_vectors(path: Path, options: LoadOptions) -> Contents:
+    """A binary file's vectors and subwords stay on disk."""
     if os.path.isdir(path):
-        finish_replacing(str(path))
-        return completed_from(path, checked_model_in(path), _read_file(path / VECTORS, options))
-    return _without_repeats(str(path), _read_file(path, options))
+        return _read_folder(path, options)
+    return _without_repeats(str(path), _read_file(str(path), options))
 
 
-def _read_file(path: Path, options: LoadOptions) -> Contents:
-    if os.path.isfile(path) and keras_class_in(str(path)):
-        raise InputError(f"{str(path)!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
-    with naming_errors(str(path)), path.open("rb") as file:
-        if path.is_file() and _is_binary(file.peek()):
-            return _read_mapped(str(path), file, options)
+def _read_folder(folder: Path, options: LoadOptions) -> Contents:
+    """Reads the vectors and the subwords that `train` wrote, and the rest from their model."""
+    finish_replacing(str(folder))
+    name, model = str(folder / VECTORS), None
+    if (folder / MODEL).exists():
+        try:
+            model = read_model(folder, check_weights=False)
+        except InputError as error:
+            raise InputError(f"{error}; for the bare vectors, give {name!r}") from error
+        check_files_beside(model)
+    found = _read_file(name, options)
+    width = found.vectors.shape[1]
+    if (path := folder / SUBWORDS).exists():
+        table = map_npy(str(path))
+        is_stray = model and model.checksums and SUBWORDS not in model.checksums
+        if is_stray or table.shape[1:] != (width,) or table.dtype.kind != "f" or not len(table):
+            raise InputError(f"{str(path)!r} does not hold these vectors' subwords; {_ADVICE}")
+        found = found._replace(subwords=Subwords(table))
+    if model is None:
+        return found
+
+    saved = model.words
+    as_given = {spelled: word for word, spelled in _respellings(saved.words).items()}
+    words = [as_given.get(word, word) for word in found.words]
+    count_of = dict(zip(saved.words, saved.vocabulary().counts.tolist(), strict=True))
+    # An old model has no checksums, so only this can reveal another run's file.
+    if width != model.config["vector_size"] or {*words} - count_of.keys():
+        raise InputError(f"{name!r} is not that of the model beside it; {_ADVICE}")
+    counts = np.array([count_of[word] for word in words], np.int64) if saved.has_counts else None
+    return Contents(words, found.vectors, counts, found.subwords, saved.tokenizer, saved.phrases)
+
+
+def _read_file(path: str, options: LoadOptions) -> Contents:
+    """Reads a file of any format. A packed binary one is first copied, so that it can be mapped."""
+    if os.path.isfile(path) and keras_class_in(path):
+        raise InputError(f"{path!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
+    with naming_errors(path), open(path, "rb") as file:
         if file.seekable():
-            names = [name for name, _ in itertools.islice(unpack(str(path), file), 5)]
+            names = [name for name, _ in itertools.islice(unpack(path, file), 5)]
             if len(names) != 1:
-                raise InputError(f"{str(path)!r} must hold one file, got {names}; unpack it")
+                raise InputError(f"{path!r} must hold one file, got {names}; unpack it")
             file.seek(0)
-        streams = unpack(str(path), file)
-        return _read_stream(*next(streams), options)
-
-
-def _read_stream(name: str, stream: io.BufferedReader, options: LoadOptions) -> Contents:
-    head = stream.peek()
-    if _is_binary(head):
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy)
-            return _read_mapped(name, copy, options)
-    for mark, kind in _OTHER_KINDS.items():
-        if re.match(mark, head):
-            raise InputError(f"{name!r} is not a vector file, but {kind}")
-    return Contents(*read_text(name, stream, options))
-
-
-def _read_mapped(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
-    file.seek(0)
-    if file.read(len(MAGIC)) == MAGIC:
-        return read_fasttext(name, file, options)
-    return Contents(*read_binary(name, file, options))
-
-
-def _is_binary(head: bytes) -> bool:
-    """Whether this is fastText's or word2vec's binary format, where few lines end in a number."""
-    if not (header := HEADER.match(head)):
-        return head.startswith(MAGIC)
-    lines = [line for line in head[header.end() :].split(b"\n") if line.strip()][:_LINES_TO_JUDGE]
-    # The head may end anywhere in a line, and a long line may be all that it holds.
-    written = sum(bool(_ENDS_IN_NUMBER.search(line.rstrip(b" -+"))) for line in lines)
-    return 2 * written <= len(lines)
+        streams = unpack(path, file)
+        name, stream = next(streams)
+        head = stream.peek()
+        if head.startswith(MAGIC) or is_binary(head):
+            read_mapped = read_fasttext if head.startswith(MAGIC) else read_binary
+            if os.path.isfile(path) and not is_packed(path):
+                return read_mapped(name, file, options)
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                return read_mapped(name, copy, options)
+        for mark, kind in _OTHER_KINDS.items():
+            if re.match(mark, head):
+                raise InputError(f"{name!r} is not a vector file, but {kind}")
+        return read_text(name, stream, options)
 
 
 def _without_repeats(name: str, found: Contents) -> Contents:

@@ -1,9 +1,7 @@
-"""What a model knows of its words: the asset vocabulary.json. docs/format.md describes it.
-
-Opens a saved model, without Keras. Every loader comes through here.
+"""Opens a saved model, without Keras. Every loader comes through here.
 
 People share these files, so each is only data: its version, its keys, its shapes and its storage
-are checked before anything is made from them. docs/format.md describes it.
+are checked before anything is made from them. docs/format.md describes them.
 """
 
 import json
@@ -31,86 +29,11 @@ from .._io.files import PathLike
 from .._io.folders import MODEL, RUN, VOCABULARY, finish_replacing
 from .contents import FIT_ASSETS, Contents, FittedSubwords
 
-_MAX_COUNT = 1 << 62
-_OPTIONAL_KEYS = {
-    "counts": list | None,
-    "tokenizer": str,
-    "phrases": list,
-    "placement": dict | None,
-    "are_counts_guessed": bool,
-    "kind": str,
-}
-
-
-class SavedWords(NamedTuple):
-    words: list[str]
-    counts: list[int] | None = None
-    tokenizer: str = "words"  # "callable" for a function, and "none" for items.
-    phrases: Sequence[Phrase] = ()
-    placement: dict[str, Any] | None = None  # The scale and the shift of vectors from elsewhere.
-    are_counts_guessed: bool = False  # Those vectors had none.
-    kind: str = "text"  # Of the data that it was last trained on: a key of `RECIPES`.
-
-    @classmethod
-    def parse(cls, saved: dict[str, Any]) -> "SavedWords":
-        return cls(**saved)._replace(phrases=list(map(tuple, saved.get("phrases", ()))))
-
-    @classmethod
-    def checked(cls, what: str, content: Any, size: int, width: int) -> "SavedWords":
-        """Parses a file's content, for a model of `size` words and `width` dimensions."""
-        check_keys(what, content, {"words": list}, _OPTIONAL_KEYS)
-        words, counts, tokenizer, phrases, placement, _, kind = cls(**content)
-        is_right = {
-            "words": are_words(words) and len({*words}) == len(words) == size,
-            "counts": counts is None or (len(counts) == size and _are_counts(counts)),
-            "tokenizer": tokenizer in TOKENIZERS,
-            "phrases": are_phrases(list(phrases)),
-            "placement": placement is None or _is_placement(placement, width),
-            "kind": kind in RECIPES,
-        }
-        if wrong := [key for key, is_so in is_right.items() if not is_so]:
-            raise InputError(f"{what} is damaged: its vocabulary has the wrong {wrong[0]}")
-        return cls.parse(content)
-
-    @classmethod
-    def of_vectors(cls, given: Contents) -> "SavedWords":
-        tokenizer = "callable" if callable(given.tokenizer) else given.tokenizer
-        counts, is_guess = given.likely_counts().tolist(), given.counts is None
-        return cls(given.words, counts, tokenizer, given.phrases, are_counts_guessed=is_guess)
-
-    def as_json(self) -> str:
-        return json.dumps(self._asdict())
-
-    def vocabulary(self) -> Vocabulary:
-        """Has counts of 0 where they are not known."""
-        counts = np.array(self.counts or [0] * len(self.words), np.int64)
-        return Vocabulary(self.words, counts, self.phrases)
-
-    @property
-    def has_counts(self) -> bool:
-        return any(self.counts or ()) and not self.are_counts_guessed
-
-
-def tokenizer_in(settings: Mapping[str, Any]) -> str:
-    """Returns the name that a model stores for the tokenizer of these staging settings."""
-    return settings.get("tokenizer", "none" if settings.get("format") else "words")
-
-
-def _are_counts(counts: list[Any]) -> bool:
-    return {*map(type, counts)} == {int} and min(counts) >= 0 and sum(counts) < _MAX_COUNT
-
-
-def _is_placement(placement: dict[str, Any], width: int) -> bool:
-    scale, shift = placement.get("scale"), placement.get("shift")
-    if not (isinstance(scale, float) and isinstance(shift, list) and len(shift) == width):
-        return False
-    return scale > 0 and all(isinstance(x, float) and math.isfinite(x) for x in [scale, *shift])
-
-
 PACKAGE = "w2v_input"
 MODEL_VERSION = RUN_VERSION = 2
 WEIGHTS_MEMBER, TABLES_GROUP = "model.weights.h5", "layers/tables/vars"
 
+_MAX_COUNT = 1 << 62
 _NUMBER = int | float
 _NAME = f"{PACKAGE}>Word2Vec"
 _TOP_KEYS = {"module": str, "class_name": str, "registered_name": str, "config": dict}
@@ -144,9 +67,86 @@ _LATER_RUN_KEYS = {
     "checksums": dict,
     "files": dict,
 }
+_LATER_WORDS_KEYS = {
+    "counts": list | None,
+    "tokenizer": str,
+    "phrases": list,
+    "placement": dict | None,
+    "are_counts_guessed": bool,
+    "kind": str,
+}
+
+
+class SavedWords(NamedTuple):
+    """What a model knows of its words: the asset vocabulary.json."""
+
+    words: list[str]
+    counts: list[int] | None = None
+    tokenizer: str = "words"  # "callable" for a function, and "none" for items.
+    phrases: Sequence[Phrase] = ()
+    placement: dict[str, Any] | None = None  # The scale and the shift of vectors from elsewhere.
+    are_counts_guessed: bool = False  # Those vectors had none.
+    kind: str = "text"  # Of the data that it was last trained on: a key of `RECIPES`.
+
+    @classmethod
+    def parse(cls, saved: dict[str, Any]) -> "SavedWords":
+        return cls(**saved)._replace(phrases=list(map(tuple, saved.get("phrases", ()))))
+
+    @classmethod
+    def checked(cls, what: str, content: Any, size: int, width: int) -> "SavedWords":
+        """Parses a file's content, for a model of `size` words and `width` dimensions."""
+        check_keys(what, content, {"words": list}, _LATER_WORDS_KEYS)
+        words, counts, tokenizer, phrases, placement, _, kind = cls(**content)
+        is_right = {
+            "words": are_words(words) and len({*words}) == len(words) == size,
+            "counts": counts is None or (len(counts) == size and _are_counts(counts)),
+            "tokenizer": tokenizer in TOKENIZERS,
+            "phrases": are_phrases(list(phrases)),
+            "placement": placement is None or _is_placement(placement, width),
+            "kind": kind in RECIPES,
+        }
+        if wrong := [key for key, is_so in is_right.items() if not is_so]:
+            raise InputError(f"{what} is damaged: its vocabulary has the wrong {wrong[0]}")
+        return cls.parse(content)
+
+    @classmethod
+    def of_vectors(cls, given: Contents) -> "SavedWords":
+        tokenizer = "callable" if callable(given.tokenizer) else given.tokenizer
+        counts, is_guess = given.likely_counts().tolist(), given.counts is None
+        return cls(given.words, counts, tokenizer, given.phrases, are_counts_guessed=is_guess)
+
+    def as_json(self) -> str:
+        return json.dumps(self._asdict())
+
+    def vocabulary(self) -> Vocabulary:
+        """Returns the words with their counts, which are 0 if they are not known."""
+        counts = np.array(self.counts or [0] * len(self.words), np.int64)
+        return Vocabulary(self.words, counts, self.phrases)
+
+    @property
+    def has_counts(self) -> bool:
+        return any(self.counts or ()) and not self.are_counts_guessed
+
+
+def tokenizer_in(settings: Mapping[str, Any]) -> str:
+    """Returns the name that a model stores for the tokenizer of these staging settings."""
+    return settings.get("tokenizer", "none" if settings.get("format") else "words")
+
+
+def _are_counts(counts: list[Any]) -> bool:
+    return {*map(type, counts)} == {int} and min(counts) >= 0 and sum(counts) < _MAX_COUNT
+
+
+def _is_placement(placement: dict[str, Any], width: int) -> bool:
+    scale, shift = placement.get("scale"), placement.get("shift")
+    if not (isinstance(scale, float) and isinstance(shift, list) and len(shift) == width):
+        return False
+    return scale > 0 and all(isinstance(x, float) and math.isfinite(x) for x in [scale, *shift])
 
 
 class SavedModel(NamedTuple):
+    """A checked `.keras` file. Its weights stay on disk until they are asked for."""
+
     path: str
     config: dict[str, Any]
     compile_config: dict[str, Any]
@@ -196,9 +196,8 @@ def read_model(path: PathLike, *, check_weights: bool = True) -> SavedModel:
         words = {"tokenizer": tokenizer_in(run.get("options", {}))}
         words |= read_json(archive, f"assets/{VOCABULARY}")
         sizes = config["vocab_size"], config["vector_size"]
-        model = SavedModel(
-            name, config, compile_config, SavedWords.checked(repr(name), words, *sizes), run
-        )
+        checked_words = SavedWords.checked(repr(name), words, *sizes)
+        model = SavedModel(name, config, compile_config, checked_words, run)
         if check_weights:
             check_members(archive)
             with model.weights():
@@ -220,7 +219,7 @@ def keras_class_in(path: str) -> str | None:
 
 
 def is_saved_model(path: str) -> bool:
-    """Also true of one that is cut short, since its config comes first and is not compressed."""
+    """Whether a file is a `Word2Vec`'s, even if cut short: its config is first, uncompressed."""
     if found := keras_class_in(path):
         return found == _NAME
     with suppress(OSError), open(path, "rb") as file:

@@ -1,13 +1,8 @@
-"""Reads the terms of a query: words, integer ids and vectors, with or without weights.
-
-Finds the rows with the highest cosines, for many queries at once.
-
-Rotates one space of vectors onto another, by orthogonal Procrustes.
-"""
+"""The work behind queries: reading their terms, ranking rows, and aligning two spaces."""
 
 import difflib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -17,14 +12,21 @@ from numpy.typing import NDArray
 
 from .._corpus.files import normalize
 from .._io.arrays import release, row_slices
-from .._io.errors import InputError, UnknownKeyError, check_number, printable, warn
+from .._io.errors import InputError, UnknownKeyError, check_integer, check_number, printable, warn
 from .contents import Contents, checked_finite, lengths, unit
 
 Key = str | int
 Query = Key | NDArray | Iterable[Key | NDArray | tuple[Key | NDArray, float]]
+Ranking = list[tuple[str, float]]
+
+NO_ROW = -1
+_QUERIES_AT_ONCE, _SCORES_AT_ONCE = 1024, 1 << 21
+_MAX_ROWS_AT_ONCE = 1 << 14
+_ANCHORS = 10_000  # The words that decide a rotation. Rarer ones would add their noise.
 
 
 def as_word(key: Any) -> Any:
+    """Spells an integer id as a word."""
     return str(key) if isinstance(key, Integral) and not isinstance(key, bool) else key
 
 
@@ -35,7 +37,7 @@ def checked_word(key: Any) -> str:
 
 
 def as_terms(query: Any, vector_size: int | None) -> list[Any]:
-    """An array of integers is ids, unless it has `vector_size` of them."""
+    """Lists a query's terms. An array of integers holds ids, unless it is as long as a vector."""
     if isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind in "iuf":
         are_ids = query.dtype.kind != "f" and len(query) != vector_size
         return query.tolist() if are_ids else [query]
@@ -54,13 +56,21 @@ def as_weighted(query: Query | None, weight: float, vector_size: int) -> list[tu
     ]
 
 
+def checked_limit(restrict_vocab: int | None, size: int) -> int:
+    """Returns how many of `size` words take part."""
+    if restrict_vocab is None:
+        return size
+    return min(size, check_integer("restrict_vocab", restrict_vocab))
+
+
 def unknown_word(word: str, known: list[str]) -> UnknownKeyError:
+    """The error looks for close spellings only if it is printed."""
     hint = partial(close_spellings, word, known)
     return UnknownKeyError(f"{word!r:.60} is not in the vocabulary", hint)
 
 
 def close_spellings(word: str, words: list[str]) -> str:
-    # In lower case, and backwards so that the most frequent spelling stands for the others.
+    """Returns the end of a message. Of words that differ in case, it lists the most frequent."""
     spellings = {each.lower(): each for each in reversed(words)}
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
     listed = ", ".join(printable(spellings[each]) for each in close)
@@ -68,101 +78,119 @@ def close_spellings(word: str, words: list[str]) -> str:
 
 
 def with_lower_case(ids: dict[str, int]) -> dict[str, int]:
-    """Lets a tokenizer that lower-cases find "Paris" too, or "PARIS" if that comes first."""
+    """Adds "paris" where it is missing, with the id of the first word like "Paris" or "PARIS"."""
     cased = (word for word in reversed(ids) if not word.islower())
     lowered = {lower: ids[word] for word in cased if (lower := normalize(word)) not in ids}
     return ids | lowered if lowered else ids
 
 
-NO_ROW = -1
-_QUERIES_AT_ONCE, _SCORES_AT_ONCE = 1024, 1 << 21
-_MAX_ROWS_AT_ONCE = 1 << 14
+def best_rows(
+    queries: NDArray,
+    table: Any,
+    count: int,
+    skipped: NDArray,
+    limit: int,
+    by_cosine: bool = False,
+) -> tuple[NDArray, NDArray]:
+    """Returns each query's `count` best among the table's first `limit` rows, and their scores.
 
-
-def nearest_rows(table: Any, queries: NDArray, count: int, limit: int) -> tuple[NDArray, NDArray]:
-    """Returns each query's `count` best among the first `limit` rows, with their cosines.
-
-    Ties go to the first row. A place that no row with a finite cosine fills has `NO_ROW`.
+    A score is a dot product, which `by_cosine` divides by the row's length. Ties go to the first
+    row. Query `skipped[0, i]` never gets row `skipped[1, i]`. Unfilled places score -inf.
     """
-    count, queries = min(count, limit), unit(queries)
-    rows = np.full((len(queries), count), NO_ROW, np.intp)
-    cosines = np.full(rows.shape, -np.inf, np.float32)
+    rows = np.full((len(queries), min(count, limit)), NO_ROW, np.intp)
+    best = np.full(rows.shape, -np.inf, np.float32)
     at_once = max(1, min(len(queries), _QUERIES_AT_ONCE))
-    step = max(count, min(_MAX_ROWS_AT_ONCE, _SCORES_AT_ONCE // at_once), 1)
-    has_few_queries = len(queries) < table.shape[1]  # Then the scores are less to divide.
+    step = max(count, min(_MAX_ROWS_AT_ONCE, _SCORES_AT_ONCE // at_once))
+    has_few_queries = len(queries) < table.shape[1]  # Then there are fewer scores to divide.
     for start in range(0, limit, step):
         block = table[start : min(start + step, limit)]
-        block = block if has_few_queries else unit(block)
+        if by_cosine and not has_few_queries:
+            block = unit(block)
+        owners, columns = skipped[:, (start <= skipped[1]) & (skipped[1] < start + len(block))]
         for first in range(0, len(queries), at_once):
             own = slice(first, first + at_once)
             scores = queries[own] @ block.T
-            if has_few_queries:
+            if by_cosine and has_few_queries:
                 scores /= lengths(block)
-            keep_best(rows[own], cosines[own], scores, start)
+            is_own = (first <= owners) & (owners < own.stop)
+            scores[owners[is_own] - first, columns[is_own] - start] = -np.inf
+            _keep_best(rows[own], best[own], scores, start)
         release(table)
-    return rows, cosines
+    return rows, best
 
 
-def keep_best(rows: NDArray, cosines: NDArray, scores: NDArray, start: int) -> None:
-    """Merges a block's scores into the best so far. Few beat those, so few are sorted."""
-    count, floors = rows.shape[1], cosines[:, -1:]
+def _keep_best(rows: NDArray, best: NDArray, scores: NDArray, start: int) -> None:
+    """Merges a block's scores into the best so far. Only the few that beat those are sorted."""
+    count, floors = rows.shape[1], best[:, -1:]
     if start == 0:
         floors = np.nextafter(-np.partition(-scores, count - 1)[:, count - 1 : count], -np.inf)
-        floors = np.fmax(floors, -np.inf)  # It is NaN where too few scores are not.
+        floors = np.fmax(floors, -np.inf)  # Replaces NaN.
     found = np.flatnonzero(scores > floors)
     queries, columns = np.divmod(found, scores.shape[1])
     changed, new = np.unique(queries, return_counts=True)
     # A row for each query that has found some: its best so far, and then those.
     merged = np.full((len(changed), count + new.max(initial=0)), -np.inf, np.float32)
     merged_rows = np.full(merged.shape, NO_ROW, np.intp)
-    merged[:, :count], merged_rows[:, :count] = cosines[changed], rows[changed]
+    merged[:, :count], merged_rows[:, :count] = best[changed], rows[changed]
     is_new = np.arange(merged.shape[1] - count) < new[:, np.newaxis]
     merged[:, count:][is_new], merged_rows[:, count:][is_new] = scores.flat[found], start + columns
-    best = np.argsort(-merged, kind="stable")[:, :count]
-    cosines[changed], rows[changed] = (
-        np.take_along_axis(m, best, 1) for m in (merged, merged_rows)
-    )
+    order = np.argsort(-merged, kind="stable")[:, :count]
+    best[changed] = np.take_along_axis(merged, order, 1)
+    rows[changed] = np.take_along_axis(merged_rows, order, 1)
 
 
-_ANCHORS = 10_000  # Rarer words would add their noise.
-
-
-def shared_words(own: Contents, other: Contents, other_ids: Mapping[str, int]) -> NDArray[np.intp]:
-    """Returns each shared word's row in both. Those that are frequent in both come first."""
-    if (sizes := (own.vectors.shape[1], other.vectors.shape[1]))[0] != sizes[1]:
-        raise InputError("vectors of {} and of {} dimensions cannot be aligned".format(*sizes))
-    pairs = [(row, other_ids[word]) for row, word in enumerate(own.words) if word in other_ids]
-    if not pairs:
-        raise InputError("the two vocabularies have no word in common, so they cannot be aligned")
-    if len(pairs) < sizes[0]:
-        warn(f"{len(pairs):,} shared words are too few to align {sizes[0]} dimensions")
-    rows = np.array(pairs, np.intp)
-    shares = [c / c.sum() for c in (own.likely_counts(), other.likely_counts())]
-    return rows[
-        np.argsort(-np.minimum(shares[0][rows[:, 0]], shares[1][rows[:, 1]]), kind="stable")
+def as_rankings(names: Sequence[str], rows: NDArray, scores: NDArray) -> list[Ranking]:
+    """Names the rows from `best_rows`."""
+    sizes = (scores > -np.inf).sum(axis=1).tolist()
+    return [
+        [(names[ids[i]], values[i]) for i in range(size)]
+        for ids, values, size in zip(rows.tolist(), scores.tolist(), sizes, strict=True)
     ]
 
 
-def rotation(own: Contents, other: Contents, shared: NDArray) -> NDArray[np.float32]:
-    """Returns the orthogonal matrix that gives the most frequent shared words the best cosines."""
-    sources, targets = _unit_vectors(own, other, shared[:_ANCHORS])
-    left, _, right = np.linalg.svd(sources.T.astype(np.float64) @ targets)
+def aligned(own: Contents, other: Contents) -> Contents:
+    """Returns `own` rotated onto `other`, with its subwords."""
+    _, sources, targets = _shared_words(own, other, _ANCHORS)
+    matrix, subwords = _rotation(sources, targets), own.subwords
+    if subwords:
+        subwords = subwords._replace(table=_rotated(subwords.table, matrix))
+    return own._replace(vectors=_rotated(own.vectors, matrix), subwords=subwords)
+
+
+def least_alike(own: Contents, other: Contents, topn: int, limit: int) -> Ranking:
+    """Ranks the `limit` most frequent shared words by their cosine with themselves, if aligned."""
+    words, sources, targets = _shared_words(own, other, max(limit, _ANCHORS))
+    cosines = np.einsum("ij,ij->i", sources[:limit] @ _rotation(sources, targets), targets[:limit])
+    return [(words[i], float(cosines[i])) for i in cosines.argsort()[:topn]]
+
+
+def _shared_words(own: Contents, other: Contents, limit: int) -> tuple[list[str], NDArray, NDArray]:
+    """Returns the `limit` words that are most frequent in both, and their unit vectors in each."""
+    width, other_width = own.vectors.shape[1], other.vectors.shape[1]
+    if width != other_width:
+        raise InputError(f"vectors of {width} and of {other_width} dimensions cannot be aligned")
+    ids = {word: row for row, word in enumerate(other.words)}
+    pairs = np.array([(row, ids[word]) for row, word in enumerate(own.words) if word in ids])
+    if not len(pairs):
+        raise InputError("the two vocabularies have no word in common, so they cannot be aligned")
+    if len(pairs) < width:
+        warn(f"{len(pairs):,} shared words are too few to align {width} dimensions")
+    shares = [counts / counts.sum() for counts in (own.likely_counts(), other.likely_counts())]
+    lower_share = np.minimum(shares[0][pairs[:, 0]], shares[1][pairs[:, 1]])
+    rows, other_rows = pairs[np.argsort(-lower_share, kind="stable")[:limit]].T
+    words = [own.words[row] for row in rows]
+    sources = unit(checked_finite(words, own.vectors[rows]))
+    return words, sources, unit(checked_finite(words, other.vectors[other_rows]))
+
+
+def _rotation(sources: NDArray, targets: NDArray) -> NDArray[np.float32]:
+    """Returns the rotation that best maps the first sources to their targets (Procrustes)."""
+    left, _, right = np.linalg.svd(sources[:_ANCHORS].T.astype(np.float64) @ targets[:_ANCHORS])
     return (left @ right).astype(np.float32)
 
 
-def rotated(table: Any, matrix: NDArray) -> NDArray:
+def _rotated(table: Any, matrix: NDArray) -> NDArray:
     result = np.empty(table.shape, table.dtype)
     for rows in row_slices(table):
         result[rows] = table[rows] @ matrix
     return result
-
-
-def aligned_cosines(own: Contents, other: Contents, shared: NDArray, limit: int | None) -> NDArray:
-    """Returns the cosine of each of the first shared words with itself, after the rotation."""
-    sources, targets = _unit_vectors(own, other, shared[:limit])
-    return np.einsum("ij,ij->i", sources @ rotation(own, other, shared), targets)
-
-
-def _unit_vectors(own: Contents, other: Contents, shared: NDArray) -> Iterator[NDArray]:
-    for side, rows in zip((own, other), shared.T, strict=True):
-        yield unit(checked_finite([side.words[row] for row in rows], side.vectors[rows]))

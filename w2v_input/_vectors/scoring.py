@@ -1,14 +1,11 @@
-"""Reads test sets of rated word pairs or of analogies.
-
-Scores vectors on word pairs and analogies, by gensim's rules.
-"""
+"""Reads test sets of rated word pairs or of analogies, and scores vectors by gensim's rules."""
 
 import bisect
 import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import mode
 from typing import Any, NamedTuple
@@ -19,11 +16,14 @@ from numpy.typing import NDArray
 from .._corpus.files import decode_file
 from .._corpus.options import ReadingOptions
 from .._corpus.tables import Kind, Row, Table, are_numbered, as_number, find_name, read_table
-from .._io.errors import InputError, check_integer, warn
+from .._io.errors import InputError, warn
 from .._io.files import PathLike
 from .._io.paths import local_path
 from .contents import checked_finite, unit
+from .queries import NO_ROW, best_rows, checked_limit
 
+USUAL_RESTRICTION = 300_000
+_GUESSES = 5  # gensim looks no further for a word that is not in the question.
 # As in ": capitals", but not a rated pair whose first word is a colon.
 _SECTION = re.compile(r'"?:(?:[ \t,;]|(?=\w\w))(?![^\s,;]+[\s,;]+[-\d.,]+\s*$)(.*)')
 _WORDS = [rf"(?:w|word|term)[ _]?{number}" for number in "123"]
@@ -34,20 +34,16 @@ _NO_RATING = r"[-+]?(?:nan|inf\w*)|n/?a|null|none|#.*|\W*"
 _ADVICE = "name two words and a rating, or four words, with --columns (columns)"
 
 
-class Pair(NamedTuple):
+class Question(NamedTuple):
+    """Two words with a rating, or an analogy: word 1 is to word 2 as word 3 is to word 4."""
+
     words: Sequence[str]
-    rating: float
+    rating: float = math.nan
+    section: str = ""
 
 
-class Analogy(NamedTuple):
-    words: Sequence[str]  # The first is to the second as the third is to the fourth.
-    section: str
-
-
-Questions = list[Pair] | list[Analogy]
-
-
-def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
+def read_questions(path: PathLike, options: ReadingOptions) -> list[Question]:
+    """Reads a test set, and warns of the lines that it leaves out."""
     name = str(local_path(path, "a test set"))
     texts = ["".join(chunks) for _, chunks in decode_file(name, options.encoding, options.errors)]
     if len(texts) != 1:
@@ -55,10 +51,8 @@ def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
     lines = texts[0].split("\n")
     starts = [number for number, line in enumerate(lines, 1) if _SECTION.match(line)]
     sections = ["", *(lines[number - 1].strip(' \t,;":') for number in starts)]
-    kind = Kind(
-        partial(_names_columns, min(starts, default=math.inf)), _only_questions, "questions"
-    )
-    table = read_table(name, iter(texts), options, kind)
+    is_header = partial(_is_header, min(starts, default=math.inf))
+    table = read_table(name, iter(texts), options, Kind(is_header, _only_questions, "questions"))
     columns = table.columns or (_find_columns(table, bool(starts)) if table.sample else [])
     if len(columns) not in (3, 4):
         raise InputError(
@@ -68,15 +62,15 @@ def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
         )
     width = max(len(table.header), mode(map(len, table.sample or [[]])))
     named = find_name(table.header, "type|section|category|relation")
-    questions, odd = list[Any](), []
+    questions, odd = [], []
     for line, cells in table.rows:
         fits = len(cells) > max(columns) and (len(cells) <= width or width > len(columns))
         words = [cells[index] for index in columns] if fits else [""]
         if len(words) == 4 and all(words):
             own = "" if named is None else "".join(cells[named : named + 1])
-            questions.append(Analogy(words, own or sections[bisect.bisect(starts, line)]))
+            questions.append(Question(words, section=own or sections[bisect.bisect(starts, line)]))
         elif all(words) and (rating := as_number(words[2])) is not None and math.isfinite(rating):
-            questions.append(Pair(words[:2], rating))
+            questions.append(Question(words[:2], rating))
         else:
             odd.append(line)
     example = f"line {odd[0]:,} is {lines[odd[0] - 1].strip()!r:.60}" if odd else "it has no rows"
@@ -88,12 +82,14 @@ def read_questions(path: PathLike, options: ReadingOptions) -> Questions:
 
 
 def _only_questions(line: str) -> str:
+    """Blanks a section's title or a comment, and escapes a lone quote, which is part of a word."""
     if _SECTION.match(line) or line.lstrip(' "').startswith("#"):
         return ""
     return re.sub(r'(?<![^\s,;])"([^\s,;]*)', r'"""\1"', line) if line.count('"') % 2 else line
 
 
-def _names_columns(first_section: float, rows: Sequence[Row]) -> bool:
+def _is_header(first_section: float, rows: Sequence[Row]) -> bool:
+    """Whether the first row names the columns. `first_section` is the line of the first title."""
     (line, first), below = rows[0], [cells for _, cells in rows[1:]]
     has_names = None not in (find_name(first, name) for name in _WORDS[:2])
     if has_names and line < first_section and as_number(first[-1]) is None:
@@ -129,14 +125,10 @@ def _find_columns(table: Table, has_sections: bool) -> list[int]:
 
 
 def _columns_of_numbers(rows: Sequence[list[str]]) -> list[int]:
+    """Returns the columns that hold mostly numbers."""
     width = mode(map(len, rows))
     columns = enumerate(zip(*(cells for cells in rows if len(cells) == width), strict=True))
     return [i for i, cells in columns if 2 * [*map(as_number, cells)].count(None) <= len(cells)]
-
-
-USUAL_RESTRICTION = 300_000
-_GUESSES = 5  # gensim looks no further for a word that is not in the question.
-_SLICE_COSINES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -157,69 +149,60 @@ class Score:
 
 
 class Scorer:
+    """Scores one set of vectors on any number of test sets."""
+
     def __init__(
         self, words: Sequence[str], vectors: Any, restrict_vocab: int | None, case_insensitive: bool
     ) -> None:
-        if restrict_vocab is not None:
-            check_integer("restrict_vocab", restrict_vocab)
-        self._words, self._vectors = words[:restrict_vocab], vectors
+        self._words = words[: checked_limit(restrict_vocab, len(words))]
+        self._vectors = vectors
         self._fold = str.upper if case_insensitive else str
         self._rows: dict[str, int] = {}
         # For each word, the first row with the same word after case folding.
-        self._first_alike = np.array(
-            [self._rows.setdefault(self._fold(word), row) for row, word in enumerate(self._words)]
-        )
+        firsts = [self._rows.setdefault(self._fold(w), row) for row, w in enumerate(self._words)]
+        self._first_alike = np.array([*firsts, NO_ROW])  # The index `NO_ROW` gives `NO_ROW`.
 
-    def score(self, questions: Questions) -> Score:
-        rows = np.array([[self._rows.get(self._fold(w), -1) for w in q.words] for q in questions])
-        is_covered = rows.min(axis=1) >= 0
-        if isinstance(questions[0], Pair):
-            ratings = np.array([pair.rating for pair in questions])
-            return self._correlate(rows[is_covered], ratings[is_covered], len(questions))
+    def score(self, questions: Sequence[Question]) -> Score:
+        words, ratings, sections = zip(*questions, strict=True)
+        rows = np.array([[self._rows.get(self._fold(w), NO_ROW) for w in own] for own in words])
+        is_covered = rows.min(axis=1) > NO_ROW
+        rows = rows[is_covered]
+        if rows.shape[1] == 2:  # Rated pairs.
+            rated = np.array(ratings)[is_covered]
+            cosines = np.einsum("ij,ij->i", self._units[rows[:, 0]], self._units[rows[:, 1]])
+            spearman = _pearson(_ranks(rated), _ranks(cosines))
+            return Score("spearman", spearman, len(rows), len(questions), _pearson(rated, cosines))
 
         is_right = np.zeros(len(questions), bool)
-        is_right[is_covered] = self._answers(rows[is_covered]) == rows[is_covered, 3]
+        is_right[is_covered] = self._answers(rows[:, :3]) == rows[:, 3]
         members = defaultdict(list)
-        for index, analogy in enumerate(questions):
-            members[analogy.section].append(index)
-        sections = {
-            name: _accuracy(is_right[own], is_covered[own], {})
-            for name, own in members.items()
-            if name
-        }
-        return _accuracy(is_right, is_covered, sections)
+        for index, section in enumerate(sections):
+            members[section].append(index)
+        members.pop("", None)
+        parts = {name: _accuracy(is_right[own], is_covered[own]) for name, own in members.items()}
+        return replace(_accuracy(is_right, is_covered), sections=parts)
 
     @cached_property
     def _units(self) -> NDArray[np.float32]:
         return unit(checked_finite(self._words, self._vectors[: len(self._words)]))
 
-    def _correlate(self, rows: NDArray, ratings: NDArray, total: int) -> Score:
-        cosines = np.einsum("ij,ij->i", self._units[rows[:, 0]], self._units[rows[:, 1]])
-        spearman = _pearson(_ranks(ratings), _ranks(cosines))
-        return Score("spearman", spearman, len(rows), total, _pearson(ratings, cosines))
-
-    def _answers(self, rows: NDArray) -> NDArray:
-        """Answers analogies: the word nearest to b + c - a, other than those three in any case."""
-        units, answers = self._units, np.empty(len(rows), np.int64)
-        step = 1 + _SLICE_COSINES // (1 + len(units))
-        for start in range(0, len(rows), step):
-            asked = rows[start : start + step, :3]
-            a, b, c = units[asked.T]
-            cosines = (b + c - a) @ units.T
-            np.put_along_axis(cosines, asked, -np.inf, axis=1)
-            best = cosines.argmax(axis=1)
-            for _ in range(_GUESSES - 1):
-                again = np.flatnonzero((self._first_alike[best, np.newaxis] == asked).any(axis=1))
-                cosines[again, best[again]] = -np.inf
-                best[again] = cosines[again].argmax(axis=1)
-            answers[start : start + step] = self._first_alike[best]
+    def _answers(self, asked: NDArray) -> NDArray:
+        """Answers each row a, b, c: the word nearest to b + c - a that is none of them."""
+        units, (a, b, c) = self._units, asked.T
+        skipped = np.array([np.arange(asked.size) // 3, asked.ravel()])
+        queries = units[b] + units[c] - units[a]
+        guesses, _ = best_rows(queries, units, _GUESSES, skipped, len(units))
+        answers = a
+        for guess in self._first_alike[guesses].T:
+            is_in_question = (answers[:, np.newaxis] == asked).any(axis=1)
+            answers = np.where(is_in_question, guess, answers)
         return answers
 
 
-def _accuracy(is_right: NDArray, is_covered: NDArray, sections: Mapping[str, Score]) -> Score:
+def _accuracy(is_right: NDArray, is_covered: NDArray) -> Score:
     covered = int(is_covered.sum())
     value = int(is_right.sum()) / covered if covered else math.nan
-    return Score("accuracy", value, covered, len(is_covered), sections=sections)
+    return Score("accuracy", value, covered, len(is_covered))
 
 
 def _ranks(values: NDArray) -> NDArray:

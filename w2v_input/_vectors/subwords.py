@@ -1,13 +1,7 @@
-"""Hashes words' character n-grams into buckets, by fastText's rules, so its files can hold them.
+"""Fits character n-grams to finished vectors, by ridge regression. docs/method.md has the model.
 
-Pools rows of a table: a word's n-grams, a document's words, or a history's items.
-
-Ridge regression on rows of ones and zeros, by conjugate gradients.
-
-Row i of the matrix A has its ones at `columns[edges[i] : edges[i + 1]]`. Every other matrix is one
-cache line wide, so a row's random access costs one miss.
-
-Fits character n-grams to finished vectors, by ridge regression. docs/method.md has the model.
+N-grams are hashed into buckets by fastText's rules, so that its files can hold them. Ragged lists,
+such as each word's buckets, are two arrays: list i is `values[edges[i] : edges[i + 1]]`.
 """
 
 from collections.abc import Sequence
@@ -31,36 +25,33 @@ from .._kernel.simd import (
     store_lines,
     total,
 )
-from .contents import (
-    USUAL_LENGTHS,
-    Contents,
-    Subwords,
-    as_bytes,
-    bucket_count_for,
-    checked_finite,
-    lengths,
-)
+from .contents import USUAL_LENGTHS, Contents, Subwords, as_bytes, bucket_count_for, lengths
 
 _LINE_END = b"</s>"  # fastText's word for it, which has no n-grams.
 _FNV_START, _FNV_PRIME = 2166136261, 16777619
+_ROUNDS = 6  # Of conjugate gradients. With the diagonal as preconditioner, more gain nothing.
+_AHEAD = 48  # How many n-grams ahead a row is prefetched.
+# Unknown words are served best by a close fit. Known ones gain from what many words share.
+_PENALTY_FOR_UNKNOWN, _PENALTY_FOR_KNOWN = 0.1, 0.4
+_HALF_TRUSTED = 30  # The count at which a word's vector weighs half as much as a frequent one's.
+_HALF_FREQUENT = 1000  # The count at which a word weighs half in the frequent words' mean.
+_LEAST_COUNT = 5
+_KEPT = 0.35  # Of what its n-grams do not explain, a frequent word keeps this share.
+_MAX_LENGTH = 1e30  # Sums of n-grams must stay within float32.
+_MAX_THREADS = 4  # Each has its own working memory.
 
 
-class Ngrams(NamedTuple):
-    """Word i has `buckets[edges[i] : edges[i + 1]]`."""
-
-    buckets: NDArray[np.uint32]
-    edges: NDArray[np.int64]
-
-
-def hash_ngrams(words: Sequence[bytes], lengths: tuple[int, int], bucket_count: int) -> Ngrams:
-    """Hashes each run of `lengths[0]` to `lengths[1]` characters in "<word>"."""
+def hash_ngrams(
+    words: Sequence[bytes], lengths: tuple[int, int], bucket_count: int
+) -> tuple[NDArray, NDArray]:
+    """Hashes each run of so many characters in "<word>". Returns the buckets and their edges."""
     marked = [b"" if word == _LINE_END else b"<%s>" % word for word in words]
     letters = np.frombuffer(bytearray().join(marked), np.int8)
     cuts = np.cumsum([0, *map(len, marked)], dtype=np.int64)
     buckets = np.empty(len(letters) * max(0, lengths[1] - lengths[0] + 1), np.uint32)
     edges = np.zeros(len(words) + 1, np.int64)
     _hash(letters, cuts, *lengths, bucket_count, buckets, edges)
-    return Ngrams(buckets[: edges[-1]], edges)
+    return buckets[: edges[-1]], edges
 
 
 @compiled
@@ -96,7 +87,7 @@ def _hash(
 def weighted_means(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArray) -> NDArray:
     """Returns the mean of `table[rows[edges[i] : edges[i + 1]]]` for each i, or zeros for no rows.
 
-    `weights` has one for each of `rows`.
+    `weights` has one for each of `rows`. It pools n-grams, a text's words or a history's items.
     """
     means = np.zeros((len(edges) - 1, table.shape[1]), np.float32)
     table, weights = (np.ascontiguousarray(each, np.float32) for each in (table, weights))
@@ -117,12 +108,12 @@ def _pool(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArray, means
                     means[group, d] += share * table[row, d]
 
 
-_ROUNDS = 6  # More gain nothing, since the diagonal takes out the spread between columns.
-_AHEAD = 48
-
-
 class Ridge(NamedTuple):
-    """Minimizes sum(weights * |targets - A Z|²) + penalty * |Z|², over Z."""
+    """Minimizes sum(weights * |targets - A Z|²) + penalty * |Z|² over Z, by conjugate gradients.
+
+    Row i of A has ones at `columns[edges[i] : edges[i + 1]]`, and zeros elsewhere. Every other
+    matrix is one cache line wide, so a random access to a row costs one miss.
+    """
 
     columns: NDArray[np.uint32]
     edges: NDArray[np.int64]
@@ -135,32 +126,25 @@ class Ridge(NamedTuple):
         """Returns Z and A Z, for up to `LANES` columns of targets."""
         lines, width = empty_table(len(targets), LANES), targets.shape[1]
         lines[:, :width], lines[:, width:] = targets, 0
-        solution, *scratch = (empty_table(self.column_count, LANES) for _ in range(4))
+        work = tuple(empty_table(self.column_count, LANES) for _ in range(4))
         diagonal = np.full(self.column_count, penalty, float32)
-        _descend(self, float32(penalty), lines, solution, *scratch, diagonal)
-        return solution[:, :width], lines[:, :width]
+        _descend(self, float32(penalty), lines, work, diagonal)
+        return work[0][:, :width], lines[:, :width]
 
 
 @compiled
-def _descend(
-    problem: Ridge,
-    penalty: float32,
-    lines: NDArray,  # The targets, which it replaces by A Z.
-    solution: NDArray,
-    residual: NDArray,
-    direction: NDArray,
-    product: NDArray,
-    diagonal: NDArray,  # The penalty, to begin with.
-) -> None:
+def _descend(ridge: Ridge, penalty: float32, lines: NDArray, work: Any, diagonal: NDArray) -> None:
+    """Leaves Z in `work[0]`, and replaces the targets in `lines` by A Z."""
+    solution, residual, direction, product = work
     buckets, words = range(len(solution)), range(len(lines))
     zeros = _line(lines, 0) * 0
     for row in buckets:
         for matrix in (solution, residual, direction):
             _put(matrix, row, zeros)
     for word in words:
-        _spread(problem, word, _line(lines, word), residual)
-        for at in range(problem.edges[word], problem.edges[word + 1]):
-            diagonal[problem.columns[at]] += problem.weights[word]
+        _spread(ridge, word, _line(lines, word), residual)
+        for at in range(ridge.edges[word], ridge.edges[word + 1]):
+            diagonal[ridge.columns[at]] += ridge.weights[word]
 
     error = 1.0
     for _ in range(_ROUNDS):
@@ -175,39 +159,39 @@ def _descend(
             _put(product, row, line * penalty)
             curvature += total(line * line) * penalty
         for word in words:
-            line = _gather(problem, word, direction, zeros)
-            _spread(problem, word, line, product)
-            curvature += total(line * line) * problem.weights[word]
+            line = _gather(ridge, word, direction, zeros)
+            _spread(ridge, word, line, product)
+            curvature += total(line * line) * ridge.weights[word]
         step = float32(error / curvature)
         for row in buckets:
             _put(solution, row, _line(solution, row) + _line(direction, row) * step)
             _put(residual, row, _line(residual, row) + _line(product, row) * -step)
 
     for word in words:
-        _put(lines, word, _gather(problem, word, solution, zeros))
+        _put(lines, word, _gather(ridge, word, solution, zeros))
 
 
 @helper
-def _gather(problem: Ridge, word: int, matrix: NDArray, line: Any) -> Any:
+def _gather(ridge: Ridge, word: int, matrix: NDArray, line: Any) -> Any:
     """Returns `line` plus one row of `A @ matrix`."""
-    for at in range(problem.edges[word], problem.edges[word + 1]):
-        _prefetch(problem, at, matrix)
-        line += _line(matrix, problem.columns[at])
+    for at in range(ridge.edges[word], ridge.edges[word + 1]):
+        _prefetch(ridge, at, matrix)
+        line += _line(matrix, ridge.columns[at])
     return line
 
 
 @helper
-def _spread(problem: Ridge, word: int, line: Any, matrix: NDArray) -> None:
+def _spread(ridge: Ridge, word: int, line: Any, matrix: NDArray) -> None:
     """Adds one row's share of `Aᵀ @ (weights * lines)` to the matrix."""
-    line *= problem.weights[word]
-    for at in range(problem.edges[word], problem.edges[word + 1]):
-        _prefetch(problem, at, matrix)
-        _put(matrix, problem.columns[at], _line(matrix, problem.columns[at]) + line)
+    line *= ridge.weights[word]
+    for at in range(ridge.edges[word], ridge.edges[word + 1]):
+        _prefetch(ridge, at, matrix)
+        _put(matrix, ridge.columns[at], _line(matrix, ridge.columns[at]) + line)
 
 
 @helper
-def _prefetch(problem: Ridge, at: int, matrix: NDArray) -> None:
-    row = problem.columns[min(at + _AHEAD, len(problem.columns) - 1)]
+def _prefetch(ridge: Ridge, at: int, matrix: NDArray) -> None:
+    row = ridge.columns[min(at + _AHEAD, len(ridge.columns) - 1)]
     prefetch_lines(matrix, ONE_LINE, row * LANES)
 
 
@@ -221,19 +205,10 @@ def _put(matrix: NDArray, row: int, line: Any) -> None:
     store_lines(matrix, ONE_LINE, row * LANES, line)
 
 
-# Unknown words are served best by a close fit. Known ones gain from what many words share.
-_PENALTY_FOR_UNKNOWN, _PENALTY_FOR_KNOWN = 0.1, 0.4
-_HALF_TRUSTED = 30  # The count at which a word's vector weighs half as much as a frequent one's.
-_HALF_FREQUENT = 1000  # The count at which a word weighs half in the frequent words' mean.
-_LEAST_COUNT = 5
-_KEPT = 0.35  # Of what its n-grams do not explain, a frequent word keeps this share.
-_MAX_LENGTH = 1e30  # Sums of n-grams must stay within float32.
-_MAX_THREADS = 4  # Each has its own working memory.
-
-
 def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents:
     """Fits the n-grams. Unless `keep_known`, it turns the vectors toward them, in place."""
-    words, vectors, counts = contents.words, contents.vectors, contents.likely_counts()
+    words, vectors = contents.words, contents.vectors
+    counts = np.maximum(contents.likely_counts(), _LEAST_COUNT)
     if not any(words):
         raise InputError("subwords need at least one word to be fitted to")
     bucket_count, width = bucket_count_for(len(words)), vectors.shape[1]
@@ -241,11 +216,10 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
     _check_room(words, bucket_count, width, threads)
     buckets, edges = hash_ngrams([as_bytes(word) for word in words], USUAL_LENGTHS, bucket_count)
     sizes = np.maximum(np.diff(edges), 1).astype(np.float32)
-    trust, frequent = (_saturating(counts, half) for half in (_HALF_TRUSTED, _HALF_FREQUENT))
+    trust = (1 / (1 + _HALF_TRUSTED / counts)).astype(np.float32)
+    frequent = (1 / (1 + _HALF_FREQUENT / counts)).astype(np.float32)
     ridge = Ridge(buckets, edges, trust / sizes, bucket_count)
-    norms = np.concatenate(
-        [lengths(checked_finite(words[rows], vectors[rows])) for rows in row_slices(vectors)]
-    )
+    norms = np.concatenate([lengths(some) for _, some in contents.pieces()])
     if norms.max() > _MAX_LENGTH:
         raise InputError(
             f"the vector of {words[norms.argmax()]!r:.60} is too long for subwords, at "
@@ -254,9 +228,9 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
     # A word's n-grams add up to this times its vector, so that each has the same prior variance.
     roots = np.sqrt(sizes)[:, np.newaxis]
     gains = roots / norms[:, np.newaxis]
-    # Rare words lean one way. An unknown word that did too would find only those as neighbours.
+    # Rare words share a direction. With it, an unknown word would find only rare neighbours.
     contrast = (trust / trust.sum() - frequent / frequent.sum()) / norms
-    scale = float(np.median(norms) * np.sqrt(sizes.mean()))  # For their mean to be like a vector.
+    scale = float(np.median(norms) * np.sqrt(sizes.mean()))  # Gives their mean a vector's length.
     table = np.empty((bucket_count, width), np.float16 if 0.1 < scale < 1000 else np.float32)
 
     def solve(start: int) -> None:
@@ -276,14 +250,8 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
     return contents._replace(subwords=Subwords(table))
 
 
-def _saturating(counts: NDArray[np.int64], half: int) -> NDArray[np.float32]:
-    return (1 / (1 + half / np.maximum(counts, _LEAST_COUNT))).astype(np.float32)
-
-
 def _check_room(words: Sequence[str], bucket_count: int, width: int, threads: int) -> None:
     lines = threads * (5 * bucket_count + 5 * len(words))
     needed = 20 * sum(map(len, words)) + 2 * bucket_count * width + 4 * LANES * lines
-    advice = "use fewer threads or fewer words"
-    check_memory(
-        f"this process and the subwords of {len(words):,} words", memory_held() + needed, advice
-    )
+    what = f"this process and the subwords of {len(words):,} words"
+    check_memory(what, memory_held() + needed, "use fewer threads or fewer words")

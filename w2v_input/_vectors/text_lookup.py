@@ -1,7 +1,4 @@
-"""The Keras layer that turns raw strings into word ids.
-
-Converts vectors into a Keras look-up layer and an `Embedding`.
-"""
+"""Vectors as Keras layers. Saved models name this module, so it must keep its name."""
 
 import json
 from typing import Any
@@ -18,7 +15,7 @@ from .documents import Splitter, checked_for_strings
 from .model_file import PACKAGE
 from .queries import with_lower_case
 
-RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
+_RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
@@ -38,7 +35,9 @@ class TextLookup(keras.layers.Layer):
         ids = {word: number for number, word in enumerate(saved["words"])}
         ids = with_lower_case(ids) if saved.get("any_case") else ids
         self._look_up = lambda texts: _padded_ids(texts, splitter, ids)
-        self._convert_input_args, self._allow_non_tensor_positional_args = False, True
+        # Private to Keras. Its own `StringLookup` sets them too, to take strings on any backend.
+        self._convert_input_args = False
+        self._allow_non_tensor_positional_args = True
         self.supports_jit, self.built = False, True
 
     def call(self, texts: Any) -> tf.Tensor:
@@ -57,13 +56,12 @@ class TextLookup(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TextLookup":
-        tokenizer = keras.saving.deserialize_keras_object(
-            config["tokenizer"]
-        )  # A function, perhaps.
+        tokenizer = keras.saving.deserialize_keras_object(config["tokenizer"])
         return cls(**config | {"tokenizer": tokenizer})
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Any:
-        if save_type == "savedmodel":  # TensorFlow would write one that fails when it is called.
+        """Refuses a SavedModel, which would fail when served. TensorFlow has no public hook."""
+        if save_type == "savedmodel":
             raise InputError("TextLookup runs Python, so a SavedModel cannot hold it; save .keras")
         return super()._trackable_children(save_type, **kwargs)
 
@@ -82,7 +80,7 @@ def as_layers(
     contents: Contents, trainable: bool, raw_text: bool
 ) -> tuple[keras.layers.Layer, keras.layers.Embedding]:
     words, vectors = contents.words, contents.vectors
-    ids = {word: i for i, word in enumerate(dict.fromkeys([*RESERVED, *words]))}
+    ids = {word: i for i, word in enumerate(dict.fromkeys([*_RESERVED, *words]))}
     table = np.zeros((len(ids), vectors.shape[1]), np.float32)
     for rows in row_slices(vectors):
         table[[ids[word] for word in words[rows]]] = vectors[rows]
@@ -93,10 +91,8 @@ def as_layers(
     embedding.set_weights([table])
     if raw_text:
         any_case = contents.tokenizer == "words"
-        vocabulary = json.dumps(
-            {"words": list(ids), "phrases": contents.phrases, "any_case": any_case}
-        )
-        return TextLookup(vocabulary, checked_for_strings(contents.tokenizer)), embedding
-    padding, unknown = RESERVED
+        saved = {"words": list(ids), "phrases": contents.phrases, "any_case": any_case}
+        return TextLookup(json.dumps(saved), checked_for_strings(contents.tokenizer)), embedding
+    padding, unknown = _RESERVED
     lookup = keras.layers.StringLookup(vocabulary=list(ids), mask_token=padding, oov_token=unknown)
     return lookup, embedding

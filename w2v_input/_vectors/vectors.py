@@ -16,18 +16,22 @@ from .._io.errors import InputError, check_choice, check_integer, importing_extr
 from .._io.files import PathLike
 from .._io.paths import local_path
 from .._io.process import thread_count
-from . import queries as alignment
 from .contents import Contents, Subwords, checked_finite, unit
 from .files import read_vectors, underscored, write_vectors
 from .queries import (
     NO_ROW,
     Key,
     Query,
+    Ranking,
+    aligned,
+    as_rankings,
     as_terms,
     as_weighted,
     as_word,
+    best_rows,
+    checked_limit,
     checked_word,
-    nearest_rows,
+    least_alike,
     unknown_word,
     with_lower_case,
 )
@@ -42,7 +46,6 @@ if TYPE_CHECKING:
     from .documents import Batch, Splitter
 
 _MAX_PLOTTED = 500
-Ranking = list[tuple[str, float]]
 
 
 class Vectors:
@@ -61,13 +64,6 @@ class Vectors:
         phrases: The words of each phrase that training joined, as tuples.
     """
 
-    # On the class, for the sake of pickles that lack them.
-    counts: NDArray[np.int64] | None = None
-    _subwords: Subwords | None = None
-    _splitter: "Splitter | None" = None
-    _tokenizer: Tokenizer = "words"
-    phrases: Sequence[Phrase] = ()
-
     def __init__(
         self, words: Iterable[str], vectors: ArrayLike, *, counts: ArrayLike | None = None
     ) -> None:
@@ -83,17 +79,11 @@ class Vectors:
         if len({*self.index_to_key}) < len(self):
             word = next(w for i, w in enumerate(self) if self.key_to_index[w] != i)
             raise InputError(f"words must all differ, and {word!r:.60} is repeated")
-        if counts is not None:
-            given = np.asarray(counts)
-            if (
-                given.shape != (len(self),)
-                or given.dtype.kind not in "iuf"
-                or not np.all(given >= 0)
-            ):
-                raise InputError(
-                    f"counts must be {len(self)} numbers from 0 up, in the words' order"
-                )
-            self.counts = given.astype(np.int64)
+        self.counts = None if counts is None else _checked_counts(np.asarray(counts), len(self))
+        self.phrases: Sequence[Phrase] = ()
+        self._subwords: Subwords | None = None
+        self._tokenizer: Tokenizer = "words"
+        self._splitter: Splitter | None = None
 
     @classmethod
     def _of(cls, contents: Contents) -> "Vectors":
@@ -187,10 +177,8 @@ class Vectors:
             row = self.key_to_index.get(checked_word(key))
             return self[[key]][0] if row is None else self.vectors[row].copy()
         keys = list(map(self._spelled, key))
-        rows = np.array(
-            [self.key_to_index.get(checked_word(each), NO_ROW) for each in keys], np.intp
-        )
-        unknown: list[Any] = [keys[i] for i in np.flatnonzero(rows == NO_ROW)]
+        rows = self._rows_of(keys)
+        unknown = [keys[i] for i in np.flatnonzero(rows == NO_ROW)]
         for each in unknown:
             if self._subwords is None or not isinstance(each, str):  # An id has no spelling.
                 raise unknown_word(as_word(each), self.index_to_key)
@@ -234,9 +222,9 @@ class Vectors:
         terms += as_weighted(negative, -1, self.vector_size)
         if not terms:
             raise InputError("most_similar needs at least one word")
-        query = np.sum([weight * self._term(term) for term, weight in terms], axis=0)
-        asked = {as_word(self._spelled(term)) for term, _ in terms if np.ndim(term) == 0}
-        return self._nearest(query[np.newaxis], [asked], topn, restrict_vocab)[0]
+        query = np.sum([weight * self._direction(term) for term, weight in terms], axis=0)
+        asked = [term for term, _ in terms if not isinstance(term, np.ndarray)]
+        return self._nearest(query[np.newaxis], asked, topn, restrict_vocab)[0]
 
     def neighbours(
         self, queries: Iterable[Key] | NDArray, topn: int = 10, *, restrict_vocab: int | None = None
@@ -246,13 +234,13 @@ class Vectors:
         terms = np.asarray(queries) if is_matrix else as_terms(queries, vector_size=None)
         if is_matrix or (len(terms) and isinstance(terms[0], np.ndarray)):
             rows = self._checked_vectors(np.asarray(terms), (len(terms), self.vector_size))
-            return self._nearest(rows, [set()] * len(rows), topn, restrict_vocab)
-        asked = [{as_word(self._spelled(each))} for each in terms]
-        return self._nearest(self[terms], asked, topn, restrict_vocab)
+            return self._nearest(rows, [], topn, restrict_vocab)
+        return self._nearest(self[terms], terms, topn, restrict_vocab)
 
     def doesnt_match(self, words: Iterable[Key]) -> str:
         """Returns the word that is farthest from their mean. An unknown word is an error."""
-        if len(listed := list(map(checked_word, as_terms(words, vector_size=None)))) < 3:
+        listed = list(map(checked_word, as_terms(words, vector_size=None)))
+        if len(listed) < 3:
             raise InputError(
                 f"doesnt_match needs a list of three words or more, got {listed!r:.60}"
             )
@@ -272,11 +260,8 @@ class Vectors:
         A text is a string or a list of tokens, and is cut as `tokenize` does. Unknown words count
         only with subwords. A text with no word that counts, or a missing one, gives zeros.
         """
-        if (
-            isinstance(texts, str | bytes)
-            or hasattr(texts, "columns")
-            or not isinstance(texts, Iterable)
-        ):
+        is_frame = hasattr(texts, "columns")
+        if is_frame or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
             raise InputError(
                 f"embed takes a list or a column of texts, got a {type(texts).__name__}"
             )
@@ -294,12 +279,7 @@ class Vectors:
 
     def align_to(self, other: "Vectors") -> "Vectors":
         """Returns a copy that is rotated onto another space, by the frequent words of both."""
-        own, target, shared = self._shared_with(other)
-        matrix, subwords = alignment.rotation(own, target, shared), own.subwords
-        subwords = subwords and subwords._replace(table=alignment.rotated(subwords.table, matrix))
-        return self._of(
-            own._replace(vectors=alignment.rotated(own.vectors, matrix), subwords=subwords)
-        )
+        return self._of(aligned(self._contents(), _contents_of(other)))
 
     def most_changed(
         self, other: "Vectors", topn: int = 10, *, restrict_vocab: int | None = 5000
@@ -310,9 +290,8 @@ class Vectors:
         that are most frequent in both.
         """
         check_integer("topn", topn)
-        own, target, shared = self._shared_with(other)
-        cosines = alignment.aligned_cosines(own, target, shared, self._limit(restrict_vocab))
-        return [(own.words[shared[i, 0]], float(cosines[i])) for i in cosines.argsort()[:topn]]
+        limit = checked_limit(restrict_vocab, len(self))
+        return least_alike(self._contents(), _contents_of(other), topn, limit)
 
     def evaluate(
         self,
@@ -389,7 +368,7 @@ class Vectors:
     def _batches(self, texts: Iterable[Any]) -> Iterator["Batch"]:
         from .documents import Splitter  # Like the other late imports: queries need no Numba.
 
-        kept = self._splitter  # Its table of phrases takes a moment to build.
+        kept = self._splitter  # Its phrases take a moment to index.
         if not (kept and kept.tokenizer is self._tokenizer and kept.phrases is self.phrases):
             self._splitter = kept = Splitter(self._tokenizer, self.phrases)
         return kept.batches(texts)
@@ -402,7 +381,7 @@ class Vectors:
         )
 
     def _as_text(self, text: Any) -> Any:
-        """Takes a row of one cell for a text, unless it is a word or there is no way to cut it."""
+        """Unwraps a row of one cell, as from an (n, 1) array, unless that is a single token."""
         is_row = isinstance(text, list | tuple) or (isinstance(text, np.ndarray) and text.ndim == 1)
         if not is_row or len(text) != 1 or self._tokenizer == "none":
             return text
@@ -426,16 +405,19 @@ class Vectors:
 
     def _spelled(self, word: Any) -> Any:
         """Spells an unknown word as training would have, before subwords make up its vector."""
-        is_ours = self._subwords and not self._subwords.file_encoding  # fastText has no such rule.
-        if not (is_ours and isinstance(word, str)) or word in self.key_to_index:
+        is_fitted = self._subwords and not self._subwords.file_encoding  # Not from fastText.
+        if not (is_fitted and isinstance(word, str)) or word in self.key_to_index:
             return word
         may_change = self._tokenizer == "words" and not (word.isalnum() and word == normalize(word))
         token = "_".join(self.tokenize(word)) if may_change or callable(self._tokenizer) else word
-        if (row := self._rows_for_text.get(token)) is not None:
-            return self.index_to_key[row]
+        if token in self._rows_for_text:
+            return self.index_to_key[self._rows_for_text[token]]
         return underscored(normalize(word)) if may_change and not self._has_capitals else word
 
-    def _term(self, term: Key | NDArray) -> NDArray[np.float32]:
+    def _rows_of(self, keys: Iterable[Key]) -> NDArray[np.intp]:
+        return np.array([self.key_to_index.get(checked_word(key), NO_ROW) for key in keys], np.intp)
+
+    def _direction(self, term: Key | NDArray) -> NDArray[np.float32]:
         if isinstance(term, np.ndarray):
             return self._checked_vectors(term, (self.vector_size,))
         return unit(self[[term]][0])
@@ -445,29 +427,25 @@ class Vectors:
             raise InputError(f"a query's vectors must have shape {shape}, got {vectors.shape}")
         return vectors.astype(np.float32)
 
-    def _limit(self, restrict_vocab: int | None) -> int:
-        if restrict_vocab is None:
-            return len(self)
-        return min(len(self), check_integer("restrict_vocab", restrict_vocab))
-
     def _nearest(
-        self, queries: NDArray, asked: list[set[str]], topn: int, restrict_vocab: int | None
+        self, queries: NDArray, asked: Iterable[Key], topn: int, restrict_vocab: int | None
     ) -> list[Ranking]:
-        """Ranks the words for each query, without those that it has `asked` for."""
-        count = check_integer("topn", topn) + max(map(len, asked), default=0)
-        rows, cosines = nearest_rows(self.vectors, queries, count, self._limit(restrict_vocab))
-        words = self.index_to_key
-        return [
-            [
-                (words[i], x)
-                for i, x in zip(ids, xs, strict=True)
-                if i != NO_ROW and words[i] not in own
-            ][:topn]
-            for ids, xs, own in zip(rows.tolist(), cosines.tolist(), asked, strict=True)
-        ]
+        """Ranks the words that were not `asked` for. Of several queries, each asks for one."""
+        topn, limit = check_integer("topn", topn), checked_limit(restrict_vocab, len(self))
+        rows = self._rows_of(map(self._spelled, asked))
+        owners = np.arange(len(rows)) if len(queries) > 1 else np.zeros_like(rows)
+        skipped = np.array([owners, rows])
+        best = best_rows(unit(queries), self.vectors, topn, skipped, limit, by_cosine=True)
+        return as_rankings(self.index_to_key, *best)
 
-    def _shared_with(self, other: "Vectors") -> tuple[Contents, Contents, NDArray]:
-        if not isinstance(other, Vectors):
-            raise InputError(f"other must be a Vectors, such as model.vectors, got {other!r:.60}")
-        own, target = self._contents(), other._contents()
-        return own, target, alignment.shared_words(own, target, other.key_to_index)
+
+def _checked_counts(counts: NDArray, size: int) -> NDArray[np.int64]:
+    if counts.shape != (size,) or counts.dtype.kind not in "iuf" or not np.all(counts >= 0):
+        raise InputError(f"counts must be {size} numbers from 0 up, in the words' order")
+    return counts.astype(np.int64)
+
+
+def _contents_of(other: Vectors) -> Contents:
+    if not isinstance(other, Vectors):
+        raise InputError(f"other must be a Vectors, such as model.vectors, got {other!r:.60}")
+    return other._contents()

@@ -1,8 +1,7 @@
-"""The options of `Vectors.load`.
+"""The file formats of the original word2vec, and GloVe's.
 
-The binary format of the original word2vec: `V D`, then each word, a space and D floats.
-
-word2vec's text format: `V D`, then a line for each word. GloVe's is the same without `V D`.
+Both of word2vec's begin with the line `V D`. Each word then has a space and D floats, as bytes or
+as text. GloVe's is the text format without that line.
 """
 
 import io
@@ -18,10 +17,25 @@ from numpy.typing import NDArray
 from .._corpus.files import check_encoding, encoding_of, first_surrogate
 from .._io.arrays import copy_rows, release, row_slices
 from .._io.errors import InputError, check_choice, check_integer, warn
+from .contents import Contents
+
+_BINARY_HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
+_TEXT_HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
+_ENDS_IN_NUMBER = re.compile(rb"[ \t][-+.,]?\d[-+.,\deE]*[ \t\r]*$")
+_NOT_BLANK = re.compile(rb"\S")
+_MORE_OF_WORD = re.compile(rb"[^\0-\x1f]{0,80} ")
+_BLANKS = " \t\r\n"  # Other white space can be a word.
+_FIELD = re.compile(r"[^ \t]+")
+_WHOLE = re.compile(r"[-+]?[0-9]+")
+_CUT = "is cut short or damaged"
+_LINES_TO_JUDGE = 20
+_CHUNK_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
 class LoadOptions:
+    """The options of `Vectors.load`."""
+
     limit: int | None
     encoding: str
     unicode_errors: str
@@ -47,9 +61,10 @@ class LoadOptions:
         )
 
 
-HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
-_NOT_BLANK = re.compile(rb"\S")
-_MORE_OF_WORD = re.compile(rb"[^\0-\x1f]{0,80} ")
+class _Line(NamedTuple):
+    number: int
+    text: str
+    is_ended: bool
 
 
 class RowsInFile:
@@ -84,16 +99,28 @@ class RowsInFile:
         return RowsInFile(self._data, self._offsets[rows], self.shape[1])
 
 
-def write_binary(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> None:
-    for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
-        file.write(b"%s %s\n" % (word.encode(), vector.tobytes()))
+def write_binary(file: IO[bytes], contents: Contents) -> None:
+    file.write(b"%d %d\n" % contents.vectors.shape)
+    for words, vectors in contents.pieces():
+        for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
+            file.write(b"%s %s\n" % (word.encode(), vector.tobytes()))
 
 
-def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> tuple[list[str], RowsInFile]:
-    """Returns the words and their memory-mapped vectors. `file` must be a real file."""
+def is_binary(head: bytes) -> bool:
+    """Whether a file that begins so has the binary format, where few lines end in a number."""
+    if not (header := _BINARY_HEADER.match(head)):
+        return False
+    lines = [line for line in head[header.end() :].split(b"\n") if line.strip()][:_LINES_TO_JUDGE]
+    # The head may end anywhere in a line, and a long line may be all that it holds.
+    written = sum(bool(_ENDS_IN_NUMBER.search(line.rstrip(b" -+"))) for line in lines)
+    return 2 * written <= len(lines)
+
+
+def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
+    """Leaves the vectors memory-mapped, so `file` must be a real file."""
     data: NDArray = np.memmap(file, np.uint8, "r")
     text: Any = data.base
-    header: Any = HEADER.match(text)
+    header: Any = _BINARY_HEADER.match(text)
     promised, width = int(header[1]), int(header[2])
     count = min(promised, options.limit or promised)
     misfit = InputError(
@@ -116,13 +143,13 @@ def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> tuple[list[
     if position > len(data) or (count == promised and _NOT_BLANK.search(text, position)):
         raise misfit
     # Decoded last, or a damaged file would be reported as having the wrong encoding.
-    return options.decoded(name, words), RowsInFile(data, offsets, width)
+    return Contents(options.decoded(name, words), RowsInFile(data, offsets, width))
 
 
 def _end_of_word(text: Any, space: int, width: int) -> int:
     """Returns the space before the vector. gensim writes a word's own spaces as they are."""
 
-    def holds_vector(after: int) -> bool:  # Read from the wrong byte, floats are vast or minute.
+    def holds_vector(after: int) -> bool:  # Misaligned floats are huge or tiny.
         values = text[after + 1 : after + 1 + 4 * width]
         sizes = np.abs(np.frombuffer(values, "<f4")) if len(values) == 4 * width else np.nan
         return bool(np.all((sizes == 0) | ((sizes > 1e-15) & (sizes < 1e6))))
@@ -133,38 +160,24 @@ def _end_of_word(text: Any, space: int, width: int) -> int:
     return next(filter(holds_vector, spaces), space)
 
 
-_HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
-_BLANKS = " \t\r\n"  # Other white space can be a word.
-_FIELD = re.compile(r"[^ \t]+")
-_WHOLE = re.compile(r"[-+]?[0-9]+")
-_CUT = "is cut short or damaged"
-_CHUNK_VALUES = 1 << 18
-
-
-class _Line(NamedTuple):
-    number: int
-    text: str
-    is_ended: bool
-
-
 def format_rows(vectors: NDArray, separator: str) -> Iterator[str]:
     """Formats each vector as text, with the nine digits that restore a float32 exactly."""
     template = separator.join(["%.9g"] * vectors.shape[1])
     return (template % tuple(row) for row in vectors.tolist())
 
 
-def write_text(file: IO[bytes], words: Sequence[str], vectors: NDArray) -> None:
-    for word, row in zip(words, format_rows(vectors, " "), strict=True):
-        file.write(f"{word} {row}\n".encode())
+def write_text(file: IO[bytes], contents: Contents) -> None:
+    file.write(b"%d %d\n" % contents.vectors.shape)
+    for words, vectors in contents.pieces():
+        for word, row in zip(words, format_rows(vectors, " "), strict=True):
+            file.write(f"{word} {row}\n".encode())
 
 
-def read_text(
-    name: str, stream: io.BufferedReader, options: LoadOptions
-) -> tuple[list[str], NDArray]:
+def read_text(name: str, stream: io.BufferedReader, options: LoadOptions) -> Contents:
     lines = _lines(name, stream, options)
     if (first := next(lines, None)) is None:
         raise InputError(f"{name!r} is empty")
-    if header := _HEADER.fullmatch(first.text):
+    if header := _TEXT_HEADER.fullmatch(first.text):
         promised, width = int(header[1]), int(header[2])
     else:
         start = [first, *itertools.islice(lines, 1)]
@@ -187,7 +200,7 @@ def read_text(
         )
     if not last.is_ended:
         warn(f"{name!r} has no line end after its last number, so it may be cut short")
-    return words, np.frombuffer(data, np.float32).reshape(len(words), width)
+    return Contents(words, np.frombuffer(data, np.float32).reshape(len(words), width))
 
 
 def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterator[_Line]:
@@ -208,6 +221,7 @@ def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterat
 
 
 def _glove_width(name: str, line: str, next_line: str) -> int:
+    """Returns the vector size of a file with no header. Its first word may have spaces."""
     word, *values = _FIELD.findall(line)
     extra = len(values) + 1 - len(_FIELD.findall(next_line))
     if 0 < extra < len(values) and _are_word_parts(values, extra):
@@ -247,17 +261,13 @@ def _are_word_parts(fields: list[str], extra: int) -> bool:
     return not numbers or (are_whole and not any(map(_WHOLE.fullmatch, fields[extra:])))
 
 
-def _parsed(name: str, chunk: Sequence[_Line], numbers: Sequence[str]) -> NDArray[np.float32]:
-    if (rows := _parse_if_finite(numbers)) is not None:
-        return rows
-    line, value = next(
-        (line, value)
-        for line, row in zip(chunk, numbers, strict=True)
-        if _parse_if_finite([row]) is None
-        for value in row.split(" ")
-        if _parse_if_finite([value]) is None
-    )
-    raise InputError(f"{name!r} {_CUT}: line {line.number:,} has {value!r:.30} for a number")
+def _parsed(name: str, chunk: Sequence[_Line], rows: Sequence[str]) -> NDArray[np.float32]:
+    """Parses many lines' numbers at once. If that fails, it finds the one at fault."""
+    if (values := _parse_if_finite(rows)) is not None:
+        return values
+    at = next(i for i, row in enumerate(rows) if _parse_if_finite([row]) is None)
+    value = next(each for each in rows[at].split(" ") if _parse_if_finite([each]) is None)
+    raise InputError(f"{name!r} {_CUT}: line {chunk[at].number:,} has {value!r:.30} for a number")
 
 
 def _parse_if_finite(rows: Iterable[str]) -> NDArray[np.float32] | None:

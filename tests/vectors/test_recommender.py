@@ -8,6 +8,7 @@ from scipy import sparse
 from w2v_input import InputError, Recommender, Word2Vec, backtest, from_shards, seal, stage, train
 from w2v_input._cli.main import main
 from w2v_input._train import backtest as backtesting
+from w2v_input._vectors import queries
 from w2v_input._vectors import recommender as recommending
 
 
@@ -31,7 +32,7 @@ def test_the_model_learns_what_comes_next(trained, recommender):
 @pytest.mark.parametrize("among", [None, [5, "6", 7.0, 29, "new"]])
 def test_a_ranking_is_that_of_the_dot_product(recommender, include_seen, among, monkeypatch):
     monkeypatch.setattr(recommending, "_HISTORIES_AT_ONCE", 4)
-    monkeypatch.setattr(recommending, "_SCORES_AT_ONCE", 28)
+    monkeypatch.setattr(queries, "_SCORES_AT_ONCE", 28)
     rng = np.random.default_rng(0)
     histories = [rng.integers(33, size=size).tolist() for size in (0, 1, 5, 0, 9, 200, 3)]
     rankings = recommender.recommend(histories, 6, include_seen=include_seen, among=among)
