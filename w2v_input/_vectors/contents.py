@@ -1,4 +1,4 @@
-"""The data behind a `Vectors`, and the arithmetic on its table: norms and centring."""
+"""The data behind a `Vectors`, with its norms and its centring."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,9 @@ def bucket_count_for(words: int) -> int:
 
 def as_bytes(word: str | bytes, encoding: str | None = None) -> bytes:
     """Returns the bytes whose n-grams are hashed."""
-    return word if isinstance(word, bytes) else word.encode(encoding or "utf-8", "backslashreplace")
+    if isinstance(word, bytes):
+        return word
+    return word.encode(encoding or "utf-8", "backslashreplace")
 
 
 class Subwords(NamedTuple):
@@ -60,7 +62,7 @@ class FittedSubwords:
     """A model's subwords and vectors. They are saved, as a later release may fit others."""
 
     fitted_to: int  # A checksum of the weights. With any others, it is out of date.
-    vectors: NDArray[np.float32]  # Of the known words, which the fit turns toward their spelling.
+    vectors: NDArray[np.float32]  # Of the known words, which the fit changes too.
     table: NDArray
 
     @classmethod
@@ -95,9 +97,10 @@ class Contents(NamedTuple):
 
 
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Returns L2 norms, raised above 0 so that a zero vector has a cosine of 0 with everything."""
+    """Returns L2 norms, but never 0, so that a zero vector's cosines are 0."""
     norms = np.sqrt(np.einsum("...i,...i", vectors, vectors))
-    if np.any(is_extreme := (norms > 1e18) | (norms < 1e-18)):  # Its square left float32's range.
+    is_extreme = (norms > 1e18) | (norms < 1e-18)  # Its square left float32's range.
+    if is_extreme.any():
         norms = np.asarray(norms)
         norms[is_extreme] = np.linalg.norm(vectors[is_extreme].astype(np.float64), axis=-1)
     return np.maximum(norms, np.float32(1e-30))
@@ -108,7 +111,8 @@ def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def checked_finite(words: Sequence[str], vectors: NDArray) -> NDArray:
-    if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
+    is_finite = np.isfinite(vectors).all(axis=1)
+    if not is_finite.all():
         raise InputError(f"the vector of {words[int(is_finite.argmin())]!r:.60} is not finite")
     return vectors
 

@@ -1,4 +1,4 @@
-"""Cuts new text into words as training did, and pools their vectors into one for each text."""
+"""Cuts new text into words as training did, and pools their vectors."""
 
 import itertools
 from collections import defaultdict
@@ -51,7 +51,8 @@ class Splitter:
 
     def batches(self, texts: Iterable[Any]) -> Iterator[Batch]:
         """Yields at least one batch. Each text is a string, a list of tokens, or missing."""
-        size, batch = 0, list[str | list[str]]()
+        batch: list[str | list[str]] = []
+        size = 0
         for number, text in enumerate(texts, 1):
             if isinstance(text, Iterable) and not isinstance(text, str | bytes):
                 tokens = checked_tokens(text, number, is_basket=self.tokenizer == "none")
@@ -95,14 +96,16 @@ class Splitter:
         joined = joiner.join(np.array([*own, _LINE_END, _TEXT_END])[numbers]).astype(np.intp)
         is_word = (joined != _TEXT_END) & (joined != _LINE_END)
         used, joined[is_word] = np.unique(joined[is_word], return_inverse=True)
-        return [names[i] if i >= 0 else distinct[_IN_NO_PHRASE - i] for i in used.tolist()], joined
+        words = [names[i] if i >= 0 else distinct[_IN_NO_PHRASE - i] for i in used.tolist()]
+        return words, joined
 
     @cached_property
     def _table(self) -> tuple[dict[str, int], list[str], Joiner]:
         """Returns the ids of the phrases' words, the spelling of each id, and their `Joiner`."""
         ids: dict[str, int] = {}
         phrases = [tuple(ids.setdefault(word, len(ids)) for word in each) for each in self.phrases]
-        return ids, [*ids, *map(PHRASE_SEPARATOR.join, self.phrases)], Joiner(phrases, len(ids))
+        names = [*ids, *map(PHRASE_SEPARATOR.join, self.phrases)]
+        return ids, names, Joiner(phrases, len(ids))
 
 
 def embed_batches(
@@ -111,21 +114,26 @@ def embed_batches(
     spelled: Callable[[str], str],
     batches: Iterable[Batch],
 ) -> Iterator[NDArray[np.float32]]:
-    """Yields each text's mean vector, by smooth inverse frequency (SIF) weights, at length 1."""
-    counts, tokens, known = contents.likely_counts(), 0, 0
+    """Yields each text's unit vector, by smooth inverse frequency (SIF) weights."""
+    tokens = known = 0
+    counts = contents.likely_counts()
     half = _HALF_WEIGHT * max(1, counts.sum())
     for distinct, numbers, edges in batches:
         distinct = [word if word.islower() else spelled(word) for word in distinct]
         rows = np.array([ids.get(word, -1) for word in distinct], np.intp)
-        is_known, weights = rows >= 0, np.ones(len(rows))
+        is_known = rows >= 0
+
+        weights = np.ones(len(rows))
+        weights[is_known] = half / (half + counts[rows[is_known]])
         table = np.zeros((len(rows), contents.vectors.shape[1]), np.float32)
         table[is_known] = contents.vectors[rows[is_known]]
-        weights[is_known] = half / (half + counts[rows[is_known]])
         if contents.subwords:
             unknown = np.flatnonzero(~is_known)
             table[unknown] = contents.subwords.means([distinct[i] for i in unknown.tolist()])[0]
         yield unit(weighted_means(table, weights[numbers], numbers, edges))
-        tokens, known = tokens + len(numbers), known + int(is_known[numbers].sum())
+
+        tokens += len(numbers)
+        known += int(is_known[numbers].sum())
     if tokens >= _TOKENS_TO_JUDGE and 2 * known < tokens:
         warn(
             "most of the texts' words are not in the vocabulary; if its words keep their "

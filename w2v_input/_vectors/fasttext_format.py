@@ -56,17 +56,20 @@ class _Head(NamedTuple):
 def write_fasttext(file: IO[bytes], contents: Contents) -> None:
     """Gives each word the row that averages to its vector. The output matrix is zeros."""
     words, vectors, subwords = contents.words, contents.vectors, contents.subwords
-    (size, width), counts = vectors.shape, np.maximum(contents.likely_counts(), 1)
-    if word := next((each for each in words if "\0" in each), None):
-        raise InputError(f"fastText's format cannot hold the zero byte in {word!r:.60}")
+    size, width = vectors.shape
+    counts = np.maximum(contents.likely_counts(), 1)
     head = _Head(width=width, entries=size, words=size, tokens=int(counts.sum()))
     if subwords:
         shortest, longest = subwords.lengths
         head = head._replace(buckets=len(subwords.table), shortest=shortest, longest=longest)
     file.write(_HEAD.pack(*head))
+
     encoding = subwords.file_encoding if subwords else None
     for word, count in zip(words, counts.tolist(), strict=True):
+        if "\0" in word:
+            raise InputError(f"fastText's format cannot hold the zero byte in {word!r:.60}")
         file.write(as_bytes(word, encoding) + b"\0" + _ENTRY.pack(count, 0))
+
     file.write(_MATRIX.pack(False, size + head.buckets, width))
     for some_words, some_vectors in contents.pieces():
         own = some_vectors.astype(np.float64)
@@ -77,9 +80,11 @@ def write_fasttext(file: IO[bytes], contents: Contents) -> None:
     if subwords:
         for rows in row_slices(subwords.table):
             file.write(subwords.table[rows].astype("<f4").data)
+
     file.write(_MATRIX.pack(False, size, width))
     for rows in row_slices(vectors):
         file.write(bytes(4 * width * (rows.stop - rows.start)))
+
     if not subwords:
         warn(
             "the file has no subwords, so fastText gives zeros for unknown words; fit some first, "
@@ -114,7 +119,8 @@ def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
 
     spellings = spellings[: min(head.words, options.limit or head.words)]
     words = _decoded(name, spellings, options)
-    vectors, subwords = np.array(table[: len(words)], np.float32), None
+    vectors = np.array(table[: len(words)], np.float32)
+    subwords = None
     is_old_classifier = head.version == 11 and head.model == _SUPERVISED  # It has no n-grams.
     if head.buckets and head.longest >= max(1, head.shortest) and not is_old_classifier:
         subwords = Subwords(table[head.words :], (head.shortest, head.longest), options.encoding)
@@ -125,7 +131,7 @@ def read_fasttext(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
 
 
 def _is_plausible(head: _Head, spellings: Sequence[bytes], counts: list[int], size: int) -> bool:
-    """Whether the numbers are in range, and ask for no more work than fits the file's size."""
+    """Whether the numbers are in range, and the work fits the file's size."""
     lengths = max(0, head.longest - head.shortest + 1) if head.buckets else 0
     sums = sum(map(len, spellings)) * lengths * max(head.width, 32)  # Hashing costs about 32.
     return (
@@ -150,7 +156,7 @@ def _decoded(name: str, spellings: Sequence[bytes], options: LoadOptions) -> lis
 
 
 def _is_cut(spelling: bytes) -> bool:
-    """Whether this is UTF-8 that ends in mid-character, and not Latin-1 such as "café"."""
+    """Tells UTF-8 that ends in mid-character from Latin-1."""
     try:
         codecs.utf_8_decode(spelling, "strict", False)  # That allows an unfinished end.
     except UnicodeError:
@@ -171,5 +177,6 @@ def _read_entries(data: Any, head: _Head) -> tuple[Sequence[bytes], list[int], i
 
 def _read_matrix(data: NDArray, position: int) -> tuple[NDArray, int]:
     _, rows, width = _MATRIX.unpack_from(data.data, position)
-    start, stop = position + _MATRIX.size, position + _MATRIX.size + 4 * rows * width
+    start = position + _MATRIX.size
+    stop = start + 4 * rows * width
     return data[start:stop].view("<f4").reshape(rows, width), stop

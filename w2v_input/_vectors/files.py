@@ -1,6 +1,6 @@
-"""Saves and loads vectors: in one file, for the projector, or in the folder that `train` writes.
+"""Saves and loads vectors: a file, the projector's folder, or that of `train`.
 
-A file is written in the format that its name implies, and read in the one that its content shows.
+In saving, the name chooses the format. In loading, the content does.
 """
 
 import itertools
@@ -75,6 +75,7 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
     if check_choice("format", format, [*_WRITERS, "projector"]) == "projector":
         _write_projector(path, contents, overwrite)
         return
+
     check_replaceable(path, overwrite)
     check_writable(contents.words)
     changed = {} if format == "fasttext" else _respellings(contents.words)
@@ -98,7 +99,9 @@ def _write_projector(folder: Path, contents: Contents, overwrite: bool) -> None:
     for path in paths:
         check_replaceable(path, overwrite)
     make_folders(str(folder))
-    with ExitStack() as stack:  # All are written before any is replaced, and the config comes last.
+
+    # All are written before any is replaced, and the config comes last.
+    with ExitStack() as stack:
         drafts = [stack.enter_context(replacing(path)) for path in paths]
         config, labels, tensor = (
             stack.enter_context(draft.open("w", encoding="utf-8", newline="\n")) for draft in drafts
@@ -116,9 +119,9 @@ def _write_projector(folder: Path, contents: Contents, overwrite: bool) -> None:
 
 
 def _label(word: str) -> str:
-    """Returns a word's label. The projector reads no quotes, so an invisible joiner keeps it text.
+    """Returns a word's label, with an invisible joiner where it must stay text.
 
-    Otherwise the projector would show 007 as 7, and a spreadsheet would run =2+2.
+    The projector knows no quotes, and would show 007 as 7. A spreadsheet would run =2+2.
     """
     label = printable(_SEPARATORS.sub(" ", word))
     if label.lstrip().startswith('"') or is_formula(label):
@@ -194,18 +197,21 @@ def read_vectors(path: Path, options: LoadOptions) -> Contents:
 
 
 def _read_folder(folder: Path, options: LoadOptions) -> Contents:
-    """Reads the vectors and the subwords that `train` wrote, and the rest from their model."""
+    """Reads the vectors and subwords, and the rest from their model."""
     finish_replacing(str(folder))
-    name, model = str(folder / VECTORS), None
+    name = str(folder / VECTORS)
+    model = None
     if (folder / MODEL).exists():
         try:
             model = read_model(folder, check_weights=False)
         except InputError as error:
             raise InputError(f"{error}; for the bare vectors, give {name!r}") from error
         check_files_beside(model)
+
     found = _read_file(name, options)
     width = found.vectors.shape[1]
-    if (path := folder / SUBWORDS).exists():
+    path = folder / SUBWORDS
+    if path.exists():
         table = map_npy(str(path))
         is_stray = model and model.checksums and SUBWORDS not in model.checksums
         if is_stray or table.shape[1:] != (width,) or table.dtype.kind != "f" or not len(table):
@@ -226,7 +232,7 @@ def _read_folder(folder: Path, options: LoadOptions) -> Contents:
 
 
 def _read_file(path: str, options: LoadOptions) -> Contents:
-    """Reads a file of any format. A packed binary one is first copied, so that it can be mapped."""
+    """Reads any format. To be mapped, a compressed binary file is unpacked first."""
     if os.path.isfile(path) and keras_class_in(path):
         raise InputError(f"{path!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(path), open(path, "rb") as file:
@@ -235,6 +241,7 @@ def _read_file(path: str, options: LoadOptions) -> Contents:
             if len(names) != 1:
                 raise InputError(f"{path!r} must hold one file, got {names}; unpack it")
             file.seek(0)
+
         streams = unpack(path, file)
         name, stream = next(streams)
         head = stream.peek()

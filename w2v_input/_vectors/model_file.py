@@ -105,14 +105,16 @@ class SavedWords(NamedTuple):
             "placement": placement is None or _is_placement(placement, width),
             "kind": kind in RECIPES,
         }
-        if wrong := [key for key, is_so in is_right.items() if not is_so]:
-            raise InputError(f"{what} is damaged: its vocabulary has the wrong {wrong[0]}")
+        for key in is_right:
+            if not is_right[key]:
+                raise InputError(f"{what} is damaged: its vocabulary has the wrong {key}")
         return cls.parse(content)
 
     @classmethod
     def of_vectors(cls, given: Contents) -> "SavedWords":
         tokenizer = "callable" if callable(given.tokenizer) else given.tokenizer
-        counts, is_guess = given.likely_counts().tolist(), given.counts is None
+        counts = given.likely_counts().tolist()
+        is_guess = given.counts is None
         return cls(given.words, counts, tokenizer, given.phrases, are_counts_guessed=is_guess)
 
     def as_json(self) -> str:
@@ -166,7 +168,8 @@ class SavedModel(NamedTuple):
         shapes = [(words, width), (contexts, width), (words,), (contexts,)]
         with open_archive(self.path) as archive, open_weights(archive, self.path) as file:
             arrays = tables_in(file)
-            if (stored := [each.shape for each in arrays]) != shapes:
+            stored = [each.shape for each in arrays]
+            if stored != shapes:
                 raise ValueError(f"its weights have the shapes {stored!s:.99}, and not {shapes}")
             yield arrays
 
@@ -184,20 +187,25 @@ def read_model(path: PathLike, *, check_weights: bool = True) -> SavedModel:
     name = model_file(path)
     if not os.path.exists(name):
         finish_replacing(os.path.dirname(name) or os.curdir)
+
+    what = repr(name)
     with open_archive(name, "; perhaps it is not the .keras file of a Word2Vec") as archive:
         saved = read_json(archive, "config.json")
         if saved["registered_name"] != _NAME:
-            raise InputError(f"{name!r} is not the .keras file of a Word2Vec")
-        check_config(repr(name), config := saved["config"])
-        check_keys(repr(name), saved, _TOP_KEYS, _KERAS_KEYS)
-        check_compile_config(repr(name), compile_config := saved.get("compile_config", {}))
+            raise InputError(f"{what} is not the .keras file of a Word2Vec")
+        config = saved["config"]
+        compile_config = saved.get("compile_config", {})
+        check_config(what, config)
+        check_keys(what, saved, _TOP_KEYS, _KERAS_KEYS)
+        check_compile_config(what, compile_config)
+
         run = checked_run(name, read_json(archive, RUN)) if RUN in archive.namelist() else {}
         # Version 1 has its tokenizer only in the run's record.
-        words = {"tokenizer": tokenizer_in(run.get("options", {}))}
-        words |= read_json(archive, f"assets/{VOCABULARY}")
-        sizes = config["vocab_size"], config["vector_size"]
-        checked_words = SavedWords.checked(repr(name), words, *sizes)
-        model = SavedModel(name, config, compile_config, checked_words, run)
+        asset = {"tokenizer": tokenizer_in(run.get("options", {}))}
+        asset |= read_json(archive, f"assets/{VOCABULARY}")
+        words = SavedWords.checked(what, asset, config["vocab_size"], config["vector_size"])
+
+        model = SavedModel(name, config, compile_config, words, run)
         if check_weights:
             check_members(archive)
             with model.weights():

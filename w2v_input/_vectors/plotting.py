@@ -25,14 +25,16 @@ _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A word may 
 
 def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArray) -> Figure:
     """Plots `groups`, which maps words to their neighbours. `units` has the vectors of `words`."""
-    places = dict(zip(words, project_to_2d(units), strict=True))
+    places = dict(zip(words, _project_to_2d(units), strict=True))
     colours = dict(zip(groups, itertools.cycle(colormaps["tab10"](range(10))), strict=False))
+
     growth = max(1.0, len(words) / _WORDS_IN_SMALLEST_FIGURE) ** 0.5
     figure = Figure(figsize=(9 * growth, 7 * growth), dpi=120)
     FigureCanvasAgg(figure)  # To measure labels with.
     axes = figure.add_axes((0.01, 0.01, 0.98, 0.93))
     axes.set_axis_off()
     axes.set_title("Words and their nearest neighbours", color="0.3")
+
     for word, neighbours in groups.items():
         for other in neighbours:
             colours.setdefault(other, colours[word])
@@ -54,7 +56,7 @@ def draw(groups: Mapping[str, Sequence[str]], words: Sequence[str], units: NDArr
     return figure
 
 
-def project_to_2d(units: NDArray) -> NDArray:
+def _project_to_2d(units: NDArray) -> NDArray:
     """Projects unit vectors to 2-D by metric MDS (SMACOF), so that distances follow 1 - cosine.
 
     It starts from the principal components, which alone would put close words on one spot.
@@ -92,6 +94,7 @@ def move_clear(label: Annotation, taken: Sequence[Bbox], axes: Axes) -> Bbox:
         penalties[choice] = box.count_overlaps(taken) + 2 * is_cut
         if not penalties[choice]:
             break
+
     gap, (x, y) = min(penalties, key=penalties.__getitem__)
     if gap > _GAP_POINTS[0]:
         pointer = {"arrowstyle": "-", "color": "0.3", "linewidth": 0.6, "shrinkA": 0}

@@ -1,4 +1,4 @@
-"""The work behind queries: reading their terms, ranking rows, and aligning two spaces."""
+"""Reads a query's terms, ranks rows, and aligns two spaces."""
 
 import difflib
 import math
@@ -27,17 +27,19 @@ _ANCHORS = 10_000  # The words that decide a rotation. Rarer ones would add thei
 
 def as_word(key: Any) -> Any:
     """Spells an integer id as a word."""
-    return str(key) if isinstance(key, Integral) and not isinstance(key, bool) else key
+    is_id = isinstance(key, Integral) and not isinstance(key, bool)
+    return str(key) if is_id else key
 
 
 def checked_word(key: Any) -> str:
-    if not isinstance(word := as_word(key), str):
+    word = as_word(key)
+    if not isinstance(word, str):
         raise UnknownKeyError(f"a word must be a string or an integer id, got {key!r:.60}")
     return word
 
 
 def as_terms(query: Any, vector_size: int | None) -> list[Any]:
-    """Lists a query's terms. An array of integers holds ids, unless it is as long as a vector."""
+    """An array of integers holds ids, unless it is as long as a vector."""
     if isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind in "iuf":
         are_ids = query.dtype.kind != "f" and len(query) != vector_size
         return query.tolist() if are_ids else [query]
@@ -70,7 +72,7 @@ def unknown_word(word: str, known: list[str]) -> UnknownKeyError:
 
 
 def close_spellings(word: str, words: list[str]) -> str:
-    """Returns the end of a message. Of words that differ in case, it lists the most frequent."""
+    """Of words that differ only in case, it lists the most frequent."""
     spellings = {each.lower(): each for each in reversed(words)}
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
     listed = ", ".join(printable(spellings[each]) for each in close)
@@ -102,6 +104,7 @@ def best_rows(
     at_once = max(1, min(len(queries), _QUERIES_AT_ONCE))
     step = max(count, min(_MAX_ROWS_AT_ONCE, _SCORES_AT_ONCE // at_once))
     has_few_queries = len(queries) < table.shape[1]  # Then there are fewer scores to divide.
+
     for start in range(0, limit, step):
         block = table[start : min(start + step, limit)]
         if by_cosine and not has_few_queries:
@@ -128,12 +131,15 @@ def _keep_best(rows: NDArray, best: NDArray, scores: NDArray, start: int) -> Non
     found = np.flatnonzero(scores > floors)
     queries, columns = np.divmod(found, scores.shape[1])
     changed, new = np.unique(queries, return_counts=True)
+
     # A row for each query that has found some: its best so far, and then those.
     merged = np.full((len(changed), count + new.max(initial=0)), -np.inf, np.float32)
     merged_rows = np.full(merged.shape, NO_ROW, np.intp)
     merged[:, :count], merged_rows[:, :count] = best[changed], rows[changed]
     is_new = np.arange(merged.shape[1] - count) < new[:, np.newaxis]
-    merged[:, count:][is_new], merged_rows[:, count:][is_new] = scores.flat[found], start + columns
+    merged[:, count:][is_new] = scores.flat[found]
+    merged_rows[:, count:][is_new] = start + columns
+
     order = np.argsort(-merged, kind="stable")[:, :count]
     best[changed] = np.take_along_axis(merged, order, 1)
     rows[changed] = np.take_along_axis(merged_rows, order, 1)
@@ -151,22 +157,25 @@ def as_rankings(names: Sequence[str], rows: NDArray, scores: NDArray) -> list[Ra
 def aligned(own: Contents, other: Contents) -> Contents:
     """Returns `own` rotated onto `other`, with its subwords."""
     _, sources, targets = _shared_words(own, other, _ANCHORS)
-    matrix, subwords = _rotation(sources, targets), own.subwords
+    matrix = _rotation(sources, targets)
+    subwords = own.subwords
     if subwords:
         subwords = subwords._replace(table=_rotated(subwords.table, matrix))
     return own._replace(vectors=_rotated(own.vectors, matrix), subwords=subwords)
 
 
 def least_alike(own: Contents, other: Contents, topn: int, limit: int) -> Ranking:
-    """Ranks the `limit` most frequent shared words by their cosine with themselves, if aligned."""
+    """Returns the shared words with the lowest cosines after aligning."""
     words, sources, targets = _shared_words(own, other, max(limit, _ANCHORS))
-    cosines = np.einsum("ij,ij->i", sources[:limit] @ _rotation(sources, targets), targets[:limit])
+    rotated = sources[:limit] @ _rotation(sources, targets)
+    cosines = np.einsum("ij,ij->i", rotated, targets[:limit])
     return [(words[i], float(cosines[i])) for i in cosines.argsort()[:topn]]
 
 
 def _shared_words(own: Contents, other: Contents, limit: int) -> tuple[list[str], NDArray, NDArray]:
-    """Returns the `limit` words that are most frequent in both, and their unit vectors in each."""
-    width, other_width = own.vectors.shape[1], other.vectors.shape[1]
+    """Returns the words most frequent in both, and their unit vectors in each."""
+    width = own.vectors.shape[1]
+    other_width = other.vectors.shape[1]
     if width != other_width:
         raise InputError(f"vectors of {width} and of {other_width} dimensions cannot be aligned")
     ids = {word: row for row, word in enumerate(other.words)}
@@ -175,6 +184,7 @@ def _shared_words(own: Contents, other: Contents, limit: int) -> tuple[list[str]
         raise InputError("the two vocabularies have no word in common, so they cannot be aligned")
     if len(pairs) < width:
         warn(f"{len(pairs):,} shared words are too few to align {width} dimensions")
+
     shares = [counts / counts.sum() for counts in (own.likely_counts(), other.likely_counts())]
     lower_share = np.minimum(shares[0][pairs[:, 0]], shares[1][pairs[:, 1]])
     rows, other_rows = pairs[np.argsort(-lower_share, kind="stable")[:limit]].T
@@ -184,7 +194,7 @@ def _shared_words(own: Contents, other: Contents, limit: int) -> tuple[list[str]
 
 
 def _rotation(sources: NDArray, targets: NDArray) -> NDArray[np.float32]:
-    """Returns the rotation that best maps the first sources to their targets (Procrustes)."""
+    """Solves the orthogonal Procrustes problem for the anchors."""
     left, _, right = np.linalg.svd(sources[:_ANCHORS].T.astype(np.float64) @ targets[:_ANCHORS])
     return (left @ right).astype(np.float32)
 

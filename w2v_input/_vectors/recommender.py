@@ -42,7 +42,8 @@ class Recommender:
     """
 
     def __init__(self, saved: SavedWords, words: NDArray, contexts: NDArray) -> None:
-        self.items, self._words = saved.words, np.array(words, np.float32)
+        self.items = saved.words
+        self._words = np.array(words, np.float32)
         popularity = _POPULARITY * np.log(np.maximum(saved.vocabulary().counts, 1))
         self.item_vectors = np.column_stack([contexts, popularity.astype(np.float32)])
         self._is_ordered = RECIPES[saved.kind].is_ordered
@@ -81,13 +82,15 @@ class Recommender:
         """
         check_bool("include_seen", include_seen)
         topn = check_integer("topn", topn)
-        allowed, table = np.arange(len(self.items)), self.item_vectors
+        allowed = np.arange(len(self.items))
+        table = self.item_vectors
         if among is not None:
             allowed = np.setdiff1d(self._rows_of(_as_items("among", among)), [NO_ROW])
             table = table[allowed]
-        to_skip = np.full(len(self.items), NO_ROW)  # For an item that was seen, its row in `table`.
+        to_skip = np.full(len(self.items), NO_ROW)  # A seen item's row in `table`.
         if not include_seen:
             to_skip[allowed] = np.arange(len(allowed))
+
         rankings = []
         for queries, owners, rows in self._batches(histories, recency):
             skipped = np.array([owners, to_skip[rows]])
@@ -105,7 +108,8 @@ class Recommender:
     def _without_vectors(self) -> "Recommender":
         """Returns the baseline that ranks by popularity alone."""
         baseline = copy(self)
-        baseline._words, baseline.item_vectors = self._words[:, :0], self.item_vectors[:, -1:]
+        baseline._words = self._words[:, :0]
+        baseline.item_vectors = self.item_vectors[:, -1:]
         return baseline
 
     def _batches(self, histories: Any, recency: float | None) -> Iterator[tuple[NDArray, ...]]:
@@ -113,6 +117,7 @@ class Recommender:
         if recency is None:
             recency = USUAL_RECENCY if self._is_ordered else 0
         recency = check_number("recency", recency, 0, MAX_RECENCY)
+
         lists = _as_lists(histories)
         while batch := list(islice(lists, _HISTORIES_AT_ONCE)):
             rows = self._rows_of(list(chain.from_iterable(batch)))
@@ -121,6 +126,7 @@ class Recommender:
             owners = np.repeat(np.arange(len(batch)), list(map(len, batch)))
             owners, rows = owners[rows != NO_ROW], rows[rows != NO_ROW]
             edges = np.searchsorted(owners, np.arange(len(batch) + 1))
+
             nth_latest = edges[1:][owners] - np.arange(len(rows))
             weights = nth_latest**-recency * ((nth_latest <= _LATEST) | (recency == 0))
             means = weighted_means(self._words, weights, rows, edges)

@@ -1,4 +1,4 @@
-"""Reads test sets of rated word pairs or of analogies, and scores vectors by gensim's rules."""
+"""Scores vectors on files of rated word pairs or analogies, by gensim's rules."""
 
 import bisect
 import math
@@ -48,6 +48,7 @@ def read_questions(path: PathLike, options: ReadingOptions) -> list[Question]:
     texts = ["".join(chunks) for _, chunks in decode_file(name, options.encoding, options.errors)]
     if len(texts) != 1:
         raise InputError(f"{name!r} must hold one file, and has {len(texts)}; unpack it")
+
     lines = texts[0].split("\n")
     starts = [number for number, line in enumerate(lines, 1) if _SECTION.match(line)]
     sections = ["", *(lines[number - 1].strip(' \t,;":') for number in starts)]
@@ -60,19 +61,23 @@ def read_questions(path: PathLike, options: ReadingOptions) -> list[Question]:
             f"analogies, as in 'man king woman queen': it begins {texts[0].lstrip()!r:.60}; "
             f"if it has them, {_ADVICE}"
         )
+
     width = max(len(table.header), mode(map(len, table.sample or [[]])))
-    named = find_name(table.header, "type|section|category|relation")
+    section_column = find_name(table.header, "type|section|category|relation")
     questions, odd = [], []
     for line, cells in table.rows:
         fits = len(cells) > max(columns) and (len(cells) <= width or width > len(columns))
         words = [cells[index] for index in columns] if fits else [""]
         if len(words) == 4 and all(words):
-            own = "" if named is None else "".join(cells[named : named + 1])
-            questions.append(Question(words, section=own or sections[bisect.bisect(starts, line)]))
+            section = sections[bisect.bisect(starts, line)]
+            if section_column is not None and section_column < len(cells):
+                section = cells[section_column] or section
+            questions.append(Question(words, section=section))
         elif all(words) and (rating := as_number(words[2])) is not None and math.isfinite(rating):
             questions.append(Question(words[:2], rating))
         else:
             odd.append(line)
+
     example = f"line {odd[0]:,} is {lines[odd[0] - 1].strip()!r:.60}" if odd else "it has no rows"
     if len(odd) >= len(questions):
         raise InputError(f"most of {name!r} is neither word pairs nor analogies: {example}")
@@ -82,21 +87,25 @@ def read_questions(path: PathLike, options: ReadingOptions) -> list[Question]:
 
 
 def _only_questions(line: str) -> str:
-    """Blanks a section's title or a comment, and escapes a lone quote, which is part of a word."""
+    """Blanks a title or a comment, and escapes a lone quote."""
     if _SECTION.match(line) or line.lstrip(' "').startswith("#"):
         return ""
-    return re.sub(r'(?<![^\s,;])"([^\s,;]*)', r'"""\1"', line) if line.count('"') % 2 else line
+    if line.count('"') % 2:
+        return re.sub(r'(?<![^\s,;])"([^\s,;]*)', r'"""\1"', line)
+    return line
 
 
 def _is_header(first_section: float, rows: Sequence[Row]) -> bool:
-    """Whether the first row names the columns. `first_section` is the line of the first title."""
-    (line, first), below = rows[0], [cells for _, cells in rows[1:]]
+    """Judges the first row. `first_section` is a line's number."""
+    line, first = rows[0]
+    below = [cells for _, cells in rows[1:]]
     has_names = None not in (find_name(first, name) for name in _WORDS[:2])
     if has_names and line < first_section and as_number(first[-1]) is None:
         return True
     if not below or len(first) != mode(map(len, below)) or first_section < math.inf:
         return len(first) == 4 and bool(below) and line < first_section < rows[1][0]
-    if ratings := [first[index] for index in _columns_of_numbers(below) if index > 1]:
+    ratings = [first[index] for index in _columns_of_numbers(below) if index > 1]
+    if ratings:
         is_named = as_number(ratings[0]) is None and find_name(ratings[:1], _NO_RATING) is None
         return is_named or [*filter(None, first)] == ["0", "1", "2"]  # As pandas writes it.
     return are_numbered(first) or None not in (find_name([cell], _ANY_NAME) for cell in first)
@@ -104,16 +113,19 @@ def _is_header(first_section: float, rows: Sequence[Row]) -> bool:
 
 def _find_columns(table: Table, has_sections: bool) -> list[int]:
     """Finds the words and the rating by their names, or else by which columns hold numbers."""
-    width, numbers = mode(map(len, table.sample)), _columns_of_numbers(table.sample)
     for names in ((*_WORDS, _ANSWER), (*_WORDS[:2], _RATING)):
-        found = [index for name in names if (index := find_name(table.header, name)) is not None]
-        if len(found) == len(names):
+        found: list[Any] = [find_name(table.header, name) for name in names]
+        if None not in found:
             return found
+
+    width = mode(map(len, table.sample))
+    numbers = _columns_of_numbers(table.sample)
     rows = [cells for cells in table.sample if len(cells) == width]
     is_indexed = width > 3 and len(rows) > 2 and are_numbered([cells[0] for cells in rows])
     are_ids = all(map(str.isdecimal, rows[-1])) and not is_indexed
     if width == 4 and (has_sections or not numbers or are_ids):
         return [0, 1, 2, 3]
+
     first = int(is_indexed or (width > 3 and 0 in numbers and 1 not in numbers))
     rated = [index for index in numbers if index >= first + 2]
     if rated and width > first + 3:
@@ -171,7 +183,8 @@ class Scorer:
             rated = np.array(ratings)[is_covered]
             cosines = np.einsum("ij,ij->i", self._units[rows[:, 0]], self._units[rows[:, 1]])
             spearman = _pearson(_ranks(rated), _ranks(cosines))
-            return Score("spearman", spearman, len(rows), len(questions), _pearson(rated, cosines))
+            pearson = _pearson(rated, cosines)
+            return Score("spearman", spearman, len(rows), len(questions), pearson)
 
         is_right = np.zeros(len(questions), bool)
         is_right[is_covered] = self._answers(rows[:, :3]) == rows[:, 3]
@@ -188,10 +201,12 @@ class Scorer:
 
     def _answers(self, asked: NDArray) -> NDArray:
         """Answers each row a, b, c: the word nearest to b + c - a that is none of them."""
-        units, (a, b, c) = self._units, asked.T
+        units = self._units
+        a, b, c = asked.T
         skipped = np.array([np.arange(asked.size) // 3, asked.ravel()])
         queries = units[b] + units[c] - units[a]
         guesses, _ = best_rows(queries, units, _GUESSES, skipped, len(units))
+
         answers = a
         for guess in self._first_alike[guesses].T:
             is_in_question = (answers[:, np.newaxis] == asked).any(axis=1)

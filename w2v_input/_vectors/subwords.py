@@ -87,7 +87,7 @@ def _hash(
 def weighted_means(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArray) -> NDArray:
     """Returns the mean of `table[rows[edges[i] : edges[i + 1]]]` for each i, or zeros for no rows.
 
-    `weights` has one for each of `rows`. It pools n-grams, a text's words or a history's items.
+    `weights` has one for each of `rows`.
     """
     means = np.zeros((len(edges) - 1, table.shape[1]), np.float32)
     table, weights = (np.ascontiguousarray(each, np.float32) for each in (table, weights))
@@ -98,7 +98,8 @@ def weighted_means(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArr
 @compiled
 def _pool(table: NDArray, weights: NDArray, rows: NDArray, edges: NDArray, means: NDArray) -> None:
     for group in range(len(means)):
-        own, total = range(edges[group], edges[group + 1]), 0.0
+        own = range(edges[group], edges[group + 1])
+        total = 0.0
         for i in own:
             total += weights[i]
         for i in own:
@@ -124,7 +125,8 @@ class Ridge(NamedTuple):
         self, targets: NDArray, penalty: float
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Returns Z and A Z, for up to `LANES` columns of targets."""
-        lines, width = empty_table(len(targets), LANES), targets.shape[1]
+        width = targets.shape[1]
+        lines = empty_table(len(targets), LANES)
         lines[:, :width], lines[:, width:] = targets, 0
         work = tuple(empty_table(self.column_count, LANES) for _ in range(4))
         diagonal = np.full(self.column_count, penalty, float32)
@@ -211,26 +213,31 @@ def add_subwords(contents: Contents, keep_known: bool, threads: int) -> Contents
     counts = np.maximum(contents.likely_counts(), _LEAST_COUNT)
     if not any(words):
         raise InputError("subwords need at least one word to be fitted to")
-    bucket_count, width = bucket_count_for(len(words)), vectors.shape[1]
+    width = vectors.shape[1]
+    bucket_count = bucket_count_for(len(words))
     threads = min(threads, _MAX_THREADS)
     _check_room(words, bucket_count, width, threads)
+
     buckets, edges = hash_ngrams([as_bytes(word) for word in words], USUAL_LENGTHS, bucket_count)
     sizes = np.maximum(np.diff(edges), 1).astype(np.float32)
     trust = (1 / (1 + _HALF_TRUSTED / counts)).astype(np.float32)
     frequent = (1 / (1 + _HALF_FREQUENT / counts)).astype(np.float32)
     ridge = Ridge(buckets, edges, trust / sizes, bucket_count)
+
     norms = np.concatenate([lengths(some) for _, some in contents.pieces()])
     if norms.max() > _MAX_LENGTH:
         raise InputError(
             f"the vector of {words[norms.argmax()]!r:.60} is too long for subwords, at "
             f"{norms.max():.3g}; scale the vectors to under {_MAX_LENGTH:.0e}"
         )
+
     # A word's n-grams add up to this times its vector, so that each has the same prior variance.
     roots = np.sqrt(sizes)[:, np.newaxis]
     gains = roots / norms[:, np.newaxis]
     # Rare words share a direction. With it, an unknown word would find only rare neighbours.
     contrast = (trust / trust.sum() - frequent / frequent.sum()) / norms
-    scale = float(np.median(norms) * np.sqrt(sizes.mean()))  # Gives their mean a vector's length.
+    # This gives the mean of a word's n-grams the length of a vector.
+    scale = float(np.median(norms) * np.sqrt(sizes.mean()))
     table = np.empty((bucket_count, width), np.float16 if 0.1 < scale < 1000 else np.float32)
 
     def solve(start: int) -> None:

@@ -30,15 +30,19 @@ class TextLookup(keras.layers.Layer):
     def __init__(self, vocabulary: str, tokenizer: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         # As JSON: Keras would inspect each item of a list, here and at every save.
-        self._vocabulary, self._tokenizer, saved = vocabulary, tokenizer, json.loads(vocabulary)
+        self._vocabulary = vocabulary
+        self._tokenizer = tokenizer
+        saved = json.loads(vocabulary)
         splitter = Splitter(tokenizer, list(map(tuple, saved["phrases"])))
         ids = {word: number for number, word in enumerate(saved["words"])}
         ids = with_lower_case(ids) if saved.get("any_case") else ids
         self._look_up = lambda texts: _padded_ids(texts, splitter, ids)
+
         # Private to Keras. Its own `StringLookup` sets them too, to take strings on any backend.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
-        self.supports_jit, self.built = False, True
+        self.supports_jit = False
+        self.built = True
 
     def call(self, texts: Any) -> tf.Tensor:
         texts = tf.convert_to_tensor(texts, tf.string)
@@ -71,7 +75,7 @@ def _padded_ids(texts: NDArray, splitter: Splitter, ids: dict[str, int]) -> NDAr
     for batch in splitter.batches(text.decode(errors="replace") for text in texts):
         found.append(np.array([ids.get(word, 1) for word in batch.distinct], int)[batch.numbers])
         sizes += np.diff(batch.edges).tolist()
-    padded = np.zeros((len(sizes), max([1, *sizes])), np.int64)  # Keras's layers need one place.
+    padded = np.zeros((len(sizes), max([1, *sizes])), np.int64)  # Keras refuses a width of 0.
     padded[np.arange(padded.shape[1]) < np.c_[sizes]] = np.concatenate(found)
     return padded
 
@@ -89,6 +93,7 @@ def as_layers(
     )
     embedding.build()
     embedding.set_weights([table])
+
     if raw_text:
         any_case = contents.tokenizer == "words"
         saved = {"words": list(ids), "phrases": contents.phrases, "any_case": any_case}

@@ -79,6 +79,7 @@ class Vectors:
         if len({*self.index_to_key}) < len(self):
             word = next(w for i, w in enumerate(self) if self.key_to_index[w] != i)
             raise InputError(f"words must all differ, and {word!r:.60} is repeated")
+
         self.counts = None if counts is None else _checked_counts(np.asarray(counts), len(self))
         self.phrases: Sequence[Phrase] = ()
         self._subwords: Subwords | None = None
@@ -176,6 +177,7 @@ class Vectors:
         if isinstance(key, str) or not isinstance(key, Iterable):
             row = self.key_to_index.get(checked_word(key))
             return self[[key]][0] if row is None else self.vectors[row].copy()
+
         keys = list(map(self._spelled, key))
         rows = self._rows_of(keys)
         unknown = [keys[i] for i in np.flatnonzero(rows == NO_ROW)]
@@ -196,7 +198,8 @@ class Vectors:
         check_choice("attr", attr, ["count"])
         if self.counts is None:
             raise InputError("these vectors have no counts; load the folder that train wrote")
-        if (word := checked_word(key)) not in self:
+        word = checked_word(key)
+        if word not in self:
             raise unknown_word(word, self.index_to_key)
         return int(self.counts[self.key_to_index[word]])
 
@@ -408,11 +411,15 @@ class Vectors:
         is_fitted = self._subwords and not self._subwords.file_encoding  # Not from fastText.
         if not (is_fitted and isinstance(word, str)) or word in self.key_to_index:
             return word
-        may_change = self._tokenizer == "words" and not (word.isalnum() and word == normalize(word))
+
+        is_plain = word.isalnum() and word == normalize(word)
+        may_change = self._tokenizer == "words" and not is_plain
         token = "_".join(self.tokenize(word)) if may_change or callable(self._tokenizer) else word
         if token in self._rows_for_text:
             return self.index_to_key[self._rows_for_text[token]]
-        return underscored(normalize(word)) if may_change and not self._has_capitals else word
+        if may_change and not self._has_capitals:
+            return underscored(normalize(word))
+        return word
 
     def _rows_of(self, keys: Iterable[Key]) -> NDArray[np.intp]:
         return np.array([self.key_to_index.get(checked_word(key), NO_ROW) for key in keys], np.intp)
@@ -431,7 +438,8 @@ class Vectors:
         self, queries: NDArray, asked: Iterable[Key], topn: int, restrict_vocab: int | None
     ) -> list[Ranking]:
         """Ranks the words that were not `asked` for. Of several queries, each asks for one."""
-        topn, limit = check_integer("topn", topn), checked_limit(restrict_vocab, len(self))
+        topn = check_integer("topn", topn)
+        limit = checked_limit(restrict_vocab, len(self))
         rows = self._rows_of(map(self._spelled, asked))
         owners = np.arange(len(rows)) if len(queries) > 1 else np.zeros_like(rows)
         skipped = np.array([owners, rows])

@@ -68,12 +68,13 @@ class _Line(NamedTuple):
 
 
 class RowsInFile:
-    """A binary file's vectors, read when indexed. The words between them rule out an array."""
+    """A binary file's vectors, read when indexed. No array can skip the words between them."""
 
     ndim, dtype = 2, np.dtype(np.float32)
 
     def __init__(self, data: NDArray[np.uint8], offsets: NDArray[np.int64], width: int) -> None:
-        self._data, self._offsets, self.shape = data, offsets, (len(offsets), width)
+        self._data, self._offsets = data, offsets
+        self.shape = len(offsets), width
         starts = max(0, len(data) - 4 * width + 1)
         self._from_each_byte: NDArray = np.ndarray((starts, width), "<f4", data, strides=(1, 4))
 
@@ -88,7 +89,8 @@ class RowsInFile:
         return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        copy_rows(self, whole := np.empty(self.shape, dtype or self.dtype))
+        whole = np.empty(self.shape, dtype or self.dtype)
+        copy_rows(self, whole)
         return whole
 
     def __reduce__(self) -> tuple:
@@ -107,8 +109,9 @@ def write_binary(file: IO[bytes], contents: Contents) -> None:
 
 
 def is_binary(head: bytes) -> bool:
-    """Whether a file that begins so has the binary format, where few lines end in a number."""
-    if not (header := _BINARY_HEADER.match(head)):
+    """In the binary format, few lines end in a number."""
+    header = _BINARY_HEADER.match(head)
+    if not header:
         return False
     lines = [line for line in head[header.end() :].split(b"\n") if line.strip()][:_LINES_TO_JUDGE]
     # The head may end anywhere in a line, and a long line may be all that it holds.
@@ -129,16 +132,21 @@ def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
     )
     if not width or (1 + 4 * width) * count > len(data):
         raise misfit
-    words, offsets, position = [], np.empty(count, np.int64), header.end()
+
+    words = []
+    offsets = np.empty(count, np.int64)
+    position, size = header.end(), 4 * width
     has_line_ends = text[-1:] == b"\n"
     for rows in row_slices(np.broadcast_to(0, (count, width))):
         for row in range(rows.start, rows.stop):
-            if (space := text.find(b" ", position)) < 0:
+            space = text.find(b" ", position)
+            if space < 0:
                 raise misfit
-            if not (has_line_ends and text[space + 1 + 4 * width : space + 2 + 4 * width] == b"\n"):
+            if not (has_line_ends and text[space + 1 + size : space + 2 + size] == b"\n"):
                 space = _end_of_word(text, space, width)
             words.append(text[position:space].lstrip(b"\n"))
-            offsets[row], position = space + 1, space + 1 + 4 * width
+            offsets[row] = space + 1
+            position = space + 1 + size
         release(data)
     if position > len(data) or (count == promised and _NOT_BLANK.search(text, position)):
         raise misfit
@@ -151,10 +159,13 @@ def _end_of_word(text: Any, space: int, width: int) -> int:
 
     def holds_vector(after: int) -> bool:  # Misaligned floats are huge or tiny.
         values = text[after + 1 : after + 1 + 4 * width]
-        sizes = np.abs(np.frombuffer(values, "<f4")) if len(values) == 4 * width else np.nan
+        if len(values) < 4 * width:
+            return False
+        sizes = np.abs(np.frombuffer(values, "<f4"))
         return bool(np.all((sizes == 0) | ((sizes > 1e-15) & (sizes < 1e6))))
 
-    if not (more := _MORE_OF_WORD.match(text, space + 1)):
+    more = _MORE_OF_WORD.match(text, space + 1)
+    if not more:
         return space
     spaces = (at for at in range(space, more.end()) if text[at] == ord(" "))
     return next(filter(holds_vector, spaces), space)
@@ -175,7 +186,8 @@ def write_text(file: IO[bytes], contents: Contents) -> None:
 
 def read_text(name: str, stream: io.BufferedReader, options: LoadOptions) -> Contents:
     lines = _lines(name, stream, options)
-    if (first := next(lines, None)) is None:
+    first = next(lines, None)
+    if first is None:
         raise InputError(f"{name!r} is empty")
     if header := _TEXT_HEADER.fullmatch(first.text):
         promised, width = int(header[1]), int(header[2])
@@ -193,6 +205,7 @@ def read_text(name: str, stream: io.BufferedReader, options: LoadOptions) -> Con
         words += names
         last = chunk[-1]
         data += _parsed(name, chunk, numbers).data
+
     if promised is not None and len(words) != min(promised, options.limit or promised):
         raise InputError(
             f"{name!r} is {'cut short' if len(words) < promised else 'damaged'}: its first line "
@@ -221,7 +234,7 @@ def _lines(name: str, stream: io.BufferedReader, options: LoadOptions) -> Iterat
 
 
 def _glove_width(name: str, line: str, next_line: str) -> int:
-    """Returns the vector size of a file with no header. Its first word may have spaces."""
+    """Finds the vector size, even if the first word has spaces."""
     word, *values = _FIELD.findall(line)
     extra = len(values) + 1 - len(_FIELD.findall(next_line))
     if 0 < extra < len(values) and _are_word_parts(values, extra):
@@ -240,6 +253,7 @@ def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
     word, _, numbers = line.text.partition(" ")
     if numbers.count(" ") == width - 1 and "\t" not in numbers and "  " not in line.text:
         return word, numbers
+
     fields = list(_FIELD.finditer(line.text))
     extra = len(fields) - 1 - width
     if not width or extra < 0 or not _are_word_parts([each[0] for each in fields[1:]], extra):
@@ -254,7 +268,8 @@ def _split(name: str, line: _Line, width: int) -> tuple[str, str]:
 def _are_word_parts(fields: list[str], extra: int) -> bool:
     """Whether the first `extra` fields are the rest of a word, as gensim and GloVe write one.
 
-    A number there may show a row that is too long, unless it is whole and no value is: "area 51".
+    A number among them suggests a row that is too long. The exception is a whole number, as in
+    "area 51", before values that are not whole.
     """
     numbers = [each for each in fields[:extra] if _is_number(each)]
     are_whole = all(map(_WHOLE.fullmatch, numbers))
@@ -262,8 +277,9 @@ def _are_word_parts(fields: list[str], extra: int) -> bool:
 
 
 def _parsed(name: str, chunk: Sequence[_Line], rows: Sequence[str]) -> NDArray[np.float32]:
-    """Parses many lines' numbers at once. If that fails, it finds the one at fault."""
-    if (values := _parse_if_finite(rows)) is not None:
+    """Parses many lines at once, or names the one at fault."""
+    values = _parse_if_finite(rows)
+    if values is not None:
         return values
     at = next(i for i, row in enumerate(rows) if _parse_if_finite([row]) is None)
     value = next(each for each in rows[at].split(" ") if _parse_if_finite([each]) is None)
