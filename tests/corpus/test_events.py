@@ -7,8 +7,7 @@ import pytest
 from scipy import sparse
 
 from w2v_input import InputError, stage
-from w2v_input._corpus import events as grouping
-from w2v_input._corpus import records as rows
+from w2v_input._corpus import events, records
 from w2v_input._corpus.corpus import open_log
 from w2v_input._corpus.events import sentences_of
 from w2v_input._staging.options import StagingOptions
@@ -39,8 +38,8 @@ def timed(*times):
 
 @pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
 def test_every_form_gives_the_histories_by_time(read, form, tmp_path, monkeypatch):
-    for module, name in ((rows, "_PIECE_ROWS"), (rows, "_PIECES"), (grouping, "_FETCHED_ROWS")):
-        monkeypatch.setattr(module, name, 2)
+    monkeypatch.setattr(records, "_BATCH_EVENTS", 4)
+    monkeypatch.setattr(events, "_FETCHED_ROWS", 2)
     log = pd.DataFrame({"i": [*"cxbyaz"], "more": 1, "u": [7.0, 8.0] * 3})
     log["t"] = pd.to_datetime([3, 5, 2, 5, 1, 4], unit="D", utc=True)
     if form != "frame":
@@ -142,6 +141,7 @@ def test_columns_may_be_numbers_and_names_stay_text(read):
         ("u,i,t / x,a,1", {"user": None}, "--user and --item"),
         ("u,i,t / x,a,1", {"item": "sku"}, "no column 'sku'"),
         ("u,i,t / x,a,1", {"item": "u"}, "one column of its own"),
+        ("u,i / x,a", {"user": "1-2", "item": "i", "time": None}, "one column of its own"),
         ("u,i,t / x,a,1", {"time": None, "gap": 5}, "needs --time"),
         ("u,i,t / x,a,1", {"format": "baskets"}, "give the format 'events'"),
         ("u,i,t / x,a,1 / x,big, red,2", {}, "line 3 .* more cells"),

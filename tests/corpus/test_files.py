@@ -1,7 +1,11 @@
+import gc
+import gzip
+import io
+
 import pytest
 
 from w2v_input import InputError
-from w2v_input._corpus.files import find_files
+from w2v_input._corpus.files import find_files, unpack, whole_lines
 
 
 @pytest.fixture
@@ -52,3 +56,18 @@ def test_a_glob_that_matches_nothing_is_refused(tree):
 def test_our_own_output_is_never_text(tree, source):
     with pytest.raises(InputError, match=r"holds output|no files to read"):
         find_files([tree / source], tree / "out")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_discarded_text_wrapper_leaves_the_file_open(tmp_path, pack):
+    (tmp_path / "a").write_bytes(pack(b"text"))
+    with open(tmp_path / "a", "rb") as file:
+        assert [io.TextIOWrapper(stream).read() for _, stream in unpack("a", file)] == ["text"]
+        gc.collect()
+        assert not file.closed
+
+
+@pytest.mark.parametrize("chunks", [["a\n\nb", "c"], ["a", "\n\nbc\n", ""]])
+def test_the_last_line_needs_no_line_end(chunks):
+    assert list(whole_lines(chunks)) == ["a\n", "\n", "bc\n"]

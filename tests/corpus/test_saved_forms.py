@@ -146,6 +146,7 @@ def test_both_pieces_of_advice_on_undecodable_bytes_work(read, tmp_path):
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 def test_damage_to_a_later_stream_never_shortens_the_text(read, tmp_path, compress):
+    """If bz2 or lzma fails here, Python has changed `_trailing_error`, which `unpack` sets."""
     first, second = compress(PLAIN), compress(PLAIN)
     (tmp_path / "a").write_bytes(first + second)
     assert len(read(tmp_path / "a")) == 2 * len(LINES)

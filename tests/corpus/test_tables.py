@@ -1,5 +1,6 @@
 """The one table reader: ids, headers and columns, and where its advice leads."""
 
+import csv
 import io
 import logging
 from itertools import chain, pairwise
@@ -325,3 +326,9 @@ def test_a_dense_matrix_is_refused(read):
 )
 def test_a_columns_name_may_stand_elsewhere_too(read, saved, text):
     assert read(saved(text), field="text") == [["aa", "bb"]]
+
+
+def test_a_long_cell_is_read_without_raising_the_limit_of_csv(read, saved):
+    """This fails if Python no longer gives each copy of `_csv` a limit of its own."""
+    assert len(read(saved("id,text / 1," + "word " * 50_000), field="text")[0]) == 50_000
+    assert csv.field_size_limit() < 250_000

@@ -3,7 +3,6 @@ import tempfile
 import numpy as np
 import pytest
 
-from w2v_input._corpus import vocabulary as id_file
 from w2v_input._corpus import word_ids
 from w2v_input._corpus.options import Summary
 from w2v_input._corpus.tokens import Tokens
@@ -21,7 +20,7 @@ from w2v_input._corpus.vocabulary import WantedPhrases
 def test_ids_go_by_count_and_close_over_dropped_words(
     monkeypatch, min_count, max_words, words, counts, ids
 ):
-    monkeypatch.setattr(id_file, "_PIECE", 4)
+    monkeypatch.setattr("w2v_input._corpus.tokens._PIECE_BYTES", 16)
     batches = [["c", "a", "rare", "b", None, "a"], ["a", "b", "c", None]]
     with tempfile.TemporaryFile() as scratch:
         tokens, limits = map(Tokens.of_list, batches), (min_count, max_words)

@@ -1,10 +1,7 @@
-"""A user's history, and the sentences that stand for it in training.
+"""Turns an event log into users' histories, and those into sentences.
 
-Finds the one way in which all of a log's times can be read, as numbers or as dates.
-
-Sorts events into each user's history, with DuckDB, which uses the disk when memory runs out.
-
-Opens users' histories, from each form in which they come.
+DuckDB sorts the events, on disk if memory runs out. It also parses their times, in the one way
+that fits all of them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,34 +21,20 @@ from .options import ReadingOptions, Summary
 from .records import Events
 
 _MOST_COPIES = 8
+_FETCHED_ROWS = 1 << 16
+_MEMORY_SHARE = 0.4
+_LEAST_MEMORY = 100_000_000
+_MEMORY_PER_THREAD = 125_000_000
+# How R, pandas and databases write a missing value. An item may well have such a name.
+_MISSING = r"('', 'NA', 'N/A', '#N/A', '<NA>', 'NaN', 'nan', 'NaT', 'None', 'NULL', 'null', '\N')"
+_LEFT_OUT = {
+    "user": ("rows without a user", f"user IN {_MISSING}"),
+    "item": ("rows without an item", "item = ''"),
+    "time": ("rows without a time", f"time IN {_MISSING}"),
+    "weight": ("rows with a weight of 0 or less", "weight <= 0"),
+}
 
-
-class History(NamedTuple):
-    user: str
-    items: Sequence[str]  # Oldest first. If they have no order, each is there once.
-    times: Sequence[float] = ()  # If they come from a log that has some.
-    weights: Sequence[float] = ()  # If they have no order.
-
-
-def sentences_of(history: History, options: ReadingOptions) -> Iterator[Sequence[str]]:
-    _, items, times, weights = history
-    if not options.is_ordered:
-        yield _with_copies(items, weights)
-    elif options.gap is None:
-        yield items
-    else:
-        cuts = [i for i in range(1, len(items)) if times[i] - times[i - 1] > options.gap]
-        yield from (items[start:stop] for start, stop in pairwise([0, *cuts, len(items)]))
-
-
-def _with_copies(items: Sequence[str], weights: Sequence[float]) -> Sequence[str]:
-    """An item counts once more for each doubling of its weight over the user's lightest."""
-    if (lightest := min(weights, default=1)) == max(weights, default=1):
-        return items
-    copies = (int(min(_MOST_COPIES, 1 + log2(weight / lightest))) for weight in weights)
-    return [item for item, count in zip(items, copies, strict=True) for _ in range(count)]
-
-
+# SQL about the column `time`, which is text.
 _FLOAT = "try_cast(replace(time, ',', '.') AS DOUBLE)"
 _HAS_THOUSANDS = r"regexp_full_match(time, '[1-9]\d{0,2},\d{3}')"  # Or perhaps three decimals.
 _NUMBER = f"if(isfinite({_FLOAT}) AND NOT {_HAS_THOUSANDS}, {_FLOAT}, NULL)"
@@ -70,93 +53,67 @@ _GIVE_FORMAT = "give their form with --time-format (time_format), as in '%y-%m-%
 _SAY_WHICH = "say which with --dayfirst or --no-dayfirst (dayfirst=True or False)"
 
 
-class _Row(NamedTuple):
-    batch: int
-    number: int
-    time: str
+class History(NamedTuple):
+    """One user's items."""
+
+    user: str
+    items: Sequence[str]  # Oldest first, or without an order each item once.
+    times: Sequence[float] = ()  # Empty unless the log has times.
+    weights: Sequence[float] = ()  # Only for items without an order.
 
 
-def seconds_of(database: Any, options: ReadingOptions, place: Callable[[int, int], str]) -> str:
-    """Returns the SQL for the column `time` of `events` as a number, which for dates is seconds."""
+class Log(NamedTuple):
+    """A log that has been found. Each call of `histories` reads it."""
 
-    def first_where(condition: str) -> _Row | None:
-        query = f"SELECT batch, number, time FROM events WHERE {condition} LIMIT 1"
-        return next((_Row(*row) for row in database.execute(query).fetchall()), None)
+    histories: Callable[[], Iterable[History]]
+    can_be_read_again: bool
+    summary: Summary
 
-    def named(row: _Row) -> str:
-        return f"{row.time!r:.60} in {place(row.batch, row.number)}"
 
-    failures: list[_Row] = []
-    for rivals in _readings(options):
-        failed = {sql: first_where(f"{sql} IS NULL") for sql in rivals}
-        if possible := [sql for sql in rivals if not failed[sql]]:
-            break
-        failures += filter(None, failed.values())
+def sentences_of(history: History, options: ReadingOptions) -> Iterator[Sequence[str]]:
+    """Yields a history as a basket, as a sequence, or cut into sessions."""
+    _, items, times, weights = history
+    if not options.is_ordered:
+        yield _with_copies(items, weights)
+    elif options.gap is None:
+        yield items
     else:
-        furthest = max(failures)
-        raise InputError(
-            f"cannot read the time {named(furthest)}; all must be numbers, or dates such as "
-            f"2024-12-31 23:59 or 31/12/2024, or else {_GIVE_FORMAT}"
-        )
-    if len(rivals) > 1 and (row := first_where(_MAY_HAVE_YEAR_FIRST)):
-        raise InputError(f"the dates may have the year first, as {named(row)}; {_GIVE_FORMAT}")
-    if len(possible) > 1 and (row := first_where(" != ".join(possible))):
-        raise InputError(
-            f"the dates could have the day or the month first, as {named(row)}; {_SAY_WHICH}"
-        )
-    return possible[0]
+        cuts = [i for i in range(1, len(items)) if times[i] - times[i - 1] > options.gap]
+        yield from (items[start:stop] for start, stop in pairwise([0, *cuts, len(items)]))
 
 
-def _readings(options: ReadingOptions) -> list[list[str]]:
-    """Returns the ways to read a time, the plainest first. Those in one list are equally likely."""
-    if options.time_format is not None:
-        return [[_parsed("time", [options.time_format])]]
-    iso = f"if({_HAS_YEAR_FIRST}, {_with_zone('time')}, NULL)"
-    if options.dayfirst is None:
-        return [[_NUMBER], [iso], [_any_date("%d %m"), _any_date("%m %d")]]
-    return [[iso], [_any_date("%d %m" if options.dayfirst else "%m %d")]]
+def _with_copies(items: Sequence[str], weights: Sequence[float]) -> Sequence[str]:
+    """Repeats an item once for each doubling of its weight over the user's lightest."""
+    lightest = min(weights, default=1)
+    if lightest == max(weights, default=1):
+        return items
+    copies = (int(min(_MOST_COPIES, 1 + log2(weight / lightest))) for weight in weights)
+    return [item for item, count in zip(items, copies, strict=True) for _ in range(count)]
 
 
-def _any_date(day_and_month: str) -> str:
-    # Two digits first, or the year 24 would be read as it stands.
-    year_last = [f"{x} {year}" for x in (day_and_month, *_WITH_MONTH_NAME) for year in ("%y", "%Y")]
-    day = f"if({_HAS_YEAR_FIRST}, {_parsed(_DAY, ['%Y %m %d'])}, {_parsed(_DAY, year_last)})"
-    twelve_hours = f"({_parsed(_CLOCK, _TWELVE_HOURS)} - epoch(DATE '1900-01-01'))"
-    clock = rf"trim('1970-01-01 ' || regexp_replace({_CLOCK}, ' ([-+]\d)', '\1'))"
-    return f"({day} + coalesce({twelve_hours}, {_with_zone(clock)}))"
+def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
+    """Yields a row as a user, with its columns' numbers as items and its values as weights."""
+    matrix = matrix.tocsr().astype(np.float64)  # A copy.
+    matrix.sum_duplicates()
+    if matrix.ndim != 2 or not np.isfinite(matrix.data).all():
+        raise InputError("a matrix of users and items must have two axes, and finite weights")
+    summary.left_out["cells with a weight under 0"] += int((matrix.data < 0).sum())
+    matrix.data[matrix.data < 0] = 0
+    matrix.eliminate_zeros()
+    summary.found.update(events=matrix.nnz, users=matrix.shape[0])
+    for user, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
+        items = list(map(str, matrix.indices[start:stop].tolist()))
+        yield History(str(user), items, weights=matrix.data[start:stop].tolist())
 
 
-def _with_zone(text: str) -> str:
-    """An abbreviation fails, since it may mean several zones: BST is also Bangladesh's."""
-    is_short = "(regexp_matches(time, ' [A-Z]{3,4}$') AND time[-3:] NOT IN ('UTC', 'GMT'))"
-    return f"if({is_short}, NULL, epoch(try_cast({text} AS TIMESTAMPTZ)))"
-
-
-def _parsed(text: str, formats: Sequence[str]) -> str:
-    literals = ", ".join("'" + each.replace("'", "''") + "'" for each in formats)
-    return f"epoch(try_strptime({text}, [{literals}]))"
-
-
-_FETCHED_ROWS = 1 << 16
-_MEMORY_SHARE, _LEAST_MEMORY, _MEMORY_PER_THREAD = 0.4, 100_000_000, 125_000_000
-# How R, pandas and databases write a missing value. An item may well have such a name.
-_MISSING = r"('', 'NA', 'N/A', '#N/A', '<NA>', 'NaN', 'nan', 'NaT', 'None', 'NULL', 'null', '\N')"
-_LEFT_OUT = {
-    "user": ("rows without a user", f"user IN {_MISSING}"),
-    "item": ("rows without an item", "item = ''"),
-    "time": ("rows without a time", f"time IN {_MISSING}"),
-    "weight": ("rows with a weight of 0 or less", "weight <= 0"),
-}
-
-
-def grouped(
+def sorted_histories(
     batches: Iterable[Events], options: ReadingOptions, summary: Summary, folder: str | None
 ) -> Iterator[History]:
     """Yields the histories, by the users' names. Events at one time keep the order of the rows."""
     with _database(options.threads, folder) as database:
         places = _load(database, batches, summary)
         if options.time is not None:
-            time = seconds_of(database, options, lambda at, row: places[at](row))
+            time = _time_sql(database, options, places)
             query = f"SELECT user, item, {time} AS t FROM events ORDER BY user, t, batch, number"
         else:
             weight = "1" if options.weight is None else "fsum(weight)"
@@ -165,8 +122,10 @@ def grouped(
         for user, runs in groupby(_runs(sorted_rows), itemgetter(0)):
             _, items, values = zip(*runs, strict=True)
             summary.found["users"] += 1
-            times_or_weights = {"weights" if options.time is None else "times": [*chain(*values)]}
-            yield History(user, [*chain(*items)], **times_or_weights)
+            if options.time is None:
+                yield History(user, [*chain(*items)], weights=[*chain(*values)])
+            else:
+                yield History(user, [*chain(*items)], times=[*chain(*values)])
 
 
 def _runs(batches: Iterable[Any]) -> Iterator[tuple[str, list[str], list[float]]]:
@@ -217,9 +176,13 @@ def _load(database: Any, batches: Iterable[Events], summary: Summary) -> list[Ca
         rows = database.from_arrow(pyarrow.table(columns))
         judged = rows.select(f"{len(places)} AS batch, *, CASE {cases} END AS reason")
         kept = judged.filter("reason IS NULL")
-        (kept.insert_into if places else kept.to_table)("events")
+        if places:
+            kept.insert_into("events")
+        else:
+            kept.to_table("events")
         for reason, count in judged.aggregate("reason, count(*)").order("reason").fetchall():
-            (summary.left_out if reason else summary.found)[reason or "events"] += count
+            counts = summary.left_out if reason else summary.found
+            counts[reason or "events"] += count
         places.append(place)
     incomplete = [_LEFT_OUT[role][0] for role in ("user", "item", "time")]
     if not summary.found["events"]:
@@ -229,22 +192,62 @@ def _load(database: Any, batches: Iterable[Events], summary: Summary) -> list[Ca
     return places
 
 
-class Log(NamedTuple):
-    histories: Callable[[], Iterable[History]]
-    can_be_read_again: bool
-    summary: Summary
+def _time_sql(database: Any, options: ReadingOptions, places: list[Callable[[int], str]]) -> str:
+    """Returns the SQL for the column `time` of `events` as a number, which for dates is seconds."""
+
+    def first_where(condition: str) -> tuple[int, int, str] | None:
+        query = f"SELECT batch, number, time FROM events WHERE {condition} LIMIT 1"
+        return next(iter(database.execute(query).fetchall()), None)
+
+    def named(batch: int, number: int, time: str) -> str:
+        return f"{time!r:.60} in {places[batch](number)}"
+
+    failures: list[tuple[int, int, str]] = []
+    for rivals in _readings(options):
+        failed = {sql: first_where(f"{sql} IS NULL") for sql in rivals}
+        if possible := [sql for sql in rivals if not failed[sql]]:
+            break
+        failures += filter(None, failed.values())
+    else:
+        furthest = max(failures)
+        raise InputError(
+            f"cannot read the time {named(*furthest)}; all must be numbers, or dates such as "
+            f"2024-12-31 23:59 or 31/12/2024, or else {_GIVE_FORMAT}"
+        )
+    if len(rivals) > 1 and (row := first_where(_MAY_HAVE_YEAR_FIRST)):
+        raise InputError(f"the dates may have the year first, as {named(*row)}; {_GIVE_FORMAT}")
+    if len(possible) > 1 and (row := first_where(" != ".join(possible))):
+        raise InputError(
+            f"the dates could have the day or the month first, as {named(*row)}; {_SAY_WHICH}"
+        )
+    return possible[0]
 
 
-def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
-    """Yields a row as a user, with its columns' numbers as items and its values as weights."""
-    matrix = matrix.tocsr().astype(np.float64)  # A copy.
-    matrix.sum_duplicates()
-    if matrix.ndim != 2 or not np.isfinite(matrix.data).all():
-        raise InputError("a matrix of users and items must have two axes, and finite weights")
-    summary.left_out["cells with a weight under 0"] += int((matrix.data < 0).sum())
-    matrix.data[matrix.data < 0] = 0
-    matrix.eliminate_zeros()
-    summary.found.update(events=matrix.nnz, users=matrix.shape[0])
-    for user, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
-        items = list(map(str, matrix.indices[start:stop].tolist()))
-        yield History(str(user), items, weights=matrix.data[start:stop].tolist())
+def _readings(options: ReadingOptions) -> list[list[str]]:
+    """Returns the ways to read a time, the plainest first. Those in one list are equally likely."""
+    if options.time_format is not None:
+        return [[_parsed("time", [options.time_format])]]
+    iso = f"if({_HAS_YEAR_FIRST}, {_with_zone('time')}, NULL)"
+    if options.dayfirst is None:
+        return [[_NUMBER], [iso], [_any_date("%d %m"), _any_date("%m %d")]]
+    return [[iso], [_any_date("%d %m" if options.dayfirst else "%m %d")]]
+
+
+def _any_date(day_and_month: str) -> str:
+    # %y comes before %Y, which would read 24 as the year 24.
+    year_last = [f"{x} {year}" for x in (day_and_month, *_WITH_MONTH_NAME) for year in ("%y", "%Y")]
+    day = f"if({_HAS_YEAR_FIRST}, {_parsed(_DAY, ['%Y %m %d'])}, {_parsed(_DAY, year_last)})"
+    twelve_hours = f"({_parsed(_CLOCK, _TWELVE_HOURS)} - epoch(DATE '1900-01-01'))"
+    clock = rf"trim('1970-01-01 ' || regexp_replace({_CLOCK}, ' ([-+]\d)', '\1'))"
+    return f"({day} + coalesce({twelve_hours}, {_with_zone(clock)}))"
+
+
+def _with_zone(text: str) -> str:
+    """Refuses a zone's abbreviation, which is ambiguous: BST is also Bangladesh's."""
+    is_short = "(regexp_matches(time, ' [A-Z]{3,4}$') AND time[-3:] NOT IN ('UTC', 'GMT'))"
+    return f"if({is_short}, NULL, epoch(try_cast({text} AS TIMESTAMPTZ)))"
+
+
+def _parsed(text: str, formats: Sequence[str]) -> str:
+    literals = ", ".join("'" + each.replace("'", "''") + "'" for each in formats)
+    return f"epoch(try_strptime({text}, [{literals}]))"

@@ -1,10 +1,7 @@
-"""Reads lines such as `7 | 12, 905, 33`: an id, and after it a list of ids or of numbers.
+"""Takes texts out of files and Python values, and checks them.
 
-Takes the text out of a table or a JSON Lines file, and the pairs out of candidate lists.
-
-Reads files as separate texts: one for each line, or for each row of a table, even if empty.
-
-Reads the user's own phrases, from a file or a list.
+A file holds prose, a table, JSON Lines, or candidate lists. The last are lines such as
+`7 | 12, 905, 33`: an id, and then a list of ids. A lookup table's lines have numbers instead.
 """
 
 import io
@@ -31,169 +28,78 @@ from .files import (
     whole_lines,
 )
 from .options import ReadingOptions, Summary
-from .tables import PARQUET_MARK, Kind, Row, Table, as_cell, csv, is_missing, read_frame, read_table
-
-_ID = r"[+-]?[0-9]+"
-_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_CHUNK_CHARACTERS = 1 << 20
-_INT64 = np.iinfo(np.int64)
-
-
-def _line_pattern(item: str) -> re.Pattern[str]:
-    # Commas or spaces, never both: "0,5 0,25" and "1,200 1,300" would be misread.
-    items = rf"{item}(?:(?:\s*,\s*{item})+|(?:\s+{item})+)?"
-    return re.compile(rf"\s*({_ID})\s*\|\s*({items})[\s,]*")
-
-
-_ID_LINE, _NUMBER_LINE = _line_pattern(_ID), _line_pattern(_NUMBER)
-_IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*")
-_EMPTY_LIST = re.compile(rf"\s*{_ID}\s*\|[\s,]*")
-_DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from printing a list.
-
-
-class IdLines(NamedTuple):
-    name: str
-    numbers: NDArray[np.int64]  # The line numbers, from 1.
-    ids: NDArray[np.int64]
-    lengths: NDArray[np.int64]
-    items: NDArray  # The lists, concatenated.
-
-
-def looks_like_candidates(head: str) -> bool:
-    """Whether either of the first two lines is an id list. The parser reports a bad first one."""
-    lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
-    return any(map(_IDS_ONLY.fullmatch, islice(lines, 2)))
-
-
-def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines]:
-    for name, chunks in decode_file(path, encoding, "replace"):
-        yield from parse_id_lines(name, chunks, of_ids=of_ids)
-
-
-def parse_id_lines(name: str, chunks: Iterable[str], *, of_ids: bool) -> Iterator[IdLines]:
-    """Yields the parsed lines in chunks. The lists hold int64 if `of_ids`, and else float64."""
-    parse = (_ID_LINE if of_ids else _NUMBER_LINE).fullmatch
-    pending: list[tuple[int, str, str]] = []
-    size = 0
-    plain = (chunk.translate(_DECORATION) for chunk in chunks)
-    for number, line in enumerate(whole_lines(plain), 1):
-        if match := parse(line):
-            pending.append((number, match[1], match[2]))
-            size += len(line)
-        elif line.replace(",", "").strip():
-            raise InputError(f"line {number} of {name!r} {_fault(line, of_ids)}")
-        if size >= _CHUNK_CHARACTERS:
-            yield _as_arrays(name, pending, of_ids)
-            pending, size = [], 0
-    if pending:
-        yield _as_arrays(name, pending, of_ids)
-
-
-def _fault(line: str, of_ids: bool) -> str:
-    if _EMPTY_LIST.fullmatch(line):
-        return f"has an empty list: {line.strip()!r:.60}"
-    example = "7 | 12, 905, 33" if of_ids else "7 | 0.5, -1.25, 3e-4"
-    return (
-        f"is malformed: {line.strip()!r:.60}; a line is like {example!r}, with commas between "
-        "all of its items or none"
-    )
-
-
-def _as_arrays(name: str, pending: list[tuple[int, str, str]], of_ids: bool) -> IdLines:
-    numbers, ids, lists = zip(*pending, strict=True)
-    items = " ".join(lists).replace(",", " ")
-    if not (items.isascii() and items.isprintable()):  # Other white space becomes plain spaces.
-        items = " ".join(items.split())
-    lines = IdLines(
-        name,
-        np.array(numbers),
-        np.fromstring(" ".join(ids), np.int64, sep=" "),
-        np.array([each.count(",") + 1 if "," in each else len(each.split()) for each in lists]),
-        np.fromstring(items, np.int64 if of_ids else np.float64, sep=" "),
-    )
-    # NumPy clamps what does not fit.
-    if any(np.isin(each, [_INT64.min, _INT64.max]).any() for each in (lines.ids, lines.items)):
-        for number, head, listed in pending:
-            for each in re.findall(_ID, f"{head} {listed * of_ids}"):
-                if len(each.lstrip("+-0")) > 20 or not _INT64.min <= int(each) <= _INT64.max:
-                    raise InputError(f"line {number} of {name!r} has an id past int64: {each:.30}")
-    return lines
-
+from .tables import Kind, Row, Table, as_cell, csv, is_missing, is_parquet, read_frame, read_table
 
 _SUFFIX = re.compile(
     r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz|zst))?$", re.I
 )
 _JSON = re.compile(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*"')
-# Short names with no space beside the separator, which prose does not begin with.
+# A header is short names with no space beside the separator. Prose does not begin so.
 _NAME = r'(?:"[^"\n]{0,40}"|[\w#][\w .()/%#?-]{0,39}(?<! ))'
 _HEADER = re.compile(rf"{_NAME}?(?:[,;]+{_NAME})+[,;]*")
 _ROWS_BEYOND_CHANCE = 20
 _ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
 _HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it shortens a text.
 
+_ID = r"[+-]?[0-9]+"
+_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*")
+_EMPTY_LIST = re.compile(rf"\s*{_ID}\s*\|[\s,]*")
+_DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from printing a list.
+_CHUNK_CHARACTERS = 1 << 20
+_INT64 = np.iinfo(np.int64)
 
-def select_text(
-    name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
+
+def read_documents(names: Iterable[str], options: ReadingOptions) -> Iterator[str]:
+    """Yields a text for each line or record of some files, even if it is empty."""
+    check_choice("format", options.format, ("auto", "text", "csv", "tsv", "jsonl"))
+    if options.format == "text" and options.wanted:
+        raise InputError("--field has no use with --format text")
+    for file in find_files(names):
+        with open_file(file) as source:
+            for name, stream in unpack(file_name(file), source):
+                format, texts = _texts_in(name, stream, options, Summary(name), keeps_empty=True)
+                yield from whole_lines(texts) if format in ("text", "candidates") else texts
+
+
+def read_text(
+    name: str, stream: io.BufferedReader, options: ReadingOptions, summary: Summary
 ) -> tuple[str, Iterator[str]]:
-    """Returns the file's format and its text. Each chosen field of a record becomes a line."""
-    format, chunks = format_of(name, chunks, options)
-    if format == "text":
-        return format, chunks
+    """Returns a file's format, and its text in chunks. Each chosen field becomes a line."""
+    format, texts = _texts_in(name, stream, options, summary, keeps_empty=False)
     if format == "candidates":
-        return format, as_chunks(_pairs(name, chunks))
-    return format, as_chunks(field_texts(name, format, chunks, options, summary))
+        texts = _pairs(name, texts)
+    return format, texts if format == "text" else as_chunks(texts)
 
 
-def format_of(
-    name: str, chunks: Iterator[str], options: ReadingOptions
+def _texts_in(
+    name: str, file: io.BufferedReader, options: ReadingOptions, summary: Summary, keeps_empty: bool
 ) -> tuple[str, Iterator[str]]:
-    """Returns the format that is given or recognised, and all of the chunks again."""
-    head, format = next(chunks, ""), options.format
-    if format == "auto":
-        format = _recognise(name, head.lstrip(), options)
-    return format if head else "text", chain([head], chunks)
-
-
-def field_texts(
-    name: str,
-    format: str,
-    chunks: Iterator[str],
-    options: ReadingOptions,
-    summary: Summary,
-    for_rows: bool = False,
-) -> Iterator[str]:
-    """Yields the chosen fields of each record of a table or of JSON Lines.
-
-    With `for_rows`, each will get a row of the output, so empty records count.
-    """
+    """Returns a file's format, and its chosen fields, or for "text" and "candidates" its chunks."""
+    if is_parquet(file):
+        return "parquet", column_texts(read_frame(name, file, options), summary)
+    chunks = decode(name, file, options.encoding, options.errors)
+    head = next(chunks, "")
+    chunks = chain([head], chunks)
+    start = head.lstrip()
+    format = _recognise(name, start, options) if options.format == "auto" else options.format
+    if not head:
+        return "text", chunks
+    if format in ("text", "candidates"):
+        return format, chunks
     if not options.wanted:
         kind = "JSON Lines" if format == "jsonl" else "CSV"
-        start = next(chunks).lstrip().split("\n")[0]
+        line = start.partition("\n")[0]
+        formats = "text" if keeps_empty else "text, baskets or edges"
         raise InputError(
-            f"{name!r} looks like {kind} (it begins {start!r:.60}); name the field that holds "
-            f"the text with --field, or give --format text{', baskets or edges' * (not for_rows)}"
+            f"{name!r} looks like {kind} (it begins {line!r:.60}); name the field that holds the "
+            f"text with --field, or give --format {formats}"
         )
     if format == "jsonl":
         summary.layouts[f"JSON Lines, keys {', '.join(map(repr, options.wanted))}"] += 1
-        return _json_texts(name, whole_lines(chunks), options.wanted)
-    of_texts = Kind(_is_numbered_header, rows="texts", keeps_empty=for_rows)
-    return column_texts(read_table(name, chunks, options, of_texts), summary)
-
-
-def column_texts(table: Table, summary: Summary) -> Iterator[str]:
-    """Yields the texts in the chosen columns."""
-    summary.layouts[table.describe()] += 1
-    chosen = table.columns
-    width = max(len(table.header or table.first_row), max(chosen, default=0) + 1)
-    for line, cells in table.rows:
-        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            raise InputError(
-                f"{table.place(line)} has {len(cells)} fields instead of {width}; text that holds "
-                "the separator or a line end needs quotes; if quotes are mere text, give "
-                "--format tsv"
-            )
-        for index in chosen:
-            yield cells[index] if table.layout else checked_text(cells[index], table.place(line))
+        return format, _json_texts(name, whole_lines(chunks), options.wanted)
+    of_texts = Kind(_is_numbered_header, rows="texts", keeps_empty=keeps_empty)
+    return format, column_texts(read_table(name, chunks, options, of_texts), summary)
 
 
 def _is_numbered_header(rows: Sequence[Row]) -> bool:
@@ -210,25 +116,38 @@ def _recognise(name: str, head: str, options: ReadingOptions) -> str:
         return str(suffix.lastgroup)
     if options.wanted or options.separator or options.header is not None:
         return "csv"
-    if looks_like_candidates(head):
+    lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
+    if any(map(_IDS_ONLY.fullmatch, islice(lines, 2))):  # Two, so that a bad first one is reported.
         return "candidates"
     return "csv" if _looks_like_csv(head[:50_000].splitlines()) else "text"
 
 
 def _looks_like_csv(lines: list[str]) -> bool:
-    """Whether the rows have one width: a few under a header, or more than prose has by chance."""
+    """Whether the rows have one width: two under a header, or more than prose has by chance."""
     if not (lines and re.search(r"[,;]\S", lines[0])):
         return False
     enough = 2 if _HEADER.fullmatch(lines[0]) else _ROWS_BEYOND_CHANCE
-    widths = ([len(row) for row in csv.reader(lines, delimiter=each) if row] for each in ",;")
-    return any(len(w) >= enough and w[0] > 1 and w.count(w[0]) > 0.9 * len(w) for w in widths)
+    for separator in ",;":
+        widths = [len(row) for row in csv.reader(lines, delimiter=separator) if row]
+        if len(widths) >= enough and widths[0] > 1 and widths.count(widths[0]) > 0.9 * len(widths):
+            return True
+    return False
 
 
-def _pairs(name: str, chunks: Iterable[str]) -> Iterator[str]:
-    """A target and one candidate make a sentence, so candidates are not each other's contexts."""
-    for lines in parse_id_lines(name, chunks, of_ids=True):
-        targets = lines.ids.repeat(lines.lengths).tolist()
-        yield "\n".join(map("{} {}".format, targets, lines.items.tolist()))
+def column_texts(table: Table, summary: Summary) -> Iterator[str]:
+    """Yields the texts in the chosen columns."""
+    summary.layouts[table.describe()] += 1
+    chosen = table.columns
+    width = max(len(table.header or table.first_row), max(chosen, default=0) + 1)
+    for line, cells in table.rows:
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            raise InputError(
+                f"{table.place(line)} has {len(cells)} fields instead of {width}; text that holds "
+                "the separator or a line end needs quotes; if quotes are mere text, give "
+                "--format tsv"
+            )
+        for index in chosen:
+            yield cells[index] if table.layout else checked_text(cells[index], table.place(line))
 
 
 def _json_texts(name: str, lines: Iterable[str], keys: Sequence[str]) -> Iterator[str]:
@@ -263,37 +182,8 @@ def checked_text(text: object, place: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
 
 
-def read_documents(names: Iterable[str], options: ReadingOptions) -> Iterator[str]:
-    check_choice("format", options.format, ("auto", "text", "csv", "tsv", "jsonl"))
-    if options.format == "text" and options.wanted:
-        raise InputError("--field has no use with --format text")
-    for file in find_files(names):
-        with open_file(file) as source:
-            for name, stream in unpack(file_name(file), source):
-                yield from _texts_in(name, stream, options)
-
-
-def _texts_in(name: str, stream: io.BufferedReader, options: ReadingOptions) -> Iterator[str]:
-    if stream.peek().startswith(PARQUET_MARK):
-        return column_texts(read_frame(name, stream, options), Summary(name))
-    chunks = decode(name, stream, options.encoding, options.errors)
-    format, chunks = format_of(name, chunks, options)
-    if format not in ("text", "candidates"):
-        return field_texts(name, format, chunks, options, Summary(name), for_rows=True)
-    return _lines(chunks)
-
-
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    """What follows the last line end is a line only if it holds something."""
-    held = next(lines := whole_lines(chunks))
-    for line in lines:
-        yield held
-        held = line
-    if held != "\n":
-        yield held
-
-
 def checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
+    """Returns a sentence's strings or integers as strings. A basket may mix them, with gaps."""
     if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
         raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
     as_lists = "OTUf" if is_basket else "OTU"  # Objects and strings, and floats with gaps.
@@ -316,3 +206,71 @@ def checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
     raise InputError(
         f"tokens must be strings, or all be integers, but sentence {number} holds {wrong!r:.60}"
     )
+
+
+class IdLines(NamedTuple):
+    name: str
+    numbers: NDArray[np.int64]  # The line numbers, from 1.
+    ids: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    items: NDArray  # The lists, concatenated.
+
+
+def read_id_lines(path: str, encoding: str, *, of_ids: bool) -> Iterator[IdLines]:
+    """Yields a file's lines in batches. The lists hold int64 if `of_ids`, and else float64."""
+    for name, chunks in decode_file(path, encoding, "replace"):
+        yield from _parse_id_lines(name, chunks, of_ids)
+
+
+def _pairs(name: str, chunks: Iterable[str]) -> Iterator[str]:
+    """Yields a line for each pair, so that candidates are not neighbours."""
+    for lines in _parse_id_lines(name, chunks, of_ids=True):
+        targets = lines.ids.repeat(lines.lengths).tolist()
+        yield "\n".join(map("{} {}".format, targets, lines.items.tolist()))
+
+
+def _parse_id_lines(name: str, chunks: Iterable[str], of_ids: bool) -> Iterator[IdLines]:
+    item, example = (_ID, "7 | 12, 905, 33") if of_ids else (_NUMBER, "7 | 0.5, -1.25, 3e-4")
+    # Commas or spaces, never both: "0,5 0,25" and "1,200 1,300" would be misread.
+    items = rf"{item}(?:(?:\s*,\s*{item})+|(?:\s+{item})+)?"
+    pattern = re.compile(rf"\s*({_ID})\s*\|\s*({items})[\s,]*")
+    pending: list[tuple[int, str, str]] = []
+    size = 0
+    plain = (chunk.translate(_DECORATION) for chunk in chunks)
+    for number, line in enumerate(whole_lines(plain), 1):
+        if match := pattern.fullmatch(line):
+            pending.append((number, match[1], match[2]))
+            size += len(line)
+        elif _EMPTY_LIST.fullmatch(line):
+            raise InputError(f"line {number} of {name!r} has an empty list: {line.strip()!r:.60}")
+        elif line.replace(",", "").strip():
+            raise InputError(
+                f"line {number} of {name!r} is malformed: {line.strip()!r:.60}; a line is like "
+                f"{example!r}, with commas between all of its items or none"
+            )
+        if size >= _CHUNK_CHARACTERS:
+            yield _as_arrays(name, pending, of_ids)
+            pending, size = [], 0
+    if pending:
+        yield _as_arrays(name, pending, of_ids)
+
+
+def _as_arrays(name: str, pending: list[tuple[int, str, str]], of_ids: bool) -> IdLines:
+    numbers, ids, lists = zip(*pending, strict=True)
+    items = " ".join(lists).replace(",", " ")
+    if not (items.isascii() and items.isprintable()):  # Other white space becomes plain spaces.
+        items = " ".join(items.split())
+    lines = IdLines(
+        name,
+        np.array(numbers),
+        np.fromstring(" ".join(ids), np.int64, sep=" "),
+        np.array([each.count(",") + 1 if "," in each else len(each.split()) for each in lists]),
+        np.fromstring(items, np.int64 if of_ids else np.float64, sep=" "),
+    )
+    # NumPy clamps what does not fit.
+    if any(np.isin(each, [_INT64.min, _INT64.max]).any() for each in (lines.ids, lines.items)):
+        for number, head, listed in pending:
+            for each in re.findall(_ID, f"{head} {listed * of_ids}"):
+                if len(each.lstrip("+-0")) > 20 or not _INT64.min <= int(each) <= _INT64.max:
+                    raise InputError(f"line {number} of {name!r} has an id past int64: {each:.30}")
+    return lines

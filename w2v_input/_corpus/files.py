@@ -1,10 +1,8 @@
-"""Finds a corpus's files.
+"""From a file's name to its content: finding, unpacking, decoding and normalizing.
 
-Opens compressed files and zip archives, which are recognised by their content.
-
-Decodes bytes into text, and regroups text as lines or chunks.
-
-Memory-maps and writes `.npy` files that do not fit in memory.
+Compressed files and zip archives are recognised by their content. Text travels
+in chunks of bounded size, since a line may have any length. `.npy` files are
+mapped, and written in slices.
 """
 
 import codecs
@@ -36,10 +34,10 @@ from .._io.process import retry_on_parser_race
 STANDARD_INPUT = Path("-")
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".gz", ".bz2", ".xz", ".zip", ".parquet")
 _NOT_TEXT = {"__MACOSX", "Thumbs.db", "desktop.ini"}  # Hidden on the systems that write them.
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _NOT_TEXT
+_CHUNK_BYTES = 1 << 19  # Large, as each hand-over between threads waits for the GIL.
+_CHUNK_CHARACTERS = 1 << 16
+_MANY_MARKS = re.compile(r"[^\w\s\0-\x7f]{64,}")  # In `re`, \w has no combining marks.
+_MAX_EMPTY_SIZE = 1 << 28  # The longest axis of an array that has no bytes.
 
 
 def is_file_name(value: object) -> bool:
@@ -49,23 +47,25 @@ def is_file_name(value: object) -> bool:
 
 
 def find_files(
-    names: Iterable[PathLike], output: Path | None = None, advice: str = ""
+    names: Iterable[PathLike], output: PathLike | None = None, advice: str = ""
 ) -> list[Path]:
     """Expands files, folders and globs, in a fixed order.
 
     Folders are read to any depth. Left out are hidden entries, the folder `output`, and whatever
     else this package has written. `advice` ends the error for a name that matches nothing.
     """
-    output = output and output.resolve()
 
     @cache
     def ours_in(folder: Path) -> set[str]:
         entries = os.listdir(folder)
-        is_in_output = output and folder.resolve().is_relative_to(output)
+        is_in_output = output and folder.resolve().is_relative_to(Path(output).resolve())
         return {*entries} if is_in_output else own_entries(entries)
 
     files = []
-    for name in map(os.path.expanduser, names):
+    for given in names:
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(f"the corpus has a {type(given).__name__} among paths{advice}")
+        name = os.path.expanduser(given)
         if name == "-":
             files.append(STANDARD_INPUT)
             continue
@@ -83,7 +83,7 @@ def find_files(
         found = dict.fromkeys(file for match in matches for file in _walk(match, ours_in))
         if not found:
             raise InputError(f"there are no files to read in {name!r}")
-        files += list(found)
+        files += found
     return files
 
 
@@ -103,8 +103,12 @@ def _walk(path: Path, ours_in: Callable[[Path], set[str]]) -> Iterator[Path]:
         return
     for child in sorted(path.iterdir()):
         leads_back_up = child.is_symlink() and path.resolve().is_relative_to(child.resolve())
-        if not (is_hidden(child.name) or child.name in ours_in(path) or leads_back_up):
+        if not (_is_hidden(child.name) or child.name in ours_in(path) or leads_back_up):
             yield from _walk(child, ours_in)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _NOT_TEXT
 
 
 @contextmanager
@@ -119,16 +123,16 @@ def naming_errors(name: str) -> Iterator[None]:
         raise InputError(f"cannot read {name!r}: {reason or 'it is cut short'}") from error
 
 
-class _Stream(io.BufferedReader):
-    """A buffer whose `peek` waits until it is full. A pipe's own shows only what has arrived."""
+class _Borrowed(io.RawIOBase):
+    """A file that stays open when this is closed, as standard input must.
 
-    name = None  # Or xopen would trust a suffix over the content.
+    It has no name, since xopen would trust a suffix over the content.
+    """
 
-    def close(self) -> None:
-        """Leaves the underlying stream open for its owner: it may be standard input."""
-
-    def _dealloc_warn(self, file: object) -> None:
-        """Does nothing, or a discarded text wrapper would report the stream as unclosed."""
+    def __init__(self, file: Any) -> None:
+        self.file = file
+        for method in ("readable", "readinto", "seekable", "seek", "tell"):
+            setattr(self, method, getattr(file, method))
 
 
 def open_file(file: Path) -> AbstractContextManager[Any]:
@@ -138,12 +142,15 @@ def open_file(file: Path) -> AbstractContextManager[Any]:
 
 def unpack(name: str, file: Any) -> Generator[tuple[str, io.BufferedReader], None, None]:
     """Yields the name and decompressed stream of each file inside. Only a zip has several."""
-    stream = _Stream(file)
+    # This buffer's `peek` waits until it is full. A pipe's own shows only what has arrived.
+    stream = io.BufferedReader(_Borrowed(file))
     # With threads, xopen runs programs such as xz, and may miss their errors.
     with naming_errors(name), xopen(stream, "rb", threads=0) as opened:
         plain: Any = opened
         if plain is not stream:
-            with suppress(AttributeError):  # bz2 and lzma take a damaged stream for the end.
+            # bz2 and lzma take a damaged later stream for the end of the file.
+            # Only this private attribute makes them raise.
+            with suppress(AttributeError):
                 plain._buffer.raw._trailing_error = ()
             yield from unpack(name, plain)
         elif stream.peek().startswith((b"PK\3\4", b"PK\5\6")):
@@ -151,7 +158,7 @@ def unpack(name: str, file: Any) -> Generator[tuple[str, io.BufferedReader], Non
                 raise OSError("a zip file cannot come from a pipe, or be compressed again")
             archive = zipfile.ZipFile(stream)
             for parts in sorted(each.split("/") for each in archive.namelist()):  # As in a folder.
-                if parts[-1] and not any(is_hidden(part) for part in parts if part != "."):
+                if parts[-1] and not any(_is_hidden(part) for part in parts if part != "."):
                     yield from unpack("/".join([name, *parts]), archive.open("/".join(parts)))
         elif stream.peek().startswith((b"ustar\0", b"ustar  \0"), 257):
             raise OSError("it is a tar archive; unpack it, and give the folder")
@@ -162,12 +169,8 @@ def unpack(name: str, file: Any) -> Generator[tuple[str, io.BufferedReader], Non
 def is_packed(path: str) -> bool:
     """Whether a file is compressed or a zip, so that its bytes cannot be read in place."""
     with open(path, "rb") as file, closing(unpack(path, file)) as streams:
-        return next((stream.raw is not file for _, stream in streams), True)
-
-
-_CHUNK_BYTES = 1 << 19  # Large, as each hand-over between threads waits for the GIL.
-_CHUNK_CHARACTERS = 1 << 16
-_MANY_MARKS = re.compile(r"[^\w\s\0-\x7f]{64,}")  # To `re`, no combining mark is a letter.
+        raws: Iterator[Any] = (stream.raw for _, stream in streams)
+        return next((raw.file is not file for raw in raws), True)
 
 
 def check_encoding(name: str, encoding: str) -> str:
@@ -193,14 +196,15 @@ def decode(name: str, stream: io.BufferedReader, encoding: str, errors: str) -> 
     """Yields text in chunks of bounded size, with a line feed for every line end."""
     if stream.peek().startswith(b"SQLite format 3\0"):
         raise InputError(f"{name!r} is a database; open a store with SequenceStore")
-    encoding, line = encoding_of(stream.peek(), encoding), 1
+    encoding = encoding_of(stream.peek(), encoding)
+    line = 1
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
     with naming_errors(name):
         try:
             while data := stream.read(_CHUNK_BYTES):
                 chunk = decoder.decode(data, final=not stream.peek())
                 line += chunk.count("\n")
-                yield chunk.replace("\ufeff", "")  # Joined files have marks in the middle.
+                yield chunk.replace("\ufeff", "")  # Concatenated files have several such marks.
         except UnicodeDecodeError as error:
             line += error.object.count(b"\n", 0, error.start)
             raise InputError(
@@ -226,7 +230,8 @@ def whole_lines(chunks: Iterable[str]) -> Iterator[str]:
             yield from io.StringIO("".join([*pending, whole, end]))
             pending = []
         pending.append(rest)
-    yield "".join([*pending, "\n"])
+    if last := "".join(pending):
+        yield last + "\n"
 
 
 def as_chunks(texts: Iterable[str]) -> Iterator[str]:
@@ -264,6 +269,7 @@ def _in_canonical_order(marks: re.Match[str]) -> str:
 
 
 def first_surrogate(text: str) -> int | None:
+    """Returns the first position that UTF-8 cannot encode, if any."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -272,11 +278,8 @@ def first_surrogate(text: str) -> int | None:
 
 
 def has_capitals(words: Iterable[str]) -> bool:
-    """Whether a vocabulary keeps them. Markers such as "<UNK>" and "[PAD]" do not count."""
+    """Whether any word has a capital. Markers such as "<UNK>" and "[PAD]" do not count."""
     return any(word != word.lower() and word[0].isalnum() for word in words)
-
-
-_MAX_EMPTY_SIZE = 1 << 28
 
 
 def map_npy(path: str) -> np.memmap:
@@ -313,13 +316,13 @@ class NpyWriter:
         self._file, self.rows = file, 0
 
     def write(self, array: NDArray) -> None:
-        is_first, self.rows = self._file.tell() == 0, self.rows + len(array)
+        self.rows += len(array)
         self._header = {
             "descr": np.lib.format.dtype_to_descr(array.dtype),
             "fortran_order": False,
             "shape": (self.rows, *array.shape[1:]),
         }
-        if is_first:
+        if self._file.tell() == 0:
             np.lib.format.write_array_header_1_0(self._file, self._header)
         self._file.write(np.ascontiguousarray(array).data)
 

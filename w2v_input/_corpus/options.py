@@ -1,6 +1,6 @@
-"""The options that say how a corpus is read.
+"""The options that say how a corpus is read, and the summary of what was read.
 
-The line in which `stage` and `train` say what they read.
+`--help` imports this module, so it must not need Numba.
 """
 
 import copy
@@ -23,7 +23,9 @@ from .files import check_encoding, check_errors
 Corpus = PathLike | Iterable[Any]
 Tokenizer = str | Callable[[str], Iterable[str]]
 
-USUAL_WALKS, MAX_WALK_LENGTH = 40, 1 << 18
+USUAL_THRESHOLD = 0.4
+USUAL_WALKS = 40
+MAX_WALK_LENGTH = 1 << 18
 _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
 _GRAPH_FORMATS = ("edges", "adjacency")
 _TIME_FORMAT = r"[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
@@ -67,6 +69,12 @@ def _check_separator(name: str, value: object) -> object:
     if not isinstance(value, str) or not value or {*value} & {*'"\n\r'}:
         raise InputError(f"{name} must be such as ';' or '::', with no quote, got {value!r:.60}")
     return value
+
+
+def _check_phrases(name: str, value: object) -> bool:
+    if isinstance(value, Iterable | os.PathLike):
+        raise InputError(f"{name} must be True or False; give your own as add_phrases")
+    return check_bool(name, value)
 
 
 @dataclass(kw_only=True)
@@ -153,7 +161,9 @@ class ReadingOptions(Options):
         """The columns that the user named."""
         if self.format == "events":
             return list(self.event_columns.values())
-        return [*map(str, self.columns or [])] if self.field is None else [str(self.field)]
+        if self.field is not None:
+            return [str(self.field)]
+        return list(map(str, self.columns or []))
 
     def reading_settings(self) -> dict[str, Any]:
         """Returns what a manifest records of how the tokens were made."""
@@ -167,11 +177,27 @@ class ReadingOptions(Options):
         return {"tokenizer": "callable" if callable(self.tokenizer) else self.tokenizer}
 
 
+@dataclass(kw_only=True)
+class PhraseOptions(Options):
+    """Joining phrases"""
+
+    phrases: Annotated[bool, _check_phrases] = False
+    """Find collocations of two to four words, and make each one word, such as new_york."""
+    phrase_threshold: Annotated[float, within(0, 1, check_number)] = USUAL_THRESHOLD
+    """The score that a collocation needs, from 0 to 1: its normalized pointwise mutual
+    information. A higher one finds fewer."""
+    add_phrases: PathLike | Iterable[str | Sequence[str]] | None = None
+    """Phrases of your own, which are joined with or without `phrases`: a file with one on each
+    line. In Python it may be a list, of texts or of lists of tokens."""
+
+
 class Summary:
+    """Counts of what a corpus held, for the line that `stage` and `train` log."""
+
     def __init__(self, source: str) -> None:
-        # The last two count by what is counted, such as "edges".
-        self.source, self.layouts = source, Counter[str]()
-        self.found, self.left_out = Counter[str](), Counter[str]()
+        self.source = source
+        self.layouts = Counter[str]()
+        self.found, self.left_out = Counter[str](), Counter[str]()  # By unit, such as "edges".
         self._before = Counter[str](), Counter[str]()
 
     def begin_pass(self) -> None:
@@ -188,34 +214,12 @@ class Summary:
         return f"left out {_listed(self.left_out) or 'nothing'}"
 
     def line(self, first_words: list[str]) -> str:
-        layouts = f" ({'; '.join(self.layouts):.300})" * bool(self.layouts)
-        first = ", ".join(repr(word[:30] + "..." * (len(word) > 30)) for word in first_words)
+        layouts = f" ({'; '.join(self.layouts):.300})" if self.layouts else ""
+        shown = [word if len(word) <= 30 else f"{word[:30]}..." for word in first_words]
+        first = ", ".join(map(repr, shown))
         found = _listed(self.found)
         return f"read {self.source}{layouts}: {found}; {self.omissions()}; first {first}"
 
 
 def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-
-
-USUAL_THRESHOLD = 0.4
-
-
-def _check_phrases(name: str, value: object) -> bool:
-    if isinstance(value, Iterable | os.PathLike):
-        raise InputError(f"{name} must be True or False; give your own as add_phrases")
-    return check_bool(name, value)
-
-
-@dataclass(kw_only=True)
-class PhraseOptions(Options):
-    """Joining phrases"""
-
-    phrases: Annotated[bool, _check_phrases] = False
-    """Find collocations of two to four words, and make each one word, such as new_york."""
-    phrase_threshold: Annotated[float, within(0, 1, check_number)] = USUAL_THRESHOLD
-    """The score that a collocation needs, from 0 to 1: its normalized pointwise mutual
-    information. A higher one finds fewer."""
-    add_phrases: PathLike | Iterable[str | Sequence[str]] | None = None
-    """Phrases of your own, which are joined with or without `phrases`: a file with one on each
-    line. In Python it may be a list, of texts or of lists of tokens."""

@@ -1,17 +1,14 @@
-"""Joins the words of known phrases, in a stream of word ids.
+"""Phrases such as new_york: reads the user's own, finds collocations, and joins both as ids.
 
-Finds collocations by normalized pointwise mutual information (NPMI).
-
-With s(x) = log(tokens / count of x), two neighbours a and b score (s(a) + s(b)) / s(ab) - 1. That
-is 0 if they meet by chance, and 1 if neither occurs without the other.
-
-Rewrites a numbered corpus with its phrases joined, before the vocabulary is chosen.
+Collocations are scored by normalized pointwise mutual information (NPMI). With the surprise
+s(x) = log(tokens / count of x), two neighbours a and b score (s(a) + s(b)) / s(ab) - 1. That is 0
+if they meet by chance, and 1 if neither occurs without the other.
 """
 
-import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress, pairwise
 from typing import IO, Any
 
 import numpy as np
@@ -25,18 +22,117 @@ from .fields import checked_text
 from .files import decode_file, whole_lines
 from .options import ReadingOptions, Tokenizer
 from .tokenizers import split_lines
-from .tokens import SENTENCE_END, Numbering, Tokens
-from .vocabulary import Ids, Phrase, WantedPhrases, map_pieces, rewrite
+from .tokens import SENTENCE_END, Ids, Numbering, Tokens, map_pieces, rewrite
+from .vocabulary import Phrase, WantedPhrases
+
+IdPhrase = tuple[int, ...]
 
 PHRASE_SEPARATOR = "_"
-_ONE_APART_IN = 4
+_ONE_APART_IN = 4  # A word stays a word in at least one of this many occurrences.
 _NO_PHRASE = -1
+_LEAST_EVIDENCE = 5  # Two rare words that meet once have a perfect score.
+# A word that makes up such a share of the text needs at least such a score.
+_COMMON_SHARES, _COMMON_SCORES = (4e-3, 1e-3), (0.8, 0.6)
+_PAIRS_AT_ONCE = 1 << 22
+
+
+def read_phrases(given: Any, reading: ReadingOptions) -> list[str | Phrase]:
+    """Returns the user's phrases, each a text or its tokens."""
+    if isinstance(given, str | os.PathLike):
+        path = os.path.expanduser(given)
+        if not os.path.exists(path):
+            raise InputError(
+                f"add_phrases must be a file or a list of phrases, and {path!r:.200} is missing"
+            )
+        texts = decode_file(path, reading.encoding, reading.errors)
+        given = [line for _, chunks in texts for line in whole_lines(chunks)]
+    if not isinstance(given, Iterable):
+        raise InputError(f"add_phrases must be a file or a list of phrases, got {given!r:.60}")
+    return [
+        tuple(map(str, each))
+        if isinstance(each, Iterable) and not isinstance(each, str)
+        else checked_text(each, "each of add_phrases")
+        for each in given
+    ]
+
+
+def tokenized_phrases(given: Any, tokenizer: Tokenizer) -> list[Phrase]:
+    """Returns what `read_phrases` gave as tokens, sorted, each once."""
+    phrases = {
+        each if isinstance(each, tuple) else tuple(chain(*split_lines(each, tokenizer)))
+        for each in given
+    }
+    if words := sorted(phrase[0] for phrase in phrases if len(phrase) == 1):
+        warn(
+            f"{len(words):,} of the added phrases, such as {words[0]!r:.60}, are single words, "
+            "and are left out; put spaces between a phrase's words"
+        )
+    return sorted(phrase for phrase in phrases if len(phrase) > 1)
+
+
+def join_phrases(
+    file: IO[bytes],
+    seen: Numbering,
+    counts: NDArray[np.int64],
+    wanted: WantedPhrases,
+    min_count: int,
+    threads: int,
+) -> tuple[dict[Phrase, int], NDArray[np.int64]]:
+    """Rewrites a file of numbers with its phrases joined, and adds the phrases to `seen`.
+
+    Returns each joined phrase with its number, and the new count of each number.
+    """
+    added, inherited = _as_numbers(wanted.added, seen), _as_numbers(wanted.inherited, seen)
+    words, found = len(seen), []
+    if wanted.threshold is not None:
+        counts = np.pad(counts, (0, words - len(counts)))
+        evidence = max(min_count, _LEAST_EVIDENCE)
+        found = find_collocations(file, counts, evidence, wanted.threshold, threads)
+    phrases = list(dict.fromkeys([*added, *inherited, *found]))
+
+    # Phrases overlap, so a trial pass counts them. One too rare for a vector must stay words.
+    times = np.zeros(len(phrases), np.int64)
+    for ids in map_pieces(Joiner(phrases, words, always={*added}).join, file, threads=1):
+        np.add.at(times, ids[ids >= words] - words, 1)
+    phrases = list(compress(phrases, times >= max(1, min_count)))
+    if rare := sorted({*added} - {*phrases}):
+        warn(
+            f"{len(rare):,} of the added phrases, such as "
+            f"{' '.join(seen[i] for i in rare[0])!r:.60}, occur under min_count={min_count} "
+            "times, and are not joined; for a corpus of token lists, give them as lists too"
+        )
+
+    spelled = [tuple(seen[i] for i in phrase) for phrase in phrases]
+    # If the text has such a token already, the two become one word.
+    numbers = seen.numbers_of(Tokens.of_list([PHRASE_SEPARATOR.join(each) for each in spelled]))
+    number_of = np.concatenate([np.arange(words), numbers, [SENTENCE_END]]).astype(np.int32)
+    joiner = Joiner(phrases, words, always={*added})
+    counts = np.zeros(len(seen) + 1, np.int64)
+
+    def joined(piece: Ids) -> Ids:
+        ids = number_of.take(joiner.join(piece))
+        np.add.at(counts, ids, 1)
+        return ids
+
+    rewrite(joined, file, threads=1)
+    return dict(zip(spelled, numbers.tolist(), strict=True)), counts[:-1]
+
+
+def _as_numbers(phrases: Sequence[Phrase], seen: Numbering) -> list[IdPhrase]:
+    numbers = iter(seen.numbers_of(Tokens.of_list([*chain(*phrases)])).tolist())
+    return [tuple(next(numbers) for _ in phrase) for phrase in phrases]
 
 
 class Joiner:
-    """From left to right, the longest phrase wins. Phrase i gets the id `word_count + i`."""
+    """Joins phrases from left to right, the longest first. Phrase i gets the id `word_count + i`.
 
-    def __init__(self, phrases: Sequence[tuple[int, ...]], word_count: int) -> None:
+    With `always`, it leaves the other phrases apart often enough that each word keeps a quarter of
+    its occurrences, or "kong" would have no vector. It must then get a corpus's pieces in order.
+    """
+
+    def __init__(
+        self, phrases: Sequence[IdPhrase], word_count: int, always: set[IdPhrase] | None = None
+    ) -> None:
         # A trie. The first nodes are the words, and branch k leads to the node `word_count + k`.
         starts = {phrase[:size] for phrase in phrases for size in range(2, len(phrase) + 1)}
         branches = sorted(starts, key=lambda start: (len(start), start))
@@ -46,23 +142,15 @@ class Joiner:
         numbers = {phrase: number for number, phrase in enumerate(phrases)}
         endings = [numbers.get(start, _NO_PHRASE) for start in branches]
         lists = first_branches, [start[-1] for start in branches], endings
-        self._trie = [np.array(each, np.int32) for each in lists]
-        self._word_count = word_count
+        self._trie = word_count, *(np.array(each, np.int32) for each in lists)
+        # A word whose entry is 0 or more is owed an occurrence as a word of its own.
+        self._owed = np.zeros(0 if always is None else word_count, np.int64)
+        self._is_exempt = np.array([phrase in (always or ()) for phrase in phrases], np.bool_)
 
-    def join(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Joins every phrase. A negative id is in none, and stays."""
-        return self.join_leaving_some_apart(ids, np.zeros(0, np.int64), np.zeros(0, np.bool_))
-
-    def join_leaving_some_apart(
-        self, ids: NDArray, owed: NDArray, is_exempt: NDArray
-    ) -> NDArray[np.int32]:
-        """Leaves enough phrases apart that each word keeps a quarter of its occurrences.
-
-        Otherwise "kong" would have no vector, and "york" none that means the city. `owed` has a 0
-        for each word at first, and goes from call to call. Phrases with `is_exempt` are exempt.
-        """
+    def join(self, ids: NDArray) -> Ids:
+        """Returns the ids with their phrases joined. A negative id is in none, and stays."""
         joined = np.array(ids, np.int32)
-        return joined[: _join(joined, self._word_count, *self._trie, owed, is_exempt)]
+        return joined[: _join(joined, *self._trie, self._owed, self._is_exempt)]
 
 
 @compiled
@@ -79,7 +167,8 @@ def _join(
     at = size = 0
     while at < len(ids):
         node = found = ids[at]
-        end, is_owed = at + 1, len(owed) > 0 and node >= 0 and owed[node] >= 0
+        end = at + 1
+        is_owed = len(owed) > 0 and node >= 0 and owed[node] >= 0
         for ahead in range(at + 1, len(ids) if node >= 0 else 0):
             branch, stop = first_branches[node], first_branches[node + 1]
             while stop - branch > 1:
@@ -99,179 +188,63 @@ def _join(
     return size
 
 
-# The least score, by the share of the text that the more frequent half makes up.
-_COMMON_SHARES, _COMMON_SCORES = (4e-3, 1e-3), (0.8, 0.6)
-_PAIRS_AT_ONCE = 1 << 22
-
-
 def find_collocations(
     file: IO[bytes], counts: NDArray, min_count: int, threshold: float, threads: int
-) -> list[tuple[int, ...]]:
-    """Returns phrases of two to four ids. A second round pairs the first one's with a neighbour."""
+) -> list[IdPhrase]:
+    """Returns pairs of words, and those pairs with a neighbour: two to four ids."""
     words, tokens = len(counts), int(counts.sum())
-    search = _Search(file, tokens, min_count, threshold, threads)
-    pairs, pair_counts = search.pairs(counts, lambda ids: ids, newest=0)
-    if not pairs:
-        return []
-    longer, _ = search.pairs(np.append(counts, pair_counts), Joiner(pairs, words).join, words)
 
-    def spelled(unit: int) -> tuple[int, ...]:
-        return (unit,) if unit < words else pairs[unit - words]
+    def surprise_of(counts: NDArray) -> NDArray[np.float32]:
+        return np.log(tokens / counts).astype(np.float32)
 
-    return [*pairs, *(spelled(first) + spelled(second) for first, second in longer)]
-
-
-class _Search:
-    def __init__(
-        self, file: IO[bytes], tokens: int, min_count: int, threshold: float, threads: int
-    ) -> None:
-        self._file, self._tokens, self._min_count = file, tokens, min_count
-        self._threshold, self._threads = threshold, threads
-
-    def pairs(
-        self, counts: NDArray, as_units: Callable[[Ids], Ids], newest: int
-    ) -> tuple[list[tuple[int, ...]], NDArray]:
-        """Returns the pairs that pass and have an id from `newest` up, with their counts."""
+    def find_pairs(counts: NDArray, joiner: Joiner | None) -> tuple[list[IdPhrase], NDArray]:
+        """Returns the pairs that pass, with their counts. With `joiner`, each holds a phrase."""
         # NaN fails every comparison. The last place is for the end of a sentence.
-        surprise = self._surprise(
-            np.append(np.where(counts < self._min_count, np.nan, counts), np.nan)
-        )
-
-        needed = self._needed(surprise)
+        surprise = surprise_of(np.append(np.where(counts < min_count, np.nan, counts), np.nan))
+        by_share = np.interp(surprise, -np.log(_COMMON_SHARES), _COMMON_SCORES, right=0)
+        needed = np.maximum(by_share, threshold).astype(np.float32)
 
         def candidates(piece: Ids) -> NDArray[np.int64]:
-            units = as_units(piece)
-            each = surprise.take(units)
+            units, first_new = (joiner.join(piece), words) if joiner else (piece, 0)
+            each, asked = surprise.take(units), needed.take(units)
             least, most = np.minimum(each[:-1], each[1:]), np.maximum(each[:-1], each[1:])
             # A pair is no more frequent than its rarer half, so it scores at most least / most.
-            asked = needed.take(units)
             may_pass = least >= np.maximum(asked[:-1], asked[1:]) * most
-            at = np.flatnonzero(may_pass & (np.maximum(units[:-1], units[1:]) >= newest))
+            at = np.flatnonzero(may_pass & (np.maximum(units[:-1], units[1:]) >= first_new))
             return np.sort(units[at].astype(np.int64) << 32 | units[at + 1])
 
         def passing(keys: NDArray[np.int64]) -> NDArray[np.int64]:
             keys, times = np.unique(keys, return_counts=True)
-            found = np.array([keys >> 32, keys & 0xFFFFFFFF, times])[:, times >= self._min_count]
-            scores = surprise[found[:2]].sum(axis=0) / self._surprise(found[2]) - 1
+            found = np.array([keys >> 32, keys & 0xFFFFFFFF, times])[:, times >= min_count]
+            scores = surprise[found[:2]].sum(axis=0) / surprise_of(found[2]) - 1
             return found[:, scores >= needed[found[:2]].max(axis=0)]
 
-        groups = self._by_first_id(map_pieces(candidates, self._file, self._threads), counts)
-        firsts, seconds, times = np.hstack([*map_ahead(passing, groups, 2, self._threads)])
+        pieces = map_pieces(candidates, file, threads)
+        groups = _by_first_id(pieces, counts, os.path.dirname(file.name))
+        firsts, seconds, times = np.hstack([*map_ahead(passing, groups, 2, threads)])
         return list(zip(firsts.tolist(), seconds.tolist(), strict=True)), times
 
-    def _surprise(self, counts: NDArray) -> NDArray[np.float32]:
-        return np.log(self._tokens / counts).astype(np.float32)
+    def words_of(unit: int) -> IdPhrase:
+        return (unit,) if unit < words else pairs[unit - words]
 
-    def _needed(self, surprise: NDArray) -> NDArray[np.float32]:
-        """Returns the score that each word asks of its pairs. "the" and "as" ask the most."""
-        by_share = np.interp(surprise, -np.log(_COMMON_SHARES), _COMMON_SCORES, right=0)
-        return np.maximum(by_share, self._threshold).astype(np.float32)
-
-    def _by_first_id(self, pieces: Iterator[NDArray], counts: NDArray) -> Iterator[NDArray]:
-        """Regroups sorted pieces of keys, by way of the disk, so that equal keys come together."""
-        totals = np.cumsum(counts)
-        firsts = np.searchsorted(totals, np.arange(_PAIRS_AT_ONCE, totals[-1], _PAIRS_AT_ONCE))
-        bounds = np.unique([0, *firsts, len(counts)]).astype(np.int64) << 32
-        with tempfile.TemporaryFile(dir=os.path.dirname(self._file.name)) as scratch:
-            spill = Spill(scratch)
-            cuts = np.array([spill.put(keys) // 8 + keys.searchsorted(bounds) for keys in pieces])
-            for starts, stops in itertools.pairwise(cuts.T):
-                group = np.empty(sum(stops - starts), np.int64)
-                for start, part in zip(
-                    starts, np.split(group, np.cumsum(stops - starts)), strict=False
-                ):
-                    spill.get(8 * start, part)
-                yield group
+    pairs, pair_counts = find_pairs(counts, None)
+    if not pairs:
+        return []
+    longer, _ = find_pairs(np.append(counts, pair_counts), Joiner(pairs, words))
+    return [*pairs, *(words_of(first) + words_of(second) for first, second in longer)]
 
 
-_LEAST_EVIDENCE = 5  # Two rare words that meet once have a perfect score.
-
-
-def join_phrases(
-    file: IO[bytes],
-    seen: Numbering,
-    counts: NDArray[np.int64],
-    wanted: WantedPhrases,
-    min_count: int,
-    threads: int,
-) -> tuple[dict[Phrase, int], NDArray[np.int64]]:
-    """Returns each joined phrase with its number in `seen`, and the new count of each number."""
-    added, inherited = (_numbered(each, seen) for each in (wanted.added, wanted.inherited))
-    counts, found = np.pad(counts, (0, len(seen) - len(counts))), []
-    if wanted.threshold is not None:
-        evidence = max(min_count, _LEAST_EVIDENCE)
-        found = find_collocations(file, counts, evidence, wanted.threshold, threads)
-    phrases, words = list(dict.fromkeys([*added, *inherited, *found])), len(seen)
-
-    # A trial, as phrases overlap. One that would be too rare for a vector must stay words.
-    trial, times = _sparing(phrases, {*added}, words), np.zeros(len(phrases), np.int64)
-    for ids in map_pieces(trial, file, threads=1):
-        np.add.at(times, ids[ids >= words] - words, 1)
-    phrases = [each for each, n in zip(phrases, times, strict=True) if n >= max(1, min_count)]
-    if rare := sorted({*added} - {*phrases}):
-        warn(
-            f"{len(rare):,} of the added phrases, such as "
-            f"{' '.join(seen[i] for i in rare[0])!r:.60}, occur under min_count={min_count} "
-            "times, and are not joined; for a corpus of token lists, give them as lists too"
-        )
-
-    spelled = [tuple(seen[i] for i in phrase) for phrase in phrases]
-    # If the text has such a token already, the two become one word.
-    numbers = seen.numbers_of(Tokens.of_list([PHRASE_SEPARATOR.join(each) for each in spelled]))
-    number_of = np.concatenate([np.arange(words), numbers, [SENTENCE_END]]).astype(np.int32)
-    join, counts = _sparing(phrases, {*added}, words), np.zeros(len(seen) + 1, np.int64)
-
-    def joined(piece: Ids) -> Ids:
-        np.add.at(counts, ids := number_of.take(join(piece)), 1)
-        return ids
-
-    rewrite(joined, file, threads=1)
-    return dict(zip(spelled, numbers.tolist(), strict=True)), counts[:-1]
-
-
-def _numbered(phrases: Sequence[Phrase], seen: Numbering) -> list[tuple[int, ...]]:
-    numbers = iter(seen.numbers_of(Tokens.of_list([w for each in phrases for w in each])).tolist())
-    return [tuple(next(numbers) for _ in phrase) for phrase in phrases]
-
-
-def _sparing(phrases: list[tuple[int, ...]], added: set, words: int) -> Callable[[Ids], Ids]:
-    """Returns a function for one pass over the corpus, which must get the pieces in order."""
-    joiner, owed = Joiner(phrases, words), np.zeros(words, np.int64)
-    is_exempt = np.array([phrase in added for phrase in phrases], np.bool_)
-    return lambda ids: joiner.join_leaving_some_apart(ids, owed, is_exempt)
-
-
-def read_phrases(given: Any, reading: ReadingOptions) -> list[str | tuple[str, ...]]:
-    """Returns the user's phrases, each a text or its tokens."""
-    if isinstance(given, str | os.PathLike):
-        if not os.path.exists(path := os.path.expanduser(given)):
-            raise InputError(
-                f"add_phrases must be a file or a list of phrases, and {path!r:.200} is missing"
-            )
-        texts = decode_file(path, reading.encoding, reading.errors)
-        given = [line for _, chunks in texts for line in whole_lines(chunks)]
-    if not isinstance(given, Iterable):
-        raise InputError(f"add_phrases must be a file or a list of phrases, got {given!r:.60}")
-    return [
-        tuple(map(str, each))
-        if isinstance(each, Iterable) and not isinstance(each, str)
-        else checked_text(each, "each of add_phrases")
-        for each in given
-    ]
-
-
-def tokenized_phrases(given: Any, tokenizer: Tokenizer) -> list[tuple[str, ...]]:
-    """Returns what `read_phrases` gave as tokens, sorted, each once."""
-    phrases = {phrase for each in given if (phrase := _as_tokens(each, tokenizer))}
-    if words := sorted(phrase[0] for phrase in phrases if len(phrase) == 1):
-        warn(
-            f"{len(words):,} of the added phrases, such as {words[0]!r:.60}, are single words, "
-            "and are left out; put spaces between a phrase's words"
-        )
-    return sorted(phrase for phrase in phrases if len(phrase) > 1)
-
-
-def _as_tokens(phrase: str | tuple[str, ...], tokenizer: Tokenizer) -> tuple[str, ...]:
-    if isinstance(phrase, tuple):
-        return phrase
-    return tuple(token for line in split_lines(phrase, tokenizer) for token in line)
+def _by_first_id(pieces: Iterator[NDArray], counts: NDArray, folder: str) -> Iterator[NDArray]:
+    """Regroups sorted pieces of keys, by way of the disk, so that equal keys come together."""
+    totals = np.cumsum(counts)
+    firsts = np.searchsorted(totals, np.arange(_PAIRS_AT_ONCE, totals[-1], _PAIRS_AT_ONCE))
+    bounds = np.unique([0, *firsts, len(counts)]).astype(np.int64) << 32
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        spill = Spill(scratch)
+        cuts = np.array([spill.put(keys) // 8 + keys.searchsorted(bounds) for keys in pieces])
+        for starts, stops in pairwise(cuts.T):
+            group = np.empty(sum(stops - starts), np.int64)
+            parts = np.split(group, np.cumsum(stops - starts)[:-1])
+            for start, part in zip(starts, parts, strict=True):
+                spill.get(8 * start, part)
+            yield group

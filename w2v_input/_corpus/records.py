@@ -1,16 +1,14 @@
-"""Reads a table with a row for each event, in batches of columns.
+"""Reads a table's rows as records: baskets, events or edges.
 
-Baskets: sets of items, each of which is a context of all the others.
-
-Reads the edges of a graph from a table with a row for each.
-
-Reads baskets, events or edges from each form in which they come.
+A table that seems to hold another kind of record is refused or warned of,
+with the option that would read it.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from math import inf, isfinite
+from operator import itemgetter
 from sys import maxsize
 from typing import Any, NamedTuple
 
@@ -22,64 +20,14 @@ from .tables import (
     Row,
     Table,
     are_numbered,
-    are_ticks,
     as_cell,
     as_weight,
     find_name,
+    is_indicator_matrix,
     read_table,
 )
 
-EVENTS = Kind(rows="records")
-# Rows are held in small pieces: the garbage collector would scan many, again and again.
-_PIECE_ROWS, _PIECES = 128, 1024
-
-
-class Events(NamedTuple):
-    place: Callable[[int], str]  # Names a row, by its number.
-    columns: dict[str, list[Any]]  # "number", "user" and "item", and any "time" and "weight".
-
-
-def events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
-    """`roles` names the table's columns in use."""
-    if table.sample and len({*table.columns}) != len(roles):
-        raise InputError(
-            f"{', '.join(roles)} must each name one column of its own, and of {table.name!r} "
-            f"they name {table.describe()}"
-        )
-    pieces = iter(lambda: list(islice(table.rows, _PIECE_ROWS)), [])
-    while True:
-        columns: dict[str, list[Any]] = {name: [] for name in ("number", *roles)}
-        for piece in islice(pieces, _PIECES):
-            for column, cells in zip(columns.values(), _transposed(table, piece), strict=True):
-                column += cells
-        if not columns["number"]:
-            return
-        if "weight" in columns:
-            columns["weight"] = _weights(table, columns["number"], columns["weight"])
-        yield Events(table.place, columns)
-
-
-def _transposed(table: Table, piece: list[Row]) -> list[Sequence[Any]]:
-    """Returns the rows' numbers, and then the cells of each column in use."""
-    numbers, rows = zip(*piece, strict=True)
-    cells = list(zip_longest(*rows, fillvalue=""))
-    if table.header and len(cells) > table.width:
-        number, row = max(piece, key=lambda each: len(each[1]))
-        raise InputError(
-            f"{table.place(number)} has more cells than its header: {row!r:.120}; an event has "
-            "one item, and a cell that holds the separator needs quotes"
-        )
-    return [numbers, *(cells[i] if i < len(cells) else [""] * len(rows) for i in table.columns)]
-
-
-def _weights(table: Table, numbers: Sequence[int], cells: Sequence[str]) -> list[float | None]:
-    weights = {cell: as_weight(cell) for cell in dict.fromkeys(cells)}
-    for cell, weight in weights.items():
-        if weight is None or not isfinite(weight):
-            place = table.place(numbers[cells.index(cell)])
-            raise InputError(f"a weight must be a number, and {place} has {cell!r:.40}")
-    return list(map(weights.get, cells))
-
+_BATCH_EVENTS = 1 << 17
 
 _OWNER = r"basket|cart|customer|invoice|member|order|playlist|receipt|session|transaction|user"
 _ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)"
@@ -88,11 +36,147 @@ _IF_EVENTS = (
     "for an event log, with a row for each item, give --format events with --user and --item"
 )
 
+_COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
+_ATTRIBUTES = re.compile(r"([ \t,;])\{(?:.*'weight': (?:np\.\w+\()?([^,})]+)|'|\}).*")  # networkx
+_SOURCE, _TARGET, _WEIGHT = (  # The likelier names first.
+    [rf"#?{name}[ _]?(?:node)?[ _]?(?:id|name)?" for name in names.split()]
+    for names in (
+        "source src from origin start head citing (?:node|id|vertex)_?\\s?1 u row",
+        "target dst dest destination to end tail cited (?:node|id|vertex)_?\\s?2 v column",
+        "weights? count strength value",
+    )
+)
+_ADVICE = "name or number the source, the target and any weight, as in --columns 1-2 (columns)"
+_SECONDS_SINCE_1970 = re.compile(r"[0-9]{9,13}")
+
+_BANNER = re.compile(r"\s*%%?MatrixMarket (.*)", re.IGNORECASE)
+_MATRIX_HEADER = ["row", "column", "weight"]
+_NUMBERS = re.compile(r"(?:[0-9\s,;:]|->)+")  # As in "1: 2, 3", which has two separators.
+_ARROW = re.compile(r"->|:\s|:$")
+
+
+class Events(NamedTuple):
+    place: Callable[[int], str]  # Names a row, by its number.
+    columns: dict[str, list[Any]]  # "number", "user" and "item", and any "time" and "weight".
+
+
+Edge = tuple[str, str, float]
+Record = list[str] | Events | Edge
+
+
+def records_in(
+    table: Table, options: ReadingOptions, summary: Summary, has_sides: bool = False
+) -> Iterator[Record]:
+    """Yields a table's records. `has_sides` is the default for the option `bipartite`."""
+    bipartite = True if has_sides and options.bipartite is None else options.bipartite
+    if options.format == "events":
+        yield from _events_in(table, list(options.event_columns))
+    elif options.format in ("baskets", "histories"):
+        yield from _baskets_in(table)
+    elif options.format == "edges" or table.header == _MATRIX_HEADER:
+        yield from _edges_in(table, bipartite, summary)
+    else:
+        yield from _edges_of_lists(table, bool(bipartite), summary)
+    if table.sample:
+        sides = ", two sides" if bipartite else ""
+        summary.layouts[table.describe() + sides] += 1
+
+
+def records_in_text(
+    name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
+) -> Iterator[Record]:
+    """Reads a text file as a table, or as a Matrix Market file."""
+    head = next(chunks, "")
+    chunks = chain([head], chunks)
+    banner = _BANNER.match(head)
+    if not (options.is_graph and banner):
+        table = read_table(name, chunks, options, _KINDS[options.format])
+        has_sides = options.is_graph and head.startswith("% bip ")  # As KONECT marks it.
+        return records_in(table, options, summary, has_sides)
+
+    form = banner[1].lower()
+    layout = ReadingOptions(separator=SPACES, header=False)
+    entries = read_table(name, chunks, layout, Kind(clean=lambda x: x.partition("%")[0])).rows
+    _, sizes = next(entries, (0, []))
+    if "coordinate" not in form or len(sizes) != 3:
+        raise InputError(f"{name!r} must be a coordinate matrix, with a line of three sizes")
+
+    def rows() -> Iterator[Row]:
+        count = 0
+        for count, (line, cells) in enumerate(entries, 1):  # noqa: B007
+            yield line, cells
+            if "symmetric" in form and options.directed and cells[:1] != cells[1:2]:
+                yield line, cells[1::-1] + cells[2:]
+        if str(count) != sizes[2]:
+            raise InputError(f"{name!r} promises {sizes[2]:.20} entries, and has {count}")
+
+    table = Table(name, _MATRIX_HEADER, rows(), options.wanted, "Matrix Market")
+    return records_in(table, options, summary, sizes[0] != sizes[1])
+
+
+def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[Record]:
+    """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
+
+    def spelled(number: int, row: Any) -> Row:
+        if isinstance(row, str | bytes) or not isinstance(row, Iterable):
+            raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
+        if options.format == "adjacency":  # The neighbours may be one collection.
+            row = chain(*(x if isinstance(x, list | set | Mapping) else [x] for x in row))
+        return number, [as_cell(x.get("weight") if isinstance(x, Mapping) else x) for x in row]
+
+    is_matrix = hasattr(graph, "tocoo")
+    if is_matrix:
+        entries = graph.tocoo()
+        graph = zip(entries.row, entries.col, entries.data.astype(float), strict=True)
+    elif options.format == "adjacency" and hasattr(graph, "items"):
+        graph = (chain([node], spelled(1, others)[1]) for node, others in graph.items())
+    rows = (spelled(*each) for each in enumerate(graph, 1))
+    table = Table("graph", _MATRIX_HEADER if is_matrix else [], rows, options.wanted, "")
+    return records_in(table, options, summary, is_matrix and len({*entries.shape}) > 1)
+
+
+def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
+    """Yields the events in batches. `roles` names the table's columns in use."""
+    columns, width = table.columns, table.width
+    if table.sample and not len(columns) == len({*columns}) == len(roles):
+        raise InputError(
+            f"{', '.join(roles)} must each name one column of its own, and of {table.name!r} "
+            f"they name {table.describe()}"
+        )
+    while table.sample:
+        # One flat list: the garbage collector would scan a list for each row, again and again.
+        numbers, cells = [], list[str]()
+        pick = itemgetter(*columns)
+        for number, row in islice(table.rows, _BATCH_EVENTS):
+            if len(row) > width and table.header:
+                raise InputError(
+                    f"{table.place(number)} has more cells than its header: {row!r:.120}; an event "
+                    "has one item, and a cell that holds the separator needs quotes"
+                )
+            numbers.append(number)
+            cells += pick(row if len(row) >= width else row + [""] * width)
+        if not numbers:
+            return
+        batch: dict[str, list[Any]] = {role: cells[i :: len(roles)] for i, role in enumerate(roles)}
+        if "weight" in batch:
+            batch["weight"] = _event_weights(table, numbers, batch["weight"])
+        yield Events(table.place, {"number": numbers, **batch})
+
+
+def _event_weights(table: Table, numbers: list[int], cells: list[str]) -> list[float | None]:
+    weights = {cell: as_weight(cell) for cell in dict.fromkeys(cells)}
+    for cell, weight in weights.items():
+        if weight is None or not isfinite(weight):
+            place = table.place(numbers[cells.index(cell)])
+            raise InputError(f"a weight must be a number, and {place} has {cell!r:.40}")
+    return list(map(weights.get, cells))
+
 
 def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator[list[str]]:
     """Yields each basket of two or more items, sorted so that their order changes nothing."""
     for basket in baskets:
-        if len(items := sorted({*basket} - {""})) > 1:
+        items = sorted({*basket} - {""})
+        if len(items) > 1:
             summary.found["baskets"] += 1
             yield items
         else:
@@ -104,7 +188,8 @@ def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator
         )
 
 
-def baskets_in(table: Table) -> Iterator[list[str]]:
+def _baskets_in(table: Table) -> Iterator[list[str]]:
+    """Yields each row's items. Refuses what looks like a matrix or an event log."""
     header, name = table.header, table.name
     if table.parts or are_numbered(header) or len(header) == 1:
         return table.picked()
@@ -112,7 +197,7 @@ def baskets_in(table: Table) -> Iterator[list[str]]:
     start = 1 if is_numbered or header[:1] == [""] else 0  # After a label, or pandas' index.
     table.parts = [slice(1, None)] if start else []
     rows = [cells[start:] for cells in table.sample if len(cells) > 1]
-    if header and not is_numbered and are_ticks(rows):
+    if header and not is_numbered and is_indicator_matrix(rows):
         raise InputError(f"{name!r} has a column for each item; list each basket's items instead")
     is_labelled = not is_numbered and _has_labels(rows)
     if header and (is_labelled or find_name(header[start:], _LOG_NAME) is not None):
@@ -129,56 +214,43 @@ def baskets_in(table: Table) -> Iterator[list[str]]:
     return table.picked()
 
 
-def _names_columns(rows: Sequence[Row]) -> bool:
+def _is_basket_header(rows: Sequence[Row]) -> bool:
     first, *below = [cells for _, cells in rows]
     names = _LOG_NAME if {*map(len, below)} == {len(first)} else _ID_NAME
-    is_named = find_name(first, names) is not None or are_ticks(below)
+    is_named = find_name(first, names) is not None or is_indicator_matrix(below)
     return is_named and len(first) > 1 and {*first}.isdisjoint(chain(*below))
 
 
 def _has_labels(rows: list[list[str]]) -> bool:
     """Whether the first column numbers the rows, or it or the last shares nothing with the rest."""
+    if len(rows) > 3 and are_numbered([row[0] for row in rows]):
+        return True
     has_repeats = len({*chain(*rows)}) < 0.8 * sum(map(len, rows))  # Or any column would do.
-    return (len(rows) > 3 and are_numbered([row[0] for row in rows])) or any(
-        has_repeats and {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
+    return has_repeats and any(
+        {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
         for end, rest in ((0, slice(1, None)), (-1, slice(-1)))
     )
 
 
-BASKETS = Kind(_names_columns)
-
-
-Edge = tuple[str, str, float]
-
-_COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
-_ATTRIBUTES = re.compile(r"([ \t,;])\{(?:.*'weight': (?:np\.\w+\()?([^,})]+)|'|\}).*")  # networkx
-_SOURCE, _TARGET, _WEIGHT = (  # The likelier names first.
-    [rf"#?{name}[ _]?(?:node)?[ _]?(?:id|name)?" for name in names.split()]
-    for names in (
-        "source src from origin start head citing (?:node|id|vertex)_?\\s?1 u row",
-        "target dst dest destination to end tail cited (?:node|id|vertex)_?\\s?2 v column",
-        "weights? count strength value",
-    )
-)
-_ADVICE = "name or number the source, the target and any weight, as in --columns 1-2 (columns)"
-_SECONDS_SINCE_1970 = re.compile(r"[0-9]{9,13}")
-
-
-def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator[Edge]:
-    is_guessed, columns = not (table.parts or table.header), table.columns or _find_columns(table)
+def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator[Edge]:
+    is_guessed = not (table.parts or table.header)
+    columns = table.columns or _find_columns(table)
     if len(columns) not in (2, 3):
         raise InputError(f"an edge has two or three columns, not {len(columns)}; {_ADVICE}")
     table.parts = [slice(index, index + 1) for index in columns]
     source, target, weight = [*columns, maxsize][:3]
     width = len(table.header) or (3 if is_guessed else maxsize)
     names = [table.header[index].lower() for index in columns[:2] if table.header]
-    names = names if len({*names} - {""}) == 2 and not are_numbered(names) else ["source", "target"]
-    left, right = (f"{name}:" * bool(bipartite) for name in names)
+    if len({*names} - {""}) != 2 or are_numbered(names):
+        names = ["source", "target"]
+    left, right = (f"{name}:" if bipartite else "" for name in names)
     are_alike = names[0][:3] == names[1][:3] or len(_find_ends(names)) == 2
     may_differ = bipartite is None and not are_alike
     if is_guessed and _SECONDS_SINCE_1970.fullmatch("".join(table.first_row[2:3])):
         warn(f"the third column of {table.name!r} weighs the edges, but may hold times; {_ADVICE}")
-    sources, targets, zeros, gaps = set(), set(), 0, 0
+
+    sources, targets = set(), set()
+    zeros = gaps = 0
     last_end = max(source, target)
     for line, cells in table.rows:
         if not (last_end < len(cells) <= width and cells[source] and cells[target]):
@@ -188,13 +260,14 @@ def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator
                     "--separator, or for a node and all its neighbours, --format adjacency"
                 )
             gaps += 1
-        elif value := _weight(cells[weight], table, line) if weight < len(cells) else 1.0:
+        elif value := _edge_weight(cells[weight], table, line) if weight < len(cells) else 1.0:
             if may_differ:
                 sources.add(cells[source])
                 targets.add(cells[target])
             yield left + cells[source], right + cells[target], value
         else:
             zeros += 1
+
     summary.left_out.update({"edges of weight 0": zeros, "rows that lack a node": gaps})
     if gaps:
         warn(f"left out {gaps:,} rows of {table.name!r} that lack a source or a target")
@@ -207,7 +280,7 @@ def edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator
         )
 
 
-def _weight(cell: str, table: Table, line: int) -> float:
+def _edge_weight(cell: str, table: Table, line: int) -> float:
     value = as_weight(cell)
     if value is None or not 0 <= value < inf:
         raise InputError(
@@ -239,7 +312,7 @@ def _find_ends(cells: list[str]) -> list[int]:
     return [i for names in (_SOURCE, _TARGET) if (i := find_name(cells, *names)) is not None]
 
 
-def _names_the_ends(rows: Sequence[Row]) -> bool:
+def _is_edge_header(rows: Sequence[Row]) -> bool:
     first, *below = [cells for _, cells in rows]
     ends = _find_ends(first)
     nodes = chain(*(cells[i : i + 1] for cells in below if cells != first for i in ends))
@@ -247,45 +320,15 @@ def _names_the_ends(rows: Sequence[Row]) -> bool:
 
 
 def _without_comments(line: str) -> str:
+    """Drops a comment, and all of networkx's attributes but the weight."""
     if "{" in line and (found := _ATTRIBUTES.match(line, line.index("{") - 1)):
         line = line[: found.start()] + found.expand(r"\1\2\n")
     return "" if ("#" in line or "%" in line) and _COMMENT.match(line) else line
 
 
-EDGES = Kind(_names_the_ends, _without_comments, "records")
-
-
-Record = list[str] | Events | Edge
-
-_LISTS = Kind(clean=lambda line: "" if line.startswith("#") else line)
-_KINDS = {"baskets": BASKETS, "edges": EDGES, "adjacency": _LISTS}
-_KINDS |= {"events": EVENTS, "histories": BASKETS}
-_BANNER = re.compile(r"\s*%%?MatrixMarket (.*)", re.IGNORECASE)
-_ENTRY = ["row", "column", "weight"]
-_NUMBERS = re.compile(r"(?:[0-9\s,;:]|->)+")  # As in "1: 2, 3", which has two separators.
-_ARROW = re.compile(r"->|:\s|:$")
-
-
-def records_in(
-    table: Table, options: ReadingOptions, summary: Summary, has_sides: bool = False
-) -> Iterator[Record]:
-    """Yields a table's records. `has_sides` is what its form says of `bipartite`."""
-    bipartite = True if has_sides and options.bipartite is None else options.bipartite
-    if options.format == "events":
-        yield from events_in(table, list(options.event_columns))
-    elif options.format in ("baskets", "histories"):
-        yield from baskets_in(table)
-    elif options.format == "edges" or table.header == _ENTRY:
-        yield from edges_in(table, bipartite, summary)
-    else:
-        yield from _edges_of_lists(table, bool(bipartite), summary)
-    if table.sample:
-        summary.layouts[table.describe() + ", two sides" * bool(bipartite)] += 1
-
-
 def _edges_of_lists(table: Table, bipartite: bool, summary: Summary) -> Iterator[Edge]:
     below = table.sample[1:]
-    if table.width > 2 and {*map(len, below)} == {table.width} and are_ticks(below):
+    if table.width > 2 and {*map(len, below)} == {table.width} and is_indicator_matrix(below):
         raise InputError(f"{table.name!r} is a dense matrix; give scipy.sparse.csr_array of it")
     has_arrows = all(_ARROW.search(cells[0]) for cells in table.sample if cells)
     left, right = ("source:", "target:") if bipartite else ("", "")
@@ -299,47 +342,10 @@ def _edges_of_lists(table: Table, bipartite: bool, summary: Summary) -> Iterator
         yield from ((left + cells[0], right + each, 1.0) for each in neighbours)
 
 
-def records_in_text(
-    name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
-) -> Iterator[Record]:
-    chunks = chain([head := next(chunks, "")], chunks)
-    if not (options.is_graph and (banner := _BANNER.match(head))):
-        table = read_table(name, chunks, options, _KINDS[options.format])
-        return records_in(table, options, summary, options.is_graph and head.startswith("% bip "))
-    layout, form = ReadingOptions(separator=SPACES, header=False), banner[1].lower()
-    entries = read_table(name, chunks, layout, Kind(clean=lambda x: x.partition("%")[0])).rows
-    _, sizes = next(entries, (0, []))
-    if "coordinate" not in form or len(sizes) != 3:
-        raise InputError(f"{name!r} must be a coordinate matrix, with a line of three sizes")
-
-    def rows() -> Iterator[Row]:
-        count = 0
-        for count, (line, cells) in enumerate(entries, 1):  # noqa: B007
-            yield line, cells
-            if "symmetric" in form and options.directed and cells[:1] != cells[1:2]:
-                yield line, cells[1::-1] + cells[2:]
-        if str(count) != sizes[2]:
-            raise InputError(f"{name!r} promises {sizes[2]:.20} entries, and has {count}")
-
-    table = Table(name, _ENTRY, rows(), options.wanted, "Matrix Market")
-    return records_in(table, options, summary, sizes[0] != sizes[1])
-
-
-def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[Record]:
-    """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
-
-    def spelled(number: int, row: Any) -> Row:
-        if isinstance(row, str | bytes) or not isinstance(row, Iterable):
-            raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
-        if options.format == "adjacency":  # The neighbours may be one collection.
-            row = chain(*(x if isinstance(x, list | set | Mapping) else [x] for x in row))
-        return number, [as_cell(x.get("weight") if isinstance(x, Mapping) else x) for x in row]
-
-    if is_matrix := hasattr(graph, "tocoo"):
-        entries = graph.tocoo()
-        graph = zip(entries.row, entries.col, entries.data.astype(float), strict=True)
-    elif options.format == "adjacency" and hasattr(graph, "items"):
-        graph = (chain([node], spelled(1, others)[1]) for node, others in graph.items())
-    rows = (spelled(*each) for each in enumerate(graph, 1))
-    table = Table("graph", _ENTRY if is_matrix else [], rows, options.wanted, "")
-    return records_in(table, options, summary, is_matrix and len({*entries.shape}) > 1)
+_KINDS = {
+    "baskets": Kind(_is_basket_header),
+    "histories": Kind(_is_basket_header),
+    "events": Kind(rows="records"),
+    "edges": Kind(_is_edge_header, _without_comments, "records"),
+    "adjacency": Kind(clean=lambda line: "" if line.startswith("#") else line),
+}

@@ -1,8 +1,7 @@
-"""What a cell means: an id, a number, or nothing.
+"""Reads a table: text such as CSV, a pandas DataFrame, or a Parquet file.
 
-A table: its header, the columns in use, and its rows.
-
-Reads a table from a pandas DataFrame or a Parquet file, whose cells have types.
+For text it detects the separator, the quoting, any title rows and the header. It also says what
+a cell means: an id, a number, or nothing.
 """
 
 import io
@@ -24,9 +23,24 @@ from .._io.errors import InputError, importing_extra, warn
 from .files import composed, naming_errors, whole_lines
 from .options import ReadingOptions
 
+Row = tuple[int, list[str]]  # Its line, and its cells.
+
+SPACES = " "  # As a separator: any amount of white space.
+_SAMPLE_ROWS = 200  # They decide how a table is read.
+_RANGE = re.compile(r"([0-9]{1,9})(-([0-9]{1,9})?)?")
+_MAX_TITLES = 20
+_ONE_COLUMN = "\x1f"  # A separator that no text has.
+_SEPARATORS = "\t;,|"  # The later ones are also punctuation, so an earlier one wins a tie.
+_SPACED_LINE_RATIO = 3  # From this ratio on, a separator may be just a part of some names.
+_SAY_WHICH = "say which with --separator (separator)"
+_SEPARATOR_HINT = re.compile(r'sep=([^"\n])\n')  # A first line for Excel.
+_BRACKETED = re.compile(r'\[\s*(\n|[\["\'{])|(\[.*\]|\{.*\}),? *(\n|\Z)')
+
+_PARQUET_MARK = b"PAR1\x15"  # With the first byte of what follows, since PAR1 is also a gene.
+_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
 # Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
 _AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[0-9]{2})")
-_TICKS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
+_INDICATORS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
 
 
 def is_missing(value: object) -> bool:
@@ -43,8 +57,9 @@ def as_cell(value: object) -> str:
 
 
 def as_ids(cells: list[str]) -> list[str]:
-    """Returns a row up to its last text: stripped, in NFC, and with "2" for "2.0"."""
-    text, cells = "\t".join(cells), list(map(str.strip, cells))
+    """Strips and composes cells, writes "2" for "2.0", and drops empty last ones."""
+    text = "\t".join(cells)
+    cells = list(map(str.strip, cells))
     if not text.isascii():
         cells = [composed(cell).replace("\xa0", " ") for cell in cells]
     if ".0" in text or ",0" in text or "e+" in text:
@@ -74,27 +89,27 @@ def as_weight(cell: str) -> float | None:
 
 def are_numbered(cells: Sequence[str]) -> bool:
     """Whether cells count up from 0 or 1, alone or after a name: "Item 1", "Item 2" and so on."""
-    ranges = (range(start, start + len(cells)) for start in (0, 1))
-    return len(cells) > 1 and any([*cells] == [f"{cells[0][:-1]}{n}" for n in r] for r in ranges)
+    if len(cells) < 2:
+        return False
+    name = cells[0][:-1]
+    numbered = [f"{name}{number}" for number in range(len(cells) + 1)]
+    return list(cells) in (numbered[:-1], numbered[1:])
 
 
 def find_name(cells: Sequence[str], *patterns: str) -> int | None:
-    """Returns the position of a cell that matches in any letter case, by the earliest pattern."""
-    matches = ((i, re.fullmatch(p, x.strip(), re.I)) for p in patterns for i, x in enumerate(cells))
-    return next((index for index, match in matches if match), None)
+    """Returns the position of a cell that matches, in any case. Earlier patterns come first."""
+    for pattern in patterns:
+        for index, cell in enumerate(cells):
+            if re.fullmatch(pattern, cell.strip(), re.I):
+                return index
+    return None
 
 
-def are_ticks(rows: Sequence[list[str]]) -> bool:
-    """Whether rows hold marks or counts after their first cell, as a matrix does, and no names."""
+def is_indicator_matrix(rows: Sequence[list[str]]) -> bool:
+    """Whether rows hold only marks such as 0 and 1, or sparse counts, after their first cell."""
     cells = [cell.lower() for row in rows for cell in row[1:] if cell]
     are_counts = len({*map(len, rows)}) == 1 and 2 * cells.count("0") > len(cells)
-    return bool(cells) and (are_counts or {*cells} <= _TICKS)
-
-
-Row = tuple[int, list[str]]  # Its line, and its cells.
-
-SAMPLE_ROWS = 200  # They decide how a table is read.
-RANGE = re.compile(r"([0-9]{1,9})(-([0-9]{1,9})?)?")
+    return bool(cells) and (are_counts or {*cells} <= _INDICATORS)
 
 
 class Table:
@@ -105,8 +120,10 @@ class Table:
     ) -> None:
         """`layout` says in words how a text file is written, and is empty for other tables."""
         self.name, self.header, self.layout = name, header, layout
-        first = list(islice(rows := iter(rows), SAMPLE_ROWS))
-        self.sample, self.rows = [cells for _, cells in first], chain(first, rows)
+        rows = iter(rows)
+        first = list(islice(rows, _SAMPLE_ROWS))
+        self.sample = [cells for _, cells in first]
+        self.rows = chain(first, rows)
         self.first_row = self.sample[0] if self.sample else []
         self.width = len(header or max(self.sample, key=len, default=[]))
         # Numbers are taken for names only if all of them are, as in a DataFrame without names.
@@ -130,12 +147,16 @@ class Table:
 
     def describe(self) -> str:
         labels = [f"{self.header[i]!r:.40}" if self.header else str(i + 1) for i in self.columns]
-        more = " and on" * any(part.stop is None for part in self.parts)
-        columns = f"columns {', '.join(labels[: 1 if more else 9])}{more}" if labels else ""
-        return ", ".join(filter(None, [self.layout, columns or "all columns"]))
+        if labels and any(part.stop is None for part in self.parts):
+            columns = f"columns {labels[0]} and on"
+        elif labels:
+            columns = f"columns {', '.join(labels[:9])}"
+        else:
+            columns = "all columns"
+        return f"{self.layout}, {columns}" if self.layout else columns
 
     def _find(self, column: str, is_name: bool) -> slice:
-        if not is_name and (span := RANGE.fullmatch(column)):
+        if not is_name and (span := _RANGE.fullmatch(column)):
             first, last = int(span[1]), int(span[3] or span[1])
             if 0 < first <= min(self.width, last):
                 return slice(first - 1, None if span[2] == "-" else last)
@@ -150,13 +171,14 @@ class Table:
         return slice(index, index + 1)
 
 
-PARQUET_MARK = b"PAR1\x15"  # With the first byte of what follows, since PAR1 is also a gene.
-_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
+def is_parquet(stream: io.BufferedReader) -> bool:
+    return stream.peek().startswith(_PARQUET_MARK)
 
 
 def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
     """Reads the chosen columns of a DataFrame or a Parquet stream. Texts stay Python values."""
-    if not (is_frame := hasattr(source, "itertuples")):
+    is_frame = hasattr(source, "itertuples")
+    if not is_frame:
         with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
             from pyarrow.parquet import ParquetFile
 
@@ -175,12 +197,13 @@ def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
 
     rows = source.iloc[:, chosen].itertuples(False, None) if is_frame else stored_rows()
     table = Table(name, header, enumerate(rows if options.is_text else map(_ids, rows), 1), [], "")
-    table.parts = [slice(0, maxsize)] * bool(options.wanted)
+    if options.wanted:
+        table.parts = [slice(0, maxsize)]
     return table
 
 
 def _ids(values: Sequence[Any]) -> list[str]:
-    """Spells a row. A list in a cell, such as a basket, counts as that many cells."""
+    """Returns Python values as ids. A list counts as that many cells."""
     if _SPELLED_BY_STR.issuperset(type(value).__name__ for value in values):  # The usual case.
         return as_ids(list(map(str, values)))
     plain = (value.tolist() if hasattr(value, "tolist") else value for value in values)
@@ -188,18 +211,11 @@ def _ids(values: Sequence[Any]) -> list[str]:
     return as_ids([as_cell(value) for each in lists for value in each])
 
 
-MAX_TITLES = 20
-SPACES = " "  # As a separator: any amount of white space.
-ONE_COLUMN = "\x1f"  # A separator that no text has.
-_SEPARATORS = "\t;,|"  # The later ones are also punctuation, so an earlier one wins a tie.
-_SPACED_LINES_FOR_EACH = 3  # Beyond that, the other separator may be a mere part of some names.
-_SAY_WHICH = "say which with --separator (separator)"
-
-
 def _own_csv() -> Any:
-    """Returns a copy of the C module behind `csv`, whose limit on a cell is ours alone."""
+    """Loads our own copy of the C module behind `csv`, to lift its limit on a cell."""
     spec: Any = find_spec("_csv")
-    spec.loader.exec_module(module := module_from_spec(spec))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
     module.field_size_limit(2**31 - 1)  # The default would refuse a cell that holds a book.
     return module
 
@@ -210,7 +226,7 @@ csv = _own_csv()
 class Kind(NamedTuple):
     """What the rows of one kind of table are like."""
 
-    is_header: Callable[[Sequence[Row]], bool] = lambda rows: False  # Asked of the first of them.
+    is_header: Callable[[Sequence[Row]], bool] = lambda rows: False  # Whether the first row is one.
     clean: Callable[[str], str] = str  # Takes comments out of a line.
     # "texts" are kept as written. "lists" have any length, "records" have columns, and
     # "questions" all have one length.
@@ -218,16 +234,19 @@ class Kind(NamedTuple):
     keeps_empty: bool = False  # Whether a row of empty cells counts. A blank line never does.
 
 
-def split_rows(
+def _split_rows(
     name: str, lines: Iterable[str], separator: str, kind: Kind, **dialect: Any
 ) -> Iterator[Row]:
     """Yields the rows that are not empty. Only in a strict dialect may a cell span lines."""
-    lines, are_texts = map(kind.clean, lines), kind.rows == "texts"
+    are_texts = kind.rows == "texts"
+    lines = map(kind.clean, lines)
     if separator == SPACES:
         lines = (" ".join(line.split()) for line in lines)
     elif len(separator) > 1:
-        lines, separator = map(methodcaller("replace", separator, ONE_COLUMN), lines), ONE_COLUMN
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect), 1
+        lines = map(methodcaller("replace", separator, _ONE_COLUMN), lines)
+        separator = _ONE_COLUMN
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
+    line = 1
     try:
         for cells in reader:
             if reader.line_num > line and not dialect["strict"]:
@@ -239,20 +258,21 @@ def split_rows(
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        advice = "; if quotes are mere text, give --format tsv" * are_texts * (separator == "\t")
+        may_be_tsv = are_texts and separator == "\t"
+        advice = "; if quotes are mere text, give --format tsv" if may_be_tsv else ""
         raise InputError(
             f"the quotes in {name!r} do not pair up, from line {line} on: {error}{advice}"
         ) from error
 
 
-def detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
-    """Returns the separator that most lines hold, among those that set a column's name apart."""
-    top = head.lstrip("\n").split("\n", MAX_TITLES)[:MAX_TITLES]
+def _detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
+    """Returns the separator that most lines hold. Those beside a wanted name come first."""
+    top = head.lstrip("\n").split("\n", _MAX_TITLES)[:_MAX_TITLES]
     named = [rf'"?{re.escape(each)}"?' for each in names]
     rows = ((each, line.split(each)) for each in _SEPARATORS for line in top if each in line)
     apart = [each for each, cells in rows if find_name(cells, *named) is not None]
     if not apart and find_name(top, *named) is not None:
-        return ONE_COLUMN
+        return _ONE_COLUMN
     bare = re.sub(r'"[^"]*"' if kind.rows == "texts" else r'"[^"\n]*"', "_", head)
     lines = [kind.clean(line).strip() for line in bare.split("\n")]
     needed = 2 if kind.rows == "questions" else 1
@@ -261,9 +281,9 @@ def detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
         return max(apart, key=uses.__getitem__)
     best, rival, *_ = sorted(uses, key=uses.__getitem__, reverse=True)
     if kind.rows == "texts" and best not in bare.lstrip("\n").partition("\n")[0]:
-        return ONE_COLUMN
+        return _ONE_COLUMN
     # Spaces come last, since names have them.
-    if _SPACED_LINES_FOR_EACH * uses[best] <= sum(" " in x and best not in x for x in lines):
+    if _SPACED_LINE_RATIO * uses[best] <= sum(" " in x and best not in x for x in lines):
         if uses[best] and kind.rows != "questions":
             raise InputError(f"{name!r} could be separated by spaces or by {best!r}; {_SAY_WHICH}")
         return SPACES
@@ -273,64 +293,66 @@ def detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str:
     return best
 
 
-def detect_quoting(head: str, separator: str, kind: Kind) -> dict[str, Any]:
+def _detect_quoting(head: str, separator: str, kind: Kind) -> dict[str, Any]:
     """Returns how cells are quoted: as usual, as Spark does it, or, between tabs, not at all."""
     ways: list[dict[str, Any]] = [{}, {"escapechar": "\\"}]
-    if separator in ("\t", ONE_COLUMN):
+    if separator in ("\t", _ONE_COLUMN):
         ways.append({"quoting": csv.QUOTE_NONE})
     for way in ways:
         lines = io.StringIO(head + "\n\n")
         with suppress(InputError):
-            deque(split_rows("", lines, separator, kind, strict=True, **way), maxlen=0)
+            deque(_split_rows("", lines, separator, kind, strict=True, **way), maxlen=0)
             return way
         if not lines.read(1) and len(head) > 100_000:  # The head ends inside a cell.
             return way
     return {}
 
 
-_SEPARATOR_HINT = re.compile(r'sep=([^"\n])\n')  # A first line for Excel.
-_BRACKETED = re.compile(r'\[\s*(\n|[\["\'{])|(\[.*\]|\{.*\}),? *(\n|\Z)')
-
-
 def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: Kind) -> Table:
-    head, is_bare = next(chunks, ""), options.format == "tsv"
-    names = [each.strip() for each in options.wanted if not RANGE.fullmatch(each)]
+    """Reads chunks of text. The first decides what the options leave open."""
+    head = next(chunks, "")
+    is_bare = options.format == "tsv"
+    names = [each.strip() for each in options.wanted if not _RANGE.fullmatch(each)]
     if kind.rows in ("lists", "records") and _BRACKETED.match(head.lstrip()):
         raise InputError(f"{name!r} looks like JSON or printed lists; in Python, give the lists")
     if hint := _SEPARATOR_HINT.match(head):
         head = head[hint.end() - 1 :]
-    separator = options.separator or (hint[1] if hint else "\t" * is_bare)
-    separator = separator or detect_separator(name, head, names, kind)
-    dialect = {"quoting": csv.QUOTE_NONE} if is_bare else {}
-    if options.wanted and not is_bare:
-        dialect = detect_quoting(head, separator, kind)
-    lines = whole_lines(chain([head], chunks))
-    rows = split_rows(name, lines, separator, kind, strict=bool(options.wanted), **dialect)
+    given = options.separator or (hint[1] if hint else None)
+    if is_bare:
+        separator = given or "\t"
+        dialect = {"quoting": csv.QUOTE_NONE}
+    else:
+        separator = given or _detect_separator(name, head, names, kind)
+        dialect = _detect_quoting(head, separator, kind) if options.wanted else {}
+    lines = whole_lines(chain([head], chunks, ["\n"]))  # A last open quote then spans lines.
+    rows = _split_rows(name, lines, separator, kind, strict=bool(options.wanted), **dialect)
 
-    first = list(islice(rows, SAMPLE_ROWS))
+    first = list(islice(rows, _SAMPLE_ROWS))
     titles, has_header = _find_top(first, names, options.header, kind) if first else (0, False)
     rows = chain(first[titles:], rows)
     line, header = next(rows) if has_header else (0, [])
     if has_header is None:
-        rows = _warning_of_a_possible_header(name, rows)
+        rows = _watch_first_row(name, rows)
     elif header and as_number(header[-1]) is None:
         rows = (row for row in rows if row[1] != first[titles][1])  # Joined files repeat it.
         is_short = {len(cells) - 1 for _, cells in first[titles + 1 :]} == {len(header)}
         if is_short and "".join(head.split("\n")[line - 1 : line]).startswith(('"', " ")):
             header = ["", *header]  # R leaves out the cell above its row names.
-    layout = f"separator {separator!r}, " * (separator != ONE_COLUMN)
-    layout += (
-        f"header on line {line}" if line else "no header" + f", {titles} titles" * (titles > 0)
-    )
+
+    layout = f"header on line {line}" if line else "no header"
+    if titles and not line:
+        layout += f", {titles} titles"
+    if separator != _ONE_COLUMN:
+        layout = f"separator {separator!r}, {layout}"
     return Table(name, header, rows, options.wanted, layout)
 
 
 def _find_top(
     rows: Sequence[Row], names: list[str], header: bool | None, kind: Kind
 ) -> tuple[int, bool | None]:
-    """Returns the count of title rows, and whether a header follows. None is "perhaps"."""
+    """Returns the count of titles, and whether a header follows (None: maybe)."""
     table = [cells for _, cells in rows]
-    top = table[:MAX_TITLES]
+    top = table[:_MAX_TITLES]
     for index, cells in enumerate([] if header is False else top):
         if names and None not in (find_name(cells, re.escape(name)) for name in names):
             return index, True
@@ -354,11 +376,16 @@ def _are_titles(above: list[list[str]], rest: list[list[str]]) -> bool:
 
 
 def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) -> bool | None:
-    """Whether names never recur, and are numbered or above numbers. None is the former alone."""
+    """Whether a row is a header, judging by the rows below.
+
+    It is if its names never recur, and are numbered or stand above numbers. If they merely never
+    recur, the answer is None.
+    """
     below = [cells for cells in below if cells != first and len(cells) > 1]
     if first[:2] == ["", "0"] and are_numbered(first[1:]):  # pandas' index has no name.
         return True
-    if not (cells := {*chain(*below)} - {""}) or not cells.isdisjoint(first):
+    cells = {*chain(*below)} - {""}
+    if not cells or not cells.isdisjoint(first):
         return False
     if len(first) >= max(map(len, below)) and (are_numbered(first) or are_numbered(first[1:])):
         # "person1, person2" heads a list of names, but may be a row among "person3" and "person4".
@@ -371,10 +398,10 @@ def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) ->
     return True if is_above_numbers else None
 
 
-def _warning_of_a_possible_header(name: str, rows: Iterator[Row]) -> Iterator[Row]:
-    """Yields the rows, and warns if no name of the first one comes again."""
-    line, first = row = next(rows)
-    yield row
+def _watch_first_row(name: str, rows: Iterator[Row]) -> Iterator[Row]:
+    """Yields the rows, and warns if no name of the first one recurs."""
+    line, first = next(rows)
+    yield line, first
     for row in rows:
         yield row
         if row[1] != first and not {*filter(None, first)}.isdisjoint(row[1]):

@@ -1,10 +1,10 @@
-"""Cuts text into tokens."""
+"""Cuts text into tokens, by a built-in rule or by the user's function."""
 
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import regex
@@ -27,6 +27,7 @@ _CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}
 
 
 def _words_only(text: str) -> str:
+    """Normalizes text, with a space for each character outside words."""
     for character in _INVISIBLE:
         text = text.replace(character, "")
     # One table look-up over the whole chunk, where a regular expression would work word by word.
@@ -40,7 +41,7 @@ def _words_only(text: str) -> str:
 
 @cache
 def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
-    """Maps each code point to itself, or outside words to a space; and to whether it is a mark."""
+    """Returns, by code point: itself or outside words a space; and whether it is a mark."""
     kept = np.arange(sys.maxunicode + 1, dtype="<u4")
     every_character = kept.tobytes().decode("utf-32-le", "surrogatepass")
     # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
@@ -52,28 +53,28 @@ def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
     return kept, is_attached
 
 
-class _BuiltIn(NamedTuple):
-    rewrite: Callable[[str], str]  # So that spaces and line feeds alone separate the tokens.
-    separator: str  # A pattern for one character.
-
-
-_BUILT_IN = {
-    "words": _BuiltIn(_words_only, rf"[^\w{_INVISIBLE}]"),
-    "whitespace": _BuiltIn(partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
+# For each built-in tokenizer: a function that leaves only spaces and line feeds between the
+# tokens, and a pattern for a character at which a text may be cut.
+_BUILT_IN: dict[str, tuple[Callable[[str], str], str]] = {
+    "words": (_words_only, rf"[^\w{_INVISIBLE}]"),
+    "whitespace": (partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
 }
 
 
 class SpacesCheck:
-    """Unless a tokenizer was chosen, refuses a corpus whose start largely lacks spaces."""
+    """Refuses text that largely lacks spaces, unless a tokenizer was named."""
 
     def __init__(self, name: str, options: ReadingOptions) -> None:
-        self._name, self._seen, self._in_clauses = name, 0, 0.0
+        self._name = name
+        self._seen = 0
+        self._in_clauses = 0.0
         self._is_done = options.tokenizer != "words" or "tokenizer" in options.given
 
     def watch(self, chunks: Iterable[str]) -> Iterator[str]:
         for chunk in chunks:
             if not self._is_done and chunk:
-                sample, self._seen = chunk[:2000], self._seen + len(chunk)
+                self._seen += len(chunk)
+                sample = chunk[:2000]
                 clauses = [] if sample.isascii() else _CLAUSE.findall(sample)
                 self._in_clauses += len("".join(clauses)) / len(sample) * len(chunk)
                 if self._seen >= _CHARACTERS_TO_JUDGE:
@@ -115,11 +116,12 @@ def split_lines(text: str, tokenizer: Tokenizer) -> list[list[str]]:
     """Returns the tokens of each line, as `tokenize` finds them. A blank line has its list too."""
     if callable(tokenizer):
         return [_checked_call(tokenizer, line) if line.strip() else [] for line in text.split("\n")]
-    return [line.split() for line in _BUILT_IN[tokenizer].rewrite(text).split("\n")]
+    rewrite, _ = _BUILT_IN[tokenizer]
+    return [line.split() for line in rewrite(text).split("\n")]
 
 
 def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:
-    """Drops blank tokens, which segmenters give for the spaces in a text."""
+    """Calls the user's tokenizer, and drops its blank tokens."""
     result = tokenizer(line)
     is_list = isinstance(result, Iterable) and not isinstance(result, str | Mapping)
     tokens: list[Any] = list(result) if is_list else [None]
@@ -132,7 +134,7 @@ def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:
 
 
 def _recut(name: str, chunks: Iterable[str], separator: str) -> Iterator[str]:
-    """Moves each cut back to the start of its token. Chunks are shorter than the longest token."""
+    """Regroups chunks, each under the token limit, so that none ends in a token."""
     first, last = regex.compile(separator), regex.compile(separator, regex.REVERSE)
     pending, line = "", 1
     for chunk in chunks:

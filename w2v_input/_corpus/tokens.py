@@ -1,25 +1,31 @@
-"""Holds a batch of tokens as bytes. A Python string for each would dominate the reading time.
+"""Tokens as packed bytes, their numbering, and the scratch file that holds a numbered corpus.
 
-Gives each distinct word a number, in order of first appearance.
-
-A dict would do, but it scatters each word over memory. With a million of them, a look-up waits for
-several cache misses. This hash table packs all spellings into one array.
+A Python string for each token would dominate the reading time, so none is made.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO, TypeVar
 
 import numpy as np
 from numpy import uint32, uint64
 from numpy.typing import NDArray
 
 from .._io.compiling import address_of, compiled, helper, load_eight, stream
+from .._io.process import map_ahead
+
+Ids = NDArray[np.int32]
+Result = TypeVar("Result")
 
 SENTENCE_END = -1  # No window reaches across it.
-CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
 BATCHES_AHEAD = 8  # For the threads of each stage of reading.
-_SPACE, _LINE_FEED = b" \n"
 _BATCH_TOKENS = 1 << 14
+_PIECE_BYTES, _PIECES_AHEAD = 1 << 21, 4
+_CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
+_SPACE, _LINE_FEED = b" \n"
+_FREE = -1
+_ALL_BITS = ~uint64(0)
 
 
 @dataclass(frozen=True)
@@ -33,24 +39,26 @@ class Tokens:
     @classmethod
     def of_text(cls, text: str) -> "Tokens":
         """Splits text into tokens at spaces, and into sentences at line feeds."""
-        data = np.frombuffer(text.encode(*CODEC), np.uint8)
+        data = np.frombuffer(text.encode(*_CODEC), np.uint8)
         most = np.count_nonzero(data <= _SPACE) + np.count_nonzero(data == _LINE_FEED) + 1
         letters, edges = np.empty_like(data), np.zeros(most + 1, np.int64)
-        count = _cut(data, letters, edges, is_end := np.zeros(most, np.bool_))
+        is_end = np.zeros(most, np.bool_)
+        count = _cut(data, letters, edges, is_end)
         return cls(letters[: edges[count]], edges[: count + 1], is_end[:count])
 
     @classmethod
     def of_list(cls, tokens: Sequence[str | None]) -> "Tokens":
         """Packs a list of tokens, in which None ends a sentence."""
-        text = "".join(words := [token or "" for token in tokens])
-        spelled = words if text.isascii() else (word.encode(*CODEC) for word in words)
+        words = [token or "" for token in tokens]
+        text = "".join(words)
+        spelled = words if text.isascii() else (word.encode(*_CODEC) for word in words)
         edges = np.cumsum([0, *map(len, spelled)], dtype=np.int64)
-        letters = np.frombuffer(bytearray(text, *CODEC), np.uint8)
+        letters = np.frombuffer(bytearray(text, *_CODEC), np.uint8)
         return cls(letters, edges, np.array([token is None for token in tokens], np.bool_))
 
     def __iter__(self) -> Iterator[str | None]:
         for start, stop, is_end in zip(self.edges, self.edges[1:], self.is_end, strict=False):
-            yield None if is_end else self.letters[start:stop].tobytes().decode(*CODEC)
+            yield None if is_end else self.letters[start:stop].tobytes().decode(*_CODEC)
 
 
 def batched(sentences: Iterable[Sequence[str]]) -> Iterator[Tokens]:
@@ -81,11 +89,13 @@ def _cut(text: NDArray, letters: NDArray, edges: NDArray, is_end: NDArray) -> in
     return count + in_word
 
 
-_FREE = -1
-_ALL_BITS = ~uint64(0)
-
-
 class Numbering:
+    """A hash table that gives each distinct word a number, in order of first appearance.
+
+    A dict scatters its words over memory, so with a million of them a look-up waits for several
+    cache misses. This table packs all spellings into one array.
+    """
+
     def __init__(self) -> None:
         self._count = 0
         self._slots = np.full(1, _FREE, np.int32)  # Numbers, by hash. At least half stay free.
@@ -96,20 +106,21 @@ class Numbering:
 
     def __getitem__(self, number: int) -> str:
         spelled = self._letters[self._edges[number] : self._edges[number + 1]]
-        return spelled.tobytes().decode(*CODEC)
+        return spelled.tobytes().decode(*_CODEC)
 
-    def numbers_of(self, tokens: Tokens) -> NDArray[np.int32]:
+    def numbers_of(self, tokens: Tokens) -> Ids:
+        """Returns each token's number, or `SENTENCE_END`. A new word gets the next number."""
         most = self._count + len(tokens.is_end)
         self._letters = with_room(self._letters, self._edges[self._count] + len(tokens.letters))
         self._edges = with_room(self._edges, most + 1)
         if len(self._slots) < 2 * most:
             self._slots = np.full(1 << (2 * most).bit_length(), _FREE, np.int32)
             _rehash(self._slots, _hashes(self.words()))
-        state = self._slots, self._letters, self._edges, self._count
+        table = self._slots, self._letters, self._edges, self._count
         # Hashed first, so that the cache misses of the look-ups overlap.
         batch = tokens.letters, tokens.edges, tokens.is_end, _hashes(tokens)
         numbers = np.full(len(tokens.is_end), SENTENCE_END, np.int32)
-        self._count = _number(*state, *batch, numbers)
+        self._count = _number(*table, *batch, numbers)
         return numbers
 
     def words(self) -> Tokens:
@@ -117,7 +128,7 @@ class Numbering:
         edges = self._edges[: self._count + 1]
         return Tokens(self._letters[: edges[-1]], edges, np.zeros(self._count, np.bool_))
 
-    def tokens_of(self, numbers: NDArray[np.int32]) -> Tokens:
+    def tokens_of(self, numbers: Ids) -> Tokens:
         """Returns the tokens that have these numbers: the inverse of `numbers_of`."""
         is_end = numbers == SENTENCE_END
         starts = self._edges[numbers]
@@ -128,6 +139,7 @@ class Numbering:
 
 
 def with_room(array: NDArray, size: int) -> NDArray:
+    """Returns the array, or a padded copy if it is shorter than `size`."""
     return array if size <= len(array) else np.pad(array, (0, size + size // 2 - len(array)))
 
 
@@ -193,7 +205,8 @@ def _rehash(slots: NDArray, hashes: NDArray) -> None:
 
 
 def _hashes(tokens: Tokens) -> NDArray[np.uint64]:
-    _hash_into(hashes := np.empty(len(tokens.is_end), np.uint64), tokens.letters, tokens.edges)
+    hashes = np.empty(len(tokens.is_end), np.uint64)
+    _hash_into(hashes, tokens.letters, tokens.edges)
     return hashes
 
 
@@ -204,3 +217,25 @@ def _hash_into(hashes: NDArray, letters: NDArray, edges: NDArray) -> None:
         for at in range(edges[i], edges[i + 1], 8):
             bits = stream(bits, _eight(letters, at, edges[i + 1] - at))
         hashes[i] = bits
+
+
+def map_pieces(
+    function: Callable[[Ids], Result], file: IO[bytes], threads: int
+) -> Iterator[Result]:
+    """Yields the result for each piece of a file of ids. One thread also calls in that order."""
+
+    def read(start: int) -> Ids:
+        file.seek(start)
+        return np.frombuffer(file.read(_PIECE_BYTES), np.int32)
+
+    starts = range(0, file.seek(0, os.SEEK_END), _PIECE_BYTES)
+    return map_ahead(function, map(read, starts), _PIECES_AHEAD, threads)
+
+
+def rewrite(function: Callable[[Ids], Ids], file: IO[bytes], threads: int) -> None:
+    """Replaces each piece in place. No piece may grow, or writing would overtake reading."""
+    size = 0
+    for ids in map_pieces(function, file, threads):
+        file.seek(size)
+        size += file.write(ids.data)
+    file.truncate(size)

@@ -18,7 +18,7 @@ from .tokens import BATCHES_AHEAD, SENTENCE_END, Numbering, Tokens
 
 _ENOUGH_TOKENS = 40_000_000
 _BATCH_EDGES, _BATCH_TOKENS = 1 << 14, MAX_WALK_LENGTH
-_BYTES_TO_COME = 80  # For each edge, while both of its directions are sorted.
+_BYTES_PER_EDGE = 80  # Still to be allocated, while both of its directions are sorted.
 
 
 class _Graph(NamedTuple):
@@ -26,11 +26,11 @@ class _Graph(NamedTuple):
 
     starts: NDArray[np.int64]
     targets: NDArray[np.int32]
-    weights: NDArray[np.float64]  # Cumulative within each node's. Empty if all are equal.
+    weights: NDArray[np.float64]  # A running sum over each node's edges. Empty if all are equal.
 
 
 class _Bias(NamedTuple):
-    """Factors on an edge's weight. One that leads to a neighbour of the last node has 1."""
+    """Factors on an edge's weight. One to a neighbour of the last node has 1."""
 
     back: float  # 1 / p
     away: float  # 1 / q
@@ -41,7 +41,8 @@ def random_walks(
 ) -> Iterator[Tokens]:
     """Yields walks as sentences. Each move picks an edge in proportion to its weight."""
     names = Numbering()
-    graph, length = _build(iter(edges), names, options.directed, summary), options.walk_length
+    graph = _build(iter(edges), names, options.directed, summary)
+    length = options.walk_length
     total = len(names) * (options.walks or usual_walks(len(names), length))
     step = _BATCH_TOKENS // length
     seed = np.uint64(derive_seed(options.seed, "walks"))
@@ -58,12 +59,13 @@ def usual_walks(nodes: int, length: int) -> int:
 
 
 def _build(edges: Iterator[Edge], names: Numbering, directed: bool, summary: Summary) -> _Graph:
+    """Numbers the nodes in `names`, and sorts the edges by their source."""
     ends, weights, count = [], [], 0
     while batch := list(itertools.islice(edges, _BATCH_EDGES)):
         ends.append(names.numbers_of(Tokens.of_list([end for edge in batch for end in edge[:2]])))
         weights.append(np.array([edge[2] for edge in batch]))
         count += len(batch)
-        needed = memory_held() + _BYTES_TO_COME * count
+        needed = memory_held() + _BYTES_PER_EDGE * count
         check_memory(f"this process and the first {count:,} edges", needed, "use fewer edges")
     if not ends:
         raise InputError("the graph is empty: it has no edge with a weight above 0")
@@ -76,16 +78,13 @@ def _build(edges: Iterator[Edge], names: Numbering, directed: bool, summary: Sum
     order = np.argsort(pairs[:, 0].astype(np.int64) * len(names) + pairs[:, 1], kind="stable")
     starts = np.searchsorted(pairs[order, 0], np.arange(len(names) + 1))
     weight = weight[order] / weight.max()
-    return _Graph(
-        starts,
-        pairs[order, 1],
-        _accumulate(weight, starts) if weight.min() < 1 else weight[:0].copy(),
-    )
+    sums = _accumulate(weight, starts) if weight.min() < 1 else np.zeros(0)
+    return _Graph(starts, pairs[order, 1], sums)
 
 
 @compiled_off_main_thread
 def _accumulate(weights: NDArray, starts: NDArray) -> NDArray:
-    """Makes a running sum for each node. In a single one, large weights would hide others."""
+    """Makes a running sum for each node. One for all would round small weights away."""
     for node in range(len(starts) - 1):
         for edge in range(starts[node] + 1, starts[node + 1]):
             weights[edge] += weights[edge - 1]
@@ -132,7 +131,7 @@ def _biased_move(
 ) -> tuple[np.uint64, int]:
     """Rejection sampling: accepts a plain move in proportion to its factor. It needs no tables.
 
-    Once as many are refused as the node has edges, weighing them all is the quicker way.
+    After as many rejections as the node has edges, it is quicker to weigh them all.
     """
     edges = range(graph.starts[node], graph.starts[node + 1])
     for _ in edges:
@@ -143,7 +142,8 @@ def _biased_move(
     total = before = 0.0  # Reservoir sampling.
     for edge in edges:
         upto = graph.weights[edge] if len(graph.weights) else before + 1
-        weight, before = (upto - before) * _factor(graph, bias, last, graph.targets[edge]), upto
+        weight = (upto - before) * _factor(graph, bias, last, graph.targets[edge])
+        before = upto
         total += weight
         state, chance = uniform(state)
         if chance * total < weight:

@@ -13,13 +13,13 @@ from .._io.process import map_ahead
 from .._io.progress import logger
 from .options import Summary
 from .phrases import join_phrases
-from .tokens import BATCHES_AHEAD, SENTENCE_END, Numbering, Tokens, with_room
-from .vocabulary import Phrase, Vocabulary, WantedPhrases, most_frequent, rewrite
+from .tokens import BATCHES_AHEAD, SENTENCE_END, Ids, Numbering, Tokens, rewrite, with_room
+from .vocabulary import Phrase, Vocabulary, WantedPhrases
 
 MAX_DISTINCT_TOKENS = 2_000_000_000  # Their numbers are int32.
 _DROPPED = -2
 _WORDS_SHOWN = 5
-_BYTES_TO_COME = 100  # For each distinct token: a larger hash table, or the counting.
+_BYTES_PER_WORD = 100  # Still to be allocated: a larger hash table, or the counts.
 
 
 def encode(
@@ -39,28 +39,50 @@ def encode(
     seen, counts = _write_numbers(batches, scratch, threads)
     if not seen:
         raise InputError(f"the corpus is empty: there are no words in {summary.source}")
-    kept = most_frequent(seen, counts, min_count, max_words)
+    frequent = np.flatnonzero(counts >= min_count)
+    kept = _most_frequent(frequent, counts, max_words)
+    if len(kept) < 2:
+        raise InputError(_too_few_words(seen, counts, min_count))
     summary.found.update({"tokens": int(counts.sum()), "distinct words": len(seen)})
     summary.left_out["rare words"] = len(seen) - len(kept)
     logger.info(summary.line([seen[i] for i in range(min(len(seen), _WORDS_SHOWN))]))
 
     joined: dict[Phrase, int] = {}
     if phrases != WantedPhrases():
-        frequent = np.flatnonzero(counts >= min_count)
         joined, counts = join_phrases(scratch, seen, counts, phrases, min_count, threads)
         # A word keeps its place even if phrases have taken it under `min_count`.
-        kept = np.union1d(frequent, [*joined.values()]).astype(np.intp)
-        kept = kept[np.argsort(-counts[kept], kind="stable")][:max_words]
-        if len(kept := kept[counts[kept] > 0]) < 2:
+        candidates = np.union1d(frequent, [*joined.values()]).astype(np.intp)
+        kept = _most_frequent(candidates[counts[candidates] > 0], counts, max_words)
+        if len(kept) < 2:
             raise InputError("a vocabulary needs two words, and add_phrases has left only one")
 
     final_id = np.full(len(counts) + 1, _DROPPED, np.int32)
     final_id[kept] = np.arange(len(kept))
     final_id[SENTENCE_END] = SENTENCE_END
-    rewrite(lambda piece: (ids := final_id.take(piece))[ids != _DROPPED], scratch, threads)
+
+    def as_final_ids(piece: Ids) -> Ids:
+        ids = final_id.take(piece)
+        return ids[ids != _DROPPED]
+
+    rewrite(as_final_ids, scratch, threads)
     table = sorted((final_id[number], each) for each, number in joined.items())
     words = [seen[i] for i in kept.tolist()]
     return Vocabulary(words, counts[kept], [each for id, each in table if id != _DROPPED])
+
+
+def _most_frequent(numbers: NDArray, counts: NDArray, limit: int | None) -> NDArray[np.intp]:
+    """Sorts words by falling count. Ties go to the one seen first."""
+    return numbers[np.argsort(-counts[numbers], kind="stable")][:limit]
+
+
+def _too_few_words(seen: Numbering, counts: NDArray, min_count: int) -> str:
+    word = f"{seen[int(counts.argmax())]!r:.60}"
+    times = f"min_count={min_count} times"
+    advice = "; lower --min-count (min_count)"
+    if counts.max() < min_count:
+        return f"no word occurs {times}: the most frequent, {word}, has {counts.max()}{advice}"
+    problem = f"a vocabulary needs two words, and only {word} occurs {times}"
+    return problem + advice if len(seen) > 1 else problem
 
 
 def _write_numbers(
@@ -82,9 +104,10 @@ def _write_numbers(
     return seen, counts[: len(seen)]
 
 
-def _count(tokens: Tokens) -> tuple[Tokens, NDArray[np.intp], NDArray[np.int32]]:
+def _count(tokens: Tokens) -> tuple[Tokens, NDArray[np.intp], Ids]:
     """Returns a batch's distinct words, their counts, and its tokens as positions among those."""
-    numbers = (own := Numbering()).numbers_of(tokens)
+    own = Numbering()
+    numbers = own.numbers_of(tokens)
     return own.words(), np.bincount(numbers + 1)[1:], numbers
 
 
@@ -92,5 +115,5 @@ def _check_distinct(count: int) -> None:
     advice = "use less text, or remove its numbers and codes; --tokenizer words finds the fewest"
     if count > MAX_DISTINCT_TOKENS:
         raise InputError(f"the corpus has over {MAX_DISTINCT_TOKENS:,} distinct tokens; {advice}")
-    needed = memory_held() + count * _BYTES_TO_COME
+    needed = memory_held() + count * _BYTES_PER_WORD
     check_memory(f"this process and the first {count:,} distinct tokens", needed, advice)
