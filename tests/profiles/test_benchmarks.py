@@ -9,16 +9,17 @@ import os
 import re
 from contextlib import nullcontext
 from importlib.util import find_spec
+from itertools import combinations, permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from gensim.models.fasttext import FastText, save_facebook_model
-from gensim.test.utils import datapath
 
 from profiles import registry, saving
 from profiles.__main__ import parse
+from profiles.common import scoring
 from profiles.common.cgroups import limited_group
 from profiles.common.processes import Cost
 from profiles.text import jobs
@@ -28,6 +29,9 @@ from w2v_input._cli.main import main
 
 pytestmark = pytest.mark.slow
 CGROUP = os.getenv("W2V_INPUT_TEST_CGROUP")
+# A sentence has words from one row or one column. So a word is similar to those that share either,
+# and any rectangle of words is an analogy.
+GRID = np.array([[f"{row}a{column}o" for column in "bcdfghjk"] for row in "lmnprstv"])
 
 
 def run(name, *arguments):
@@ -61,33 +65,55 @@ def assert_like_stored(report, key, naming_columns=1):
         assert column(table, name) == column(stored, name)
 
 
-def assert_scored(table):
-    assert (abs(numbers(table, "Similarity")) <= 1).all()
-    assert (abs(numbers(table, "Analogy") - 0.5) <= 0.5).all()
+def assert_scored(table, rows=slice(None)):
+    """These rows have learnt the grid. By chance, the scores would be 0 and 0.02."""
+    similarity, analogy = numbers(table, "Similarity"), numbers(table, "Analogy")
+    assert (abs(similarity) <= 1).all() and (abs(analogy - 0.5) <= 0.5).all()
+    assert similarity[rows].min() > 0.5
+    assert analogy[rows].min() > 0.5
+
+
+def write_pairs(path, grid):
+    """Rates two words 1 if they share a row or a column, and 0 otherwise."""
+    pairs = combinations(grid.ravel(), 2)
+    path.write_text("".join(f"{a}\t{b}\t{int(a[0] == b[0] or a[2] == b[2])}\n" for a, b in pairs))
+    return path
 
 
 @pytest.fixture(scope="module")
 def words():
-    """Enough of each test set's words for all scores to be defined."""
-    found = set()
-    for name in ("wordsim353.tsv", "simlex999.txt", "questions-words.txt"):
-        lines = Path(datapath(name)).read_text().lower().splitlines()[2:22]
-        found |= {word for line in lines for word in line.split() if word.isalpha()}
-    return sorted(found)
+    return GRID.ravel().tolist()
 
 
 @pytest.fixture(scope="module")
-def corpus(words, tmp_path_factory):
-    path = tmp_path_factory.mktemp("benchmarks") / "corpus.txt"
-    np.savetxt(path, np.random.default_rng(0).choice(words, (600, 10)), "%s")
+def corpus(tmp_path_factory):
+    path, rng = tmp_path_factory.mktemp("benchmarks") / "corpus.txt", np.random.default_rng(0)
+    lines = rng.choice(np.concatenate([GRID, GRID.T]), 600)
+    np.savetxt(path, [rng.choice(line, 10) for line in lines], "%s")
     return path
 
 
 @pytest.fixture(scope="module")
-def own_pairs(words, corpus):
-    path = corpus.with_name("own.tsv")
-    path.write_text("".join(f"{words[i]}\t{words[i + 1]}\t{i}\n" for i in range(10)))
+def own_pairs(corpus):
+    return write_pairs(corpus.with_name("own.tsv"), GRID[2:6, 2:6])
+
+
+@pytest.fixture(scope="module")
+def questions(corpus):
+    corners = (GRID[np.ix_(pair, pair)].ravel() for pair in permutations(range(len(GRID)), 2))
+    path = corpus.with_name("questions.txt")
+    path.write_text(": grid\n" + "".join(f"{' '.join(each)}\n" for each in corners))
     return path
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sets_that_the_corpus_teaches(corpus, questions):
+    parts = {"wordsim353.tsv": GRID[:4, :4], "simlex999.txt": GRID[4:, 4:]}
+    sets = [write_pairs(corpus.with_name(name), part) for name, part in parts.items()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scoring, "_PAIRS", sets)
+        patch.setattr(scoring, "_ANALOGIES", questions)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -146,10 +172,10 @@ def many_pairs(words, corpus):
     return path
 
 
-def test_subwords(corpus, own_pairs):
-    runs = run("subwords", corpus, datapath("questions-words.txt"), own_pairs).tables["runs"]
+def test_subwords(corpus, questions, own_pairs):
+    runs = run("subwords", corpus, questions, own_pairs).tables["runs"]
     assert column(runs, "Speed-up") == ["1.0", "2.0"]
-    assert_scored(runs)
+    assert_scored(runs, rows=[1])  # fastText learns too little from so small a corpus.
 
 
 def test_unknown_words(corpus, many_pairs):
@@ -158,8 +184,8 @@ def test_unknown_words(corpus, many_pairs):
     assert scores.rows[0][1:] == scores.rows[1][1:]
 
 
-def test_phrases(corpus):
-    report = run("phrases", corpus, datapath("questions-words.txt"))
+def test_phrases(corpus, questions):
+    report = run("phrases", corpus, questions)
     assert_like_stored(report, "phrases.questions")
     assert_scored(report.tables["runs"])
 
@@ -201,7 +227,7 @@ def test_peers(peers, tmp_path):
     assert names[-4:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
     assert runs.header[6:] == ["wordsim353", "simlex999", "own"]
     assert runs.rows[-4][4:] == runs.rows[-3][4:]  # The cold run has the same seed.
-    assert_scored(runs)
+    assert_scored(runs, rows=[0, -4, -3, -2, -1])  # The other peers learn too little from it.
     assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:-4]
     draw(runs, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
@@ -220,9 +246,8 @@ def test_subsampling(corpus, own_pairs):
     assert_scored(table)
 
 
-def test_language(corpus, own_pairs, words, tmp_path):
-    (analogies := tmp_path / "analogies.txt").write_text(f": any\n{' '.join(words[:4])}\n")
-    runs = run("language", corpus, analogies, own_pairs).tables["runs"]
+def test_language(corpus, questions, own_pairs):
+    runs = run("language", corpus, questions, own_pairs).tables["runs"]
     assert runs.header[6:] == ["own"]
     assert column(runs, "Similarity") == column(runs, "own")
     assert_scored(runs)
@@ -286,7 +311,7 @@ def test_profiler():
 
 
 def test_stock_model(corpus):
-    report = run("stock_model", corpus, "--rows", 16)
+    report = run("stock_model", corpus, "--rows", 512)
     assert_like_stored(report, "stock_model.scores", naming_columns=2)
     assert_scored(report.tables["scores"])
 
