@@ -18,6 +18,9 @@ from .._vectors.word2vec_format import format_rows
 from .output import report, tell
 from .vectors import open_vectors
 
+_USERS_AT_ONCE = 1 << 13
+_OF_RANKING = {"topn", "include_seen", "recency"}
+
 
 def run_embed(
     path: str,
@@ -43,15 +46,12 @@ def run_embed(
                 npy.write(rows)
             else:
                 file.writelines(f"{row}\n".encode() for row in format_rows(rows, "\t"))
-            count, empty = count + len(rows), empty + int((~rows.any(axis=1)).sum())
+            count += len(rows)
+            empty += int((~rows.any(axis=1)).sum())
         if suffix == ".npy":
             npy.finish()
-    zeros = f"; {empty:,} are zeros, for texts with no known word" * bool(empty)
+    zeros = f"; {empty:,} are zeros, for texts with no known word" if empty else ""
     report(f"wrote {count:,} vectors to {output}{zeros}")
-
-
-_USERS_AT_ONCE = 1 << 13
-_OF_RANKING = {"topn", "include_seen", "recency"}
 
 
 def run_recommend(
@@ -72,7 +72,7 @@ def run_recommend(
         _recommend_for_all(recommender, log, ReadingOptions(**options), ranking)
         return
     if unknown := [item for item in items if item not in recommender]:
-        rest = "; these are the popular items" * (len(unknown) == len(items))
+        rest = "; these are the popular items" if len(unknown) == len(items) else ""
         hint = close_spellings(unknown[0], recommender.items)
         tell(f"skipped {unknown!r:.200}, which the model does not know{hint}{rest}")
     for item, score in recommender.recommend([items], **ranking)[0]:

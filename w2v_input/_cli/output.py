@@ -37,10 +37,13 @@ def tell(message: str) -> None:
 
 class _Reporter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
         if record.levelno < logging.WARNING:
-            report(record.getMessage())
+            report(message)
+        elif record.levelno == logging.WARNING:
+            tell(f"warning: {message}")
         else:
-            tell("warning: " * (record.levelno == logging.WARNING) + record.getMessage())
+            tell(message)
 
 
 @contextmanager

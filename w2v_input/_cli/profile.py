@@ -262,7 +262,8 @@ def _draw(results: Sequence[Result], title: str, path: str) -> None:
         speeds = [f"{each.pairs_per_second / 1e6:,.2f}M pairs/s" for each in shown]
         axes.bar_label(bars, speeds, padding=4)
         rows = shown[0].rows_per_step
-        axes.set_title(f"{_CONSUMERS[consumer]}, {rows} row{'s' * (rows > 1)} a step", loc="left")
+        unit = "rows" if rows > 1 else "row"
+        axes.set_title(f"{_CONSUMERS[consumer]}, {rows} {unit} a step", loc="left")
         axes.set_xlim(0, 1.25 * max(each.step.mean_ms for each in shown))
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)

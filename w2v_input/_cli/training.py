@@ -88,15 +88,18 @@ def run_verify(path: str) -> None:
     except InputError as error:
         problems.append(str(error))
     if problems:
-        for problem in problems[1:]:
+        first, *others = problems
+        for problem in others:
             print(problem, file=sys.stderr)
-        raise InputError(problems[0] + f", and the {len(problems) - 1} above" * (len(problems) > 1))
+        raise InputError(f"{first}, and the {len(others)} above" if others else first)
 
     listed = {shard.name for shard in manifest.shards}
-    tokens = f", from {vocabulary.counts.sum():,} tokens" * manifest.is_from_corpus
+    words = f"{manifest.vocab_size:,}"
+    if manifest.is_from_corpus:
+        words += f", from {vocabulary.counts.sum():,} tokens"
     facts = {
         "format": f"version {manifest.version}",
-        "words": f"{manifest.vocab_size:,}{tokens}",
+        "words": words,
         "context ids": manifest.context_size and f"{manifest.context_size:,}",
         **{name: _describe(matrix) for name, matrix in manifest.matrices.items()},
         "settings": ", ".join(f"{name}={value}" for name, value in manifest.settings.items()),
@@ -118,9 +121,10 @@ def _verify_result(folder: str) -> None:
 
 
 def _describe(matrix: Matrix) -> str:
-    (rows, columns), count = matrix.shape, len(matrix.shards)
+    rows, columns = matrix.shape
+    count = len(matrix.shards)
     size = sum(shard.size for shard in matrix.shards)
-    shards = f"{count:,} shard{'s' * (count > 1)}"
+    shards = f"{count:,} shards" if count > 1 else f"{count} shard"
     return f"{rows:,} x {columns:,} {matrix.dtype}, {size / 1e6:,.1f} MB in {shards}"
 
 

@@ -85,7 +85,8 @@ class _FileSlice(io.RawIOBase):
     """A range of a file's bytes, with the methods that h5py needs of a file."""
 
     def __init__(self, file: Any, start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
+        self._file, self._start, self._size = file, start, size
+        self._position = 0
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = (0, self._position, self._size)[whence] + offset

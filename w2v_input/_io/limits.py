@@ -15,6 +15,7 @@ BYTES_PER_WORD = 200  # A string, its entry in a dict and its count.
 # Where a cgroup's limit is, by the controllers in /proc/self/cgroup. Version 2 leaves them empty.
 _GROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(i?)B?", re.IGNORECASE)
+_POWERS = {"M": 2, "G": 3, "T": 4}
 
 _chosen_sizes: list[int] = []  # The user's limits. They apply to the whole process.
 
@@ -38,7 +39,9 @@ def parse_size(name: str, size: int | str) -> int:
         return check_integer(name, size)
     if not (match := _SIZE.fullmatch(size.strip())):
         raise InputError(f"{name} must be a size such as 2G, 1500M or 2GiB, got {size!r:.60}")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** "..MGT".index(match[2].upper()))
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    return int(float(number) * base ** _POWERS[prefix.upper()])
 
 
 def memory_size() -> int:

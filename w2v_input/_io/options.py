@@ -101,9 +101,10 @@ def declared_options(kind: type[Options]) -> list[Option]:
 def _parameters(kind: type[Options]) -> list[inspect.Parameter]:
     """Returns the constructor's parameters, with their types but without their checks."""
     _, *parameters = inspect.signature(kind.__init__).parameters.values()
-    checked = [each for each in parameters if get_origin(each.annotation) is Annotated]
-    bare = {each.name: each.replace(annotation=get_args(each.annotation)[0]) for each in checked}
-    return [bare.get(each.name, each) for each in parameters]
+    for i, each in enumerate(parameters):
+        if get_origin(each.annotation) is Annotated:
+            parameters[i] = each.replace(annotation=get_args(each.annotation)[0])
+    return parameters
 
 
 def flags(names: Iterable[str]) -> str:

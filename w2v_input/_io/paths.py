@@ -95,7 +95,10 @@ def _anywhere(local: Callable[..., Any], remote: Callable[..., Any]) -> Callable
 def _remove_local_tree(path: str) -> None:
     """Not `shutil.rmtree`, which turns a Ctrl-C into closing a file descriptor twice."""
     for entry in list(os.scandir(path)):
-        (_remove_local_tree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
+        if entry.is_dir(follow_symlinks=False):
+            _remove_local_tree(entry.path)
+        else:
+            os.remove(entry.path)
     os.rmdir(path)
 
 
