@@ -99,3 +99,30 @@ def trained(log, options, tmp_path_factory):
     """The model and its folder, which also has the shards."""
     folder = tmp_path_factory.mktemp("ring")
     return w2v_input.train(log, folder, rows=136, keep_shards=True, **options), folder
+
+
+@pytest.fixture(params=["numba", "tensorflow"])
+def model(request, staged):
+    model = w2v_input.Word2Vec.for_shards(staged, 20)
+    model.compile(step=request.param)
+    return model
+
+
+@pytest.fixture
+def dataset(staged):
+    return w2v_input.from_shards(staged, rows_per_step=6)
+
+
+@pytest.fixture
+def rates(monkeypatch):
+    """The rate of each of the kernels' steps."""
+    from w2v_input._kernel.pairs import PairKernel
+    from w2v_input._kernel.shared_step import SharedKernel
+
+    def recording(train, place):
+        return lambda *args: rates.append(args[place]) or train(*args)
+
+    rates = []
+    monkeypatch.setattr(PairKernel, "train", recording(PairKernel.train, 3))
+    monkeypatch.setattr(SharedKernel, "train", recording(SharedKernel.train, 4))
+    return rates

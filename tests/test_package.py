@@ -9,8 +9,8 @@ import pytest
 import w2v_input
 
 STAGES = [
-    *("_io", "_corpus", "_staging", "_kernel", "_vectors", "_trainer"),
-    *("_data", "_model", "_train", "_sources", "_cli"),
+    *("_io", "_corpus", "_staging", "_kernel", "_vectors", "_cluster"),
+    *("_data", "_trainer", "_model", "_train", "_sources", "_cli"),
 ]
 
 

@@ -12,13 +12,13 @@ from ._io.defaults import __version__ as __version__
 from ._io.process import import_large as _import_large
 
 if TYPE_CHECKING:
+    from ._cluster.joining import join_cluster as join_cluster
     from ._data.from_matrices import build_pos_neg_dataset as build_pos_neg_dataset
     from ._data.from_matrices import from_matrices as from_matrices
     from ._data.from_shards import from_shards as from_shards
     from ._io.errors import InputError as InputError
-    from ._model.checkpoint import Checkpoint as Checkpoint
-    from ._model.evaluator import Evaluator as Evaluator
-    from ._model.profiler import StepProfiler as StepProfiler
+    from ._model.callbacks import Evaluator as Evaluator
+    from ._model.callbacks import StepProfiler as StepProfiler
     from ._model.word2vec import Word2Vec as Word2Vec
     from ._sources.batches import Batches as Batches
     from ._sources.chunked_files import ChunkedFiles as ChunkedFiles
@@ -30,21 +30,21 @@ if TYPE_CHECKING:
     from ._staging.stage import stage as stage
     from ._train.backtest import backtest as backtest
     from ._train.train import train as train
-    from ._trainer.joining import join_cluster as join_cluster
+    from ._trainer.checkpoint import Checkpoint as Checkpoint
     from ._vectors.recommender import Recommender as Recommender
     from ._vectors.text_lookup import TextLookup as TextLookup
     from ._vectors.vectors import Vectors as Vectors
 
 _HOMES = {
     "Batches": "._sources.batches",
-    "Checkpoint": "._model.checkpoint",
+    "Checkpoint": "._trainer.checkpoint",
     "ChunkedFiles": "._sources.chunked_files",
-    "Evaluator": "._model.evaluator",
+    "Evaluator": "._model.callbacks",
     "InputError": "._io.errors",
     "Recommender": "._vectors.recommender",
     "SampledLookups": "._sources.lookups",
     "SequenceStore": "._sources.store",
-    "StepProfiler": "._model.profiler",
+    "StepProfiler": "._model.callbacks",
     "TextLookup": "._vectors.text_lookup",
     "Vectors": "._vectors.vectors",
     "Word2Vec": "._model.word2vec",
@@ -52,7 +52,7 @@ _HOMES = {
     "build_pos_neg_dataset": "._data.from_matrices",
     "from_matrices": "._data.from_matrices",
     "from_shards": "._data.from_shards",
-    "join_cluster": "._trainer.joining",
+    "join_cluster": "._cluster.joining",
     "seal": "._staging.parts",
     "stage": "._staging.stage",
     "train": "._train.train",

@@ -64,18 +64,27 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
     import numpy as np
 
     from w2v_input import Word2Vec, from_shards
+    from w2v_input._kernel.layout import NEGATIVES, POSITIVES
+    from w2v_input._kernel.step import Workers
+    from w2v_input._model.word2vec import parts_of
 
     model = Word2Vec.for_shards(staged)
     model.compile()
-    blocks = list(from_shards(staged, rows_per_step=6).for_columns(slice(None), True).take(_STEPS))
-    pairs = sum((len(each.positives) + len(each.negatives)) * len(each.targets) for each in blocks)
+    trainer, blocks = parts_of(model)[0], list(from_shards(staged, rows_per_step=6).take(_STEPS))
+    pairs = sum((POSITIVES + NEGATIVES) * targets.shape[1] for (targets, _), _ in blocks)
     matrix = np.random.default_rng(0).random((_SIDE, _SIDE), np.float32)
+
+    def take_steps() -> None:
+        # Past the first steps, which publish every row.
+        for step, block in enumerate(blocks, 64):
+            trainer.schedule.step = step
+            trainer.train(block)
+
     timers = {
-        "step": partial(_seconds_of, lambda: [model.train_step(each) for each in blocks]),
+        "step": partial(_seconds_of, take_steps),
         "product": partial(_seconds_of, lambda: matrix @ matrix),
     }
-    with model._tables.with_snapshot(model._workers) as snapshot:
-        snapshot.steps_done = 64  # Past the first steps, which publish every row.
+    with trainer.fitting(136, 1, Workers()):
         steps, product = medians_in_turns(timers, _ROUNDS).values()
     flop = _FLOP_PER_PAIR_AND_DIMENSION * model.vector_size * pairs
     return {"seconds": steps / len(blocks), "flops": flop / steps, "peak": 2 * _SIDE**3 / product}

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+from w2v_input._train.progress import EpochProgress
 
 from w2v_input import Vectors, Word2Vec
-from w2v_input._train.progress import EpochProgress
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --epochs 2 --checkpoint-every 0"
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from w2v_input import from_shards, stage, write_shards
-from w2v_input._data import mixing
 from w2v_input._staging import shards as tiles
 
 
@@ -32,16 +31,3 @@ def test_a_matrix_of_many_tiles_comes_whole_and_in_a_new_order(tmp_path, monkeyp
     first, second = ([int(row[0]) for (_, row), y in dataset if y[0]] for _ in range(2))
     assert first != second
     assert sorted(first) == sorted(second) == list(range(300))
-
-
-def test_wide_rows_are_mixed_like_narrow_ones(tmp_path, monkeypatch):
-    rows = np.arange(40).reshape(20, 2)
-    write_shards(tmp_path, rows[:13], rows[13:], context_size=40)
-
-    def blocks():
-        dataset = from_shards(tmp_path, num_ns=2, rows_per_step=4)
-        return [(block.tolist(), y.tolist()) for (_, block), y in dataset.as_numpy_iterator()]
-
-    narrow = blocks()
-    monkeypatch.setattr(mixing, "_WIDE_ROW", 2)
-    assert blocks() == narrow

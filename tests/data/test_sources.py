@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from w2v_input import InputError, from_matrices, from_shards, write_shards
 from w2v_input._cli.profile import stock_model
-from w2v_input._data import rows as row_supply
+from w2v_input._data import mixing
 from w2v_input._staging import shards as tiles
 
 MIXES = ["exact", "random"]
@@ -24,7 +24,7 @@ def source(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     with (
         patch.multiple(tiles, TILE_BYTES=64, _MIN_TILE_ROWS=3, _TILES_PER_SHARD=2),
-        patch.object(row_supply, "_CELLS_AT_ONCE", 3 * 40),
+        patch.object(mixing, "_CELLS_AT_ONCE", 3 * 40),
     ):
         if "shards" in request.param:
             write_shards(folder, POSITIVE, NEGATIVE)

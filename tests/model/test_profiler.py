@@ -10,7 +10,7 @@ from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
 from w2v_input import InputError, StepProfiler, Word2Vec, from_matrices
 from w2v_input._cli.profile import read_step_times, stock_model
-from w2v_input._model.steps import KernelStep
+from w2v_input._kernel.pairs import PairKernel
 
 DELAY = 0.03
 
@@ -48,14 +48,8 @@ def idle_gpu(monkeypatch):
     monkeypatch.setattr(tf.profiler.experimental, "Profile", profile_with_gpu)
 
 
-# Word2Vec reads small elements in bundles, so some of its reading runs ahead of the trace.
-@pytest.mark.parametrize(
-    ("make_model", "least_step", "least_wait"),
-    [(word2vec, 0, 0.2 * DELAY), (lambda: stock_model(5, 4), DELAY, 0.9 * DELAY)],
-)
-def test_the_trace_has_step_times_and_sees_a_slow_input(
-    make_model, least_step, least_wait, dataset, idle_gpu, tmp_path
-):
+@pytest.mark.parametrize("make_model", [word2vec, lambda: stock_model(5, 4)])
+def test_the_trace_has_step_times_and_sees_a_slow_input(make_model, dataset, idle_gpu, tmp_path):
     def delayed(pair, labels):
         with tf.control_dependencies([tf.numpy_function(lambda: time.sleep(DELAY), [], [])]):
             return pair, tf.identity(labels)
@@ -65,13 +59,13 @@ def test_the_trace_has_step_times_and_sees_a_slow_input(
         dataset.repeat(17).map(delayed), callbacks=[profiler], shuffle=False, verbose=0
     )
     step = read_step_times(tmp_path)
-    assert least_step * 1e3 < step.min_ms <= step.mean_ms <= step.max_ms
-    assert step.input_share * step.mean_ms > least_wait * 1e3
+    assert DELAY * 1e3 < step.min_ms <= step.mean_ms <= step.max_ms
+    assert step.input_share * step.mean_ms > 0.9 * DELAY * 1e3
     assert overview(tmp_path)["is_training"] == "true"  # Or the page would not show them.
 
 
 def test_the_kernel_counts_as_compute(dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(KernelStep, "train", lambda *_: time.sleep(DELAY) or (0.5, 1.0))
+    monkeypatch.setattr(PairKernel, "train", lambda *_: time.sleep(DELAY) or (0.5, 1.0))
     profiler = StepProfiler(tmp_path, skip=1, steps=2)
     word2vec().fit(dataset, callbacks=[profiler], verbose=0)
     assert float(overview(tmp_path)["host_compute_time_ms_avg"]) >= DELAY * 1e3

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import Evaluator, InputError, Word2Vec, from_shards, stage
+from w2v_input._model.word2vec import parts_of
 
 
 def fit(model, folder, step="numba", **options):
@@ -28,7 +29,7 @@ def later(sentences, tmp_path_factory):
 
 
 def rows(model, words):
-    ids = [model._words().index(word) for word in words]
+    ids = [parts_of(model)[1].saved.words.index(word) for word in words]
     return [table[ids] for table in model.get_weights()[:2]]
 
 

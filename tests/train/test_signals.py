@@ -16,7 +16,7 @@ import pytest
 
 from w2v_input import Checkpoint, Word2Vec, from_shards, stage, train
 from w2v_input._corpus import events as grouping
-from w2v_input._model import checkpoint
+from w2v_input._trainer import checkpoint
 
 STEPS = 4  # In each of two epochs.
 

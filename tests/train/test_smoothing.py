@@ -3,9 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from w2v_input._train.smoothing import check_can_smooth
 
 from w2v_input import InputError, Vectors, train, write_shards
-from w2v_input._train.smoothing import check_can_smooth
+from w2v_input._model.word2vec import parts_of
 
 # With a window of 1, the contexts of a and of c are b alone.
 PATH = [("a", "b"), ("b", "c")]
@@ -13,7 +14,7 @@ OPTIONS = {"format": "edges", "window": 1, "vector_size": 16}
 
 
 def table(model):
-    return dict(zip(model._words(), model.get_weights()[0], strict=True))
+    return dict(zip(parts_of(model)[1].saved.words, model.get_weights()[0], strict=True))
 
 
 @pytest.mark.parametrize("on_disk", [False, True])

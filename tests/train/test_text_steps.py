@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, Vectors, Word2Vec, from_shards, train
-from w2v_input._model import word_vectors
+from w2v_input._model import outputs
+from w2v_input._model.word2vec import parts_of
 
 QUICK = {"vector_size": 20, "rows": 32}
 STEPS = {"subwords": True, "add_phrases": ["animal0 animal1"]}
@@ -31,7 +32,7 @@ def test_the_folder_and_the_model_file_give_the_models_vectors(trained):
     assert expected.most_similar("fruitt3")[0][0].startswith("fruit")
     opened = Vectors.load(trained[0]), Vectors.load(trained[0], mmap=True)
     for vectors in (*opened, Word2Vec.load(trained[0]).vectors):
-        assert vectors.counts.tolist() == sorted(model._saved_words().counts, reverse=True)
+        assert vectors.counts.tolist() == sorted(parts_of(model)[1].saved.counts, reverse=True)
         np.testing.assert_array_equal(vectors.vectors, expected.vectors)
         np.testing.assert_array_equal(vectors.embed([TEXT]), expected.embed([TEXT]))
 
@@ -40,7 +41,7 @@ def test_the_folder_and_the_model_file_give_the_models_vectors(trained):
 def test_a_model_stores_the_subwords_that_it_serves(trained, tmp_path, monkeypatch, load):
     expected = Vectors.load(trained[0])
     words, alone = [*expected, "fruitt3"], shutil.copy(trained[0] / "model.keras", tmp_path)
-    monkeypatch.setattr(word_vectors, "add_subwords", lambda *_: pytest.fail("fitted again"))
+    monkeypatch.setattr(outputs, "add_subwords", lambda *_: pytest.fail("fitted again"))
     load(alone).save(tmp_path / "again.keras")
     np.testing.assert_array_equal(load(tmp_path / "again.keras").vectors[words], expected[words])
 

@@ -27,7 +27,7 @@ from .._io.folders import CHART, PROFILE, TRACE, writing_into
 from .._io.options import flags
 from .._io.paths import folder_name, local_folder, never_synced
 from .._io.progress import logger
-from .._model.profiler import StepProfiler
+from .._model.callbacks import StepProfiler
 from .._model.word2vec import Word2Vec
 from .._staging.manifest import read_manifest
 from .._staging.own_matrices import write_shards

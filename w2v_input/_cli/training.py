@@ -38,7 +38,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
     if os.getenv("TF_CONFIG"):
         _let_signals_kill_a_worker()
     _, cluster = find_cluster(import_tensorflow_quietly, options.get("listen_everywhere", False))
-    with cluster.together():
+    with cluster.fail_together():
         arguments = TrainArguments(FileNames(corpus), **options)
     run_training(arguments, importer=import_tensorflow_quietly)
 
@@ -46,7 +46,7 @@ def run_train(corpus: list[str], **options: Any) -> None:
 def _let_signals_kill_a_worker() -> None:
     """Restores the system's handlers, as Python's cannot run while a worker waits for others."""
     import_tensorflow_quietly()
-    from .._trainer.strategies import configured_place
+    from .._cluster.joining import configured_place
 
     if configured_place().size > 1:
         for number in (signal.SIGINT, signal.SIGTERM):

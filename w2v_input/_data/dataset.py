@@ -1,87 +1,127 @@
-"""The dataset that `from_shards` and `from_matrices` return."""
+"""What is known of a dataset from this package: what its ids mean, and how to make it again."""
 
+import hashlib
+import json
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._kernel.layout import SharedBlock
-from .mixing import Dataset, DatasetOptions, mix_rows
-from .rows import Narrow, RowSupply
-from .shared_blocks import shared_blocks
-from .vocabulary_tag import Ids, tagged
+from .._io.defaults import derive_seed
+from .._io.errors import InputError
+from .._kernel.layout import NEGATIVES, POSITIVES
+from .mixing import Dataset, DatasetOptions, RowSupply, fresh_seeds, mix_rows, shuffled
+
+_PREFIX = "w2v_input "
+_origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
 
 
-class PairDataset(tf.data.Dataset):
-    """Training pairs that can also be divided by columns among workers, and resumed at any step.
+class Ids(NamedTuple):
+    """What a dataset's ids stand for, since the wrong model might train on them silently."""
 
-    Transforming it, with `map` or `take` for example, gives a plain dataset that can do neither.
-    """
+    vocab_size: int
+    context_size: int
+    words: str | None = None  # A digest, from `digest`.
 
-    def __init__(
-        self,
-        targets: NDArray[np.int32],
-        rows: RowSupply,
-        serving: DatasetOptions,
-        ids: Ids,
-        describe_data: Callable[[], str],
-        narrow: Narrow,
-        mix: Callable[..., Dataset] = mix_rows,
-    ) -> None:
-        self.targets, self.serving, self._mix = targets, serving, mix
-        self._rows, self._ids, self._describe_data, self._narrow = rows, ids, describe_data, narrow
-        self.positive_rows = rows.positive.count
-        self._shares: dict[tuple[int, int, bool], PairDataset] = {}
-        self._epochs = tagged(mix(targets, rows, serving), ids)
-        super().__init__(tf.data.experimental.to_variant(self._epochs))
 
-    def _inputs(self) -> list[Dataset]:
-        return [self._epochs]
+def digest(words: list[str]) -> str | None:
+    """Returns a checksum of the words, or None if they are just their ids."""
+    if all(word == str(index) for index, word in enumerate(words)):
+        return None
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
 
-    @property
-    def element_spec(self) -> Any:
-        return self._epochs.element_spec
 
-    def for_columns(self, columns: slice, shared_negatives: bool = False) -> "PairDataset":
-        """Returns the same steps with these columns alone, as `SharedBlock`s if asked.
+def check_same_ids(name: str, data: object, model: Ids, words: list[str] | None) -> None:
+    """Refuses a dataset made for other ids. After `start_from`, a model may have more `words`."""
+    tag = data.options().dataset_name if isinstance(data, tf.data.Dataset) else None
+    if not tag or not tag.startswith(_PREFIX):
+        return
+    served = Ids(*json.loads(tag.removeprefix(_PREFIX)))
+    size = served.vocab_size
+    if words and served.context_size == size < len(words) and served.words == digest(words[:size]):
+        return
+    if served.words and model.words and served.words != model.words:
+        raise InputError(
+            f"{name} comes from shards with another vocabulary than the model's, so its ids mean "
+            "other words; use the folder that the model was made for"
+        )
+    if served.vocab_size != model.vocab_size:
+        raise InputError(
+            f"{name} has columns for {served.vocab_size} ids, but the model has "
+            f"vocab_size={model.vocab_size}; are the matrices S x V, or transposed?"
+        )
+    if served.context_size != model.context_size:
+        raise InputError(
+            f"{name} has {served.context_size} context ids and the model has "
+            f"{model.context_size}; give both the same context_size"
+        )
 
-        Each call gives the same dataset, so that a second `fit` gets the next epochs.
-        """
-        if (key := (columns.start, columns.stop, shared_negatives)) not in self._shares:
-            rows = self._rows if columns == slice(None) else self._narrow(columns)
-            rest = self.serving, self._ids, self._describe_data, self._narrow
-            mix = shared_blocks if shared_negatives else mix_rows
-            self._shares[key] = PairDataset(self.targets[columns], rows, *rest, mix)
-        return self._shares[key]
 
-    @property
-    def can_share_negatives(self) -> bool:
-        """Whether this is staged text in evenly mixed blocks."""
-        has_blocks = self.serving.rows_per_step and not self.serving.as_pairs
-        return bool(self._rows.shared and has_blocks and self.serving.mix == "exact")
+@dataclass
+class Origin:
+    """What a dataset was made from. With it, workers divide the reading, and a run resumes."""
+
+    targets: NDArray[np.int32]
+    rows: RowSupply
+    serving: DatasetOptions
+    ids: Ids
+    describe_data: Callable[[], str]
+    # Gives rows that are right in these columns, and reads no other positive shards.
+    rows_for: Callable[[slice], RowSupply] | None = None
+    steps: int = field(init=False)  # In an epoch.
+    _shares: dict[tuple[int, int], Dataset] = field(default_factory=dict)
+
+    def dataset(self) -> Dataset:
+        """Returns a new dataset, whose first iteration is the first epoch."""
+        # An option survives `take`, `map` and the rest, and `check_same_ids` finds it there.
+        options = tf.data.Options()
+        options.dataset_name = _PREFIX + json.dumps(self.ids, default=int)
+        dataset = mix_rows(self.targets, self.rows, self.serving).with_options(options)
+        _origins[dataset], self.steps = self, len(dataset)
+        return dataset
 
     def settings(self) -> dict[str, object]:
         """Returns the data's checksum and the options: all that decides the elements."""
         serving = {f"dataset.{name}": value for name, value in asdict(self.serving).items()}
-        return {"data": self._describe_data(), **serving}
+        return {"data": self.describe_data(), **serving}
+
+    def share(self, columns: slice) -> Dataset:
+        """Returns a worker's dataset. It is the same one each time, so that its epochs go on."""
+        if (key := (columns.start, columns.stop)) not in self._shares:
+            rows = self.rows_for(columns) if self.rows_for else self.rows
+            own = Origin(self.targets, rows, self.serving, self.ids, self.describe_data)
+            self._shares[key] = own.dataset()
+        return self._shares[key]
+
+    def draws(self) -> Dataset | None:
+        """Returns the stored negatives for each step's panels, if its blocks can share them."""
+        stored, rows, seed = self.rows.stored, self.serving.rows_per_step, self.serving.seed
+        if not (stored and rows) or self.serving.as_pairs or self.serving.mix != "exact":
+            return None
+        positives = -(-self.rows.positive.size // self.steps)
+        height = NEGATIVES * -(-positives // POSITIVES)
+        passes = -(-self.steps * height // stored.size)
+        bundles = stored.passes(passes, derive_seed(seed, "negative rows")).rebatch(height)
+        seeded = Dataset.zip(bundles, fresh_seeds(seed, "dealing")).take(self.steps)
+        return seeded.map(lambda draws, each: shuffled(tf.reshape(draws, [-1]), each)).repeat()
 
     def from_step(self, step: int) -> Dataset:
         """Returns endless epochs, less their first `step` elements."""
-        # The random ops count their epochs and cannot be rewound, so this needs its own.
-        dataset = tagged(self._mix(self.targets, self._rows, self.serving), self._ids)
-        epochs, steps = divmod(step, len(dataset))
+        dataset = self.dataset()  # The random ops count their epochs, and cannot be rewound.
+        epochs, steps = divmod(step, self.steps)
         for _ in range(epochs):
-            _skip_epoch(dataset)
+            seen: set[int] = set()
+            for _, labels in dataset:
+                seen.update(np.unique(labels))
+                if len(seen) == 2:  # By now the epoch has drawn all of its seeds.
+                    break
         return dataset.repeat().skip(steps)
 
 
-def _skip_epoch(dataset: Dataset) -> None:
-    """Iterates until both labels have come, by when the epoch has drawn all of its seeds."""
-    seen: set[int] = set()
-    for element in dataset:
-        seen.update((0, 1) if isinstance(element, SharedBlock) else np.unique(element[1]))
-        if len(seen) == 2:
-            return
+def origin_of(data: object) -> Origin | None:
+    """Returns None unless `data` is just as `from_shards` or `from_matrices` returned it."""
+    return _origins.get(data) if isinstance(data, tf.data.Dataset) else None

@@ -1,22 +1,23 @@
 """`from_matrices` and `build_pos_neg_dataset`: a user's matrices as a `tf.data.Dataset`."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._io.arrays import narrowest_dtype
+from .._io.arrays import mapped_file, narrowest_dtype
 from .._io.defaults import DEFAULT_SEED
 from .._io.errors import InputError, check_integer
 from .._staging.own_matrices import MatrixLike, as_matrix, check_cells, checked_matrices
-from .dataset import PairDataset
-from .memory_rows import both_in_memory, narrowing
-from .mixing import Dataset, DatasetOptions, mix_rows
-from .rows import RowSupply, rows_at_once
-from .vocabulary_tag import Ids
+from .dataset import Ids, Origin
+from .mixing import Dataset, DatasetOptions, Rows, RowSupply, mix_rows, permutations, rows_at_once
+
+_ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.
+
+Gather = Callable[[tf.Tensor], tf.Tensor]
 
 
 def from_matrices(
@@ -87,12 +88,10 @@ def build_pos_neg_dataset(
 def _serve(
     positive: NDArray, negative: NDArray, context_size: int, serving: DatasetOptions
 ) -> Dataset:
-    stored = positive, negative, narrowest_dtype(context_size)
-    supply = both_in_memory(*stored)
+    supply = both_in_memory(positive, negative, narrowest_dtype(context_size))
     targets = np.arange(positive.shape[1], dtype=np.int32)
-    ids = Ids(len(targets), context_size)
     describe = cache(partial(_describe, targets, supply))
-    return PairDataset(targets, supply, serving, ids, describe, narrowing(supply, *stored))
+    return Origin(targets, supply, serving, Ids(len(targets), context_size), describe).dataset()
 
 
 def _describe(targets: NDArray[np.int32], supply: RowSupply) -> str:
@@ -101,7 +100,7 @@ def _describe(targets: NDArray[np.int32], supply: RowSupply) -> str:
     digest = hashlib.sha256()
     for (_, contexts), _ in mix_rows(targets, supply, serving).as_numpy_iterator():
         digest.update(contexts)
-    rows = f"{supply.positive.count:,} + {supply.negative.count:,}"
+    rows = f"{supply.positive.size:,} + {supply.negative.size:,}"
     return f"{rows} rows of {len(targets):,}, sha256 {digest.hexdigest()[:16]}"
 
 
@@ -111,3 +110,81 @@ def _setting(conf: object, key: str) -> int:
     except (KeyError, AttributeError):
         raise InputError(f"conf must hold {key}, got {conf!r:.200}") from None
     return check_integer(f"conf's {key}", value)
+
+
+def both_in_memory(positive: NDArray, negative: NDArray, dtype: np.dtype) -> RowSupply:
+    """Mapped files are read in place. Anything else is copied once, as `dtype`."""
+    if _stays_in_place(positive) or _stays_in_place(negative):
+        return RowSupply(rows_in_memory(positive, dtype), rows_in_memory(negative, dtype))
+    both = np.empty((len(positive) + len(negative), positive.shape[1]), dtype)
+    np.concatenate([positive, negative], out=both, casting="unsafe")
+    return RowSupply(
+        _row_numbers(0, len(positive)),
+        _row_numbers(len(positive), len(both)),
+        look_up=_gather_from_copy(both, dtype),
+    )
+
+
+def rows_in_memory(matrix: NDArray, dtype: np.dtype) -> Rows:
+    """Serves the rows of one matrix that is in memory, or mapped into it."""
+    gather = (
+        _gather_in_place(matrix) if _stays_in_place(matrix) else _gather_from_copy(matrix, dtype)
+    )
+
+    def passes(count: int, seed: int) -> Dataset:
+        numbers = _row_numbers(0, len(matrix)).passes(count, seed)
+        bundles = numbers.rebatch(rows_at_once(matrix.shape[1]))
+        return bundles.map(lambda rows: tf.cast(gather(rows), dtype))
+
+    return Rows(len(matrix), passes)
+
+
+def _row_numbers(start: int, stop: int) -> Rows:
+    return Rows(stop - start, partial(permutations, np.arange(start, stop, dtype=np.int64)))
+
+
+def _gather_from_copy(matrix: NDArray, dtype: np.dtype) -> Gather:
+    with tf.device("CPU"):
+        tensor = tf.constant(np.ascontiguousarray(matrix, dtype))
+    return lambda rows: tf.gather(tensor, rows)
+
+
+def _gather_in_place(matrix: NDArray) -> Gather:
+    """Returns a function that reads rows straight from a mapped file."""
+    if matrix.flags.c_contiguous and matrix.ctypes.data % _ALIGNMENT == 0:
+        tensor = _lend(matrix, matrix.ctypes.data, matrix.shape)
+        return lambda rows: tf.gather(tensor, rows)
+
+    # A slice or a transpose is gathered cell by cell, from the stretch of memory that it spans.
+    # Rounding the start down stays within its page.
+    reach = np.multiply(matrix.strides, np.subtract(matrix.shape, 1), dtype=np.int64)
+    first, last = (matrix.ctypes.data + int(reach[side].sum()) for side in (reach < 0, reach > 0))
+    first -= first % _ALIGNMENT
+    cells = _lend(matrix, first, ((last - first) // matrix.itemsize + 1,))
+    down, across = (stride // matrix.itemsize for stride in matrix.strides)
+    corner = (matrix.ctypes.data - first) // matrix.itemsize
+    top_row = tf.constant(corner + across * np.arange(matrix.shape[1], dtype=np.int64))
+    return lambda rows: tf.gather(cells, top_row + down * rows[:, tf.newaxis])
+
+
+def _stays_in_place(matrix: NDArray) -> bool:
+    is_readable = matrix.flags.aligned and matrix.dtype.isnative and matrix.itemsize <= 8
+    return is_readable and mapped_file(matrix) is not None
+
+
+def _lend(owner: NDArray, address: int, shape: tuple[int, ...]) -> tf.Tensor:
+    """Returns a tensor over an array's own memory."""
+    return tf.experimental.dlpack.from_dlpack(np.asarray(_View(owner, address, shape)).__dlpack__())
+
+
+class _View:
+    """Keeps `owner` alive, and calls its memory writable, as DLPack demands. Nothing writes."""
+
+    def __init__(self, owner: NDArray, address: int, shape: tuple[int, ...]) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": shape,
+            "typestr": owner.dtype.str,
+        }

@@ -1,16 +1,14 @@
 """Mixes positive and negative rows into the elements of an epoch, from memory or from disk.
 
 Each element of a dataset costs microseconds, however small. So the rows of a matrix travel in
-bundles of many until they are mixed, and whatever is constant is zipped in, not computed. Each
-function in the graph costs milliseconds at the start of every epoch, and far more if it holds other
-functions. So the graph is flat.
+*bundles* of many until they are mixed, and whatever is constant is zipped in, not computed.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -19,13 +17,13 @@ from numpy.typing import NDArray
 from .._io.allocator import keep_freed_buffers
 from .._io.defaults import derive_seed
 from .._io.errors import check_choice, check_integer
-from .quick_start import Dataset, mapped, rebatched
-from .rows import RowSupply, rows_at_once, without_global_seed
 
+Dataset: TypeAlias = tf.data.Dataset
+
+_CELLS_AT_ONCE = 1 << 19  # In a bundle.
 _CELLS_AHEAD = 1 << 22
-_SMALL_BLOCK = 1 << 16  # In cells.
-_WIDE_ROW = 1 << 16  # From this many cells, choosing rows one by one beats stitching them.
 _STEPS_AHEAD = (2, 16)  # The least and the most.
+_WITHOUT_A_GLOBAL_SEED = 87654321  # What TensorFlow takes in its place.
 
 
 @dataclass(frozen=True)
@@ -46,23 +44,48 @@ class DatasetOptions:
         check_integer("seed", self.seed, minimum=0)
 
 
+class Rows(NamedTuple):
+    """The rows of one matrix."""
+
+    size: int
+    # `passes(n, seed)` has every row n times, in bundles of the narrowest type. Each iteration of
+    # it has a new order, which follows from the seed and the number of iterations before it.
+    passes: Callable[[int, int], Dataset]
+
+
+class RowSupply(NamedTuple):
+    """The rows of both matrices."""
+
+    positive: Rows
+    negative: Rows
+    # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
+    look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
+    has_reverse: bool = False  # If so, each row is followed by its twin for the contexts' half.
+    stored: Rows | None = None  # The negatives of a staged corpus, unexpanded.
+
+    def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
+        return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)
+
+
 @tf.autograph.experimental.do_not_convert  # It would take time, and leave temporary files.
 def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
+    """Returns one epoch, with each positive row once and each negative one `num_ns` times."""
     keep_freed_buffers()
-    positive, negative, num_ns = supply.positive, supply.negative, int(serving.num_ns)
-    total = len(labels := even_labels(supply, serving))
+    positives, num_ns = supply.positive.size, int(serving.num_ns)
+    total = positives + num_ns * supply.negative.size
+    # Equal stretches of these hold equally many positives, to within one.
+    labels = (np.arange(total, dtype=np.int64) * positives % total < positives).astype(np.int32)
     rows_per_step = min(total, int(serving.rows_per_step or 1))
     by_label = [
-        negative.passes(num_ns, derive_seed(serving.seed, "negative rows")),
-        positive.passes(1, derive_seed(serving.seed, "positive rows")),
+        supply.negative.passes(num_ns, derive_seed(serving.seed, "negative rows")),
+        supply.positive.passes(1, derive_seed(serving.seed, "positive rows")),
     ]
 
     def choose(rows: list[Dataset]) -> Dataset:
         if serving.mix == "exact":
             choices = Dataset.from_tensor_slices(labels.astype(np.int64))
             return Dataset.choose_from_datasets(rows, choices)
-        share = positive.count / total
-        seed = derive_seed(serving.seed, "labels")
+        share, seed = positives / total, derive_seed(serving.seed, "labels")
         return without_global_seed(
             lambda: Dataset.sample_from_datasets(
                 rows, [1 - share, share], seed, rerandomize_each_iteration=True
@@ -75,34 +98,19 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
     else:
         height = rows_per_step if total % rows_per_step == 0 else None
         element = partial(_block_element, targets, supply, height, serving.as_pairs)
-        is_wide = supply.look_up is None and len(targets) >= _WIDE_ROW
-        if serving.mix == "exact" and not is_wide:
-            is_small = rows_per_step * len(targets) <= _SMALL_BLOCK
-            blocks = _stitched_blocks(by_label, labels, rows_per_step, element, is_small)
+        if serving.mix == "exact":
+            blocks = _stitched_blocks(by_label, labels, rows_per_step, element)
         else:
-            rows = [Dataset.zip(by_label[y].unbatch(), forever(y)) for y in (0, 1)]
-            blocks = mapped(choose(rows).batch(rows_per_step), element)
+            rows = [Dataset.zip(by_label[y].unbatch(), _forever(y)) for y in (0, 1)]
+            blocks = choose(rows).batch(rows_per_step).map(element)
         ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
         epoch = blocks.prefetch(int(ahead))  # TensorFlow 2.18 refuses a NumPy integer.
 
-    return with_length_and_options(epoch, math.ceil(total / rows_per_step), serving)
+    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
+    return epoch.apply(length).with_options(_options(serving))
 
 
-def even_labels(supply: RowSupply, serving: DatasetOptions) -> NDArray[np.int32]:
-    """Returns each row's label in an epoch. Equal stretches hold equally many positives, to one."""
-    positives = supply.positive.count
-    total = positives + int(serving.num_ns) * supply.negative.count
-    return (np.arange(total, dtype=np.int64) * positives % total < positives).astype(np.int32)
-
-
-def rows_by_label(labels: NDArray[np.int32], rows_per_step: int) -> list[NDArray[np.int64]]:
-    """Returns each step's count of negative rows, and of positive ones."""
-    starts = np.arange(0, len(labels), rows_per_step, dtype=np.int64)
-    return [np.add.reduceat(labels == label, starts, dtype=np.int64) for label in (0, 1)]
-
-
-def with_length_and_options(epoch: Dataset, steps: int, serving: DatasetOptions) -> Dataset:
-    """Gives an epoch its length and its options."""
+def _options(serving: DatasetOptions) -> tf.data.Options:
     options = tf.data.Options()
     # Rewriting the graph would copy each matrix in it.
     options.experimental_optimization.apply_default_optimizations = False
@@ -112,37 +120,34 @@ def with_length_and_options(epoch: Dataset, steps: int, serving: DatasetOptions)
     # do. But waking a lone thread takes longer than serving a single row.
     if serving.rows_per_step is not None:
         options.threading.private_threadpool_size = 1
-    return epoch.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)
+    return options
 
 
 def _single_rows(
     targets: NDArray[np.int32], supply: RowSupply, bundles: Dataset, label: int
 ) -> Dataset:
-    """Elements whose three parts all have the shape of `targets`."""
+    """Returns elements whose three parts all have the shape of `targets`."""
     if supply.look_up is not None:
         bundles = bundles.rebatch(rows_at_once(len(targets)))
     rows = bundles.map(lambda bundle: tf.reshape(supply.contexts(bundle), (-1, *targets.shape)))
     # By the bundle: handing each row from one thread to another would cost more than making it.
     rows = rows.prefetch(1).unbatch()
-    return Dataset.zip((forever(targets), rows), forever(np.full_like(targets, label)))
+    return Dataset.zip((_forever(targets), rows), _forever(np.full_like(targets, label)))
 
 
 def _stitched_blocks(
-    by_label: list[Dataset],
-    labels: NDArray[np.int32],
-    rows: int,
-    element: Callable[..., Any],
-    inline: bool,
+    by_label: list[Dataset], labels: NDArray[np.int32], rows: int, element: Callable[..., Any]
 ) -> Dataset:
     """Builds each block from a bundle of each label, which is faster than choosing row by row."""
-    parts = list(map(rebatched, by_label, rows_by_label(labels, rows)))
+    starts = np.arange(0, len(labels), rows, dtype=np.int64)
+    counts = [np.add.reduceat(labels == y, starts, dtype=np.int64) for y in (0, 1)]
 
     def stitch(block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor) -> Any:
         places = tf.dynamic_partition(tf.range(tf.size(block_labels)), block_labels, 2)
         return element(tf.dynamic_stitch(places, [negatives, positives]), block_labels)
 
-    block_labels = rebatched(Dataset.from_tensors(labels), [rows])
-    return mapped(Dataset.zip(block_labels, *parts), stitch, inline)
+    parts = (by_label[y].rebatch(counts[y]) for y in (0, 1))
+    return Dataset.zip(Dataset.from_tensors(labels).rebatch(rows), *parts).map(stitch)
 
 
 def _block_element(
@@ -152,13 +157,52 @@ def _block_element(
     as_pairs: bool,
     bundle: tf.Tensor,
     labels: tf.Tensor,
-) -> tuple[tuple[tf.Tensor, tf.Tensor], tf.Tensor]:
-    contexts = tf.ensure_shape(supply.contexts(bundle), (height, len(targets)))
-    parts = [tf.constant(targets[np.newaxis]), contexts, tf.reshape(labels, (height or -1, 1))]
+) -> tuple[tuple[tf.Tensor, ...], tf.Tensor]:
+    halves = tf.split(supply.contexts(bundle), 2 if supply.has_reverse else 1, axis=1)
+    contexts = [tf.ensure_shape(each, (height, len(targets))) for each in halves]
+    parts = [tf.constant(targets[np.newaxis]), *contexts, tf.reshape(labels, (height or -1, 1))]
     if as_pairs:
-        parts = [tf.reshape(tf.broadcast_to(part, tf.shape(contexts)), (-1, 1)) for part in parts]
-    return (parts[0], parts[1]), parts[2]
+        shape = tf.shape(contexts[0])
+        parts = [tf.reshape(tf.broadcast_to(part, shape), (-1, 1)) for part in parts]
+    return tuple(parts[:-1]), parts[-1]
 
 
-def forever(value: Any) -> Dataset:
+def _forever(value: Any) -> Dataset:
     return Dataset.from_tensors(value).repeat()
+
+
+def rows_at_once(width: int) -> int:
+    """Returns how many rows of this width make a bundle."""
+    return max(1, _CELLS_AT_ONCE // width)
+
+
+def permutations(items: NDArray, count: int, seed: int) -> Dataset:
+    """Returns `count` elements, each with all of the items in another order."""
+    seeds = fresh_seeds(seed, "order").take(count)
+    return seeds.map(lambda each: shuffled(tf.constant(items), each))
+
+
+def shuffled(items: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.experimental.stateless_shuffle(items, [seed, 0])
+
+
+def fresh_seeds(seed: int, purpose: str) -> Dataset:
+    """Endless random numbers. Each iteration gets the next stream, however far the last one got."""
+    own = derive_seed(seed, purpose)
+    return without_global_seed(lambda: Dataset.random(own, rerandomize_each_iteration=True))
+
+
+def without_global_seed(build: Callable[[], Dataset]) -> Dataset:
+    """Builds a random dataset that its own seed alone decides.
+
+    TensorFlow mixes in the seed of `set_random_seed`. But in a function, that is the graph's.
+    """
+    if tf.compat.v1.random.get_seed(1)[0] == _WITHOUT_A_GLOBAL_SEED:  # Tracing takes time.
+        return build()
+
+    @tf.function(autograph=False)
+    def traced() -> Dataset:
+        tf.compat.v1.get_default_graph().seed = None
+        return build()
+
+    return traced.get_concrete_function()()  # A plain call would warn of so many traces.

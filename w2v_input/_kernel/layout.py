@@ -1,15 +1,18 @@
-"""Arranges a step on staged text so that its negatives can be scored by matrix products.
+"""Finds that a step's negatives are shared, and deals them out for matrix products.
 
-A *panel* is 16 negatives. It serves the i-th column of each word in a cohort, together with two
-positives of each such column. A step of more than two positive rows has several *rounds* of panels.
+In a staged corpus's negative row, neighbouring words have the same *draws*. A *panel* is 16 of a
+step's draws. It serves the i-th column of each word in a cohort, together with two positives of
+each such column. A step of more than two positive rows has several *rounds* of panels.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._staging.plan import Layout
+from .step import Block
 
 NEGATIVES, POSITIVES = 16, 2  # For a column, in each round.
 COHORT = 132  # The words that share a panel. The kernel takes them six at a time.
@@ -17,33 +20,54 @@ ABSENT = -1
 
 
 class SharedBlock(NamedTuple):
-    """A step whose negatives are not expanded. It holds tensors or arrays."""
+    """A step whose negatives are dealt out to panels."""
 
-    targets: Any  # (C,) Sorted.
+    panels: "Panels"
     positives: Any  # (P, C)
-    members: Any  # (K, COHORT) The columns that a panel serves, at `word % COHORT`; or ABSENT.
+    reverse: Any  # (P, C) The positives of the contexts' half. They differ only for histories.
     negatives: Any  # (rounds * NEGATIVES, K)
     rows_per_negative: Any  # How many of the step's negative rows each of these stands for.
-    reverse: Any  # (P, C) The positives of the contexts' half. They differ only for histories.
-
-    def for_context_half(self) -> "SharedBlock":
-        """Returns the block for the contexts' half."""
-        return self._replace(positives=self.reverse, reverse=self.positives)
 
 
-class Panels(NamedTuple):
-    total: int  # Of the whole matrix.
-    numbers: NDArray[np.int32]  # (K,) Those that serve the chosen columns.
-    members: NDArray[np.int32]  # As in `SharedBlock`, counted from the first chosen column.
+class Panels:
+    """The K panels that serve a staged matrix, or a worker's `own` columns of it.
 
+    Attributes:
+        all_targets: The word of each column of the whole matrix.
+        targets: (C,) The word of each own column.
+        members: (K, COHORT) The own columns that a panel serves, at `word % COHORT`, or ABSENT.
+        cohorts: (K,) The cohort of each panel.
+    """
 
-def panels_for(columns_per_word: NDArray[np.int64], chosen: slice) -> Panels:
-    layout = Layout(columns_per_word, COHORT)
-    numbers, panel_of_column = np.unique(layout.draw_of_column()[chosen], return_inverse=True)
-    members = np.full((len(numbers), COHORT), ABSENT, np.int32)
-    members[panel_of_column, layout.targets()[chosen] % COHORT] = np.arange(len(panel_of_column))
-    return Panels(int(layout.cohort_edges[-1]), numbers, members)
+    def __init__(self, all_targets: NDArray, own: slice = slice(None)) -> None:
+        columns = np.bincount(all_targets.astype(np.intp))
+        self.all_targets, self._own = all_targets.astype(np.int32), own
+        self.targets = self.all_targets[own]
+        own_panels = Layout(columns, COHORT).draw_of_column()[own]
+        self._numbers, panel_of_column = np.unique(own_panels, return_inverse=True)
+        self.members = np.full((len(self._numbers), COHORT), ABSENT, np.int32)
+        self.members[panel_of_column, self.targets % COHORT] = np.arange(len(self.targets))
+        self.cohorts = self.targets[self.members.max(axis=1)] // COHORT
 
+        self._total = int(Layout(columns, COHORT).cohort_edges[-1])
 
-def cohorts_of_panels(targets: NDArray, members: NDArray) -> NDArray:
-    return targets[members.max(axis=1)] // COHORT
+    @staticmethod
+    def can_serve(targets: NDArray) -> bool:
+        """Whether these are a matrix's columns: every word from 0 on, in order."""
+        return bool(targets[0] == 0 and np.isin(np.diff(targets), (0, 1)).all())
+
+    def deal(self, rows: Block, pool: NDArray) -> SharedBlock | None:
+        """Returns whole rows as a `SharedBlock`, with stored draws in place of their negatives."""
+        is_positive = rows.labels[:, 0] == 1
+        height = NEGATIVES * max(1, math.ceil(is_positive.sum() / POSITIVES))
+        places = self._numbers + self._total * np.arange(height)[:, np.newaxis]
+        positives = reverse = self._own_part(rows.contexts, is_positive)
+        if rows.reverse is not None:
+            reverse = self._own_part(rows.reverse, is_positive)
+        negatives = pool[places % len(pool)].astype(np.int32)
+        return SharedBlock(
+            self, positives, reverse, negatives, np.float32(sum(~is_positive) / height)
+        )
+
+    def _own_part(self, cells: NDArray, is_wanted: NDArray) -> NDArray[np.int32]:
+        return np.ascontiguousarray(cells[is_wanted, self._own], np.int32)

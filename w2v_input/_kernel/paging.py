@@ -1,7 +1,7 @@
 """Lets the kernels train tables that are larger than memory.
 
 Contexts are scattered over the frozen table, and fetching each on demand would cost a disk read for
-every few pairs. So the tasks are grouped into *turns*. Each turn's contexts are first copied into
+every few pairs. So the tasks are run in batches. Each batch's contexts are first copied into
 a buffer, in one sweep through the file. The table that is updated is visited in order anyway.
 """
 
@@ -31,7 +31,9 @@ class Reads(NamedTuple):
         return slice(None), slice(self.spans[first_task, 0], self.spans[last_task, 1])
 
 
-class Turn(NamedTuple):
+class PagedBatch(NamedTuple):
+    """Some tasks, with the rows of the frozen table that they read."""
+
     tasks: slice
     frozen: NDArray
     contexts: Sequence[NDArray[np.int32]]  # For each `Reads`: rows of `frozen`, in these tasks.
@@ -39,17 +41,40 @@ class Turn(NamedTuple):
 
 
 class Pager:
-    """Keeps the size of the buffer, which is None if the tables need no paging."""
+    """Cuts the tasks of half a step into batches, if the tables need paging."""
 
-    def __init__(self) -> None:
-        self.size: int | None = None
-        self._is_decided = False
+    def __init__(self, pool: Executor) -> None:
+        self._pool, self._is_decided = pool, False
+        self._size: int | None = None
 
-    def decide(self, *tables: NDArray) -> int | None:
-        """Chooses the size in the first step, when the input has taken its memory."""
+    def is_needed(self, *tables: NDArray) -> bool:
+        """Decides in the first step, when the input has taken its memory."""
         if not self._is_decided:
-            self.size, self._is_decided = buffer_bytes(*tables), True
-        return self.size
+            self._size, self._is_decided = buffer_bytes(*tables), True
+        return self._size is not None
+
+    def batches(self, frozen: NDArray, reads: Sequence[Reads]) -> Iterator[PagedBatch]:
+        """Yields batches of at least one task. Each overwrites the buffer of the one before."""
+        if self._size is None:
+            yield PagedBatch(slice(None), frozen, [each.contexts for each in reads], slice(None))
+            return
+        renumbered, done = [np.empty_like(each.contexts) for each in reads], 0
+        buffer, most_rows = frozen[:0], self._size // frozen.strides[0]
+        while done < len(reads[0].spans):
+            is_needed = np.zeros(len(frozen), np.bool_)
+            stop = _mark(is_needed, reads, done, most_rows)
+            ids = np.flatnonzero(is_needed)
+            if len(buffer) < len(ids):
+                rows = max(min(most_rows, len(frozen)), len(ids))
+                buffer = aligned_empty((rows, frozen.shape[1]), frozen.dtype)
+            _sweep(frozen, ids, buffer, self._pool)
+
+            row_in_buffer = np.cumsum(is_needed, dtype=np.int32) - 1
+            for each, contexts in zip(reads, renumbered, strict=True):
+                columns = each.columns(done, stop - 1)
+                contexts[columns] = row_in_buffer[each.contexts[columns]]
+            yield PagedBatch(slice(done, stop), buffer, renumbered, ids)
+            done = stop
 
 
 def buffer_bytes(*tables: NDArray) -> int | None:
@@ -62,32 +87,9 @@ def buffer_bytes(*tables: NDArray) -> int | None:
     return max(1, int(_BUFFER_SHARE * spare))
 
 
-def turns(
-    frozen: NDArray, reads: Sequence[Reads], size: int | None, pool: Executor
-) -> Iterator[Turn]:
-    """Yields turns of at least one task. Each overwrites the buffer of the one before."""
-    if size is None:
-        yield Turn(slice(None), frozen, [each.contexts for each in reads], slice(None))
-        return
-    renumbered, done = [np.empty_like(each.contexts) for each in reads], 0
-    buffer, rows = frozen[:0], min(size // frozen.strides[0], len(frozen))
-    while done < len(reads[0].spans):
-        is_needed = np.zeros(len(frozen), np.bool_)
-        stop = _mark(is_needed, reads, done, size // frozen.strides[0])
-        ids = np.flatnonzero(is_needed)
-        if len(buffer) < len(ids):
-            buffer = aligned_empty((max(rows, len(ids)), frozen.shape[1]), frozen.dtype)
-        _sweep(frozen, ids, buffer, pool)
-
-        row_in_buffer = np.cumsum(is_needed, dtype=np.int32) - 1
-        for each, contexts in zip(reads, renumbered, strict=True):
-            columns = each.columns(done, stop - 1)
-            contexts[columns] = row_in_buffer[each.contexts[columns]]
-        yield Turn(slice(done, stop), buffer, renumbered, ids)
-        done = stop
-
-
 def _sweep(table: NDArray, ids: NDArray, out: NDArray, pool: Executor) -> None:
+    """Copies these rows into `out`, in one pass through the file."""
+
     def copy(span: tuple[int, int]) -> None:
         # Any mode but "raise" writes straight into `out`.
         table.take(ids[slice(*span)], axis=0, out=out[slice(*span)], mode="clip")

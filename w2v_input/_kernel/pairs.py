@@ -1,8 +1,4 @@
-"""Refuses a block whose ids or labels are out of range. Every step calls these before it trains.
-
-Sorts pairs for the kernel, which needs all pairs of an id that it updates side by side.
-
-The CPU kernel for any pairs. It does half a step: updates one table while the other is frozen.
+"""The CPU kernel for any pairs. Each half of a step updates one table while the other is frozen.
 
 A word takes its pairs in groups of `BATCH`, column by column. It scores a group, then moves by
 the sum of `rate * error * context` over it, divided by `1 + rate * sum(|error|)`. That damping
@@ -10,12 +6,8 @@ leaves small moves as they are, and keeps a large one from overshooting. `shrink
 for each pair, applied at the same damped rate.
 
 The small groups of several words are scored in one batch, or most of its lanes would be idle.
-
-A whole step on a CPU: checks a block, and divides each half among threads.
 """
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -26,41 +18,109 @@ from numpy.typing import NDArray
 
 from .._io.arrays import release
 from .._io.compiling import compiled
-from .._io.errors import InputError, check_ids
-from .layout import SharedBlock
-from .paging import Pager, Reads, turns
-from .simd import (
-    BATCH,
-    as_rows,
-    decay,
-    load,
-    magnitude,
-    prefetch_back,
-    prefetch_front,
-    sigmoid,
-    softplus,
-    store,
-    total,
-)
-from .step import MAX_CONTEXT_SCALE, Arrays, Pairs, SingleWorker, Totals, Update
+from . import simd
+from .paging import Pager, Reads
+from .simd import BATCH, as_rows, load, store, total
+from .step import MAX_CONTEXT_SCALE, Arrays, Block, Threads, Totals, Update, Workers
+
+# The work of one task. It depends on the block alone, so that not even the loss's rounding
+# changes with the number of threads.
+_TASK_PAIRS = 1 << 15
+# How many pairs early a context's row is requested from memory. Each of a group's two loops asks
+# for half of it, so that memory is kept busy during both.
+_AHEAD = 32
 
 
-def check_pairs(block: Sequence[NDArray], vocab_size: int, context_size: int) -> None:
-    targets, contexts, labels = block
-    check_ids("targets", targets, vocab_size)
-    check_ids("contexts", contexts, context_size)
-    if not np.all(valid := (labels >= 0) & (labels <= 1)):
-        raise InputError(f"labels must be from 0 to 1, got {labels[~valid][0]!s}")
+class PairKernel:
+    """Runs steps on padded tables, and divides each half among threads. It checks no id."""
+
+    def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
+        self._update, self._width, self._threads = update, vector_size, threads
+        self._pager = Pager(threads.pool)
+
+    def train(self, weights: Arrays, block: Block, rate: float, workers: Workers) -> Totals:
+        """Updates the words and then the contexts. Returns the totals of the words' half."""
+        words, contexts, ratio, damping = weights
+        pairs = _by_target(block, len(words))
+        rates = np.full(len(words), rate, np.float32)
+        if self._update.symmetric:
+            rates /= 1 + damping
+            totals = self._half(words, contexts, pairs, rates * self._update.word_rates)
+            totals = workers.exchange_words(words[:, : self._width], totals)
+            if block.reverse is not None:
+                pairs = _by_target(block.for_context_half(), len(words))
+            self._half(contexts, words, pairs, rates, ratio)
+            workers.exchange_words(contexts[:, : self._width])
+            return totals
+
+        targets, cells, labels, _ = workers.all_pairs(pairs)
+        sort = partial(_sorted, cells, targets, labels, len(damping))
+        sorted_pairs = self._threads.pool.submit(sort).result if cells.size > _TASK_PAIRS else sort
+        totals = self._half(words, contexts, pairs, rates)
+        totals = workers.exchange_words(words[:, : self._width], totals)
+        by_context, positives = sorted_pairs()
+        damping += positives
+        scale = np.minimum(MAX_CONTEXT_SCALE, (damping.sum() / len(words) + 1) / (damping + 1))
+        own = workers.own_contexts(by_context, len(contexts))
+        self._half(contexts, words, own, (rate * scale).astype(np.float32))
+        workers.exchange_contexts(contexts[:, : self._width])
+        return totals
+
+    def measure(self, weights: Arrays, block: Block) -> Totals:
+        """Returns the block's totals, by half a step at a rate of 0."""
+        words, contexts, *_ = weights
+        pairs = _by_target(block, len(words))
+        return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
+
+    def _half(
+        self,
+        moving: NDArray,
+        frozen: NDArray,
+        pairs: Block,
+        rates: NDArray,
+        ratio: NDArray | None = None,
+    ) -> Totals:
+        """Updates `moving` against `frozen`. With a `ratio`, negatives are reweighted by it."""
+        if ratio is None:
+            ratio = np.ones(max(len(moving), len(frozen)), np.float32)
+        target_weight = np.float32(self._update.negative_weight) * ratio
+        shrink, is_paging = np.float32(self._update.shrink), self._pager.is_needed(moving, frozen)
+        ids, tasks = pairs.targets, _tasks(pairs)
+
+        def work(*arguments: Any) -> Totals:
+            totals = descend(*arguments)
+            if is_paging:
+                release(moving)
+            return totals
+
+        totals = []
+        for batch in self._pager.batches(frozen, [Reads(pairs.contexts, tasks)]):
+            tables, weights = (as_rows(moving), as_rows(batch.frozen)), 1 / ratio[batch.ids]
+            given = (*tables, ids, *batch.contexts, pairs.labels, target_weight, weights, rates)
+            spans = tasks[batch.tasks].tolist()
+            totals += self._threads.run([partial(work, *given, shrink, *span) for span in spans])
+        return sum(loss for loss, _ in totals), sum(weight for _, weight in totals)
 
 
-def check_shared(block: SharedBlock, vocab_size: int) -> None:
-    for name in ("targets", "positives", "reverse", "negatives"):
-        check_ids(name, getattr(block, name), vocab_size)
+def _tasks(pairs: Block) -> NDArray[np.intp]:
+    """Returns each task's range of columns. No two share an id."""
+    ids, columns_per_task = pairs.targets, max(1, _TASK_PAIRS // len(pairs.contexts))
+    edges = [*dict.fromkeys(ids.searchsorted(ids[::columns_per_task]).tolist()), len(ids)]
+    return np.array([edges[:-1], edges[1:]], np.intp).T
 
 
-def grouped(
+def _by_target(block: Block, vocab_size: int) -> Block:
+    """Returns the pairs as `descend` takes them: each word's columns side by side."""
+    targets, contexts = (np.ascontiguousarray(ids, np.int32) for ids in block[:2])
+    labels = block.labels.astype(np.float32)
+    if (targets[1:] < targets[:-1]).any():
+        return _sorted(targets, contexts, labels, vocab_size)[0]
+    return Block(targets, contexts, np.broadcast_to(labels, contexts.shape))
+
+
+def _sorted(
     moving: NDArray, frozen: NDArray, labels: NDArray, id_count: int
-) -> tuple[Pairs, NDArray[np.float64]]:
+) -> tuple[Block, NDArray[np.float64]]:
     """Returns the pairs as one row sorted by `moving`, and the sum of each moving id's labels.
 
     The three arrays are broadcast together. An id's pairs stay in order, column by column.
@@ -68,7 +128,7 @@ def grouped(
     by_column = [part.flatten("F") for part in np.broadcast_arrays(moving, frozen, labels)]
     moving, frozen, labels = ordered = tuple(map(np.empty_like, by_column))
     _counting_sort(*by_column, *ordered, label_sums := np.zeros(id_count))
-    return Pairs(moving, frozen[np.newaxis], labels[np.newaxis]), label_sums
+    return Block(moving, frozen[np.newaxis], labels[np.newaxis]), label_sums
 
 
 @compiled
@@ -90,11 +150,6 @@ def _counting_sort(
         slot = slots[key]
         slots[key] += 1
         new_keys[slot], new_ids[slot], new_labels[slot] = key, ids[i], labels[i]
-
-
-# How many pairs early a context's row is requested from memory. Each of a group's two loops asks
-# for half of it, so that memory is kept busy during both.
-_AHEAD = 32
 
 
 @compiled
@@ -135,7 +190,7 @@ def descend(
                 break
             vector, own_weight = load(moving, word), target_weight[word]
             for i in range(uint64(size), uint64(size + more)):
-                prefetch_front(frozen, ids[uint64(batch + _AHEAD) + i])
+                simd.prefetch_front(frozen, ids[uint64(batch + _AHEAD) + i])
                 context = ids[uint64(batch) + i]
                 scores[i] = total(vector * load(frozen, context))
                 noise[i] = own_weight * context_weight[context]
@@ -146,17 +201,17 @@ def descend(
         truth = load(truths, batch if batch < period else uint32(batch) % uint32(period))
         weights = (truth + (1 - truth) * load(noise, 0)) * (size > lane)
         score = load(scores, 0)
-        decayed = decay(score)
-        errors = weights * (truth - sigmoid(score, decayed))
+        decayed = simd.decay(score)
+        errors = weights * (truth - simd.sigmoid(score, decayed))
         store(pulls, 0, errors)
         store(masses, 0, weights)
-        loss += weights * (softplus(score, decayed) - score * truth)
+        loss += weights * (simd.softplus(score, decayed) - score * truth)
         weight += weights
 
         for group in range(groups):
             own = range(uint64(edges[group]), uint64(edges[group + 1]))
             if len(own) == BATCH:
-                error, mass = total(magnitude(errors)), total(weights)
+                error, mass = total(simd.magnitude(errors)), total(weights)
             else:  # In order, so that the rounding does not depend on the group's lanes.
                 error = mass = float32(0)
                 for i in own:
@@ -166,7 +221,7 @@ def descend(
             if shrink:
                 vector *= 1 / (1 + damped * shrink * mass)
             for i in own:
-                prefetch_back(frozen, ids[uint64(batch + _AHEAD) + i])
+                simd.prefetch_back(frozen, ids[uint64(batch + _AHEAD) + i])
                 vector += pulls[i] * damped * load(frozen, ids[uint64(batch) + i])
             store(moving, words[group], vector)
         batch += size
@@ -185,108 +240,3 @@ def _by_column(matrix: NDArray, start: int, stop: int, dtype: Any) -> NDArray:
     for i in range(size, len(cells)):
         cells[i] = cells[i - size]
     return cells
-
-
-# The work of one task. It depends on the block alone, so that not even the loss's rounding
-# changes with the number of threads.
-_TASK_PAIRS = 1 << 15
-
-
-class Threads:
-    def __init__(self, count: int) -> None:
-        self.count, self.pool = count, ThreadPoolExecutor(count, "w2v_input")
-
-    def run(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
-        if len(calls) == 1:  # Waking a thread takes as long as a small step.
-            return [calls[0]()]
-        running = [self.pool.submit(call) for call in calls]
-        try:
-            return [each.result() for each in running]
-        finally:
-            wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
-
-
-class Kernel:
-    """Runs steps on padded tables. A block is the three arrays of targets, contexts and labels."""
-
-    def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
-        self._update, self._width, self._threads = update, vector_size, threads
-        self._pager = Pager()
-
-    def train(
-        self, weights: Arrays, block: Sequence[NDArray], rate: float, workers: SingleWorker
-    ) -> Totals:
-        """Updates the words and then the contexts. Returns the totals of the words' half."""
-        words, contexts, ratio, inertia = weights
-        pairs = _checked_pairs(block, len(words), len(contexts))
-        rates = np.full(len(words), rate, np.float32)
-        if self._update.symmetric:
-            rates /= 1 + inertia
-            totals = self._half(words, contexts, pairs, rates * self._update.word_rates)
-            totals = workers.exchange_words(words[:, : self._width], totals)
-            self._half(contexts, words, pairs, rates, ratio)
-            workers.exchange_words(contexts[:, : self._width])
-            return totals
-
-        targets, cells, labels = workers.all_pairs(pairs)
-        sort = partial(grouped, cells, targets, labels, len(inertia))
-        sorted_pairs = self._threads.pool.submit(sort).result if cells.size > _TASK_PAIRS else sort
-        totals = self._half(words, contexts, pairs, rates)
-        totals = workers.exchange_words(words[:, : self._width], totals)
-        by_context, positives = sorted_pairs()
-        inertia += positives
-        scale = np.minimum(MAX_CONTEXT_SCALE, (inertia.sum() / len(words) + 1) / (inertia + 1))
-        own = workers.own_contexts(by_context, len(contexts))
-        self._half(contexts, words, own, (rate * scale).astype(np.float32))
-        workers.exchange_contexts(contexts[:, : self._width])
-        return totals
-
-    def measure(self, weights: Arrays, block: Sequence[NDArray]) -> Totals:
-        words, contexts, *_ = weights
-        pairs = _checked_pairs(block, len(words), len(contexts))
-        return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
-
-    def _half(
-        self,
-        moving: NDArray,
-        frozen: NDArray,
-        pairs: Pairs,
-        rates: NDArray,
-        ratio: NDArray | None = None,
-    ) -> Totals:
-        """Updates `moving` against `frozen`. With a `ratio`, negatives are reweighted by it."""
-        if ratio is None:
-            ratio = np.ones(max(len(moving), len(frozen)), np.float32)
-        target_weight = np.float32(self._update.negative_weight) * ratio
-        shrink, size = np.float32(self._update.shrink), self._pager.decide(moving, frozen)
-        ids, tasks = pairs.moving, _tasks(pairs)
-
-        def work(*arguments: Any) -> Totals:
-            totals = descend(*arguments)
-            if size:
-                release(moving)
-            return totals
-
-        totals = []
-        for turn in turns(frozen, [Reads(pairs.frozen, tasks)], size, self._threads.pool):
-            tables, weights = (as_rows(moving), as_rows(turn.frozen)), 1 / ratio[turn.ids]
-            given = (*tables, ids, *turn.contexts, pairs.labels, target_weight, weights, rates)
-            spans = tasks[turn.tasks].tolist()
-            totals += self._threads.run([partial(work, *given, shrink, *span) for span in spans])
-        return sum(loss for loss, _ in totals), sum(weight for _, weight in totals)
-
-
-def _tasks(pairs: Pairs) -> NDArray[np.intp]:
-    """Returns each task's range of columns. No two share an id."""
-    ids, columns_per_task = pairs.moving, max(1, _TASK_PAIRS // len(pairs.frozen))
-    edges = [*dict.fromkeys(ids.searchsorted(ids[::columns_per_task]).tolist()), len(ids)]
-    return np.array([edges[:-1], edges[1:]], np.intp).T
-
-
-def _checked_pairs(block: Sequence[NDArray], vocab_size: int, context_size: int) -> Pairs:
-    """Ensures what the kernel assumes: ids in range, and each word's columns side by side."""
-    check_pairs(block, vocab_size, context_size)
-    targets, contexts, labels = block
-    targets, contexts = (np.ascontiguousarray(ids, np.int32) for ids in (targets, contexts))
-    pairs = Pairs(targets, contexts, np.broadcast_to(labels.astype(np.float32), contexts.shape))
-    return grouped(*pairs, vocab_size)[0] if np.any(targets[1:] < targets[:-1]) else pairs

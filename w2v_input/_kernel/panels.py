@@ -71,7 +71,7 @@ def descend_shared(
     moving: NDArray,  # (V, W) The table to update, padded.
     frozen: NDArray,  # (V, W) The other table's snapshot.
     width: int,  # The dimensions, without the padding.
-    targets: NDArray,  # These four are those of a `SharedBlock`.
+    targets: NDArray,  # These four are those of a `SharedBlock` and its `Panels`.
     positives: NDArray,
     members: NDArray,
     negatives: NDArray,

@@ -1,12 +1,4 @@
-"""The bfloat16 copies of both tables that the kernel for shared negatives reads its contexts from.
-
-They halve the bytes of a positive, which may lie anywhere in memory. A rare word's row changes
-little and is seldom read, so it is *published* to the copy less often than a frequent word's.
-
-A whole step with shared negatives on a CPU: divides each half among threads, and publishes.
-
-Compiles the kernel for shared negatives ahead of `fit`, whose first step would wait for it.
-"""
+"""A whole step with shared negatives on a CPU: divides each half among threads, and publishes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,45 +10,49 @@ from numpy.typing import NDArray
 from .._io.arrays import edges_of, release, row_slices
 from .._io.compiling import aligned_empty, compiled
 from .._io.files import array_on_disk
-from .layout import COHORT, NEGATIVES, POSITIVES, SharedBlock, cohorts_of_panels, panels_for
-from .paging import Pager, Reads, turns
-from .pairs import Threads, check_shared
+from .layout import COHORT, Panels, SharedBlock
+from .paging import Pager, Reads
 from .panels import TEAM, TEAMS, Scratch, descend_shared
 from .simd import padded
-from .step import Arrays, SingleWorker, Totals, Update
+from .step import Arrays, Block, Threads, Totals, Update, Workers
 
 _ALWAYS_FRESH = 1024  # Rows. Each doubling of the id after them doubles the period.
 _LONGEST_PERIOD = 16  # In steps.
 # Nor is a period longer than this share of the steps so far. At first, all vectors change quickly.
 _LONGEST_SHARE = 1 / 4
 _BUNDLE = 64  # Rows that are published together, so that most pages of a file stay untouched.
+_TASKS_PER_THREAD = 4  # At least, so that none waits long for the last.
+_TASKS_BETWEEN_RELEASES = 256
 
 
 class Snapshot:
+    """The bfloat16 copies of both tables, from which the kernel reads its contexts.
+
+    They halve the bytes of a positive, which may lie anywhere in memory. A rare word's row changes
+    little and is seldom read, so it is *published* to the copy less often than a frequent word's.
+    """
+
     def __init__(self, tables: Sequence[NDArray], folder: str | None) -> None:
         shape = tables[0].shape
         self.tables = [
             array_on_disk(folder, shape, np.uint16) if folder else aligned_empty(shape, np.uint16)
             for _ in tables
         ]
-        self.steps_done = 0
         firsts = np.arange(0, shape[0], _BUNDLE)
         doublings = np.ceil(np.log2(firsts // _ALWAYS_FRESH + 1)).astype(np.int64)
         self._periods = np.minimum(2**doublings, _LONGEST_PERIOD)
-        self.publish_all(tables)
-
-    def publish_all(self, tables: Sequence[NDArray]) -> None:
         for index, table in enumerate(tables):
             self.publish(index, table, np.arange(len(table)))
 
-    def due_rows(self) -> NDArray[np.intp]:
+    def due_rows(self, step: int) -> NDArray[np.intp]:
         """Returns the rows to publish in this step. Bundles of one period take turns."""
-        longest = 2 ** int(np.log2(1 + self.steps_done * _LONGEST_SHARE))
-        turns = np.arange(len(self._periods)) + self.steps_done
+        longest = 2 ** int(np.log2(1 + step * _LONGEST_SHARE))
+        turns = np.arange(len(self._periods)) + step
         is_due = turns % np.minimum(self._periods, longest) == 0
         return np.flatnonzero(is_due.repeat(_BUNDLE)[: len(self.tables[0])])
 
     def publish(self, index: int, table: NDArray, rows: NDArray[np.intp]) -> None:
+        """Copies these sorted rows of the word table (index 0) or the context table (1)."""
         for part in row_slices(copy := self.tables[index]):
             first, last = rows.searchsorted([part.start, part.stop])
             _round_rows(table.view(np.uint32), copy, rows[first:last])
@@ -80,10 +76,6 @@ def _round_rows(bits: NDArray, copy: NDArray, rows: NDArray) -> None:
             copy[row, column] = np.uint32(bits[row, column] + half) >> shift
 
 
-_TASKS_PER_THREAD = 4  # At least, so that none waits long for the last.
-_TASKS_BETWEEN_RELEASES = 256
-
-
 class _Tasks(NamedTuple):
     table: NDArray[np.intp]  # As `descend_shared` takes them.
     columns: NDArray[np.intp]  # (N, 2) The range of positives that each reads.
@@ -91,11 +83,12 @@ class _Tasks(NamedTuple):
 
 
 class SharedKernel:
-    """Runs steps on `SharedBlock`s, whose contexts are words, and reads those from a snapshot."""
+    """Runs the steps of one `fit` whose negatives are shared, reading contexts from a snapshot."""
 
-    def __init__(self, update: Update, vector_size: int, threads: Threads) -> None:
+    def __init__(self, update: Update, vector_size: int, threads: Threads, panels: Panels) -> None:
         self._update, self._width, self._threads = update, vector_size, threads
-        self._pager = Pager()
+        self._panels, self._tasks = panels, _divide(panels, threads.count)
+        self._pager = Pager(threads.pool)
 
     def train(
         self,
@@ -103,30 +96,29 @@ class SharedKernel:
         snapshot: Snapshot,
         block: SharedBlock,
         rate: float,
-        workers: SingleWorker,
+        step: int,
+        workers: Workers,
     ) -> Totals:
         """Updates the words and then the contexts. Returns the totals of the words' half."""
-        words, contexts, ratio, inertia = weights
-        check_shared(block, len(words))
-        is_paging = self._pager.decide(words, contexts, *snapshot.tables) is not None
-        rates = (rate / (1 + inertia)).astype(np.float32)
-        tasks, due = _divide(block, self._threads.count), snapshot.due_rows()
+        words, contexts, ratio, damping = weights
+        self._is_paging = self._pager.is_needed(words, contexts, *snapshot.tables)
+        rates = (rate / (1 + damping)).astype(np.float32)
+        due = snapshot.due_rows(step)
         start, stop, _ = workers.words.indices(len(words))
         own_due = due[slice(*due.searchsorted([start, stop]))]
         # The cohorts with due rows go first, so that those travel while the rest is computed.
-        is_first = np.isin(tasks.cohorts, own_due // COHORT, kind="table")
-        is_alone = workers.total_columns is None
-        is_first |= is_alone or is_paging  # Paging needs the tasks in their order.
+        is_first = np.isin(self._tasks.cohorts, own_due // COHORT, kind="table")
+        is_first |= workers.is_alone or self._is_paging  # Paging needs the tasks in their order.
 
         workers.mark_stale([table[:, : self._width] for table in (words, contexts)])
         totals = np.zeros((-(-len(words) // TEAM), 2))
         halves = (
             (block, words, rates * self._update.word_rates, np.ones_like(ratio), totals),
-            (block.for_context_half(), contexts, rates, ratio, totals[:0]),
+            (block._replace(positives=block.reverse), contexts, rates, ratio, totals[:0]),
         )
         for index, (pairs, moving, own_rates, noise_ratio, sums) in enumerate(halves):
             frozen = snapshot.tables[1 - index]
-            run = partial(self._run, pairs, tasks, own_rates, moving, frozen, noise_ratio, sums)
+            run = partial(self._run, pairs, own_rates, moving, frozen, noise_ratio, sums)
             # The collectives take no type narrower than int32.
             published = snapshot.tables[index].view(np.int32)[:, : (self._width + 1) // 2]
             exchange = workers.begin_exchange(published, due)
@@ -137,13 +129,11 @@ class SharedKernel:
                 exchange.send((totals[:, 0].sum(), totals[:, 1].sum()))  # Complete by now.
             run(~is_first)
             everyones = exchange.wait()
-        snapshot.steps_done += 1
         return everyones
 
     def _run(
         self,
         block: SharedBlock,
-        tasks: _Tasks,
         rates: NDArray,
         moving: NDArray,
         frozen: NDArray,
@@ -155,48 +145,46 @@ class SharedKernel:
         if not chosen.any():
             return
         target_weight = np.float32(self._update.negative_weight * block.rows_per_negative) * ratio
-        size, stride = self._pager.size, moving.shape[1]
+        tasks, targets, members = self._tasks, self._panels.targets, self._panels.members
 
         def work(*arguments: object) -> None:
-            descend_shared(*arguments, Scratch.for_width(stride))
+            descend_shared(*arguments, Scratch.for_width(moving.shape[1]))
 
         reads = Reads(block.positives, tasks.columns), Reads(block.negatives, tasks.table[:, :2])
-        for turn in turns(frozen, reads, size, self._threads.pool):
-            positives, negatives = turn.contexts
-            given = moving, turn.frozen, self._width, block.targets, positives, block.members
-            more = negatives, target_weight, 1 / ratio[turn.ids], rates, totals
-            own = tasks.table[turn.tasks][chosen[turn.tasks]]
-            for some in np.array_split(own, 1 + len(own) // _TASKS_BETWEEN_RELEASES if size else 1):
+        for batch in self._pager.batches(frozen, reads):
+            positives, negatives = batch.contexts
+            given = moving, batch.frozen, self._width, targets, positives, members
+            more = negatives, target_weight, 1 / ratio[batch.ids], rates, totals
+            own = tasks.table[batch.tasks][chosen[batch.tasks]]
+            parts = 1 + len(own) // _TASKS_BETWEEN_RELEASES if self._is_paging else 1
+            for some in np.array_split(own, parts):
                 call = partial(work, *given, *more, some, np.zeros(1, np.intp))
                 self._threads.run([call] * min(self._threads.count, len(some)))
-                if size:
+                if self._is_paging:
                     release(moving)
 
 
-def _divide(block: SharedBlock, threads: int) -> _Tasks:
+def _divide(panels: Panels, threads: int) -> _Tasks:
     """Makes a task of each cohort. A large cohort is split into several tasks."""
-    cohort_of_panel = cohorts_of_panels(block.targets, block.members)
-    cohorts, first_panels = np.unique(cohort_of_panel, return_index=True)
-    panels = np.append(first_panels, len(cohort_of_panel))
-    columns = np.append(np.searchsorted(block.targets, cohorts * COHORT), len(block.targets))
-    share = np.diff(columns) / len(block.targets)
+    cohorts, first_panels = np.unique(panels.cohorts, return_index=True)
+    panel_edges = np.append(first_panels, len(panels.cohorts))
+    columns = np.append(np.searchsorted(panels.targets, cohorts * COHORT), len(panels.targets))
+    share = np.diff(columns) / len(panels.targets)
     pieces = np.minimum(np.ceil(share * _TASKS_PER_THREAD * threads), TEAMS).astype(int)
     cohort = np.repeat(np.arange(len(cohorts)), pieces)
     first_team = np.arange(len(cohort)) - edges_of(pieces)[cohort]
     bounds = np.column_stack([cohort, cohort + 1])
-    table = np.column_stack([panels[bounds], first_team, pieces[cohort]]).astype(np.intp)
+    table = np.column_stack([panel_edges[bounds], first_team, pieces[cohort]]).astype(np.intp)
     return _Tasks(table, columns[bounds], cohorts[cohort])
 
 
 def compile_kernel() -> None:
-    """Compiles the kernel, or loads it from Numba's cache, by taking a step on a single word."""
-    targets, positives = np.zeros(1, np.int32), np.zeros((POSITIVES, 1), np.int32)
-    members = panels_for(np.ones(1, np.int64), slice(None)).members
-    negatives = np.zeros((NEGATIVES, 1), np.int32)
-    for ids in (targets, positives, members, negatives):
-        ids.flags.writeable = False  # As a tensor's are. To Numba, that is another type.
-    block = SharedBlock(targets, positives, members, negatives, 1.0, positives)
+    """Compiles the kernel ahead of `fit`, or loads it from Numba's cache, by a step on one word."""
+    zeros = np.zeros((1, 1), np.int32)
+    panels = Panels(zeros[0])
+    block = panels.deal(Block(zeros[0], zeros, zeros), zeros[0])
+    assert block is not None
     words, contexts = (padded(np.zeros((1, 1), np.float32)) for _ in range(2))
     weights = Arrays(words, contexts, np.ones(1, np.float32), np.zeros(1))
-    kernel = SharedKernel(Update(negative_weight=1.0, symmetric=True), 1, Threads(1))
-    kernel.train(weights, Snapshot([words, contexts], None), block, 0.0, SingleWorker())
+    kernel = SharedKernel(Update(negative_weight=1.0, symmetric=True), 1, Threads(1), panels)
+    kernel.train(weights, Snapshot([words, contexts], None), block, 0.0, 0, Workers())

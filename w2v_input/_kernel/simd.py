@@ -7,7 +7,7 @@ A table reaches `load` as a 1-D array of records, one per row (see `as_rows`). T
 width in the array's type, so Numba compiles, and caches, unrolled code for each width. From a
 plain float array, `load` takes `BATCH` adjacent values.
 
-The logistic function and its loss, to within 1e-5, by arithmetic on vector registers.
+The logistic function and its loss are built from that arithmetic, and are right to within 1e-5.
 """
 
 import operator
@@ -47,6 +47,7 @@ def empty_table(rows: int, width: int) -> NDArray[np.float32]:
 
 
 def padded(table: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Returns a copy whose rows are filled up with zeros to whole cache lines."""
     copy, width = empty_table(*table.shape), table.shape[1]
     copy[:, :width], copy[:, width:] = table, 0
     return copy

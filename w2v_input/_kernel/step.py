@@ -1,13 +1,11 @@
-"""The weights as the CPU kernel holds them, and the room that they need.
+"""What all steps have in common: the pairs, the weights, the update's settings, and the workers.
 
-The settings that both steps share. docs/method.md explains the two kinds of update.
-
-What a step needs from other workers. `_cluster` provides it where there are any.
+docs/method.md explains the two kinds of update.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,24 +13,44 @@ from numpy.typing import NDArray
 from .._io.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
 from .simd import padded_width
 
-# The variables, the kernel's arrays, what TensorFlow keeps for reuse, and one on its way to a file
-# or, during `fit`, the snapshot.
+# Without `symmetric`, a context's rate is multiplied by the smaller of this and
+# (the positive pairs so far for each word + 1) / (this context's positive pairs so far + 1).
+MAX_CONTEXT_SCALE = 4.0
+_SHRINK = 0.004
+# The tables, their copy on its way to a variable or a file, what TensorFlow keeps for reuse, and
+# the snapshot.
 _COPIES = 4
 
+Totals = tuple[float, float]  # The summed loss and the summed weight of some pairs.
 
-class Pairs(NamedTuple):
-    moving: NDArray[np.int32]  # (C,) Sorted.
-    frozen: NDArray[np.int32]  # (R, C)
-    labels: NDArray[np.float32]  # (R, C)
+
+class Block(NamedTuple):
+    """The pairs of one step, as arrays or tensors."""
+
+    targets: Any  # (C,)
+    contexts: Any  # (R, C)
+    labels: Any  # 2-D, and broadcasts against the contexts.
+    reverse: Any = None  # For histories: the `contexts` of the step's second half.
+
+    def for_context_half(self) -> "Block":
+        return self if self.reverse is None else self._replace(contexts=self.reverse)
+
+    def columns(self, own: slice) -> "Block":
+        """Returns these columns alone."""
+        labels = self.labels if self.labels.shape[1] == 1 else self.labels[:, own]
+        reverse = None if self.reverse is None else self.reverse[:, own]
+        return Block(self.targets[own], self.contexts[:, own], labels, reverse)
 
 
 class Arrays(NamedTuple):
+    """The weights, as the CPU kernels take them."""
+
     words: NDArray[np.float32]  # (V, D)
     contexts: NDArray[np.float32]  # (context_size, D)
-    noise_ratio: NDArray[np.float32]  # (V,) See `_matrices.plan.noise_ratio`.
-    # (context_size,) An id's rate is in proportion to 1 / (1 + inertia). For a staged corpus it is
-    # set at the start, by `inertia_of`. Otherwise it counts the context's positive pairs so far.
-    inertia: NDArray[np.float64]
+    noise_ratio: NDArray[np.float32]  # (V,) See `_staging.plan.noise_ratio`.
+    # (context_size,) An id's rate is divided by 1 + its damping. For a staged corpus that is set at
+    # the start, by `rate_damping_for`. Otherwise it counts the context's positive pairs so far.
+    rate_damping: NDArray[np.float64]
 
 
 def check_table_room(
@@ -54,14 +72,14 @@ def check_table_room(
         check_disk(what, with_snapshot * sum(sizes) * padded_width(vector_size), folder, advice)
 
 
-# Without `symmetric`, a context's rate is multiplied by the smaller of this and
-# (the positive pairs so far for each word + 1) / (this context's positive pairs so far + 1).
-MAX_CONTEXT_SCALE = 4.0
-_SHRINK = 0.004
+def rate_damping_for(columns: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Divides a word's rate by columns ** 0.25. Smaller moves leave a frequent word less noisy."""
+    return columns**0.25 - 1
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(NamedTuple):
+    """The settings of the update, which are the same in every step."""
+
     negative_weight: float
     # In a step's second half: if so, the tables swap roles; if not, pairs are sorted by context.
     symmetric: bool
@@ -74,12 +92,20 @@ class Update:
         return 0.0 if self.symmetric else _SHRINK
 
 
-def inertia_of(columns: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Divides a word's rate by columns ** 0.25. Smaller moves leave a frequent word less noisy."""
-    return columns**0.25 - 1
+class Threads:
+    """The pool on which the kernels run."""
 
+    def __init__(self, count: int) -> None:
+        self.count, self.pool = count, ThreadPoolExecutor(count, "w2v_input")
 
-Totals = tuple[float, float]  # The summed loss and the summed weight of some pairs.
+    def run(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        if len(calls) == 1:  # Waking a thread takes as long as a small step.
+            return [calls[0]()]
+        running = [self.pool.submit(call) for call in calls]
+        try:
+            return [each.result() for each in running]
+        finally:
+            wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
 
 
 class Exchange(Protocol):
@@ -98,12 +124,16 @@ class _NoExchange:
         return self._totals
 
 
-class SingleWorker:
-    """The only worker, with nothing to exchange. `WorkerGroup` overrides each method."""
+class Workers:
+    """What a step needs from the other workers. Here there are none; see `ClusterWorkers`."""
 
-    total_columns: int | None = None  # Of all workers, where there are several.
-    words = slice(None)  # Those that this worker moves.
+    is_alone = True
+    words = columns = slice(None)  # Those that this worker trains.
     stale_tables: Sequence[NDArray] = ()  # In which the other workers' rows are out of date.
+
+    def barrier(self, flag: bool) -> bool:
+        """Waits for all workers, and returns whether any has set its flag."""
+        return flag
 
     def begin_exchange(self, table: NDArray, rows: NDArray[np.intp]) -> Exchange:
         """Begins to fill in those of the `rows` that are other workers' words."""
@@ -119,11 +149,11 @@ class SingleWorker:
         """Fills in the rows of the other workers' words. Returns the totals over all workers."""
         return totals
 
-    def all_pairs(self, pairs: Pairs) -> Pairs:
+    def all_pairs(self, own: Block) -> Block:
         """Returns the step's pairs from all workers' columns."""
-        return pairs
+        return own
 
-    def own_contexts(self, by_context: Pairs, context_size: int) -> Pairs:
+    def own_contexts(self, by_context: Block, context_size: int) -> Block:
         """Returns the pairs of those contexts that this worker updates."""
         return by_context
 

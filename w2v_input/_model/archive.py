@@ -25,7 +25,8 @@ from .._io.arrays import copy_rows
 from .._io.errors import InputError
 from .._io.files import PathLike, replacing, scratch_folder
 from .._io.folders import SUBWORDS, VOCABULARY
-from .._io.paths import copy, is_local, local_folder, reading
+from .._io.paths import copy, is_local, reading
+from .._trainer.weights import ON_DISK, Weights
 from .._vectors.contents import FIT_ASSETS, FittedSubwords
 from .._vectors.files import check_files_beside
 from .._vectors.model_file import (
@@ -34,32 +35,12 @@ from .._vectors.model_file import (
     SavedModel,
     SavedWords,
     open_weights,
-    read_model,
     tables_in,
 )
 from .._vectors.vectors import Vectors
-from .tables import Tables
-from .word_vectors import fingerprint
 
 
-def load(model_class: Any, path: PathLike, table_dir: PathLike | None) -> Any:
-    """Opens a saved model. Keras's own loader would make whatever layers the file names."""
-    if table_dir is not None:
-        local_folder(path, "table_dir")
-    with _local_copy(path, ".keras") as file:
-        saved = read_model(file)
-        model = model_class._from_checked_config(saved.config, table_dir=table_dir)
-        model._save_words(saved.words)
-        with saved.weights() as arrays:
-            model._tables.write(arrays)
-        model._fitted = saved.fitted_subwords() or _subwords_beside(saved, model._tables)
-    if saved.compile_config:
-        for_kernel = {"step": "auto", "jit_compile": "auto"} if table_dir is not None else {}
-        model.compile(**saved.compile_config | for_kernel)
-    return model
-
-
-def _subwords_beside(saved: SavedModel, tables: Tables) -> FittedSubwords | None:
+def subwords_beside(saved: SavedModel, weights: Weights) -> FittedSubwords | None:
     """Returns what the model's folder serves. Up to 0.3.0, the model's own file had no subwords."""
     if SUBWORDS not in saved.checksums:
         return None
@@ -67,15 +48,16 @@ def _subwords_beside(saved: SavedModel, tables: Tables) -> FittedSubwords | None
         check_files_beside(saved)
         served = Vectors.load(Path(saved.path).parent, mmap=True)._contents()
         if served.subwords and len(served.words) == len(saved.words.words):
-            fitted_to = fingerprint(tables, saved.config.get("average_tables", False))
+            fitted_to = weights.checksum(tables=2 if saved.config.get("average_tables") else 1)
             arrays = np.array(served.vectors), np.array(served.subwords.table)
             return FittedSubwords(fitted_to, *arrays)
     return None
 
 
-def write_assets(folder: str, vocabulary: str, fitted: FittedSubwords | None) -> None:
+def write_assets(folder: str, words: SavedWords, fitted: FittedSubwords | None) -> None:
+    """Writes the vocabulary and the subwords where Keras will add them to the archive."""
     try:
-        Path(folder, VOCABULARY).write_text(vocabulary, "ascii")
+        Path(folder, VOCABULARY).write_text(words.as_json(), "ascii")
         arrays = [np.array(fitted.fitted_to), fitted.vectors, fitted.table] if fitted else []
         for name, array in zip(FIT_ASSETS, arrays, strict=False):
             with open(Path(folder, name), "wb") as file:
@@ -97,7 +79,7 @@ def read_assets(folder: str, words: int, width: int) -> tuple[SavedWords, Fitted
 
 
 @contextmanager
-def _local_copy(path: PathLike, *suffixes: str) -> Iterator[str]:
+def local_copy(path: PathLike, *suffixes: str) -> Iterator[str]:
     """Yields the path, or for a URL a copy of its file, which can be checked."""
     if is_local(name := os.path.expanduser(path)):
         yield name
@@ -127,9 +109,8 @@ def guarding_urls(path: PathLike, *suffixes: str) -> Iterator[None]:
 
 
 @contextmanager
-def safe_path(tables: Tables, path: PathLike, suffix: str, may_replace: bool) -> Iterator[PathLike]:
+def safe_path(path: PathLike, suffix: str, may_replace: bool) -> Iterator[PathLike]:
     """Yields a draft for Keras to write, or `path` itself for a folder, a URL or its prompt."""
-    tables.check_in_memory()  # Now, or Keras would upload an empty file.
     name = os.path.expanduser(path)
     is_drafted = may_replace and is_local(name) and name.endswith((".keras", ".h5"))
     is_hub_folder = name.startswith("hf://") and not name.endswith((".h5", ".hdf5"))
@@ -140,36 +121,49 @@ def safe_path(tables: Tables, path: PathLike, suffix: str, may_replace: bool) ->
         yield draft
 
 
-def can_stream(tables: Tables, path: PathLike, options: dict[str, Any], *suffixes: str) -> bool:
-    """Whether tables on disk can bypass memory, where Keras would load them, to this file."""
-    is_one_file = is_local(name := str(path)) and name.endswith(suffixes)
-    return tables.folder is not None and is_one_file and not any(options.values())
+def _streamed_file(path: PathLike, options: dict[str, Any], *suffixes: str) -> str:
+    """Returns the file that tables on disk go to or from, without being loaded on the way."""
+    name = os.path.expanduser(path)
+    if not (is_local(name) and name.endswith(suffixes)) or any(options.values()):
+        raise InputError(ON_DISK)
+    return name
 
 
 def stream_out(
-    tables: Tables, path: PathLike, overwrite: bool, write: Callable[[Path], None]
+    weights: Weights,
+    path: PathLike,
+    suffix: str,
+    overwrite: bool,
+    options: dict[str, Any],
+    write: Callable[[Path], None],
 ) -> None:
     """Lets Keras `write` the weights or the unzipped model, and then adds the tables' rows."""
-    if os.path.exists(name := os.path.expanduser(path)) and not overwrite:
+    if os.path.exists(name := _streamed_file(path, options, suffix)) and not overwrite:
         raise InputError(f"{name!r} exists; replace it with overwrite=True")
-    with replacing(name) as draft, tables.saved_without_rows():
-        if name.endswith(".weights.h5"):
-            write(draft)
-            _add_rows(tables, draft)
-            return
-        write(folder := draft.parent / "unzipped")
-        _add_rows(tables, folder / WEIGHTS_MEMBER)
-        with zipfile.ZipFile(draft, "w") as archive:
-            for file in sorted(filter(Path.is_file, folder.rglob("*"))):
-                archive.write(file, file.relative_to(folder))
-                file.unlink()
+    with replacing(name) as draft:
+        written = draft.parent / "unzipped" if suffix == ".keras" else draft
+        weights.layer.saves_without_rows = True
+        try:
+            write(written)
+        finally:
+            weights.layer.saves_without_rows = False
+        with h5py.File(written / WEIGHTS_MEMBER if written.is_dir() else written, "r+") as file:
+            for index, table in enumerate(weights.read()[:2]):
+                del file[key := f"{TABLES_GROUP}/{index}"]
+                copy_rows(table, file.create_dataset(key, table.shape, table.dtype))
+        if written.is_dir():
+            with zipfile.ZipFile(draft, "w") as archive:
+                for member in sorted(filter(Path.is_file, written.rglob("*"))):
+                    archive.write(member, member.relative_to(written))
+                    member.unlink()
 
 
-def stream_in(tables: Tables, path: PathLike) -> None:
-    name = os.path.expanduser(path)
+def stream_in(weights: Weights, path: PathLike, options: dict[str, Any]) -> None:
+    """Loads tables on disk, a slice of rows at a time."""
+    name = _streamed_file(path, options, ".keras", ".weights.h5")
     with naming_damage(name), reading(name), _weights_in(name) as file:
         try:
-            tables.write(tables_in(file))
+            weights.write(tables_in(file))
         except InputError as error:
             raise InputError(f"cannot load the weights in {name!r}: {error}") from error
 
@@ -177,7 +171,7 @@ def stream_in(tables: Tables, path: PathLike) -> None:
 @contextmanager
 def checked_weights(path: PathLike) -> Iterator[str]:
     """Yields a path for Keras's `load_weights`, whose older versions follow links."""
-    with _local_copy(path, ".keras", ".weights.h5") as name:
+    with local_copy(path, ".keras", ".weights.h5") as name:
         if name.endswith((".keras", ".h5")) and os.path.isfile(name):
             with _weights_in(name):
                 pass
@@ -194,10 +188,3 @@ def _weights_in(path: str) -> Iterator[Any]:
     else:
         with open(path, "rb") as stream, open_hdf5(path, stream) as file:
             yield file
-
-
-def _add_rows(tables: Tables, path: Path) -> None:
-    with h5py.File(path, "r+") as file:
-        for index, table in enumerate(tables.read()[:2]):
-            del file[name := f"{TABLES_GROUP}/{index}"]
-            copy_rows(table, file.create_dataset(name, table.shape, table.dtype))

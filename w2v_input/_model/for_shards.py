@@ -1,36 +1,80 @@
-"""`Word2Vec.for_shards`: makes a model with a staged folder's words and noise distribution."""
+"""Makes a model for a staged folder, and starts it from an earlier model or from vectors."""
 
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._corpus.files import has_capitals
+from .._corpus.vocabulary import Vocabulary, check_shares_words
+from .._io.arrays import release, row_slices
 from .._io.defaults import DEFAULT_VECTOR_SIZE, RECIPES, kind_in
 from .._io.errors import InputError
 from .._io.files import PathLike
 from .._io.paths import folder_name
-from .._kernel.step import inertia_of
+from .._kernel.step import rate_damping_for
 from .._staging.manifest import read_manifest
 from .._staging.plan import noise_ratio
 from .._staging.shards import read_vocabulary
+from .._vectors.contents import checked_finite, lengths
 from .._vectors.model_file import SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
-from .continuing import Merged, as_start, carry_over, check_same_size, merge, words_and_options_of
-from .from_vectors import place_vectors
+from .word2vec import Word2Vec, WordMatch, parts_of
 
 _TEXT_NEGATIVE_WEIGHT = 5
+_LENGTH, _COMMON_LENGTH = 3.2, 2.2  # About those of a word table that was trained here.
+_WORDS_JUDGED = 20_000  # For the scale of vectors from elsewhere.
+
+
+class Earlier(NamedTuple):
+    """What a new run takes from `start_from`."""
+
+    saved: SavedWords
+    options: dict[str, Any]  # Those that it inherits.
+    arrays: Sequence[Any]  # All of a model's weights, or just the vectors from elsewhere.
+    tokenizer: Any
+
+    @classmethod
+    def of(cls, old: Word2Vec | Vectors) -> "Earlier":
+        if isinstance(old, Vectors):
+            contents = old._contents()
+            options: dict[str, Any] = {"average_tables": False, "subwords": bool(contents.subwords)}
+            return cls(SavedWords.of_vectors(contents), options, [old.vectors], contents.tokenizer)
+        if old.get_config()["context_size"] is not None:
+            raise InputError("start_from has contexts with ids of their own, which have no names")
+        trainer, lexicon = parts_of(old)
+        options = {"average_tables": old.average_tables, "subwords": old.subwords}
+        options |= {"negative_weight": old.negative_weight} if trainer.symmetric else {}
+        return cls(lexicon.saved, options, trainer.weights.read(), lexicon.tokenizer)
+
+
+def as_start(given: Any) -> Any:
+    """Returns `start_from` as a model, a model's path or a `Vectors`. It loads a vector file."""
+    if isinstance(given, Word2Vec | Vectors):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"start_from must be a Word2Vec, a Vectors or a file, got {given!r:.60}")
+    name = os.path.expanduser(given)
+    is_vectors = os.path.isfile(name) and not name.endswith(".keras")
+    return Vectors.load(name, mmap=True) if is_vectors else given
+
+
+def check_same_size(saved: int, wanted: int | None) -> None:
+    if wanted not in (None, saved):
+        raise InputError(f"start_from has vector_size={saved}, so it cannot be {wanted!r:.60}")
 
 
 def model_for_shards(
-    model_class: Any,
+    model_class: type[Word2Vec],
     path: PathLike,
     vector_size: int | None,
     start_from: Any,
     options: dict[str, Any],
     is_tokenizer_chosen: bool = False,
-) -> Any:
-    """`model_class` is `Word2Vec` or a subclass."""
+) -> Word2Vec:
+    """Makes a model with the folder's words and noise. `options` are the constructor's."""
     folder = folder_name(path)
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary(folder, manifest)
@@ -43,53 +87,83 @@ def model_for_shards(
 
     if options.get("context_size") is not None:
         raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
-    settings, old = manifest.settings, None
+    settings, kind, old = manifest.settings, kind_in(manifest.settings), None
+    saved, known = SavedWords([], tokenizer=tokenizer_in(settings), kind=kind), vocabulary
     defaults: dict[str, Any] = {"negative_weight": _TEXT_NEGATIVE_WEIGHT}
-    defaults["average_tables"] = RECIPES[kind_in(settings)].average_tables
-    ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
-    saved = SavedWords([], tokenizer=tokenizer_in(settings))
+    defaults["average_tables"] = RECIPES[kind].average_tables
     if start_from is not None:
-        old = _to_start_from(as_start(start_from), vector_size, options.get("table_dir"))
-        before, inherited = words_and_options_of(old)
+        start = as_start(start_from)
+        if isinstance(start, str | os.PathLike):  # Not the subclass, which may need arguments.
+            start = Word2Vec.load(start, table_dir=options.get("table_dir"))
+        check_same_size(size := start.vector_size, vector_size)
+        old = Earlier.of(start)
         if saved.tokenizer == "words" and not is_tokenizer_chosen:
-            _check_same_spelling(folder, before, vocabulary.words)
-        merged = merge(before.vocabulary(), vocabulary)
-        vocabulary, size, defaults = merged.vocabulary, old.vector_size, defaults | inherited
-        saved = before._replace(tokenizer=saved.tokenizer)
+            _check_same_spelling(folder, old.saved, vocabulary.words)
+        known, old_rows = _merged(old.saved.vocabulary(), vocabulary)
+        saved = old.saved._replace(tokenizer=saved.tokenizer, kind=kind)
+        defaults |= old.options
 
-    model = model_class(len(vocabulary), size, **{**defaults, "words": vocabulary.words, **options})
-    model._symmetric = True
-    kept = 0, len(vocabulary) - len(ratio)
-    model._tables.noise_ratio.assign(np.pad(ratio, kept, constant_values=1).astype("float32"))
-    model._tables.inertia.assign(np.pad(inertia_of(layout.columns), kept))
-    if old is not None:
-        saved = saved._replace(placement=_start(model, old, merged) or saved.placement)
-    counts, phrases = vocabulary.counts.tolist(), vocabulary.phrases
-    saved = saved._replace(words=model._words(), counts=counts, phrases=phrases)
-    model._save_words(saved._replace(kind=kind_in(settings)))
+    model = model_class(len(known), size, **{**defaults, "words": known.words, **options})
+    trainer, lexicon = parts_of(model)
+    trainer.symmetric, trainer.needs_reverse = True, RECIPES[kind].is_ordered
+    new = slice(len(vocabulary))
+    with trainer.weights.editing() as arrays:
+        ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
+        arrays.noise_ratio[new], arrays.rate_damping[new] = ratio, rate_damping_for(layout.columns)
+        if old and isinstance(start, Vectors):
+            trainer.word_rates = np.ones(len(known), np.float32)
+            trainer.word_rates[old_rows] = 0
+            saved = saved._replace(placement=_place(start, arrays.words, old_rows, len(vocabulary)))
+        elif old:
+            # A word's rate falls by its count in the old corpora over that in the new one.
+            now = np.pad(vocabulary.counts, (0, len(known) - len(vocabulary)))
+            seen_before = (known.counts - now) / np.maximum(now, 1)
+            arrays.rate_damping[:] = (1 + arrays.rate_damping) * (1 + seen_before) - 1
+            for source, target in zip(old.arrays[:2], arrays[:2], strict=True):
+                for rows in row_slices(source):
+                    target[old_rows[rows]] = source[rows]
+                    release(target)
+    if old:
+        kept, added = len(known) - len(vocabulary), len(known) - len(old_rows)
+        model.word_match = WordMatch(len(old_rows) - kept, added, kept)
+    counts = known.counts.tolist()
+    lexicon.saved = saved._replace(words=lexicon.saved.words, counts=counts, phrases=known.phrases)
     return model
 
 
-def _to_start_from(given: Any, vector_size: int | None, table_dir: PathLike | None) -> Any:
-    from .word2vec import Word2Vec  # Not the subclass, whose constructor may need more.
+def _merged(old: Vocabulary, new: Vocabulary) -> tuple[Vocabulary, NDArray[np.int64]]:
+    """Returns all words with their counts summed, and each old word's row among them.
 
-    is_path = isinstance(given, str | os.PathLike)
-    old = Word2Vec.load(given, table_dir=table_dir) if is_path else given
-    check_same_size(old.vector_size, vector_size)
-    if not (isinstance(old, Vectors) or old._contexts_are_words):
-        raise InputError("start_from has contexts with ids of their own, which have no names")
-    return old
+    The new words come first, so that the shards' ids hold.
+    """
+    check_shares_words(old.words, new.words)
+    ids = {word: row for row, word in enumerate(new.words)}
+    rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
+    counts = np.pad(new.counts, (0, len(ids) - len(new)))
+    counts[rows] += old.counts
+    return Vocabulary(list(ids), counts, [*dict.fromkeys([*new.phrases, *old.phrases])]), rows
 
 
-def _start(model: Any, old: Any, merged: Merged) -> dict[str, Any] | None:
-    """Gives the model the old vectors. For those from elsewhere, returns their placement."""
-    model.word_match = merged.match
-    if not isinstance(old, Vectors):
-        carry_over(old._tables, model._tables, merged)
-        return None
-    model._word_rates = np.ones(model.vocab_size, np.float32)
-    model._word_rates[merged.rows_of_old] = 0
-    return place_vectors(old, model._tables, merged)
+def _place(old: Vectors, table: NDArray, rows: NDArray, staged_words: int) -> dict[str, Any]:
+    """Writes `scale * vector + shift` into the old words' rows. Returns the scale and shift.
+
+    The learning rate suits one scale. And the step has no bias: the words need a common direction,
+    by which a context can lower all its scores. It goes where the vectors vary least.
+    """
+    matched = np.flatnonzero(rows < staged_words)
+    judged = (matched if len(matched) >= old.vector_size else np.arange(len(old)))[:_WORDS_JUDGED]
+    sample = checked_finite([old.index_to_key[i] for i in judged], old.vectors[judged])
+    mean = sample.mean(axis=0)
+    centred = (sample - mean).astype(np.float64)
+    scale = _LENGTH / float(lengths(centred if centred.any() else sample + 1).mean())
+    shift = _COMMON_LENGTH * np.linalg.eigh(centred.T @ centred)[1][:, 0] - scale * mean
+    for some in row_slices(table):
+        table[some] += shift + scale * mean
+    for some in row_slices(old.vectors):
+        given = checked_finite(old.index_to_key[some], old.vectors[some])
+        table[rows[some]] = scale * given + shift
+        release(table)
+    return {"scale": scale, "shift": shift.tolist()}
 
 
 def _check_same_spelling(folder: str, before: SavedWords, words: list[str]) -> None:

@@ -1,67 +1,53 @@
 """The Keras model. Saved `.keras` files name this module, so it must stay here."""
 
-import json
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._corpus.options import Tokenizer
+from .._cluster.joining import current_strategy, outside_strategies
 from .._corpus.vocabulary import checked_words
-from .._data.disk_rows import naming_shards
-from .._data.vocabulary_tag import Ids, check_same_ids, digest
-from .._io.defaults import DEFAULT_SEED, DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE
-from .._io.errors import (
-    MAX_IDS,
-    InputError,
-    check_backend,
-    check_bool,
-    check_factor,
-    check_integer,
-    check_version,
-)
+from .._data.dataset import Ids, check_same_ids, digest
+from .._data.from_shards import naming_shards
+from .._io import errors
+from .._io.defaults import DEFAULT_SEED, DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE, RECIPES, derive_seed
+from .._io.errors import MAX_IDS, InputError, check_bool, check_factor, check_integer
 from .._io.files import PathLike
 from .._io.paths import local_folder
 from .._io.process import thread_count
-from .._kernel.layout import SharedBlock
-from .._kernel.step import SingleWorker, Update, check_table_room
-from .._trainer.cluster import Cluster
-from .._trainer.strategies import current_strategy, outside_strategies, place_in
+from .._trainer.loop import FitArguments, Loop, overrides
+from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step
+from .._trainer.weights import Weights
+from .._vectors import model_file
 from .._vectors.contents import FittedSubwords
-from .._vectors.model_file import (
-    MODEL_VERSION,
-    PACKAGE,
-    SavedWords,
-    check_compile_config,
-    check_config,
-)
+from .._vectors.model_file import SavedWords
 from .._vectors.recommender import Histories, Ranking, Recommender, check_recommends
 from .._vectors.vectors import Vectors
-from . import archive, fit_checks
-from .blocks import AnyBlock, as_block, split_pairs
-from .continuing import WordMatch
-from .fit_setup import FitSetup
-from .for_shards import model_for_shards
-from .logits import checked_arrays, score_arrays, score_tensors
-from .loss import MeanLoss, as_log
-from .replicated_step import ReplicatedStep
-from .schedule import Schedule
-from .steps import KernelStep, Step, advising_on_device_memory, uses_kernel
-from .tables import Tables
-from .tensorflow_step import TensorFlowStep
-from .word_vectors import context_vectors, fitted_subwords, with_subwords, word_vectors
+from . import archive
+from .outputs import Lexicon, as_tensors, checked_arrays, score_arrays, score_tensors
 
 _COMPUTED = "vectors", "context_vectors", "recommender"
-_USE_TRAIN = "for a corpus, use w2v_input.train()"
+_OWN_MODEL = (
+    "its step is built in, and trains two plain tables. To train a model of your own, make it a "
+    "keras.Model with an optimizer, and fit it on from_shards(path, as_pairs=True)"
+)
 
 
-@keras.saving.register_keras_serializable(PACKAGE)
+class WordMatch(NamedTuple):
+    """How many words are in both vocabularies, in the new one alone and in the old one alone."""
+
+    matched: int
+    added: int
+    kept: int
+
+
+@keras.saving.register_keras_serializable(model_file.PACKAGE)
 class Word2Vec(keras.Model):
     """A Keras model of skip-gram with negative sampling, for `((targets, contexts), labels)`.
 
@@ -106,13 +92,11 @@ class Word2Vec(keras.Model):
         **kwargs: Any,
     ) -> None:
         if "sentences" in kwargs or not isinstance(vocab_size, int | float | np.number):
-            raise InputError(f"Word2Vec takes a vocab_size; {_USE_TRAIN}")
-        check_backend(keras.backend.backend())
+            raise InputError("Word2Vec takes a vocab_size; for a corpus, use w2v_input.train()")
+        errors.check_backend(keras.backend.backend())
         strategy = current_strategy()
         with outside_strategies():
             super().__init__(**kwargs)
-        self._strategy, self._cluster = strategy, Cluster(place_in(strategy))
-        self._workers = SingleWorker()
         self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
         self.vector_size = check_integer("vector_size", vector_size, maximum=MAX_VECTOR_SIZE)
         self.context_size = check_integer(
@@ -121,21 +105,18 @@ class Word2Vec(keras.Model):
         folder = None if table_dir is None else local_folder(table_dir, "table_dir")
         if folder is not None:
             os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
-        sizes = self.vocab_size, self.context_size
-        check_table_room(sizes, self.vector_size, folder)
         self.negative_weight = check_factor("negative_weight", negative_weight)
         self._seed = check_integer("seed", seed, minimum=0)
-        self._symmetric = False
+        self._shuffler = np.random.default_rng(derive_seed(self._seed, "batches"))
         self.word_match: WordMatch | None = None
         self._contexts_are_words = context_size is None
         self.average_tables, self.subwords = average_tables, check_bool("subwords", subwords)
-        self._word_rates: NDArray[np.float32] | float = 1.0
-        self._tokenizer: Tokenizer | None = None  # A function, which no file can hold.
         self._threads: int | None = None
-        self._fitted: FittedSubwords | None = None
-        self._save_words(SavedWords(checked_words(words, self.vocab_size)))
+        sizes = self.vocab_size, self.context_size
         with outside_strategies(), advising_on_device_memory():
-            self._tables = Tables(sizes, self.vector_size, self._seed, folder)
+            self._trainer = Trainer(Weights(sizes, self.vector_size, self._seed, folder), strategy)
+        self._tables = self._trainer.weights.layer  # Keras finds the weights there.
+        self._lexicon = Lexicon(SavedWords(checked_words(words, self.vocab_size)))
         self.built = True
 
     @classmethod
@@ -156,6 +137,8 @@ class Word2Vec(keras.Model):
         those that the folder lacks. The new model's `word_match` counts them. From a `Vectors` or
         a vector file, the old words are frozen, and their contexts and the new words are learnt.
         """
+        from .for_shards import model_for_shards  # It imports this module.
+
         return model_for_shards(cls, path, vector_size, start_from, options)
 
     @classmethod
@@ -164,7 +147,23 @@ class Word2Vec(keras.Model):
 
         The file is only data, and is checked before anything is made from it.
         """
-        return archive.load(cls, path, table_dir)
+        if table_dir is not None:
+            local_folder(path, "table_dir")
+        # Keras's own loader would make whatever layers the file names.
+        with archive.local_copy(path, ".keras") as file:
+            saved = model_file.read_model(file)
+            model = cls._from_checked_config(saved.config, table_dir=table_dir)
+            with saved.weights() as arrays:
+                model.set_weights(arrays)
+            weights = model._trainer.weights
+            fitted = saved.fitted_subwords() or archive.subwords_beside(saved, weights)
+            model._restore_words(saved.words, fitted)
+        if saved.compile_config:
+            for_kernel: Any = (
+                {"step": "auto", "jit_compile": "auto"} if table_dir is not None else {}
+            )
+            model.compile(**saved.compile_config | for_kernel)
+        return model
 
     def compile(
         self,
@@ -198,25 +197,18 @@ class Word2Vec(keras.Model):
                     "logistic loss; call compile() or compile(learning_rate=...)"
                 )
         rate = None if learning_rate is None else check_factor("learning_rate", learning_rate)
-        update = Update(self.negative_weight, self._symmetric, self._word_rates)
-        threads = self._threads = thread_count(threads)
-        is_kernel = uses_kernel(step, self._tables, jit_compile, self._strategy)
-        with outside_strategies(), fit_checks.float32_metrics():
+        trainer, self._threads = self._trainer, thread_count(threads)
+        chosen = choose_step(step, bool(trainer.weights.folder), jit_compile, trainer.strategy)
+        with outside_strategies():
             super().compile(
                 optimizer=None,
                 run_eagerly=run_eagerly,
-                jit_compile=False if is_kernel else jit_compile,
+                jit_compile=jit_compile if chosen == "tensorflow" else False,
                 steps_per_execution=check_integer("steps_per_execution", steps_per_execution),
             )
-        self._mean_loss = MeanLoss(self.metrics[0])
-        self._schedule = Schedule(rate, self._symmetric, self.vocab_size)
         self.run_eagerly = True  # A step checks its block first, and then runs its own graph.
-        if is_kernel:
-            self._step: Step = KernelStep(self._tables, update, threads)
-        elif self._strategy is None:
-            self._step = TensorFlowStep(self._tables, update, self.jit_compile, run_eagerly)
-        else:
-            self._step = ReplicatedStep(self._tables, update, self._strategy, self.jit_compile)
+        how = chosen, self._threads, self.jit_compile, run_eagerly
+        trainer.compile(self.negative_weight, rate, *how)
         # `threads` belongs to the machine, so it is not saved.
         self._saved_options: dict[str, Any] = {
             "learning_rate": rate,
@@ -236,32 +228,42 @@ class Word2Vec(keras.Model):
         callbacks: Any = None,
         **kwargs: Any,
     ) -> keras.callbacks.History:
-        """Keras's `fit`, with the learning rate decaying over all of its steps.
+        """Trains on the elements that it is given, with the arguments of Keras's `fit`.
 
-        A second call starts from the current vectors, at the full rate again. To resume a run
-        that was stopped, give it a `Checkpoint`.
+        The learning rate decays over all of its steps. A second call starts from the current
+        vectors, at the full rate again. To resume a run that was stopped, give it a `Checkpoint`.
         """
-        if y is None and isinstance(x, str | list):
-            raise InputError(f"fit takes pairs of ids with labels; {_USE_TRAIN}")
+        arguments = FitArguments(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
         if not self.compiled:
             raise InputError("call compile() before fit()")
-        if not self.trainable:
-            raise InputError("fit() would change a model that has trainable=False")
-        if current_strategy() not in (None, self._strategy):
+        if current_strategy() not in (None, self._trainer.strategy):
             raise InputError("to train under a strategy, make or load the model in its scope")
-        self._check_ids(x=x, validation_data=kwargs.get("validation_data"))
-        fit_checks.check_steps(y, batch_size, epochs, kwargs)
-        with outside_strategies(), naming_shards(), ExitStack() as stack:
-            stack.enter_context(advising_on_device_memory())
-            ours = FitSetup(self, x, epochs, callbacks, kwargs, stack)
-            given = ours.data, y, batch_size, epochs, verbose, ours.callbacks
-            return super().fit(*given, **ours.options)
+        self._check_ids(x=x, validation_data=arguments.validation_data)
+        self._check_not_overridden("make_train_function")
+        own_step = self.train_step if overrides(self, Word2Vec, "train_step") else None
+        if own_step is None:
+            self._check_step_applies()
+            if len(self.trainable_weights) > 2:
+                raise InputError(f"Word2Vec would not train the weights you added: {_OWN_MODEL}")
+        settings = self.get_config()
+        del settings["name"], settings["format_version"]
+        del settings["average_tables"], settings["subwords"]  # They apply after training.
+        settings |= {"learning_rate": self._trainer.given_rate, "epochs": epochs}
+        with outside_strategies(), naming_shards(), advising_on_device_memory():
+            return Loop(self, self._trainer, arguments, own_step).run(settings, self._shuffler)
 
-    def _run_settings(self, epochs: int) -> dict[str, Any]:
-        """Returns the settings that a checkpoint, and all workers, must agree on."""
-        config = self.get_config()
-        del config["name"], config["format_version"], config["average_tables"], config["subwords"]
-        return config | {"learning_rate": self._saved_options["learning_rate"], "epochs": epochs}
+    def _check_not_overridden(self, *names: str) -> None:
+        for name in overrides(self, Word2Vec, *names):
+            raise InputError(f"Word2Vec would ignore your {name} in training: {_OWN_MODEL}")
+
+    def _check_step_applies(self) -> None:
+        """Refuses what Keras's own step would follow, and the built-in one cannot."""
+        self._check_not_overridden("call", "compute_loss", "compute_metrics")
+        tables = self._tables.words, self._tables.contexts
+        if not (self.trainable and all(table.trainable for table in tables)):
+            raise InputError("training would change a model or a table that has trainable=False")
+        if any(table.constraint or table.regularizer for table in tables):
+            raise InputError(f"Word2Vec would ignore a constraint or a regularizer: {_OWN_MODEL}")
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Returns the weighted mean loss of the pairs, as Keras's `evaluate` does."""
@@ -276,11 +278,11 @@ class Word2Vec(keras.Model):
         """
         self._check_ids(x=x)
         if isinstance(x, tuple | list) and len(x) == 2:
-            x = checked_arrays(self._tables, x)
+            x = checked_arrays(self._trainer.weights, x)
             has_options = args[2:] or kwargs.keys() - {"batch_size", "verbose"}
-            needs_keras = has_options or self._overrides("call", "predict_step")
+            needs_keras = has_options or overrides(self, Word2Vec, "call", "predict_step")
             if not needs_keras or 0 in map(np.size, x):
-                return score_arrays(self._tables, *x)
+                return score_arrays(self._trainer.weights, *x)
             # Now, because Keras cuts each array into batches along its own first axis.
             x = tuple(map(np.array, np.broadcast_arrays(*x)))
         elif isinstance(x, tf.data.Dataset) and x.cardinality() == 0:
@@ -288,41 +290,44 @@ class Word2Vec(keras.Model):
         with outside_strategies():
             return super().predict(x, *args, **kwargs)
 
-    def _overrides(self, *names: str) -> bool:
-        own = (getattr(getattr(self, name), "__func__", None) for name in names)
-        return [*own] != [getattr(Word2Vec, name) for name in names]
-
     def _check_ids(self, **datasets: object) -> None:
-        words = self._words()
+        words = self._lexicon.saved.words
         ids = Ids(self.vocab_size, self.context_size, digest(words))
         for name, dataset in datasets.items():
-            check_same_ids(name, dataset, ids, words if self._symmetric else None)
+            check_same_ids(name, dataset, ids, words if self._trainer.symmetric else None)
 
     def call(self, inputs: Any) -> tf.Tensor:
         """Returns the logit of each pair in `(targets, contexts)`."""
-        return score_tensors(self._tables, *split_pairs(inputs))
+        return score_tensors(self._trainer.weights, *as_tensors(inputs))
 
     def predict_step(self, data: Any) -> tf.Tensor:
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        return super().predict_step((split_pairs(inputs, labels),))
+        return super().predict_step((as_tensors(inputs, labels),))
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        block = data if isinstance(data, SharedBlock) else as_block(data)
-        return {"loss": as_log(self._train_on(block))}
+    def train_step(self, data: Any) -> dict[str, Any]:
+        self._check_step_applies()
+        return self._logs_after(self._trainer.train, data)
 
-    def _train_on(self, block: AnyBlock) -> Any:
-        rows, columns = (size or 1 for size in block[1].shape)
-        rate = self._schedule.rate(rows * (self._workers.total_columns or columns))
-        return self._mean_loss.add(self._step.train(block, rate, self._workers))
+    def test_step(self, data: Any) -> dict[str, Any]:
+        self._check_not_overridden("call", "compute_loss", "compute_metrics")
+        return self._logs_after(self._trainer.measure, data)
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        return {"loss": as_log(self._mean_loss.add(self._step.measure(as_block(data))))}
+    def _logs_after(self, step: Callable[[Any], None], data: Any) -> dict[str, Any]:
+        """Runs the step eagerly, also from within a user's own `tf.function`."""
+        if tf.executing_eagerly():
+            step(data)
+            return {"loss": tf.constant(self._trainer.loss.result())}
+
+        def run(*tensors: tf.Tensor) -> tf.Tensor:
+            logs = self._logs_after(step, tf.nest.pack_sequence_as(data, tensors))
+            self._trainer.weights.settle()  # The rest of that graph may read the variables.
+            return logs["loss"]
+
+        return {"loss": tf.py_function(run, tf.nest.flatten(data), tf.float32)}
 
     @property
     def metrics(self) -> list[Any]:
-        if hasattr(self, "_mean_loss"):
-            self._mean_loss.flush()
-        return super().metrics
+        return [self._trainer.loss, *(each for each in super().metrics if each.name != "loss")]
 
     @property
     def vectors(self) -> Vectors:
@@ -331,18 +336,13 @@ class Word2Vec(keras.Model):
         Each use makes the copy, so keep it in a variable. With `subwords`, the first use after
         training fits them, which takes seconds.
         """
-        saved = self._saved_words()
-        contents = word_vectors(self._tables, saved, self.average_tables)
-        if fitted := self._fit_subwords():
-            contents = with_subwords(contents, fitted)
-        return Vectors._of(contents._replace(tokenizer=self._tokenizer or saved.tokenizer))
+        self._fit_subwords()
+        return self._lexicon.vectors(self._trainer.weights, self.average_tables, self.subwords)
 
-    def _fit_subwords(self) -> FittedSubwords | None:
-        if not self.subwords:
-            return None
-        given = self._tables, self._saved_words(), self.average_tables
-        self._fitted = fitted_subwords(*given, self._fitted, thread_count(self._threads))
-        return self._fitted
+    def _fit_subwords(self) -> None:
+        if self.subwords:
+            threads = thread_count(self._threads)
+            self._lexicon.fit_subwords(self._trainer.weights, self.average_tables, threads)
 
     def __dir__(self) -> Iterable[str]:
         """To save or load, Keras reads each attribute listed here, and these copy a table."""
@@ -351,14 +351,13 @@ class Word2Vec(keras.Model):
     @property
     def context_vectors(self) -> Vectors:
         """A centred copy of the context table. With a `context_size`, its keys are the ids."""
-        vocabulary = self._saved_words().vocabulary() if self._contexts_are_words else None
-        return context_vectors(self._tables, vocabulary)
+        return self._lexicon.context_vectors(self._trainer.weights, self._contexts_are_words)
 
     @property
     def recommender(self) -> Recommender:
         """A copy of both tables that ranks items. To call it often, keep it in a variable."""
         check_recommends(None if self._contexts_are_words else self.context_size)
-        return Recommender(self._saved_words(), *self._tables.read()[:2])
+        return Recommender(self._lexicon.saved, *self._trainer.weights.read()[:2])
 
     def recommend(self, histories: Histories, topn: int = 10, **options: Any) -> list[Ranking]:
         """Returns each history's best items, as `Recommender.recommend` does, with its options."""
@@ -375,75 +374,64 @@ class Word2Vec(keras.Model):
             raise InputError("average_tables needs contexts that are words, so no context_size")
         self._averaged = bool(value)
 
-    def _words(self) -> list[str]:
-        return json.loads(self._vocabulary)["words"]
-
-    def _saved_words(self) -> SavedWords:
-        return SavedWords.parse(json.loads(self._vocabulary))
-
-    def _save_words(self, saved: SavedWords) -> None:
-        # As JSON: Keras would inspect each item of a list, here and at every save.
-        self._vocabulary = saved.as_json()
-
     def get_weights(self) -> list[NDArray]:
-        """Returns copies of the word table, the context table, the noise ratio and the inertia."""
-        return self._tables.copies()
+        """Returns copies of the two tables, then the noise ratio and the rate damping."""
+        return self._trainer.weights.copies()
 
     def set_weights(self, weights: Any) -> None:
         """Takes what `get_weights` returns, or just the word table and the context table."""
-        self._tables.write(weights)
+        self._trainer.weights.write(weights)
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """Saves as Keras does, but replaces a local file only once the new one is complete."""
-        if archive.can_stream(self._tables, filepath, kwargs, ".keras"):
+        if (weights := self._trainer.weights).folder:
             as_folder = partial(keras.saving.save_model, self, zipped=False)
-            return archive.stream_out(self._tables, filepath, overwrite, as_folder)
+            return archive.stream_out(weights, filepath, ".keras", overwrite, kwargs, as_folder)
         may_replace = overwrite or not os.path.exists(filepath)
-        with archive.safe_path(self._tables, filepath, ".keras", may_replace) as path:
+        with archive.safe_path(filepath, ".keras", may_replace) as path:
             return super().save(path, overwrite, **kwargs)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
-        if archive.can_stream(self._tables, filepath, kwargs, ".weights.h5"):
-            return archive.stream_out(self._tables, filepath, overwrite, super().save_weights)
+        if (weights := self._trainer.weights).folder:
+            write = super().save_weights
+            return archive.stream_out(weights, filepath, ".weights.h5", overwrite, kwargs, write)
         if is_sharded := bool(kwargs.get("max_shard_size")):
             local_folder(filepath, "max_shard_size")
-        may_replace = overwrite and not is_sharded
-        with archive.safe_path(self._tables, filepath, ".weights.h5", may_replace) as path:
+        with archive.safe_path(filepath, ".weights.h5", overwrite and not is_sharded) as path:
             return super().save_weights(path, overwrite, **kwargs)
 
     def load_weights(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
-        if archive.can_stream(self._tables, filepath, kwargs, ".keras", ".weights.h5"):
-            return archive.stream_in(self._tables, filepath)
-        self._tables.check_in_memory()  # With skip_mismatch, Keras would swallow the error.
+        if self._trainer.weights.folder:
+            return archive.stream_in(self._trainer.weights, filepath, kwargs)
         with archive.checked_weights(filepath) as path:
             return super().load_weights(path, *args, **kwargs)
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
-        self._tables.check_in_memory()
+        self._trainer.weights.as_variables()  # Tables on disk are refused before any tracing.
         return super().export(*args, **kwargs)
-
-    def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
-        self._tables.check_in_memory()  # For `tf.train.Checkpoint` and `tf.saved_model.save`.
-        return super()._trackable_children(*args, **kwargs)
 
     def save_assets(self, dir_path: str) -> None:
         fitted = None
         with suppress(InputError):  # It serves none then, and its weights must still be saved.
-            fitted = self._fit_subwords()
-        archive.write_assets(dir_path, self._vocabulary, fitted)
+            self._fit_subwords()
+            fitted = self._lexicon.fitted if self.subwords else None
+        archive.write_assets(dir_path, self._lexicon.saved, fitted)
 
     def load_assets(self, dir_path: str) -> None:
-        saved, self._fitted = archive.read_assets(dir_path, self.vocab_size, self.vector_size)
-        self._save_words(saved)
+        self._restore_words(*archive.read_assets(dir_path, self.vocab_size, self.vector_size))
+
+    def _restore_words(self, saved: SavedWords, fitted: FittedSubwords | None) -> None:
+        self._lexicon.saved, self._lexicon.fitted = saved, fitted
+        self._trainer.needs_reverse = RECIPES[saved.kind].is_ordered
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": MODEL_VERSION,
+            "format_version": model_file.MODEL_VERSION,
             "name": self.name,
             "vocab_size": self.vocab_size,
             "vector_size": self.vector_size,
             "context_size": None if self._contexts_are_words else self.context_size,
-            "symmetric": self._symmetric,
+            "symmetric": self._trainer.symmetric,
             "average_tables": self.average_tables,
             "subwords": self.subwords,
             "negative_weight": self.negative_weight,
@@ -453,20 +441,25 @@ class Word2Vec(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Word2Vec":
         if cls.get_config is Word2Vec.get_config:  # A subclass may have keys of its own.
-            check_config("the model", config)
-        check_version("the model", config.get("format_version"), MODEL_VERSION)
+            model_file.check_config("the model", config)
+        errors.check_version("the model", config.get("format_version"), model_file.MODEL_VERSION)
         return cls._from_checked_config(config)
 
     @classmethod
     def _from_checked_config(cls, config: dict[str, Any], **more: Any) -> "Word2Vec":
         options = {key: config[key] for key in config.keys() - {"format_version", "symmetric"}}
         model = cls(**options, **more)
-        model._symmetric = config["symmetric"]
+        model._trainer.symmetric = config["symmetric"]
         return model
 
     def get_compile_config(self) -> dict[str, Any]:
         return dict(self._saved_options) if self.compiled else {}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        check_compile_config("the model", config)
+        model_file.check_compile_config("the model", config)
         self.compile(**config)
+
+
+def parts_of(model: Word2Vec) -> tuple[Trainer, Lexicon]:
+    """Returns what a model is made of. The rest of the package reaches it in no other way."""
+    return model._trainer, model._lexicon

@@ -106,6 +106,11 @@ class Plan:
     noise: NDArray[np.float64]  # (V,) The distribution of negatives.
 
 
+def cohort_size_for(vocab_size: int) -> int:
+    """Returns how many words share their negatives."""
+    return min(_MAX_COHORT, max(1, vocab_size // _MIN_COHORTS))
+
+
 def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     """Chooses the layout, and `sample` and `rows` unless the options have them."""
     sample, rows, effort = options.sample, options.rows, EFFORTS[options.effort]
@@ -125,10 +130,8 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
         times = effort.row_multiplier * options.recipe.row_multiplier
         rows = int(times * 8 * math.ceil(cells / columns.sum() / 8))
 
-    # Sharing negatives keeps their vectors in cache. A small table is in cache anyway.
-    cohort_size = min(_MAX_COHORT, max(1, len(counts) // _MIN_COHORTS))
     return Plan(
-        layout=Layout(columns, cohort_size),
+        layout=Layout(columns, cohort_size_for(len(counts))),
         positive_rows=rows,
         negative_rows=_NEGATIVE_ROWS_PER_POSITIVE * rows,
         sample=sample,

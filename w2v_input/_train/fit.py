@@ -1,33 +1,39 @@
-"""The part of `train` that needs Keras: its model and its callbacks."""
+"""The part of `train` that needs Keras: makes the model, fits it, and smooths a graph's vectors."""
 
-import gc
+import logging
+import math
 import os
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 
 import keras
+import numpy as np
 
-from .._data.from_shards import from_shards
+from .._data.from_shards import from_shards, load_matrix, naming_shards
+from .._io.arrays import release, row_slices
 from .._io.defaults import RECIPES
 from .._io.errors import InputError
-from .._io.files import closing_files_on_error
+from .._io.files import array_on_disk, closing_files_on_error
 from .._io.folders import UNFINISHED
 from .._io.paths import folder_name
-from .._io.progress import logger
-from .._model.checkpoint import Checkpoint
-from .._model.continuing import WordMatch
-from .._model.fit_checks import split_callbacks
+from .._io.process import map_ahead, thread_count
+from .._io.progress import logger, progress_bar
 from .._model.for_shards import model_for_shards
-from .._model.word2vec import Word2Vec
+from .._model.word2vec import Word2Vec, WordMatch, parts_of
+from .._staging.manifest import read_manifest
+from .._staging.shards import file_problems, read_vocabulary
+from .._trainer.checkpoint import Checkpoint
+from .._trainer.loop import split_callbacks
 from .._vectors.model_file import read_model
+from .._vectors.subwords import weighted_means
 from .._vectors.vectors import Vectors
 from .inputs import Start, lost_tokenizer
 from .options import TrainArguments
-from .progress import EpochProgress
-from .smoothing import check_can_smooth, smooth
+
+_ENOUGH_CONTEXTS = 2000  # For the mean of an average word, in smoothing.
 
 
 class Training:
-    """A compiled model with its dataset."""
+    """A compiled model with its dataset. Making it is the last of a run's checks."""
 
     def __init__(
         self,
@@ -61,30 +67,25 @@ class Training:
             threads=arguments.threads,
             jit_compile=arguments.step == "tensorflow" or "auto",  # Keras leaves XLA off on a CPU.
         )
-        self.model, self._arguments, self._staged = model, arguments, staged
-        self._smoothing = arguments.smoothing
+        trainer, lexicon = parts_of(model)
+        self.model, self.words = model, lexicon.saved.words
+        self._arguments, self._staged, self._smoothing = arguments, staged, arguments.smoothing
         if arguments.smoothing is None:
-            self._smoothing = RECIPES[model._saved_words().kind].smoothing
-        elif arguments.smoothing and not model._symmetric:
+            self._smoothing = RECIPES[lexicon.saved.kind].smoothing
+        elif arguments.smoothing and not trainer.symmetric:
             raise InputError("--smoothing (smoothing) needs a corpus, or a folder from stage")
-        if self._smoothing and not model._cluster.is_alone:
-            check_can_smooth(staged)
+        if self._smoothing and not trainer.cluster.is_alone:
+            _check_can_smooth(staged)
         self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
 
     def fit(self) -> None:
-        epochs = self._arguments.epochs
-        callbacks, checkpoint = callbacks_for(self._arguments)
-        callbacks.insert(0, progress := EpochProgress(checkpoint, self._arguments.progress))
-        has_ended = False
-        try:
-            with closing(progress), closing_files_on_error():
-                self.model.fit(self._data, epochs=epochs, verbose=0, callbacks=callbacks)
-            has_ended = not self.model.stop_training
-        finally:
-            if not has_ended:  # Keras then leaves its iterator, with open shards, in a cycle.
-                gc.collect()
+        arguments = self._arguments
+        callbacks, checkpoint = callbacks_for(arguments)
+        callbacks.insert(0, progress := _EpochProgress(checkpoint, arguments.progress))
+        with closing(progress), closing_files_on_error():
+            self.model.fit(self._data, epochs=arguments.epochs, verbose=0, callbacks=callbacks)
         if self._smoothing:
-            smooth(self.model, self._staged, self._smoothing, self._arguments.threads)
+            _smooth(self.model, self._staged, self._smoothing, thread_count(arguments.threads))
 
 
 def callbacks_for(
@@ -111,4 +112,73 @@ def load_finished(arguments: TrainArguments) -> Word2Vec:
 
 def _keep_tokenizer(model: Word2Vec, arguments: TrainArguments) -> None:
     if callable(arguments.tokenizer) and arguments.tokenizer is not lost_tokenizer:
-        model._tokenizer = arguments.tokenizer
+        parts_of(model)[1].tokenizer = arguments.tokenizer
+
+
+class _EpochProgress(keras.callbacks.Callback):
+    """Shows a bar during each epoch and logs its loss. `close` ends the bar after an error."""
+
+    def __init__(self, checkpoint: Checkpoint | None, show: bool | None) -> None:
+        super().__init__()
+        self._checkpoint, self._show, self._open_bar = checkpoint, show, ExitStack()
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        if self._checkpoint and (done := self._checkpoint.steps_done):
+            total = self.params["steps"] * self.params["epochs"]
+            logger.info("resuming after step %s of %s", f"{done:,}", f"{total:,}")
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._label = f"epoch {epoch + 1}/{self.params['epochs']}"
+        bar = progress_bar(self._label, self.params["steps"], " steps", self._show)
+        self._bar = self._open_bar.enter_context(bar)
+
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        self._bar.update(batch + 1 - self._bar.n)  # A resumed epoch begins further on.
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        # Where nobody sees the log, the bar stays to show the loss.
+        self._bar.leave = not logger.isEnabledFor(logging.INFO)
+        self._bar.set_postfix_str(f"loss {logs['loss']:.4f}", refresh=False)
+        self.close()
+        logger.info("%s: loss %.4f", self._label, logs["loss"])
+
+    def close(self) -> None:
+        self._open_bar.close()
+
+
+def _check_can_smooth(staged: str) -> None:
+    """For training, a worker needs only the shards of its own columns."""
+    if problems := file_problems(staged, read_manifest(staged).positive.shards):
+        raise InputError(
+            f"smoothing needs all positive shards on every worker, and {problems[0]}; copy them, "
+            "or give --smoothing 0 (smoothing)"
+        )
+
+
+def _smooth(model: Word2Vec, staged: str, share: float, threads: int) -> None:
+    """Sets each word vector to `(1 - share) * itself + share * its contexts' mean word vector`."""
+    trainer, manifest = parts_of(model)[0], read_manifest(staged)
+    matrix, first_columns = manifest.positive, read_vocabulary(staged, manifest)[1].word_edges
+    rows_used = math.ceil(_ENOUGH_CONTEXTS / (matrix.shape[1] / manifest.vocab_size))
+    words, folder = trainer.weights.as_arrays().words, trainer.weights.folder
+    shape = manifest.vocab_size, words.shape[1]
+    means = array_on_disk(folder, shape, "f4") if folder else np.empty(shape, "f4")
+
+    def average_band(band: tuple[int, int]) -> None:
+        with naming_shards():
+            cells = load_matrix(staged, matrix, slice(*band))[:rows_used]
+        first, last = first_columns.searchsorted(band)
+        starts = len(cells) * (first_columns[first : last + 1] - band[0])
+        means[first:last] = weighted_means(
+            words, np.ones(cells.size, "f4"), cells.T.ravel(), starts
+        )
+        release(words)
+        release(means)
+
+    bands = sorted({shard.columns for shard in matrix.shards})
+    list(map_ahead(average_band, bands, threads, threads))
+    shares = np.broadcast_to(np.float32(share) * trainer.word_rates, len(words))  # 0 if frozen.
+    for rows in row_slices(means):
+        words[rows] += shares[rows, np.newaxis] * (means[rows] - words[rows])
+        release(words)
+    trainer.weights.settle()

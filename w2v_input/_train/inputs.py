@@ -129,17 +129,16 @@ def inspect_start(given: Any, vector_size: int | None, output: str | None) -> St
     if given is None:
         return Start(vector_size or defaults.DEFAULT_VECTOR_SIZE)
     # Only now, since it needs TensorFlow.
-    from .._model.continuing import as_start, check_same_size, words_and_options_of
+    from .._model.for_shards import Earlier, as_start, check_same_size
 
     start = as_start(given)
     if isinstance(start, str | os.PathLike):  # It is not loaded yet.
         stored = read_model(local_path(start, "--start-from (start_from)"))
         start, saved, options = stored.path, stored.words, stored.config
         checksum = describe_file(*os.path.split(os.path.abspath(start))).sha256
-        size = options["vector_size"]
+        size, function = options["vector_size"], None
     else:
-        saved, options = words_and_options_of(start)
-        arrays = [start.vectors] if isinstance(start, Vectors) else start._tables.read()
+        saved, options, arrays, function = Earlier.of(start)
         checksum, size = _checksum(saved, arrays), start.vector_size
     check_same_size(size, vector_size)
     kind = "vectors" if isinstance(start, Vectors) else "model"
@@ -151,7 +150,7 @@ def inspect_start(given: Any, vector_size: int | None, output: str | None) -> St
         average_tables=options.get("average_tables", False),
         subwords=options.get("subwords", False),
         phrases=saved.phrases,
-        tokenizer=_tokenizer_of(start, saved),
+        tokenizer=_tokenizer_of(saved, function),
         in_place=kind if output and _is_result_in(output, given, checksum) else None,
     )
 
@@ -164,10 +163,9 @@ def lost_tokenizer(line: str) -> list[str]:
     )
 
 
-def _tokenizer_of(start: Any, saved: SavedWords) -> Tokenizer:
+def _tokenizer_of(saved: SavedWords, function: Any) -> Tokenizer:
     if saved.tokenizer != "callable":
         return "words" if saved.tokenizer == "none" else saved.tokenizer
-    function = getattr(start, "_tokenizer", None)
     return function if callable(function) else lost_tokenizer
 
 

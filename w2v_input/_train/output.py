@@ -179,8 +179,7 @@ class OutputFolder:
         outcome = {"history": history, "epochs": model.history.epoch, "match": model.word_match}
         outcome["stopped_early"] = self._callback_names() if model.stop_training else None
         with ThreadPoolExecutor(1) as thread:
-            model._fit_subwords()  # Once, for both files.
-            vectors = thread.submit(lambda: write_into(Path(self._work), model.vectors._contents()))
+            vectors = thread.submit(write_into, Path(self._work), model.vectors._contents())
             model.save(file := os.path.join(self._work, MODEL))
             files = vectors.result()
             if self._arguments.keep_shards:

@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._cluster.cluster import Cluster, Place
 from .._corpus.vocabulary import check_shares_words
 from .._io.errors import check_backend
 from .._io.files import scratch_folder
@@ -27,8 +28,6 @@ from .._kernel.shared_step import compile_kernel
 from .._kernel.step import check_table_room
 from .._staging.manifest import Manifest
 from .._staging.stage import Job, Sizes, drafting, read_sizes, summarize
-from .._trainer.cluster import Cluster
-from .._trainer.place import Place
 from .._vectors.contents import bucket_count_for
 from .inputs import Data, Start, defaults_for, inspect_start, open_data
 from .options import ModelOptions, TrainArguments
@@ -86,7 +85,7 @@ def run_training(
     table_dir = (folder or tempfile.gettempdir()) if arguments.tables_on_disk else None
     with suppress(_AlreadyFinished), ExitStack() as cleanup:
         # Resolve the options, with every check that need not wait for minutes of staging.
-        with cluster.together():
+        with cluster.fail_together():
             cleanup.enter_context(memory_limited(arguments.memory))
             if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
@@ -105,9 +104,9 @@ def run_training(
         _stop_if_finished(cluster, output, is_corpus_read=False)
 
         # Stage.
-        with cluster.together():  # The chief first, as it may refuse the folder.
+        with cluster.fail_together():  # The chief first, as it may refuse the folder.
             scratch = cleanup.enter_context(output.claim()) if output else ""
-        with cluster.together():
+        with cluster.fail_together():
             if not folder:
                 scratch = cleanup.enter_context(scratch_folder())
                 cleanup.enter_context(never_synced(scratch))
@@ -119,15 +118,15 @@ def run_training(
         # Fit.
         from .fit import Training
 
-        with cluster.together():
+        with cluster.fail_together():
             training = Training(arguments, start, staged, table_dir, scope)
             if output:
-                output.check_words(training.model._words())
+                output.check_words(training.words)
         del start  # Its vectors may map a file that the result replaces.
         training.fit()
 
         # Save.
-        with cluster.together():
+        with cluster.fail_together():
             if output:
                 output.save(training.model, staged)
             cleanup.close()  # Moves the result into place, and removes the scratch folder.
@@ -150,7 +149,7 @@ def _model_settings(arguments: TrainArguments, start: Start) -> dict[str, Any]:
 
 
 def _stop_if_finished(cluster: Cluster, output: OutputFolder | None, is_corpus_read: bool) -> None:
-    with cluster.together():
+    with cluster.fail_together():
         is_finished = output and output.holds_finished_run(is_corpus_read)
     if cluster.gather(is_finished)[0]:
         raise _AlreadyFinished
@@ -172,16 +171,16 @@ def _stage(
     """
     with ExitStack() as staging:
         draft = None
-        with cluster.together():
+        with cluster.fail_together():
             if not (isinstance(data.source, Manifest) or (output and output.can_reuse_shards())):
                 options = arguments.with_values(overwrite=True)
                 reading = drafting(data.source, staged, options, inherited=start.phrases)
                 draft = staging.enter_context(reading)
         _stop_if_finished(cluster, output, is_corpus_read=True)
-        with cluster.together():
+        with cluster.fail_together():
             overrides = output.resume() if output else {}
         arguments = arguments.with_values(**cluster.gather(overrides)[0])
-        with cluster.together(), staging:
+        with cluster.fail_together(), staging:
             job = Job(draft, arguments) if draft else None
             sizes = job.sizes if job else read_sizes(staged)
             _check_room(arguments, start, sizes, table_dir, output)
@@ -250,7 +249,7 @@ def find_cluster(
     if "tensorflow" not in sys.modules and not os.getenv("TF_CONFIG"):
         return nullcontext(), Cluster(Place())
     importer()
-    from .._trainer.joining import scope_and_cluster
+    from .._cluster.joining import scope_and_cluster
 
     return scope_and_cluster(listen_everywhere)
 

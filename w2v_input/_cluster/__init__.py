@@ -1,0 +1,1 @@
+"""Coordinates the workers of a `tf.distribute` strategy."""

@@ -1,0 +1,195 @@
+"""Reads what `fit` is given: any data as epochs of elements, and any element as a block."""
+
+import math
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._io.errors import InputError, check_ids
+from .._io.process import map_ahead
+from .._kernel.step import Block
+
+_KERAS_BATCH_SIZE = 32
+
+
+class Feed:
+    """Hands out each epoch's elements, from a dataset, a `PyDataset` or any iterable.
+
+    With `steps_per_epoch` the data is repeated, and an epoch goes on where the last one ended.
+    """
+
+    def __init__(self, data: Any, steps_per_epoch: int | None, rng: Any = None) -> None:
+        self._one_pass: Callable[[], Iterator] = partial(iter, data)
+        length: Any
+        if isinstance(data, tf.data.Dataset):
+            length = int(data.cardinality())
+        elif isinstance(data, keras.utils.PyDataset):
+            length, self._one_pass = data.num_batches, partial(_pass_over, data, rng)
+        else:
+            length = len(data) if isinstance(data, Sized) else None
+        if length == 0:
+            raise InputError("fit got no pairs to train on")
+        if not steps_per_epoch and (length is None or length < 0):
+            raise InputError(
+                "the learning rate cannot decay over a dataset of unknown length; give fit "
+                "steps_per_epoch, or apply tf.data.experimental.assert_cardinality"
+            )
+        self.steps = steps_per_epoch or length
+        self._passes = _repeated(self._one_pass) if steps_per_epoch else None
+
+    def epoch(self, first_step: int) -> Iterator:
+        if self._passes is None:
+            return self._one_pass()
+        return islice(self._passes, self.steps - first_step)
+
+
+def _repeated(one_pass: Callable[[], Iterator]) -> Iterator:
+    """Yields pass after pass, until one is empty, as a generator's second is."""
+    has_more = True
+    while has_more:
+        has_more = False
+        for element in one_pass():
+            has_more = True
+            yield element
+
+
+def _pass_over(data: keras.utils.PyDataset, rng: np.random.Generator | None) -> Iterator:
+    data.on_epoch_begin()
+    order: Any = count() if data.num_batches is None else range(data.num_batches)
+    if rng and data.num_batches:
+        order = rng.permutation(data.num_batches).tolist()
+    if data.workers > 1:
+        yield from map_ahead(data.__getitem__, order, data.max_queue_size, data.workers)
+    else:
+        yield from map(data.__getitem__, order)
+    data.on_epoch_end()
+
+
+class ArrayBatches:
+    """Cuts arrays of targets, contexts and labels into batches. With `rng`, each pass shuffles."""
+
+    def __init__(self, inputs: Any, labels: Any, batch_size: int | None, rng: Any = None) -> None:
+        self._arrays = [np.asarray(each) for each in (*checked_inputs(inputs), labels)]
+        self._batch_size, self._rng = batch_size or _KERAS_BATCH_SIZE, rng
+        shapes = [each.shape for each in self._arrays]
+        if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
+            raise InputError(f"targets, contexts and labels must be of one length, got {shapes}")
+
+    def split_off(self, share: float) -> tuple[tuple[NDArray, ...], NDArray]:
+        """Removes this share of the rows from the end, and returns it."""
+        kept = int(len(self._arrays[0]) * (1 - share))
+        if not 0 < kept < len(self._arrays[0]):
+            raise InputError(f"validation_split={share} leaves no pairs to train or to validate on")
+        *inputs, labels = (each[kept:] for each in self._arrays)
+        self._arrays = [each[:kept] for each in self._arrays]
+        return tuple(inputs), labels
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._arrays[0]) / self._batch_size)
+
+    def __iter__(self) -> Iterator[tuple]:
+        size = len(self._arrays[0])
+        order = self._rng.permutation(size) if self._rng else np.arange(size)
+        for start in range(0, size, self._batch_size):
+            *inputs, labels = (each[order[start:][: self._batch_size]] for each in self._arrays)
+            yield tuple(inputs), labels
+
+
+def checked_inputs(inputs: Any) -> Any:
+    """Returns `(targets, contexts)`, which for a block of histories have a third part."""
+    if not isinstance(inputs, tuple | list) or len(inputs) not in (2, 3):
+        raise InputError("the model's input must be a pair, (targets, contexts)")
+    return inputs
+
+
+def aligned_targets(targets: Any, contexts: Any, labels: Any = None) -> Any:
+    """Stands B targets upright if they go with (B, K) contexts, as in TensorFlow's tutorial.
+
+    With B = K they might be a block's, one for each column. But a block's rows have one label each.
+    """
+    if (targets.ndim, contexts.ndim) != (1, 2):
+        return targets
+    rows, columns = contexts.shape
+    if targets.shape[0] != rows or columns == 1:
+        return targets
+    known = np.atleast_1d(0 if labels is None else tf.get_static_value(labels))
+    is_upright = rows != columns or np.any(known != known[..., :1])
+    return targets[:, np.newaxis] if is_upright else targets
+
+
+def shape_of_pairs(targets: NDArray, contexts: NDArray) -> tuple[int, ...]:
+    """Returns the shape that they broadcast to."""
+    try:
+        return np.broadcast(targets, contexts).shape
+    except ValueError:
+        raise InputError(
+            f"targets of shape {targets.shape} do not fit contexts of shape {contexts.shape}; "
+            "give a target for each context, or for each row or column of them"
+        ) from None
+
+
+def as_block(element: Any, sizes: tuple[int, int]) -> Block:
+    """Checks an element for tables of these sizes, and returns its pairs as a block of arrays."""
+    inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
+    if labels is None:
+        raise InputError("an element must be ((targets, contexts), labels), but it has no labels")
+    if sample_weight is not None:
+        raise InputError("Word2Vec takes no sample or class weights; use its negative_weight")
+    targets, *contexts = map(np.asarray, checked_inputs(inputs))
+    check_ids("targets", targets, sizes[0])
+    for each in contexts:
+        check_ids("contexts", each, sizes[1])
+    if contexts[-1].shape != contexts[0].shape:
+        raise InputError(f"a third input must have the contexts' shape, got {contexts[-1].shape}")
+    labels = _checked_labels(np.asarray(labels))
+    targets = aligned_targets(targets, contexts[0], labels)
+
+    shape = contexts[0].shape
+    is_block = len(shape) == 2 and shape[0] > 0 and targets.shape in (shape[1:], (1, shape[1]))
+    parts = [targets, contexts[0], labels, *contexts[1:]]
+    if not is_block and all(math.prod(part.shape[1:]) == 1 for part in parts):
+        parts = [part.ravel() for part in parts]  # Or (N,) and (N, 1) would make N x N.
+    shape = shape_of_pairs(*parts[:2])
+    sides = zip(reversed(parts[2].shape), reversed(shape), strict=False)
+    if parts[2].ndim > len(shape) or any(given not in (1, wanted) for given, wanted in sides):
+        raise InputError(f"labels of shape {parts[2].shape} do not fit pairs of shape {shape}")
+    if is_block:
+        return Block(targets.ravel(), contexts[0], np.atleast_2d(labels), *contexts[1:])
+    # Any other arrangement is a list of pairs: one row.
+    targets, *rows = (part.reshape(1, -1) for part in np.broadcast_arrays(*parts))
+    return Block(targets[0], *rows)
+
+
+def _checked_labels(labels: NDArray) -> NDArray:
+    if not np.can_cast(labels.dtype, np.float64, "same_kind"):
+        kind = "string" if labels.dtype.kind in "OSU" else labels.dtype
+        raise InputError(f"labels must be numbers from 0 to 1, got {kind}")
+    for extreme in (labels.min(initial=0), labels.max(initial=0)):
+        if not 0 <= extreme <= 1:
+            raise InputError(f"labels must be from 0 to 1, got {extreme!s}")
+    return labels
+
+
+def as_whole_rows(block: Block) -> Block | None:
+    """Returns the block with a label of 0 or 1 for each row, or None if it has no such rows.
+
+    A list of pairs is cut into rows where its targets begin again.
+    """
+    targets, contexts, labels, reverse = block
+    if len(contexts) == 1 and (restarts := np.flatnonzero(targets[1:] < targets[:-1])).size:
+        width = restarts[0] + 1
+        if len(targets) % width or (targets[width:] != targets[:-width]).any():
+            return None
+        labels = np.broadcast_to(labels, contexts.shape).reshape(-1, width)
+        targets, contexts = targets[:width], contexts.reshape(-1, width)
+        reverse = None if reverse is None else reverse.reshape(-1, width)
+    first = labels[:, :1]
+    if not (contexts.size and (labels == first).all() and np.isin(first, (0, 1)).all()):
+        return None
+    return Block(targets, contexts, np.broadcast_to(first, (len(contexts), 1)), reverse)

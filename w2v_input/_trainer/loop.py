@@ -1,0 +1,344 @@
+"""The loop of `Word2Vec.fit`: epochs of steps, amid Keras's callbacks."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .._cluster.exchange import ClusterWorkers
+from .._data.dataset import Origin, origin_of
+from .._io.arrays import is_finite
+from .._io.defaults import USUAL_ROWS, __version__
+from .._io.errors import DivergedError, InputError, check_integer, warn
+from .._kernel.step import Workers
+from .batches import ArrayBatches, Feed
+from .checkpoint import Checkpoint, Saver, resuming
+from .trainer import Trainer
+
+_RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+_RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
+_STEPS_BETWEEN_READS = 16  # Of the loss on a device, since a read waits for all of its work.
+_DIVERGED_LOSS = 2  # Guessing scores 0.69.
+_STEPS_BETWEEN_LOOKS = 100
+_LOW_RATE, _FEW_STEPS = 0.02, 4
+_USEFUL_ROWS_PER_STEP = 10  # More gain little, while the other table stands still.
+
+
+@dataclass
+class FitArguments:
+    """The arguments of Keras's `fit`, with their meaning there. Refuses what would be ignored."""
+
+    x: Any = None
+    y: Any = None
+    batch_size: int | None = None
+    epochs: int = 1
+    verbose: int | str = "auto"
+    callbacks: Any = None
+    validation_split: float = 0.0
+    validation_data: Any = None
+    shuffle: bool = True
+    class_weight: Any = None
+    sample_weight: Any = None
+    initial_epoch: int = 0
+    steps_per_epoch: int | None = None
+    validation_steps: int | None = None
+    validation_batch_size: int | None = None
+    validation_freq: int | list[int] = 1
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "epochs", "initial_epoch", "steps_per_epoch"):
+            check_integer(name, getattr(self, name) or 0, minimum=0)
+        if self.class_weight is not None or self.sample_weight is not None:
+            raise InputError("Word2Vec takes no sample or class weights; use its negative_weight")
+        if isinstance(self.x, str | list | tuple | np.ndarray | None) == (self.y is None):
+            raise InputError(
+                "fit takes a dataset of ((targets, contexts), labels), or those as arrays in x and "
+                "y; for a corpus, use w2v_input.train()"
+            )
+        for name in ("batch_size", "validation_split"):
+            if self.y is None and getattr(self, name):
+                raise InputError(f"{name} applies to arrays only, so fit would ignore it")
+
+
+class Loop:
+    """One `fit`. `train_step` is a subclass's own, if it has one."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        trainer: Trainer,
+        arguments: FitArguments,
+        train_step: Callable[[Any], dict[str, Any]] | None,
+    ) -> None:
+        self._model, self._trainer, self._arguments = model, trainer, arguments
+        self._train_step = train_step
+        self._given, self._checkpoint = split_callbacks(arguments.callbacks)
+        self._saver: Saver | None = None
+        self._meets_before_steps = False
+
+    def run(self, settings: dict[str, Any], rng: np.random.Generator) -> keras.callbacks.History:
+        """Trains. `settings` are the model's, on which a checkpoint and all workers must agree."""
+        model, trainer, arguments = self._model, self._trainer, self._arguments
+        data, origin, workers = arguments.x, origin_of(arguments.x), Workers()
+        shuffler = rng if arguments.shuffle else None
+        if arguments.y is not None:
+            data = ArrayBatches(arguments.x, arguments.y, arguments.batch_size, shuffler)
+            if arguments.validation_split and arguments.validation_data is None:
+                arguments.validation_data = data.split_off(arguments.validation_split)
+        if not trainer.cluster.is_alone:
+            data, workers = self._join_workers(origin, settings)
+        feed = Feed(data, arguments.steps_per_epoch, shuffler)
+
+        with ExitStack() as stack:
+            stack.enter_context(trainer.fitting(feed.steps, arguments.epochs, workers))
+            trainer.schedule.step = arguments.initial_epoch * feed.steps
+            if self._checkpoint:
+                feed = self._resume(self._checkpoint, origin_of(data), settings, stack)
+            if not workers.is_alone:
+                trainer.start_from_chief()
+            if (own := origin_of(data)) and (draws := own.draws()) is not None:
+                trainer.draws = draws.skip(trainer.steps_done).as_numpy_iterator()
+            guard = _Guard(trainer, origin if trainer.symmetric else None)
+            self._callbacks = keras.callbacks.CallbackList(
+                [guard, *self._given, *filter(None, [self._checkpoint])],
+                add_history=True,
+                add_progbar=arguments.verbose != 0,
+                model=model,
+                verbose=arguments.verbose,
+                epochs=arguments.epochs,
+                steps=feed.steps,
+            )
+            model.stop_training, logs = False, None
+            self._callbacks.on_train_begin()
+            # BackupAndRestore has no documented way to say where a run goes on.
+            if restored_epoch := getattr(model, "_initial_epoch", None):
+                trainer.schedule.step, model._initial_epoch = restored_epoch * feed.steps, None
+            while trainer.schedule.step < trainer.schedule.steps:
+                logs = self._run_epoch(feed)
+                if model.stop_training:
+                    break
+            self._callbacks.on_train_end(logs)
+        return model.history
+
+    def _run_epoch(self, feed: Feed) -> dict[str, Any]:
+        model, trainer = self._model, self._trainer
+        epoch, first_step = divmod(trainer.schedule.step, feed.steps)
+        if first_step == 0:  # A run that resumes in mid-epoch has its loss so far.
+            model.reset_metrics()
+        self._callbacks.on_epoch_begin(epoch)
+        logs = self._run_steps(feed.epoch(first_step), epoch, range(first_step, feed.steps))
+        logs = dict(logs) if self._train_step else {"loss": trainer.loss.result()}
+        trainer.weights.refresh()
+        trainer.weights.settle()  # For traced functions in the callbacks.
+        self._callbacks.on_epoch_end(epoch, logs := logs | self._validate(epoch))
+        self._stop_together()
+        if self._saver:
+            is_last = model.stop_training or epoch + 1 == self._arguments.epochs
+            self._saver.save_if_due(now=is_last)
+        return logs
+
+    def _run_steps(self, elements: Iterator, epoch: int, steps: range) -> dict[str, Any]:
+        """Returns the last step's logs. `steps_per_execution` only spaces out the callbacks."""
+        model, trainer, logs = self._model, self._trainer, {}
+        spacing = model.steps_per_execution
+        reads = _STEPS_BETWEEN_READS if trainer.tensorflow_step else 1
+        for step in steps:
+            if step % spacing == 0:
+                self._callbacks.on_train_batch_begin(step)
+                if self._meets_before_steps:
+                    self._stop_together()
+            if (element := next(elements, None)) is None:
+                raise InputError(
+                    f"the data ran out in epoch {epoch + 1}, after {step:,} of its {steps.stop:,} "
+                    "steps; lower steps_per_epoch, or give a tf.data.Dataset that can be read again"
+                )
+            # The profiler counts this event as computing, and would otherwise suspect the input.
+            with tf.profiler.experimental.Trace("Word2Vec step"):
+                if self._train_step:
+                    logs = self._train_step(tf.nest.map_structure(tf.convert_to_tensor, element))
+                else:
+                    trainer.train(element)
+                    if step % reads == 0 or not logs:
+                        logs = {"loss": trainer.loss.result()}
+            trainer.schedule.step += 1
+            is_last = step + 1 == steps.stop
+            if (step + 1) % spacing == 0 or is_last:
+                self._callbacks.on_train_batch_end(step, logs)
+                # The last step waits for the epoch's end, which resuming would otherwise skip.
+                if self._saver and not is_last:
+                    self._saver.save_if_due()
+                if self._stop_together():
+                    return logs
+        next(elements, None)  # Only a pass that has ended fills a cache.
+        return logs
+
+    def _validate(self, epoch: int) -> dict[str, Any]:
+        arguments, loss = self._arguments, self._trainer.loss
+        epochs = arguments.validation_freq
+        is_due = epoch + 1 in epochs if isinstance(epochs, list) else (epoch + 1) % epochs == 0
+        if arguments.validation_data is None or not is_due:
+            return {}
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(arguments.validation_data)
+        training_totals = loss.totals()
+        logs = self._model.evaluate(
+            x,
+            y,
+            sample_weight=sample_weight,
+            batch_size=arguments.validation_batch_size or arguments.batch_size,
+            steps=arguments.validation_steps,
+            callbacks=self._callbacks,
+            return_dict=True,
+        )
+        loss.reset_state()
+        loss.add(training_totals)  # For the checkpoint of a run that has stopped in mid-epoch.
+        return {f"val_{name}": value for name, value in logs.items()}
+
+    def _stop_together(self) -> bool:
+        """A callback that stops one worker must stop all, or the others would wait for ever."""
+        must_stop = self._trainer.workers.barrier(bool(self._model.stop_training))
+        if must_stop:
+            self._model.stop_training = True
+        return must_stop
+
+    def _resume(
+        self,
+        checkpoint: Checkpoint,
+        origin: Origin | None,
+        settings: dict[str, Any],
+        stack: ExitStack,
+    ) -> Feed:
+        """Restores the trainer from the checkpoint, and returns the data from that step on."""
+        if origin is None:
+            raise InputError(
+                "Checkpoint must find its place in the data again, so give fit a dataset just as "
+                "from_shards, from_matrices or build_pos_neg_dataset returned it"
+            )
+        for name in ("steps_per_epoch", "initial_epoch"):
+            if value := getattr(self._arguments, name):
+                raise InputError(
+                    f"Checkpoint keeps track of the steps, so leave out {name}={value}"
+                )
+        trainer, settings = self._trainer, settings | origin.settings()
+        self._saver = stack.enter_context(resuming(checkpoint, trainer, settings))
+        return Feed(origin.from_step(trainer.steps_done), trainer.schedule.steps_per_epoch)
+
+    def _join_workers(
+        self, origin: Origin | None, settings: dict[str, Any]
+    ) -> tuple[tf.data.Dataset, Workers]:
+        """Returns this worker's data and its part, once all are found to run the same job."""
+        cluster, arguments = self._trainer.cluster, self._arguments
+        with cluster.fail_together():
+            if origin is None or origin.serving.as_pairs:
+                raise InputError(
+                    "workers divide the data by columns, so give fit a dataset just as from_shards "
+                    "or from_matrices returned it, without as_pairs"
+                )
+            workers = ClusterWorkers(cluster.place, origin.targets)
+            share = origin.share(workers.columns)
+        job = {
+            "w2v_input's version": __version__,
+            "steps_per_epoch": arguments.steps_per_epoch,
+            "initial_epoch": arguments.initial_epoch,
+            "steps_per_execution": self._model.steps_per_execution,
+            "Checkpoint": self._checkpoint is not None,
+            "step": "tensorflow" if self._trainer.tensorflow_step else "numba",
+        }
+        cluster.check_agreement(job | origin.settings() | settings)
+        self._meets_before_steps = any(cluster.gather(any(map(_acts_before_steps, self._given))))
+        return share, workers
+
+
+def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:
+    """Returns the other callbacks, and the checkpoint. Refuses those that cannot work."""
+    given = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+    for callback in given:
+        if isinstance(callback, _RATE_CALLBACKS):
+            raise InputError(
+                f"{type(callback).__name__} needs an optimizer, and Word2Vec has none: "
+                "fit lowers the rate by itself, from compile(learning_rate=...)"
+            )
+    checkpoint = next((each for each in given if isinstance(each, Checkpoint)), None)
+    others = [each for each in given if each is not checkpoint]
+    if checkpoint is not None and any(isinstance(each, _RIVAL_CALLBACKS) for each in others):
+        raise InputError("a Checkpoint cannot share a fit with another, or with BackupAndRestore")
+    return others, checkpoint
+
+
+def overrides(thing: object, base: type, *names: str) -> list[str]:
+    """Returns those of these methods that a subclass or an assignment has replaced."""
+    own = {name: getattr(getattr(thing, name), "__func__", None) for name in names}
+    return [name for name in names if own[name] is not getattr(base, name)]
+
+
+def _acts_before_steps(callback: keras.callbacks.Callback) -> bool:
+    hooks = "on_batch_begin", "on_train_batch_begin"
+    return bool(overrides(callback, keras.callbacks.Callback, *hooks))
+
+
+class _Guard(keras.callbacks.Callback):
+    """Stops a run that has diverged before any file holds it, and warns of one that hardly trains.
+
+    `text` is the origin of the dataset, if that is a staged corpus as `from_shards` returned it.
+    """
+
+    def __init__(self, trainer: Trainer, text: Origin | None) -> None:
+        super().__init__()
+        self._trainer, self._text, self._has_looked = trainer, text, False
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._epoch = epoch
+
+    def on_train_batch_end(self, batch: int, logs: dict) -> None:
+        if (batch + 1) % _STEPS_BETWEEN_LOOKS == 0:
+            self._check_loss(logs)
+        if self._trainer.schedule.pairs and not self._has_looked:
+            self._has_looked = True
+            is_fresh = abs(self._trainer.loss.result() - math.log(2)) < 0.01
+            if advice := self._advice_on_length(is_fresh):
+                warn(f"the vectors are hardly trained by this run; {' and '.join(advice)}")
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        self._check_loss(logs)
+        # A step's loss is taken before its update.
+        if not all(map(is_finite, self._trainer.weights.read()[:2])):
+            raise self._diverged("vectors that are not finite")
+
+    def _check_loss(self, logs: dict) -> None:
+        if not (loss := float(logs.get("loss", 0))) < _DIVERGED_LOSS:
+            raise self._diverged(f"a loss of {loss:.3g}")
+
+    def _diverged(self, symptom: str) -> DivergedError:
+        return DivergedError(
+            f"training diverged in epoch {self._epoch + 1}, to {symptom}; start again with a "
+            f"--learning-rate (learning_rate) well below {self._trainer.schedule.rate(0, 1):.3g}"
+        )
+
+    def _advice_on_length(self, is_fresh: bool) -> list[str]:
+        """Returns what would let the vectors move far enough. docs/method.md has the limits.
+
+        How far they can move goes with the rate times the run's length: its positive rows for
+        staged text, and otherwise its pairs for each word.
+        """
+        schedule, words = self._trainer.schedule, self._trainer.weights.sizes[0]
+        steps, rows = schedule.steps, self._text.rows.positive.size if self._text else 0
+        length = steps * schedule.pairs / words
+        if self._text:
+            steps = max(steps, self._text.steps)  # To stop short of a pass is the user's choice.
+            length = steps * min(rows / self._text.steps, _USEFUL_ROWS_PER_STEP)
+        # Trained vectors may be meant to move only a little.
+        enough = np.clip(math.sqrt(words) / 16, 0.6, 4) if is_fresh else 0.01
+        if schedule.rate(0, 1) * length >= enough:
+            return []
+        advice = []
+        if (given := self._trainer.given_rate) is not None and given < _LOW_RATE:
+            advice.append(f"raise --learning-rate (learning_rate) from {given:.3g}")
+        if self._text and rows * steps / self._text.steps < USUAL_ROWS / 2:
+            advice.append(f"stage with more --rows (rows) than {rows}")
+        elif self._text and steps < _FEW_STEPS:
+            advice.append("lower --rows-per-step (rows_per_step)")
+        return advice

@@ -1,0 +1,253 @@
+"""The training step in TensorFlow ops, on one device or on those of a strategy.
+
+It is the kernel's damped update in larger groups: a stack of panels where the negatives are shared,
+and otherwise all of a word's pairs.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .._cluster.exchange import noticing_lost_workers
+from .._cluster.joining import outside_strategies
+from .._kernel.layout import Panels, SharedBlock
+from .._kernel.step import MAX_CONTEXT_SCALE, Block, Update
+from .stacks import Slices, StackedBlock, descend_stacks, slices_for
+from .weights import Variables, Weights
+
+# The panels of a slice, times the dimensions. Each takes about 1 KB for its positives. So a CPU's
+# slice stays in the cache, and a GPU's is large enough to outlast the launch of its kernels.
+_SLICE_SIZE = {"CPU": 3200, "GPU": 51_200}
+
+
+class Sums(NamedTuple):
+    """Sums over the pairs of each vector that is being updated."""
+
+    pull: tf.Tensor  # (N, D) error * frozen vector
+    error: tf.Tensor  # (N,) |error|
+    loss: tf.Tensor
+    weight: tf.Tensor
+    label: tf.Tensor
+
+
+class TensorFlowStep:
+    """`train` and `measure` take a checked block, and return its summed loss and summed weight."""
+
+    def __init__(
+        self, weights: Weights, update: Update, jit_compile: bool, run_eagerly: bool = False
+    ) -> None:
+        self._weights, self._update = weights, update
+        self._device = tf.DeviceSpec.from_string(weights.as_variables().words.device).device_type
+        self._panels: Panels | None = None
+        self._slices: Sequence[Slices] = ()  # Of those panels.
+        traced = partial(
+            tf.function, autograph=False, reduce_retracing=True, jit_compile=jit_compile
+        )
+        self._train: Callable[..., Any] = self._train_on if run_eagerly else traced(self._train_on)
+        self._measure: Any = self._measure_on if run_eagerly else traced(self._measure_on)
+
+    def __str__(self) -> str:
+        return f"the TensorFlow step on the {self._device}"
+
+    def train(self, block: Block | SharedBlock, rate: float) -> tf.Tensor:
+        variables = self._weights.as_variables()
+        return self._train(variables, self._as_tensors(block), tf.constant(rate, tf.float32))
+
+    def measure(self, block: Block) -> tf.Tensor:
+        return self._measure(self._weights.as_variables(), self._as_tensors(block))
+
+    def _as_tensors(self, block: Block | SharedBlock) -> Block | StackedBlock:
+        if isinstance(block, Block):
+            return Block(*(tf.constant(part) for part in block if part is not None))
+        if block.panels is not self._panels:
+            size = _SLICE_SIZE.get(self._device, _SLICE_SIZE["GPU"])
+            slices = slices_for(block.panels, size // self._weights.vector_size)
+            self._panels, self._slices = block.panels, tf.nest.map_structure(tf.constant, slices)
+        weight = np.float32(self._update.negative_weight * block.rows_per_negative)
+        parts = block.positives, block.negatives, weight, block.reverse
+        return StackedBlock(self._slices, *map(tf.constant, parts))
+
+    def _measure_on(self, variables: Variables, block: Block) -> tf.Tensor:
+        return _totals(self._by_target(block, variables.words, variables.contexts))
+
+    def _train_on(
+        self, variables: Variables, block: Block | StackedBlock, rate: tf.Tensor
+    ) -> tf.Tensor:
+        words, contexts, ratio, damping = variables
+        if self._update.symmetric:
+            rate /= 1 + tf.cast(damping, tf.float32)
+        word_rate = rate * self._update.word_rates
+        if isinstance(block, StackedBlock):
+            totals = self._descend_stacks(block, words, contexts, word_rate, tf.ones(ratio.shape))
+            self._descend_stacks(
+                block._replace(positives=block.reverse), contexts, words, rate, ratio
+            )
+            return totals
+        sums = self._summed(self._by_target, block, words, contexts)
+        self._change(words, self._move, sums, word_rate)
+        if self._update.symmetric:
+            pairs = block.for_context_half()
+            swapped = self._summed(self._by_target, pairs, contexts, words, ratio)
+            self._change(contexts, self._move, swapped, rate)
+        else:
+            turned = self._summed(self._by_context, block, contexts, words)
+            self._change(damping, _count, turned.label)
+            scale = (tf.reduce_sum(damping) / words.shape[0] + 1) / (damping + 1)
+            rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
+            self._change(contexts, self._move, turned, rates)
+        return _totals(sums)
+
+    # `ReplicatedStep` overrides these three.
+
+    def _descend_stacks(self, block: StackedBlock, moving: tf.Variable, *rest: Any) -> tf.Tensor:
+        moved, totals = descend_stacks(block, moving, *rest)
+        moving.assign(moved)
+        return totals
+
+    def _summed(self, terms: Callable[..., Any], block: Any, *tables: Any) -> Any:
+        return terms(block, *tables)
+
+    def _change(self, variable: tf.Variable, change: Callable[..., Any], *args: Any) -> None:
+        change(variable, *args)
+
+    def _by_target(
+        self, block: Block, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None = None
+    ) -> Sums:
+        targets, frozen = tf.cast(block.targets, tf.int64), tf.convert_to_tensor(frozen)
+        vectors = tf.gather(moving, targets)  # (C, D)
+
+        def add(sums: Sums, ids: tf.Tensor, truth: tf.Tensor) -> Sums:
+            factor = 1 if ratio is None else tf.gather(ratio, targets) / tf.gather(ratio, ids)
+            return Sums(
+                *map(tf.add, sums, self._terms(vectors, tf.gather(frozen, ids), truth, factor))
+            )
+
+        by_column = _fold_rows(block, add, _zeros(vectors))
+        return Sums(*(tf.math.unsorted_segment_sum(x, targets, moving.shape[0]) for x in by_column))
+
+    def _by_context(self, block: Block, moving: tf.Tensor, frozen: tf.Tensor) -> Sums:
+        moving = tf.convert_to_tensor(moving)
+        words = tf.gather(frozen, tf.cast(block.targets, tf.int64))  # (C, D)
+
+        def add(sums: Sums, ids: tf.Tensor, truth: tf.Tensor) -> Sums:
+            terms = self._terms(tf.gather(moving, ids), words, truth, factor=1)
+            return Sums(*map(tf.tensor_scatter_nd_add, sums, repeat(ids[:, tf.newaxis]), terms))
+
+        return _fold_rows(block, add, _zeros(moving))
+
+    def _terms(
+        self, vectors: tf.Tensor, others: tf.Tensor, truth: tf.Tensor, factor: tf.Tensor | int
+    ) -> Sums:
+        """Returns each pair's terms of the sums. `factor` multiplies a negative's weight."""
+        scores = tf.reduce_sum(vectors * others, axis=1)
+        weights = truth + (1 - truth) * self._update.negative_weight * factor
+        errors = weights * (truth - tf.sigmoid(scores))
+        losses = weights * tf.nn.sigmoid_cross_entropy_with_logits(truth, scores)
+        return Sums(errors[:, tf.newaxis] * others, tf.abs(errors), losses, weights, truth)
+
+    def _move(self, table: tf.Variable, sums: Sums, rate: tf.Tensor) -> None:
+        damped = rate / (1 + rate * sums.error)
+        kept = 1 / (1 + damped * self._update.shrink * sums.weight)
+        table.assign(kept[:, tf.newaxis] * table + damped[:, tf.newaxis] * sums.pull)
+
+
+def _totals(sums: Sums) -> tf.Tensor:
+    return tf.stack([tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)])
+
+
+def _count(damping: tf.Variable, positives: tf.Tensor) -> None:
+    damping.assign_add(tf.cast(positives, tf.float64))
+
+
+def _zeros(vectors: tf.Tensor) -> Sums:
+    return Sums(tf.zeros_like(vectors), *[tf.zeros_like(vectors[..., 0])] * 4)
+
+
+def _fold_rows(block: Block, add: Callable[..., Sums], sums: Sums) -> Sums:
+    """Adds up a block row by row, so that no tensor has the size of all pairs by dimensions."""
+    contexts = tf.cast(block.contexts, tf.int64)
+    labels = tf.broadcast_to(tf.cast(block.labels, tf.float32), tf.shape(contexts))
+    _, sums = tf.while_loop(
+        lambda row, _: row < tf.shape(contexts)[0],
+        lambda row, sums: (row + 1, add(sums, contexts[row], labels[row])),
+        (0, sums),
+        parallel_iterations=1,
+    )
+    return sums
+
+
+class ReplicatedStep(TensorFlowStep):
+    """Each replica has a copy of the tables, and works out the changes from its own pairs.
+
+    Those are added up across all replicas, and every copy takes the same move.
+    """
+
+    def __init__(
+        self, weights: Weights, update: Update, strategy: tf.distribute.Strategy, jit_compile: bool
+    ) -> None:
+        super().__init__(weights, update, jit_compile=False)  # XLA takes each replica's part.
+        self._strategy, self._jit_compile = strategy, jit_compile
+        self._mirrors: Variables | None = None
+        self._local_copies: Variables | None = None  # Those on the first device.
+
+    def __str__(self) -> str:
+        return f"the TensorFlow step on {self._strategy.num_replicas_in_sync} devices"
+
+    def train(self, block: Block | SharedBlock, rate: float) -> tf.Tensor:
+        with outside_strategies():
+            if self._weights.home is not self._local_copies:
+                self._mirror()
+            work = self._as_tensors(block)
+            with self._strategy.scope(), noticing_lost_workers():
+                return self._train(self._mirrors, work, tf.constant(rate, tf.float32))
+
+    def _mirror(self) -> None:
+        """Moves the weights into variables that every device has."""
+        values = [tf.convert_to_tensor(each) for each in self._weights.as_variables()]
+        with self._strategy.scope():
+            if self._mirrors is None:
+                self._mirrors = Variables(*map(tf.Variable, values))
+            for mirror, value in zip(self._mirrors, values, strict=True):
+                mirror.assign(value)
+        local = self._strategy.experimental_local_results
+        self._local_copies = Variables(*(local(mirror)[0] for mirror in self._mirrors))
+        self._weights.move_to(self._local_copies)
+
+    def _descend_stacks(self, block: StackedBlock, moving: tf.Variable, *rest: Any) -> tf.Tensor:
+        def change(block: StackedBlock, before: tf.Tensor, *rest: Any) -> tuple:
+            after, totals = descend_stacks(block, before, *rest)
+            return after - before, totals
+
+        moves, totals = self._summed(change, block, moving, *rest)
+        self._change(moving, lambda table, moves: table.assign_add(moves), moves)
+        return tf.identity(totals)
+
+    def _summed(self, terms: Callable[..., Any], block: Any, *tables: Any) -> Any:
+        strategy = self._strategy
+        compiled = tf.function(terms, autograph=False, jit_compile=self._jit_compile)
+        count = len(strategy.extended.worker_devices)
+
+        def own_part(block: Any) -> Any:
+            index = tf.distribute.get_replica_context().replica_id_in_sync_group % count
+            own = _every_nth(block, slice(index, None, count))
+            return compiled(own, *map(tf.convert_to_tensor, tables))
+
+        parts = strategy.run(tf.autograph.experimental.do_not_convert(own_part), (block,))
+        sums = strategy.extended.batch_reduce_to("SUM", [(part, tables[0]) for part in parts])
+        return tf.nest.pack_sequence_as(parts, sums)
+
+    def _change(self, variable: tf.Variable, change: Callable[..., Any], *args: Any) -> None:
+        self._strategy.extended.update(variable, change, args)
+
+
+def _every_nth(block: Block | StackedBlock, own: slice) -> Block | StackedBlock:
+    """Deals out columns, or each cohort's words, so that all have as many of the frequent ones."""
+    if isinstance(block, Block):
+        labels = tf.broadcast_to(block.labels, tf.shape(block.contexts))
+        return block._replace(labels=labels).columns(own)
+    slices = [Slices(s.words[:, :, own], s.columns[:, :, own], s.panels) for s in block.slices]
+    return block._replace(slices=slices)

@@ -1,0 +1,302 @@
+"""`Trainer`: all the state of training, and what a step does with an element."""
+
+import copy
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._cluster.cluster import Cluster
+from .._cluster.joining import place_in
+from .._io import defaults
+from .._io.errors import InputError, check_choice
+from .._io.progress import logger
+from .._kernel.layout import Panels, SharedBlock
+from .._kernel.pairs import PairKernel
+from .._kernel.shared_step import SharedKernel, Snapshot
+from .._kernel.step import Block, Threads, Update, Workers
+from .batches import as_block, as_whole_rows
+from .tensorflow_step import ReplicatedStep, TensorFlowStep
+from .weights import Weights
+
+_FINAL_SHARE = 0.01  # Of the starting rate.
+_UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
+_IDLE_GPU = (
+    "training on the CPU, since the step for GPUs has not been timed on one; "
+    "--step tensorflow (step) takes the GPU, and --step numba silences this"
+)
+
+
+@dataclass
+class Schedule:
+    """Where a `fit` stands. Its rate falls linearly, to 1% of the start at the last step."""
+
+    steps_per_epoch: int = 0  # 0 outside a `fit`.
+    steps: int = 1  # Of all epochs.
+    step: int = 0  # The one that is being taken, counted across epochs.
+    start_rate: float | None = None  # If none is given, the first update chooses it.
+    pairs: int = 0  # In the latest step.
+
+    def rate(self, first_step: int, steps: int) -> float:
+        """Returns the rate of an update that covers these steps."""
+        share = 1 - (1 - _FINAL_SHARE) * (first_step / max(1, self.steps - steps))
+        return float(np.float32(self.start_rate or _UNSHARED_TEXT_RATE) * np.float32(share))
+
+
+class MeanLoss(keras.metrics.Metric):
+    """The weighted mean loss, added up on the host. A variable's update would outlast a small step.
+
+    Reading a GPU's tensor waits for all of its work, so the steps' sums wait until they are needed.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(name="loss")
+        self._totals = np.zeros(2)
+        self._unread: deque[Any] = deque()
+
+    def add(self, totals: Any) -> None:
+        """Takes a step's summed loss and summed weight."""
+        self._unread.append(totals)
+
+    def update_state(self, values: float, sample_weight: float = 1) -> None:
+        self.add((values * sample_weight, sample_weight))
+
+    def totals(self) -> list[float]:
+        while self._unread:
+            self._totals[:] += np.asarray(self._unread.popleft())
+        return self._totals.tolist()
+
+    def result(self) -> float:
+        loss, weight = self.totals()
+        return loss / weight if weight else 0.0
+
+    def reset_state(self) -> None:
+        self._unread.clear()
+        self._totals.fill(0)
+
+
+class Trainer:
+    """Holds the weights, the snapshot, the schedule and the step, and trains on elements.
+
+    What it does follows from each element alone. Rows of a staged corpus whose negatives are still
+    shared are dealt out to panels, and any other pairs train as they are given.
+
+    Attributes:
+        symmetric: Whether the pairs come from a corpus, so that the tables can swap roles.
+        needs_reverse: Whether the corpus is of histories, whose contexts' half has its own pairs.
+        word_rates: 1 for each word that learns, and 0 for one that is frozen.
+    """
+
+    def __init__(self, weights: Weights, strategy: tf.distribute.Strategy | None) -> None:
+        self.weights, self.strategy, self.cluster = weights, strategy, Cluster(place_in(strategy))
+        self.symmetric = self.needs_reverse = False
+        self.word_rates: NDArray[np.float32] | float = 1.0
+        self.loss, self.schedule, self.workers = MeanLoss(), Schedule(), Workers()
+        self.tensorflow_step: TensorFlowStep | None = None  # Or else the kernels train.
+        self._forget_the_fit()
+
+    def _forget_the_fit(self) -> None:
+        self._snapshot: Snapshot | None = None
+        self.draws: Iterator[NDArray] | None = None
+        self._panels: Panels | None = None
+        self._shared_kernel: SharedKernel | None = None
+        self._waiting_rows: list[Block] = []
+
+    def compile(
+        self,
+        negative_weight: float,
+        learning_rate: float | None,
+        step: str,
+        threads: int,
+        jit_compile: bool,
+        run_eagerly: bool,
+    ) -> None:
+        """Prepares the step, which is "tensorflow", or for the kernel "numba" or "auto"."""
+        self._update = update = Update(negative_weight, self.symmetric, self.word_rates)
+        self.given_rate, self.schedule = learning_rate, Schedule(start_rate=learning_rate)
+        self._threads, self._step_name, self.tensorflow_step = Threads(threads), step, None
+        self._pair_kernel = PairKernel(update, self.weights.vector_size, self._threads)
+        if step == "tensorflow" and self.strategy is None:
+            self.tensorflow_step = TensorFlowStep(self.weights, update, jit_compile, run_eagerly)
+        elif step == "tensorflow":
+            self.tensorflow_step = ReplicatedStep(self.weights, update, self.strategy, jit_compile)
+
+    @contextmanager
+    def fitting(self, steps_per_epoch: int, epochs: int, workers: Workers) -> Iterator[None]:
+        """Keeps a schedule, and lets negatives be shared, for the length of a `fit`."""
+        if self._step_name == "auto" and has_gpu():
+            logger.warning(_IDLE_GPU)
+        self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, 0, self.given_rate)
+        self.workers, self.weights.refresh = workers, workers.refresh_stale_rows
+        try:
+            yield
+        finally:
+            self.schedule = Schedule(start_rate=self.schedule.start_rate)
+            self.workers = Workers()
+            self.weights.refresh = self.workers.refresh_stale_rows
+            if workers.stale_tables and self._snapshot:  # After an error, no worker can be asked.
+                self._snapshot.copy_back(self.weights.as_arrays()[:2], workers.words)
+            self._forget_the_fit()
+            self.weights.settle()
+
+    @property
+    def steps_done(self) -> int:
+        """The steps whose pairs are in the weights. It holds between steps."""
+        return self.schedule.step - len(self._waiting_rows)
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        """What the kernel for shared negatives reads, or None if it must be taken afresh."""
+        is_current = self._snapshot and self._edits_at_snapshot == self.weights.edits
+        return self._snapshot if is_current else None
+
+    def take_snapshot(self) -> Snapshot:
+        self._snapshot = None  # First, so that there are never two.
+        self._snapshot = Snapshot(self.weights.as_arrays()[:2], self.weights.folder)
+        self._edits_at_snapshot = self.weights.edits
+        return self._snapshot
+
+    def start_from_chief(self) -> None:
+        """Gives all workers the chief's weights and snapshot."""
+        copies = []
+        if self.cluster.gather(self.snapshot is not None)[0]:
+            snapshot = self.snapshot or self.take_snapshot()
+            copies = [table.view(np.int32) for table in snapshot.tables]
+        self.cluster.copy_from_chief(*self.weights.as_arrays(), *copies)
+
+    def measure(self, element: Any) -> None:
+        """Adds an element's loss to `loss`, without training."""
+        block = as_block(element, self.weights.sizes)
+        if self.tensorflow_step:
+            self.loss.add(self.tensorflow_step.measure(block))
+        else:
+            self.loss.add(self._pair_kernel.measure(self.weights.as_arrays(), block))
+
+    def train(self, element: Any) -> None:
+        """Takes a step. A single row of a staged corpus waits for those that complete a block."""
+        block, step = as_block(element, self.weights.sizes), self.schedule.step
+        if self.needs_reverse and block.reverse is None:
+            raise InputError(
+                "a model of histories learns from both of their directions, so give it the blocks "
+                "of from_shards(path, rows_per_step=6), with all three of their inputs"
+            )
+        rows = self._as_staged_rows(block)
+        if rows is None or len(rows.contexts) > 1:
+            self._update_on_waiting_rows(step)
+            self._update_on(rows or block, rows is not None, step, 1)
+            return
+        # Copies, as a generator may fill the same arrays again.
+        self._waiting_rows.append(copy.deepcopy(rows))
+        done = step % self.schedule.steps_per_epoch + 1
+        if done % defaults.TEXT_ROWS_PER_STEP == 0 or done == self.schedule.steps_per_epoch:
+            self._update_on_waiting_rows(step + 1)
+
+    def _as_staged_rows(self, block: Block) -> Block | None:
+        """Returns the block as whole rows of the matrix that this `fit` is served, or None."""
+        if not (self.symmetric and self.draws):
+            return None
+        if (rows := as_whole_rows(block)) is None:
+            return None
+        if self._panels is None and Panels.can_serve(rows.targets):
+            self._panels = Panels(rows.targets, self.workers.columns)
+            size = self.weights.vector_size
+            self._shared_kernel = SharedKernel(self._update, size, self._threads, self._panels)
+        is_served = self._panels and np.array_equal(rows.targets, self._panels.all_targets)
+        return rows if is_served else None
+
+    def _update_on_waiting_rows(self, next_step: int) -> None:
+        rows, self._waiting_rows = self._waiting_rows, []
+        if rows:
+            targets, *parts = zip(*rows, strict=True)
+            stacked = (np.concatenate(each) for each in parts if each[0] is not None)
+            self._update_on(Block(targets[0], *stacked), True, next_step - len(rows), len(rows))
+
+    def _update_on(self, block: Block, is_staged: bool, first_step: int, steps: int) -> None:
+        """Moves both tables once, by a block that stands for these steps."""
+        schedule = self.schedule
+        shared = None
+        if self._panels and self.draws and is_staged:
+            shared = self._panels.deal(block, next(self.draws))
+        if schedule.steps_per_epoch and not schedule.pairs:
+            schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
+            pairs = "shared negatives" if shared else "the pairs as they are given"
+            logger.info("training by %s, with %s", self.describe_step(), pairs)
+        schedule.pairs, rate = max(1, block.contexts.size), schedule.rate(first_step, steps)
+        own = block.columns(self.workers.columns)
+        if self.tensorflow_step:
+            totals = self.tensorflow_step.train(shared or own, rate)
+        elif shared and self._shared_kernel:
+            snapshot = self.snapshot or self.take_snapshot()
+            given = self.weights.as_arrays(may_be_stale=True), snapshot, shared, rate
+            totals = self._shared_kernel.train(*given, first_step // steps, self.workers)
+        else:
+            self._snapshot = None
+            totals = self._pair_kernel.train(self.weights.as_arrays(), own, rate, self.workers)
+        self.loss.add(totals)
+
+    def _default_rate(self, block: Block, shared: SharedBlock | None, steps: int) -> float:
+        """Returns the starting rate for a run of blocks like this one."""
+        updates = self.schedule.steps / steps
+        if shared:
+            # `stage` writes a positive row in three. Fewer mean that negatives are repeated.
+            positive_rows = min(len(block.contexts) / 3, max(1, len(shared.positives)))
+            return defaults.text_learning_rate(updates * positive_rows)
+        if self.symmetric:
+            return _UNSHARED_TEXT_RATE
+        pairs = updates * max(1, block.contexts.size)
+        return defaults.own_pairs_learning_rate(pairs / self.weights.sizes[0])
+
+    def describe_step(self) -> str:
+        threads = self._threads.count
+        on_threads = f"the CPU kernel on {threads} thread{'s' * (threads > 1)}"
+        return str(self.tensorflow_step or on_threads)
+
+
+def choose_step(
+    name: str, on_disk: bool, jit_compile: bool | str, strategy: tf.distribute.Strategy | None
+) -> str:
+    """Returns "tensorflow" if `compile(step=name)` means that step, and otherwise `name`.
+
+    The TensorFlow step has not been timed on a GPU, so "auto" takes it only where the user has
+    asked for several GPUs, or for XLA on one.
+    """
+    check_choice("step", name, defaults.STEPS)
+    asks_for_gpu = _spans_gpus(strategy) or (jit_compile is True and has_gpu())
+    if name == "numba" or (name == "auto" and (on_disk or not asks_for_gpu)):
+        if jit_compile is True:
+            raise InputError('jit_compile=True needs step="tensorflow": XLA cannot run the kernel')
+        return name
+    if on_disk:
+        raise InputError('tables on disk need step="numba": TensorFlow would load them')
+    return "tensorflow"
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def _spans_gpus(strategy: tf.distribute.Strategy | None) -> bool:
+    if strategy is None or strategy.num_replicas_in_sync < 2:
+        return False
+    return tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type == "GPU"
+
+
+@contextmanager
+def advising_on_device_memory() -> Iterator[None]:
+    """Replaces TensorFlow's pages on a failed allocation by one line."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        if not re.search(r"\bOOM\b|out of memory|failed to allocate", error.message, re.IGNORECASE):
+            raise  # A full disk has the same class.
+        raise MemoryError(
+            "the device is full; lower --vector-size (vector_size), or train on the CPU, with "
+            "--step numba (step) and CUDA_VISIBLE_DEVICES=-1"
+        ) from error

@@ -1,0 +1,193 @@
+"""The weights, and the Keras layer through which Keras and TensorFlow reach them."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .._io.arrays import copy_rows, row_slices
+from .._io.defaults import derive_seed
+from .._io.errors import InputError
+from .._io.files import array_on_disk
+from .._kernel.simd import padded, padded_width
+from .._kernel.step import Arrays, check_table_room
+
+_START_DEVIATION = np.float32(0.03)
+ON_DISK = (
+    "tables on disk go to and from one local .keras or .weights.h5 file only, through the model's "
+    "save, save_weights, load and load_weights, with no options"
+)
+
+
+class Variables(NamedTuple):
+    """The weights, as the TensorFlow step takes them. See `Arrays`."""
+
+    words: tf.Variable
+    contexts: tf.Variable
+    noise_ratio: tf.Variable
+    rate_damping: tf.Variable
+
+
+class Weights:
+    """The word and the context table, with the two arrays that scale their updates.
+
+    They exist once, in NumPy arrays. The CPU kernel cannot write to a variable, so the layer's
+    variables are empty until someone uses one. The weights then move there, and the kernel moves
+    them back. With a `folder`, the tables are mapped files there, and never move.
+
+    Attributes:
+        edits: Counts the changes that no step has made, after which a snapshot is out of date.
+        refresh: Called before the weights are used. In a cluster it fetches other workers' rows.
+    """
+
+    def __init__(
+        self, sizes: tuple[int, int], vector_size: int, seed: int, folder: str | None
+    ) -> None:
+        check_table_room(sizes, vector_size, folder)
+        self.sizes, self.vector_size, self.folder = sizes, vector_size, folder
+        self.edits = 0
+        self.refresh: Callable[[], None] = lambda: None
+        self._seed: int | None = seed  # Until the first use. Loading would only replace the noise.
+        self._may_be_traced = False
+        self.layer = Tables(self)
+        self._variables = Variables(*(weight.storage for weight in self.layer.weights))
+        words, contexts = (
+            array_on_disk(folder, (size, padded_width(vector_size)), np.float32)
+            if folder
+            else padded(np.zeros((size, vector_size), np.float32))
+            for size in sizes
+        )
+        self.move_to(Arrays(words, contexts, np.ones(sizes[0], np.float32), np.zeros(sizes[1])))
+
+    def move_to(self, home: Arrays | Variables) -> None:
+        """Makes a copy of the weights, such as a strategy's variables, their only home."""
+        self.home = home
+        self._fill_variables([np.empty(0, each.dtype.as_numpy_dtype) for each in self._variables])
+
+    def as_variables(self) -> Variables:
+        """Moves the weights into the layer's variables, and returns those."""
+        if self.folder is not None:
+            raise InputError(ON_DISK)
+        if self.home is not self._variables:
+            self._fill_variables(self.read())
+            self.home, self._may_be_traced = self._variables, True
+        return self._variables
+
+    def as_arrays(self, may_be_stale: bool = False) -> Arrays:
+        """Moves the weights into arrays with padded rows, and returns those."""
+        if not may_be_stale:
+            self.refresh()
+        if not isinstance(self.home, Arrays):
+            words, contexts, ratio, damping = self.read()
+            self.move_to(Arrays(padded(words), padded(contexts), ratio.copy(), damping.copy()))
+        assert isinstance(self.home, Arrays)
+        if self._seed is not None:
+            rng, self._seed = np.random.default_rng(derive_seed(self._seed, "tables")), None
+            for table in self.read()[:2]:
+                for rows in row_slices(table):
+                    table[rows] = _START_DEVIATION * rng.standard_normal(table[rows].shape, "f4")
+        return self.home
+
+    def settle(self) -> None:
+        """Moves the weights back into the variables, if a traced graph may expect them there."""
+        if self._may_be_traced:
+            self.as_variables()
+
+    def read(self) -> Arrays:
+        """Returns views of the weights, for reading only, and valid until the next step."""
+        if not isinstance(self.home, Arrays):
+            return Arrays(*(np.asarray(each.read_value()) for each in self.home))
+        words, contexts, ratio, damping = self.as_arrays()
+        return Arrays(words[:, : self.vector_size], contexts[:, : self.vector_size], ratio, damping)
+
+    def copies(self) -> list[NDArray]:
+        """Returns copies of the weights. Those of tables on disk are on disk too."""
+        copies = []
+        for array in self.read():
+            if self.folder is not None and array.ndim == 2:
+                copies.append(array_on_disk(self.folder, array.shape, array.dtype))
+                copy_rows(array, copies[-1])
+            else:
+                copies.append(array.copy())
+        return copies
+
+    @contextmanager
+    def editing(self) -> Iterator[Arrays]:
+        """Yields the weights, to be changed in place."""
+        self.as_arrays()
+        self.edits += 1
+        yield self.read()
+        self.settle()
+
+    def write(self, weights: Sequence[Any]) -> None:
+        """Replaces all weights or the two tables, in slices, from anything that can be sliced."""
+        shapes: list[tuple[int, ...]] = [(size, self.vector_size) for size in self.sizes]
+        shapes += [(size,) for size in self.sizes]
+        if (given := [tuple(np.shape(weight)) for weight in weights]) not in (shapes, shapes[:2]):
+            raise InputError(
+                f"the weights must have the shapes {shapes}, or the first two of them, got {given}"
+            )
+        self._seed = None
+        with self.editing() as arrays:
+            for array, weight in zip(arrays, weights, strict=False):
+                copy_rows(weight, array)
+
+    def checksum(self, tables: int) -> int:
+        """Returns a CRC-32 of the word table, or with `tables=2` of both."""
+        crc = 0
+        for table in self.read()[:tables]:
+            for rows in row_slices(table):
+                crc = zlib.crc32(table[rows].tobytes(), crc)
+        return crc
+
+    def _fill_variables(self, values: Sequence[Any]) -> None:
+        with tf.init_scope():  # This op, unlike `assign`, lets a variable change its size.
+            for variable, value in zip(self._variables, values, strict=True):
+                tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.identity(value))
+
+
+class Tables(keras.layers.Layer):
+    """Stored models have the weights under this class's name, and under its attributes' names."""
+
+    def __init__(self, owner: Weights) -> None:
+        super().__init__(name="tables", dtype="float32")
+        self._owner, self.saves_without_rows = owner, False
+        words, contexts = ((0 if owner.folder else size, owner.vector_size) for size in owner.sizes)
+        with keras.name_scope(self.name):
+            self.words = _Variable(owner, "words", words, "float32")
+            self.contexts = _Variable(owner, "contexts", contexts, "float32")
+            self.noise_ratio = _Variable(owner, "noise_ratio", owner.sizes[:1], "float32")
+            self.inertia = _Variable(owner, "inertia", owner.sizes[1:], "float64")
+        self.built = True
+
+    def save_own_variables(self, store: Any) -> None:
+        """Keras would load tables on disk, so their saver adds the rows to the file afterwards."""
+        if self._owner.folder is not None and not self.saves_without_rows:
+            raise InputError(ON_DISK)
+        arrays: Sequence[Any] = self._owner.read()
+        for index, array in enumerate(arrays):
+            store[str(index)] = array[:0] if self.saves_without_rows and index < 2 else array
+
+
+class _Variable(keras.Variable):
+    """A variable that has the weights moved into it before it is read or written, by anyone."""
+
+    def __init__(self, owner: Weights, name: str, shape: tuple[int, ...], dtype: str) -> None:
+        is_table = len(shape) == 2
+        super().__init__("zeros", shape, dtype, trainable=is_table, autocast=False, name=name)
+        self._owner, self.storage = owner, super().value
+
+    @property
+    def value(self) -> tf.Variable:
+        self._owner.as_variables()
+        return self.storage
+
+    def assign(self, value: Any) -> Any:
+        self._owner.as_variables()
+        self._owner.edits += 1
+        return super().assign(value)
