@@ -87,8 +87,10 @@ def test_an_interrupted_run_of_the_command_resumes(stored, tmp_path, caplog):
             stored / "corpus.txt", copy_of(2, tmp_path) / "interrupted", resume=True, **options
         )
     assert "resuming after step 3 of 4" in caplog.messages
-    expected = train(stored / "corpus.txt", **options).vectors
-    np.testing.assert_allclose(model.vectors.vectors, expected.vectors, atol=1e-5)
+    # What the release that began it ends with. The last step has other negatives now, at 1% of
+    # the rate. A run that started afresh would be off by 2e-3.
+    expected = [[378, 2782, 4601], [325, -6143, 792], [1835, 3163, 2194], [3326, -3181, 5070]]
+    np.testing.assert_allclose(model.vectors.vectors, np.divide(expected, 1e5), atol=2e-4)
 
 
 def test_a_run_of_version_1_keeps_its_two_epochs(stored, caplog):

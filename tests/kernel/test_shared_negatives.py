@@ -19,7 +19,7 @@ from w2v_input._kernel import paging
 from w2v_input._kernel.layout import ABSENT, COHORT, Panels, SharedBlock
 from w2v_input._kernel.shared_step import Snapshot
 from w2v_input._kernel.simd import padded
-from w2v_input._kernel.step import Workers
+from w2v_input._kernel.step import Block, Workers
 from w2v_input._model.word2vec import parts_of
 from w2v_input._staging.plan import Layout
 from w2v_input._trainer.stacks import StackedBlock, descend_stacks, slices_for
@@ -80,7 +80,6 @@ def one_step(block, weights, **options):
     model.set_weights(weights)
     targets, trainer = block.panels.targets, parts_of(model)[0]
     with trainer.fitting(1, 1, Workers()), patch.object(Panels, "deal", return_value=block):
-        trainer.draws = iter([None])
         trainer.train(((targets, np.stack([targets] * 2)), np.ones((2, 1))))
     return model.get_weights(), trainer.loss.result()
 
@@ -233,6 +232,33 @@ def test_a_run_resumes_with_its_stale_rows(wide_staged, plain, tmp_path, last_st
         published = (saved["snapshot_0"][:, :20].astype(np.uint32) << 16).view(np.float32)
         assert 0.5 < np.mean(published == as_bfloat16(saved["weight_0"])) < 1
     assert_same(fitted(wide_staged, [Checkpoint(tmp_path)], table_dir=tmp_path / "disk"), plain)
+
+
+def dealt(dataset):
+    """Yields each element as a block, with what the panels get of it."""
+    for (targets, contexts), labels in dataset.as_numpy_iterator():
+        block = Block(targets[0], contexts, labels)
+        yield block, Panels(block.targets).deal(block)
+
+
+@pytest.mark.parametrize(("rows_per_step", "num_ns"), [(6, 1), (2, 1), (7, 1), (3, 4), (1000, 1)])
+def test_the_panels_have_the_elements_own_pairs_and_weight(wide_staged, rows_per_step, num_ns):
+    for block, shared in dealt(
+        from_shards(wide_staged, rows_per_step=rows_per_step, num_ns=num_ns)
+    ):
+        is_positive = block.labels[:, 0] == 1
+        np.testing.assert_array_equal(shared.positives, block.contexts[is_positive])
+        assert shared.rows_per_negative * len(shared.negatives) == pytest.approx(sum(~is_positive))
+        assert is_positive.all() or np.isin(shared.negatives, block.contexts[~is_positive]).all()
+
+
+def test_the_negatives_follow_the_stored_ones_and_are_dealt_afresh(staged):
+    blocks, shared = zip(*dealt(from_shards(staged, rows_per_step=6).repeat(4)), strict=True)
+    expanded = [block.contexts[block.labels[:, 0] == 0] for block in blocks]
+    negatives = [each.negatives for each in shared]
+    assert len({each.tobytes() for each in negatives}) == len(negatives)
+    shares = [np.bincount(np.ravel(each)) / np.size(each) for each in (expanded, negatives)]
+    np.testing.assert_allclose(*shares, atol=0.005)
 
 
 def test_a_subclass_with_its_own_step_gets_the_public_elements(staged):

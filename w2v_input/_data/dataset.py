@@ -11,10 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._io.defaults import derive_seed
 from .._io.errors import InputError
-from .._kernel.layout import NEGATIVES, POSITIVES
-from .mixing import Dataset, DatasetOptions, RowSupply, fresh_seeds, mix_rows, shuffled
+from .mixing import Dataset, DatasetOptions, RowSupply, mix_rows
 
 _PREFIX = "w2v_input "
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
@@ -96,18 +94,6 @@ class Origin:
             own = Origin(self.targets, rows, self.serving, self.ids, self.describe_data)
             self._shares[key] = own.dataset()
         return self._shares[key]
-
-    def draws(self) -> Dataset | None:
-        """Returns the stored negatives for each step's panels, if its blocks can share them."""
-        stored, rows, seed = self.rows.stored, self.serving.rows_per_step, self.serving.seed
-        if not (stored and rows) or self.serving.as_pairs or self.serving.mix != "exact":
-            return None
-        positives = -(-self.rows.positive.size // self.steps)
-        height = NEGATIVES * -(-positives // POSITIVES)
-        passes = -(-self.steps * height // stored.size)
-        bundles = stored.passes(passes, derive_seed(seed, "negative rows")).rebatch(height)
-        seeded = Dataset.zip(bundles, fresh_seeds(seed, "dealing")).take(self.steps)
-        return seeded.map(lambda draws, each: shuffled(tf.reshape(draws, [-1]), each)).repeat()
 
     def from_step(self, step: int) -> Dataset:
         """Returns endless epochs, less their first `step` elements."""

@@ -109,10 +109,13 @@ def _supply(
     positive, negative, *reverse = (rows_of(*each) for each in wanted)
     if not is_shared:
         return RowSupply(positive, negative)
+    if serving.rows_per_step is not None:
+        # Up to 0.3.0, under 512 words shared no negatives. They now share those of half as many.
+        layout = Layout(layout.columns, max(2, layout.cohort_size))
     if not reverse or serving.rows_per_step is None or serving.as_pairs:
-        return RowSupply(positive, _expanded(negative, layout, copies=1), stored=negative)
+        return RowSupply(positive, _expanded(negative, layout, copies=1))
     both = _side_by_side(positive, *reverse)
-    return RowSupply(both, _expanded(negative, layout, copies=2), has_reverse=True, stored=negative)
+    return RowSupply(both, _expanded(negative, layout, copies=2), has_reverse=True)
 
 
 def _padded(rows: Rows, left: int, right: int) -> Rows:

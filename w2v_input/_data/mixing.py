@@ -61,7 +61,6 @@ class RowSupply(NamedTuple):
     # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
     look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
     has_reverse: bool = False  # If so, each row is followed by its twin for the contexts' half.
-    stored: Rows | None = None  # The negatives of a staged corpus, unexpanded.
 
     def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
         return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._staging.plan import Layout
+from .._staging.plan import Layout, cohort_size_for
 from .step import Block
 
 NEGATIVES, POSITIVES = 16, 2  # For a column, in each round.
@@ -49,25 +49,33 @@ class Panels:
         self.members[panel_of_column, self.targets % COHORT] = np.arange(len(self.targets))
         self.cohorts = self.targets[self.members.max(axis=1)] // COHORT
 
-        self._total = int(Layout(columns, COHORT).cohort_edges[-1])
+        stored = Layout(columns, cohort_size_for(len(columns)))
+        self._draw_of_column = stored.draw_of_column().astype(np.intp)
+        self._column_of_draw = np.empty(stored.cohort_edges[-1], np.intp)
+        self._column_of_draw[self._draw_of_column] = np.arange(len(all_targets))
 
     @staticmethod
     def can_serve(targets: NDArray) -> bool:
         """Whether these are a matrix's columns: every word from 0 on, in order."""
         return bool(targets[0] == 0 and np.isin(np.diff(targets), (0, 1)).all())
 
-    def deal(self, rows: Block, pool: NDArray) -> SharedBlock | None:
-        """Returns whole rows as a `SharedBlock`, with stored draws in place of their negatives."""
-        is_positive = rows.labels[:, 0] == 1
+    def deal(self, rows: Block) -> SharedBlock | None:
+        """Returns whole rows as a `SharedBlock`, or None if their negatives are not shared."""
+        is_positive, draws = rows.labels[:, 0] == 1, []
+        for index in np.flatnonzero(~is_positive):
+            draws.append(rows.contexts[index].take(self._column_of_draw))
+            if not np.array_equal(draws[-1].take(self._draw_of_column), rows.contexts[index]):
+                return None
+        # The draws are independent, so any may go anywhere. They go to the panels in turn, so a
+        # word meets one twice only if it has met them all, and workers deal as one process does.
         height = NEGATIVES * max(1, math.ceil(is_positive.sum() / POSITIVES))
-        places = self._numbers + self._total * np.arange(height)[:, np.newaxis]
+        pool = np.concatenate(draws or [[0]]).astype(np.int32)
+        places = height * self._numbers.astype(np.intp) + np.arange(height)[:, np.newaxis]
         positives = reverse = self._own_part(rows.contexts, is_positive)
         if rows.reverse is not None:
             reverse = self._own_part(rows.reverse, is_positive)
-        negatives = pool[places % len(pool)].astype(np.int32)
-        return SharedBlock(
-            self, positives, reverse, negatives, np.float32(sum(~is_positive) / height)
-        )
+        negatives = pool[places % len(pool)]
+        return SharedBlock(self, positives, reverse, negatives, np.float32(len(draws) / height))
 
     def _own_part(self, cells: NDArray, is_wanted: NDArray) -> NDArray[np.int32]:
         return np.ascontiguousarray(cells[is_wanted, self._own], np.int32)

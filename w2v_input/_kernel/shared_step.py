@@ -182,7 +182,7 @@ def compile_kernel() -> None:
     """Compiles the kernel ahead of `fit`, or loads it from Numba's cache, by a step on one word."""
     zeros = np.zeros((1, 1), np.int32)
     panels = Panels(zeros[0])
-    block = panels.deal(Block(zeros[0], zeros, zeros), zeros[0])
+    block = panels.deal(Block(zeros[0], zeros, zeros))
     assert block is not None
     words, contexts = (padded(np.zeros((1, 1), np.float32)) for _ in range(2))
     weights = Arrays(words, contexts, np.ones(1, np.float32), np.zeros(1))

@@ -107,8 +107,8 @@ class Plan:
 
 
 def cohort_size_for(vocab_size: int) -> int:
-    """Returns how many words share their negatives."""
-    return min(_MAX_COHORT, max(1, vocab_size // _MIN_COHORTS))
+    """Returns how many words share their negatives: at least two, or `fit` could not see it."""
+    return min(_MAX_COHORT, max(2, vocab_size // _MIN_COHORTS))
 
 
 def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:

@@ -101,8 +101,6 @@ class Loop:
                 feed = self._resume(self._checkpoint, origin_of(data), settings, stack)
             if not workers.is_alone:
                 trainer.start_from_chief()
-            if (own := origin_of(data)) and (draws := own.draws()) is not None:
-                trainer.draws = draws.skip(trainer.steps_done).as_numpy_iterator()
             guard = _Guard(trainer, origin if trainer.symmetric else None)
             self._callbacks = keras.callbacks.CallbackList(
                 [guard, *self._given, *filter(None, [self._checkpoint])],

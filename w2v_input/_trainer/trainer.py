@@ -104,7 +104,6 @@ class Trainer:
 
     def _forget_the_fit(self) -> None:
         self._snapshot: Snapshot | None = None
-        self.draws: Iterator[NDArray] | None = None
         self._panels: Panels | None = None
         self._shared_kernel: SharedKernel | None = None
         self._waiting_rows: list[Block] = []
@@ -200,7 +199,7 @@ class Trainer:
 
     def _as_staged_rows(self, block: Block) -> Block | None:
         """Returns the block as whole rows of the matrix that this `fit` is served, or None."""
-        if not (self.symmetric and self.draws):
+        if not (self.symmetric and self.schedule.steps_per_epoch):
             return None
         if (rows := as_whole_rows(block)) is None:
             return None
@@ -221,9 +220,7 @@ class Trainer:
     def _update_on(self, block: Block, is_staged: bool, first_step: int, steps: int) -> None:
         """Moves both tables once, by a block that stands for these steps."""
         schedule = self.schedule
-        shared = None
-        if self._panels and self.draws and is_staged:
-            shared = self._panels.deal(block, next(self.draws))
+        shared = self._panels.deal(block) if self._panels and is_staged else None
         if schedule.steps_per_epoch and not schedule.pairs:
             schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
             pairs = "shared negatives" if shared else "the pairs as they are given"
