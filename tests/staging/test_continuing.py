@@ -10,7 +10,7 @@ import pytest
 
 from w2v_input import InputError, stage
 from w2v_input._cli.main import main
-from w2v_input._staging import sampling as budget
+from w2v_input._staging import sampling
 from w2v_input._staging import shards as tiles
 from w2v_input._staging import stage as staging
 
@@ -117,12 +117,12 @@ def test_bands_are_kept_when_a_default_is_spelled_out(work):
 
 
 def test_little_memory_gives_the_same_bytes(sentences, staged, tmp_path, monkeypatch, contents):
-    budgets = []
-    monkeypatch.setattr(budget, "_MAX_STRETCH", 1000)
+    budgets, choose = [], sampling.PositiveSampler.budget
+    monkeypatch.setattr(sampling, "_MAX_STRETCH", 1000)
     monkeypatch.setattr(
-        staging,
-        "make_budget",
-        lambda *args, **named: budgets.append(budget.make_budget(*args, **named)) or budgets[0],
+        sampling.PositiveSampler,
+        "budget",
+        lambda *args: budgets.append(choose(*args)) or budgets[0],
     )
     assert contents(stage(sentences, tmp_path, rows=32)) == contents(staged)
     assert budgets[0].stretch == 1000

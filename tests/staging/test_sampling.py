@@ -95,7 +95,7 @@ def test_the_ends_of_a_large_basket_are_found_without_reading_it(monkeypatch):
     monkeypatch.setattr(sampling, "_sentence_within", sampling._sentence_within.py_func)
     sizes = [3, 5000, 1, 127, 128, 129, 2500, 2]
     ids = Counted([-1, *(word for size in sizes for word in (*range(size), -1))])
-    long_sentences, first = sampling._find_long_sentences(np.array(ids, np.int32)), 1
+    long_sentences, first = sampling._measure_sentences(np.array(ids), sampling._LONG)[1], 1
     for size in sizes:
         for position in range(first, first + size):
             found = sampling._sentence_around.py_func(ids, long_sentences, position)
@@ -116,15 +116,17 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     ids = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=far + 3).view(np.ndarray)
     ids[far - 2 :] = [-1, 1, 2, 3, -1]
     ones = np.ones(4, np.int64)
-    contexts, _ = sampling._read_words(
-        sampling._Windows(ones, ones, ones.astype("f4"), 5, 5, np.empty((0, 2), int), ones[:0]),
+    contexts, edges = np.empty(10, np.int32), np.zeros(2, np.int64)
+    sampling._read_words(
+        sampling._Windows(np.uint64(0), ones, ones, ones, 5, 5, np.empty((0, 2), int), ones[:0]),
         sampling._index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
-        sampling._Cursors(np.zeros(4, np.uint64), 0 * ones, 0 * ones),
+        np.zeros(4, sampling._CURSOR),
         2,
-        3,
+        contexts,
+        edges,
     )
     (tmp_path / "sparse").unlink()
-    assert contexts.tolist() == [~1, ~3]
+    assert contexts[: edges[1]].tolist() == [~1, ~3]
 
 
 def test_frequent_words_are_thinned_before_windows_are_taken(walks):
@@ -150,7 +152,7 @@ def test_the_longest_sentence_may_span_blocks(lengths):
     ids = np.array([-1, *(word for length in lengths for word in (*[0] * length, -1))], np.int32)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "_SLICE_CELLS", 5)
-        assert sampling._longest_sentence(ids) == max(lengths)
+        assert sampling._measure_sentences(ids, 1)[0] == max(lengths)
 
 
 def test_a_word_that_is_always_alone_gets_noise(walks):

@@ -1,6 +1,6 @@
-"""Reads and writes JSON files. A "signed" one holds the SHA-256 of its own content.
+"""Reads, writes and validates the manifest of a staged folder. docs/format.md describes it.
 
-Reads, writes and validates the manifest of a staged folder. docs/format.md describes it.
+The manifest is a "signed" JSON file: one that holds the SHA-256 of its own content.
 """
 
 import hashlib
@@ -25,42 +25,6 @@ from .._io.errors import (
 from .._io.folders import MANIFEST, PART, SHARD, VOCABULARY, finish_replacing, is_being_written
 from .._io.paths import entries, exists, join, opened, reading, remove
 
-
-def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
-    remove(path := join(folder, name))  # ram:// would append, in TensorFlow 2.18.
-    # No final newline, so that any truncation makes the JSON invalid.
-    with opened(path, "wb") as file:
-        file.write(json.dumps(content, indent=indent).encode())
-
-
-def read_json(folder: str, name: str) -> Any:
-    path = join(folder, name)
-    with reading(path), opened(path, "rb") as file:
-        try:
-            return json.loads(file.read())
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path!r} is damaged: {error}") from error
-
-
-def write_signed(folder: str, name: str, content: dict[str, Any], indent: int | None) -> None:
-    write_json(folder, name, content | {"sha256": checksum(content)}, indent)
-
-
-def read_signed(folder: str, name: str) -> dict[str, Any]:
-    return checked(join(folder, name), read_json(folder, name))
-
-
-def checked(path: str, content: Any) -> dict[str, Any]:
-    if not isinstance(content, dict) or content.pop("sha256", None) != checksum(content):
-        raise InputError(f"{path!r} is damaged: it does not match its own checksum")
-    return content
-
-
-def checksum(content: object) -> str:
-    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(canonical.encode()).hexdigest()
-
-
 FORMAT, VERSION = "w2v_input.shards", 2
 MATRICES = "positive", "negative", "reverse"
 RECORD_OVERHEAD = 16  # A TFRecord's length and two checksums.
@@ -75,6 +39,8 @@ class File:
 
 @dataclass(frozen=True)
 class Shard(File):
+    """A file with a block of a matrix. Both ranges are (start, stop)."""
+
     rows: tuple[int, int]
     columns: tuple[int, int]
 
@@ -94,6 +60,7 @@ class Matrix:
     shards: list[Shard]
 
     def shards_of(self, columns: slice) -> list[Shard]:
+        """Returns the shards that hold any of these columns."""
         start, stop, _ = columns.indices(self.shape[1])
         return [each for each in self.shards if each.columns[0] < stop and start < each.columns[1]]
 
@@ -115,7 +82,7 @@ class Manifest:
 
     @property
     def version(self) -> int:
-        """The oldest that can hold it. So earlier releases read the rest, and checksums hold."""
+        """The lowest format version that fits, so that earlier releases read what they can."""
         return VERSION if self.reverse else 1
 
     @property
@@ -133,15 +100,19 @@ class Manifest:
     def describe(self) -> str:
         """Returns a line that identifies these shards, by their shape and checksum."""
         rows, columns = self.positive.shape
-        return f"{rows:,} x {columns:,} pairs, sha256 {checksum(_content(self))[:16]}"
+        return f"{rows:,} x {columns:,} pairs, sha256 {checksum(self.content())[:16]}"
 
-    def as_dict(self) -> dict[str, Any]:
-        stored = {"run" if key == "cohort_size" else key: x for key, x in asdict(self).items()}
-        return {key: value for key, value in stored.items() if value or key != "reverse"}
+    def content(self) -> dict[str, Any]:
+        """Returns what the file holds, but for its checksum."""
+        content = {"format": FORMAT, "version": self.version}
+        for key, value in asdict(self).items():
+            if value or key != "reverse":
+                content["run" if key == "cohort_size" else key] = value
+        return content
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
-    write_signed(folder, MANIFEST, _content(manifest), indent=1)
+    write_signed(folder, MANIFEST, manifest.content(), indent=1)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -153,30 +124,19 @@ def read_manifest(folder: str) -> Manifest:
                 raise InputError(f"{folder!r} is one part of a staging; join all parts with seal")
             cause = "is only half written" if is_being_written(names) else "is not a staged folder"
             raise InputError(f"{folder!r} {cause}: there is no {path!r}")
-    content = read_versioned(folder, MANIFEST, FORMAT)
+    content = read_signed(folder, MANIFEST, FORMAT)
     with naming_mistakes(path):
         return parse_manifest(content)
 
 
-def read_versioned(folder: str, name: str, format: str) -> dict[str, Any]:
-    path, content = join(folder, name), read_json(folder, name)
-    if not isinstance(content, dict) or content.get("format") != format:
-        raise InputError(f"{path!r} is damaged, or is not a manifest of w2v_input")
-    check_version(repr(path), content.get("version"), VERSION)
-    return checked(path, content)
-
-
 @contextmanager
 def naming_mistakes(path: str) -> Iterator[None]:
+    """Turns an error in parsing a file into an `InputError` that names it."""
     try:
         yield
     except (KeyError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
         raise InputError(f"{path!r} is not valid: {cause}") from error
-
-
-def _content(manifest: Manifest) -> dict[str, Any]:
-    return {"format": FORMAT, "version": manifest.version, **manifest.as_dict()}
 
 
 def parse_manifest(content: dict[str, Any]) -> Manifest:
@@ -213,7 +173,8 @@ def _parse_matrix(name: str, content: dict[str, Any], id_count: int) -> Matrix:
     tile_rows = check_integer("tile_rows", content["tile_rows"], maximum=MAX_IDS)
     matrix = Matrix(_pair("shape", content["shape"]), dtype.name, tile_rows, shards)
 
-    groups, bands = sorted({s.rows for s in shards}), sorted({s.columns for s in shards})
+    groups = sorted({shard.rows for shard in shards})
+    bands = sorted({shard.columns for shard in shards})
     is_grid = [(s.rows, s.columns) for s in shards] == list(itertools.product(groups, bands))
     if not (is_grid and _cover(groups, matrix.shape[0]) and _cover(bands, matrix.shape[1])):
         raise ValueError(f"the {name} shards do not cover the shape {matrix.shape} once, in order")
@@ -237,3 +198,40 @@ def _cover(ranges: list[tuple[int, int]], length: int) -> bool:
     """Whether the ranges cover 0 to `length` in order, with no gap or overlap."""
     edges = [0, *(stop for _, stop in ranges)]
     return 0 < edges[-1] == length and ranges == list(itertools.pairwise(sorted({*edges})))
+
+
+def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
+    remove(path := join(folder, name))  # ram:// would append, in TensorFlow 2.18.
+    # No final newline, so that any truncation makes the JSON invalid.
+    with opened(path, "wb") as file:
+        file.write(json.dumps(content, indent=indent).encode())
+
+
+def read_json(folder: str, name: str) -> Any:
+    path = join(folder, name)
+    with reading(path), opened(path, "rb") as file:
+        try:
+            return json.loads(file.read())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path!r} is damaged: {error}") from error
+
+
+def write_signed(folder: str, name: str, content: dict[str, Any], indent: int | None) -> None:
+    write_json(folder, name, content | {"sha256": checksum(content)}, indent)
+
+
+def read_signed(folder: str, name: str, format: str | None = None) -> dict[str, Any]:
+    """Reads a signed file. Any `format` is checked first, since other versions may sign anew."""
+    path, content = join(folder, name), read_json(folder, name)
+    if not isinstance(content, dict) or (format and content.get("format") != format):
+        raise InputError(f"{path!r} is damaged, or is not a manifest of w2v_input")
+    if format:
+        check_version(repr(path), content.get("version"), VERSION)
+    if content.pop("sha256", None) != checksum(content):
+        raise InputError(f"{path!r} is damaged: it does not match its own checksum")
+    return content
+
+
+def checksum(content: object) -> str:
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from .._corpus.options import USUAL_THRESHOLD, Corpus, PhraseOptions, ReadingOptions, Tokenizer
+from .._corpus.options import USUAL_THRESHOLD, Corpus, PhraseOptions, ReadingOptions
 from .._corpus.vocabulary import Phrase, WantedPhrases
 from .._io.defaults import RECIPES, Recipe, kind_in
 from .._io.errors import InputError, check_integer
@@ -71,11 +71,6 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
             from .._corpus.phrases import read_phrases  # Only now: --help needs no Numba.
 
             self.add_phrases = read_phrases(self.add_phrases, self)
-
-    def inherit_tokenizer(self, tokenizer: Tokenizer) -> None:
-        """Takes the tokenizer of the model that a run continues, unless the caller chose one."""
-        if self.is_text and "tokenizer" not in self.given:
-            self.tokenizer = tokenizer
 
     @property
     def recipe(self) -> Recipe:

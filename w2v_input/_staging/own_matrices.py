@@ -1,7 +1,4 @@
-"""Validates the positive and negative matrices that a user supplies.
-
-`write_shards`: a staged folder from matrices that the user sampled.
-"""
+"""Matrices that the user sampled: their checks, and `write_shards`, which stages them."""
 
 import os
 from collections.abc import Sequence
@@ -48,7 +45,7 @@ def checked_matrices(
             check_cells(name, matrix, context_size)
         return positive, negative, context_size
 
-    highest = {name: highest_id(name, matrix) for name, matrix in matrices.items()}
+    highest = {name: _highest_id(name, matrix) for name, matrix in matrices.items()}
     name = max(highest, key=highest.__getitem__)
     ids_fit_rows = rows == negative_rows != width and highest[name] < rows
     if highest[name] >= width:
@@ -85,10 +82,10 @@ def as_matrix(name: str, value: MatrixLike) -> NDArray:
 
 
 def check_cells(name: str, matrix: NDArray, id_count: int) -> None:
-    check_id(name, highest_id(name, matrix), id_count)
+    check_id(name, _highest_id(name, matrix), id_count)
 
 
-def highest_id(name: str, matrix: NDArray) -> int:
+def _highest_id(name: str, matrix: NDArray) -> int:
     """Returns the highest id. Reads every cell once, and refuses any that cannot be an id."""
     highest = 0
     for cells in scan(matrix):

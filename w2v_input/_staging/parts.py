@@ -1,28 +1,20 @@
 """`seal`: joins the parts that separate processes have staged."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._io.errors import InputError, describe_changes
 from .._io.files import PathLike
 from .._io.folders import MANIFEST, PART, finish_replacing, writing_into
-from .._io.paths import (
-    copy,
-    exists,
-    folder_name,
-    join,
-    reading,
-    try_link,
-)
+from .._io.paths import copy, exists, folder_name, join, reading, try_link
 from .manifest import (
     MATRICES,
-    File,
     Manifest,
     Shard,
     naming_mistakes,
     parse_manifest,
-    read_versioned,
+    read_signed,
     write_manifest,
     write_signed,
 )
@@ -42,8 +34,11 @@ class _StoredPart(NamedTuple):
 
 
 def write_part(folder: str, part: Part, corpus: str, manifest: Manifest) -> None:
-    content = {"part": part, "corpus": corpus, "manifest": manifest.as_dict()}
-    write_signed(folder, PART, {"format": _FORMAT, "version": manifest.version} | content, indent=1)
+    """Writes what a part has in place of a manifest. `corpus` is a checksum of its ids."""
+    listing = manifest.content()
+    del listing["format"]
+    content = {"format": _FORMAT, "version": listing.pop("version"), "part": part}
+    write_signed(folder, PART, content | {"corpus": corpus, "manifest": listing}, indent=1)
 
 
 def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) -> str:
@@ -65,9 +60,13 @@ def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) 
     _check_one_of_each(staged)
     manifest = _joined(staged)
     with writing_into(folder, is_ours=is_staged_file, marker=MANIFEST, overwrite=overwrite) as work:
-        _link_or_copy(staged[0].folder, [manifest.vocabulary], work)
         for each in staged:
-            _link_or_copy(each.folder, each.shards, work)
+            files = [manifest.vocabulary, *each.shards] if each is staged[0] else each.shards
+            check_files(each.folder, files, listing=PART)
+            for file in files:
+                source, target = join(each.folder, file.name), join(work, file.name)
+                if not try_link(source, target):  # It is safe: no shard is changed in place.
+                    copy(source, target)
         write_manifest(work, manifest)
     return folder
 
@@ -78,14 +77,15 @@ def _read_part(folder: str) -> _StoredPart:
         finish_replacing(folder)
         if not exists(path):
             raise InputError(f"{folder!r} is not a finished part: there is no {path!r}")
-    content = read_versioned(folder, PART, _FORMAT)
+    content = read_signed(folder, PART, _FORMAT)
     with naming_mistakes(path):
-        part, manifest = check_part("part", content["part"]), content["manifest"]
-        shared = {"the count of parts": part[1], **manifest["settings"]}
+        number, total = check_part("part", content["part"])
+        manifest = content["manifest"]
+        shared = {"the count of parts": total, **manifest["settings"]}
         shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
         matrices = [manifest[name] for name in MATRICES if name in manifest]
         shards = [Shard.parse(shard) for matrix in matrices for shard in matrix["shards"]]
-    return _StoredPart(folder, *part, shared, manifest, shards)
+    return _StoredPart(folder, number, total, shared, manifest, shards)
 
 
 def _check_one_of_each(staged: list[_StoredPart]) -> None:
@@ -108,6 +108,7 @@ def _check_one_of_each(staged: list[_StoredPart]) -> None:
 
 
 def _joined(staged: list[_StoredPart]) -> Manifest:
+    """Returns the manifest of the whole, once its shards are found to cover the matrices."""
     content = dict(staged[0].manifest)
     with naming_mistakes(join(staged[0].folder, PART)):
         for name in content.keys() & MATRICES:
@@ -115,11 +116,3 @@ def _joined(staged: list[_StoredPart]) -> Manifest:
             shards.sort(key=lambda shard: (shard["rows"], shard["columns"]))
             content[name] = content[name] | {"shards": shards}
         return parse_manifest(content)
-
-
-def _link_or_copy(folder: str, files: Sequence[File], work: str) -> None:
-    check_files(folder, files, listing=PART)
-    for file in files:
-        source, target = join(folder, file.name), join(work, file.name)
-        if not try_link(source, target):  # A link is safe: a shard is never changed in place.
-            copy(source, target)

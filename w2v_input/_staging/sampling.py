@@ -50,6 +50,8 @@ _BACKWARD_WEIGHT, _RESOLUTION = 0.1, 1 << 12  # For the offsets in a history.
 _LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
 _MAX_PARTS, _TOKENS_PER_COUNTER = 32, 32  # Each part of an index counts every word.
 _UNFILLED = -1
+# A word's progress: its random state, and how many of its windows and occurrences are done.
+_CURSOR = np.dtype([("state", np.uint64), ("windows", np.int64), ("occurrences", np.int64)])
 
 _MIN_STRETCH, _MAX_STRETCH = 1 << 20, 1 << 32
 _STRETCH_BYTES = 8  # For each token: its id and its position.
@@ -62,12 +64,13 @@ _THREADS_SHARE = 0.75  # A shorter stretch only spills a little more, and a thre
 class _Windows(NamedTuple):
     """How many windows to read around each word, and what they hold."""
 
+    seed: np.uint64
     occurrences: NDArray[np.int64]  # (V,)
     wanted: NDArray[np.int64]  # (V,) How many windows.
     keep: NDArray[np.float32]  # (V,)
     size: int
     reach: int  # Half of the most contexts that a window gives.
-    long_sentences: NDArray[np.int64]  # From `_find_long_sentences`. Needed for baskets only.
+    long_sentences: NDArray[np.int64]  # From `_measure_sentences`. Needed for baskets only.
     offsets: NDArray[np.int64]  # Sorted, to draw from. A basket has none, and takes any.
 
 
@@ -80,12 +83,12 @@ class _Stretch(NamedTuple):
     edges: NDArray[np.int64]
 
 
-class _Cursors(NamedTuple):
-    """Each word's progress: its random state, and the windows and occurrences that are done."""
+class Budget(NamedTuple):
+    """How the memory is divided between a stretch and the bands that threads are filling."""
 
-    states: NDArray[np.uint64]
-    windows: NDArray[np.int64]
-    occurrences: NDArray[np.int64]
+    threads: int
+    stretch: int  # In tokens.
+    scratch_bytes: int
 
 
 class PositiveSampler:
@@ -101,7 +104,8 @@ class PositiveSampler:
         direction: int = 0,
     ) -> None:
         """In a history, `direction` is 1 for the items that follow, and -1 for those before."""
-        if (longest := _longest_sentence(ids)) < 2:
+        longest, long_sentences = _measure_sentences(ids, len(ids) if window else _LONG)
+        if longest < 2:
             raise InputError(
                 "the corpus has no pairs to learn from: no line, session or history holds two "
                 "words of the vocabulary"
@@ -116,18 +120,41 @@ class PositiveSampler:
             offsets = np.sort(direction * _offsets_ahead(min(window, longest)))
         elif window:
             size, reach = window, min(window, longest)
-        long_sentences = np.empty((0, 2), np.int64) if window else _find_long_sentences(ids)
-        self.windows = _Windows(counts, wanted, keep, size, reach, long_sentences, offsets)
-        self.tokens = len(ids)
-        self._plan, self._cumulative_noise = plan, np.cumsum(plan.noise)
-        purpose = "reverse" if direction < 0 else "positive"
-        self._cursors = _Cursors(np.empty(len(counts), uint64), *np.zeros((2, len(counts)), "i8"))
-        _seed_streams(uint64(derive_seed(seed, purpose)), self._cursors.states)
+        stream_seed = uint64(derive_seed(seed, "reverse" if direction < 0 else "positive"))
+        self._windows = _Windows(
+            stream_seed, counts, wanted, keep, size, reach, long_sentences, offsets
+        )
+        self._plan, self._tokens = plan, len(ids)
+        self._cumulative_noise = np.cumsum(plan.noise)
+        self._cursors = np.zeros(len(counts), _CURSOR)
         self._spilled: dict[Band, list[tuple[int, int]]] = defaultdict(list)
 
-    def contexts_read(self, band: Band) -> NDArray[np.int64]:
-        """Returns the most contexts that are read for each word of a band."""
-        return 2 * self.windows.reach * self.windows.wanted[slice(*self._words_of(band))]
+    def budget(self, bands: Sequence[Band], band_cells: int, threads: int) -> Budget:
+        """Chooses the threads and the stretch that fit. The largest band has `band_cells`."""
+        tokens, vocab_size = self._tokens, len(self._cursors)
+        contexts = list(map(self._most_contexts, bands)) or [np.zeros(1, np.int64)]
+        most_per_word = np.array([each.max() for each in contexts])
+        per_band = np.array([each.sum() for each in contexts])
+        task_bytes = _CELL_BYTES * (band_cells + 2 * most_per_word)
+        held = memory_held() + _WORD_BYTES * vocab_size
+        spare = int(_USABLE * (memory_size() - held))
+
+        room = spare - _STRETCH_BYTES * tokens
+        if tokens <= _MAX_STRETCH and room >= task_bytes.max():
+            return Budget(_tasks_that_fit(task_bytes, room, threads)[0], tokens, scratch_bytes=0)
+
+        task_bytes += _CELL_BYTES * per_band
+        # Each stretch costs a pass over the vocabulary, so shorter ones would not take linear time.
+        least = _STRETCH_BYTES * min(tokens, max(_MIN_STRETCH, vocab_size))
+        check_memory(
+            f"this process and the sampling for {vocab_size:,} words",
+            held + int((least + task_bytes.max()) / _USABLE),
+            "lower --max-final-vocab, --rows or --window",
+        )
+        room = min(int(_THREADS_SHARE * spare), spare - least)
+        threads, taken = _tasks_that_fit(task_bytes, room, threads)
+        stretch = min(tokens, _MAX_STRETCH, (spare - taken) // _STRETCH_BYTES)
+        return Budget(threads, stretch, int(_CELL_BYTES * per_band.sum() * (1 - stretch / tokens)))
 
     def read(
         self, ids: NDArray, bands: Sequence[Band], stretch_size: int, file: IO, pool: Executor
@@ -149,11 +176,11 @@ class PositiveSampler:
         first, last = self._words_of(band)
         cells = np.empty((self._plan.positive_rows, band[1] - band[0]), np.int32)
         column_edges = self._plan.layout.word_edges[first : last + 1] - band[0]
-        reading = self.windows, self._stretch, self._cursors
         earlier = self._spilled_contexts(band, last - first)
-        most_cells, most = len(cells) * np.diff(column_edges).max(), self.contexts_read(band).max()
-        scratch = np.empty(most_cells + 1, np.int32), np.empty(most, np.int32)
-        _fill_band(cells, first, column_edges, *reading, *earlier, self._cumulative_noise, *scratch)
+        own = np.empty(len(cells) * np.diff(column_edges).max() + 1, np.int32)
+        contexts = np.empty(self._most_contexts(band).max(), np.int32)
+        reading = self._windows, self._stretch, self._cursors, earlier
+        _fill_band(cells, first, column_edges, *reading, self._cumulative_noise, own, contexts)
         return cells
 
     def close(self) -> None:
@@ -163,10 +190,17 @@ class PositiveSampler:
     def _words_of(self, band: Band) -> list[int]:
         return np.searchsorted(self._plan.layout.word_edges, band).tolist()
 
+    def _most_contexts(self, band: Band) -> NDArray[np.int64]:
+        """Returns the most contexts that are read for each word of a band."""
+        first, last = self._words_of(band)
+        return 2 * self._windows.reach * self._windows.wanted[first:last]
+
     def _spill_contexts(self, band: Band) -> None:
         first, last = self._words_of(band)
-        contexts, edges = _read_words(self.windows, self._stretch, self._cursors, first, last)
-        self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts)))
+        contexts = np.empty(self._most_contexts(band).sum(), np.int32)
+        edges = np.zeros(last - first + 1, np.int64)
+        _read_words(self._windows, self._stretch, self._cursors, first, contexts, edges)
+        self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts[: edges[-1]])))
 
     def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:
         """Reads spilled contexts back. Word i of stretch s has `edges[s, i] : edges[s, i + 1]`."""
@@ -179,42 +213,6 @@ class PositiveSampler:
         for i, (_, place) in enumerate(places):
             self._spill.get(place, contexts[starts[i] : starts[i + 1]])
         return contexts, edges + starts[:-1, np.newaxis]
-
-
-class Budget(NamedTuple):
-    """How the memory is divided between a stretch and the bands that threads are filling."""
-
-    threads: int
-    stretch: int  # In tokens.
-    scratch_bytes: int
-
-
-def make_budget(
-    sampler: PositiveSampler, bands: Sequence[Band], band_cells: int, threads: int
-) -> Budget:
-    """Chooses the threads and stretch that fit. `band_cells` is the size of the largest band."""
-    tokens, vocab_size = sampler.tokens, len(sampler.windows.occurrences)
-    contexts = [sampler.contexts_read(band) for band in bands] or [np.zeros(1, np.int64)]
-    most_per_word, per_band = (np.array(list(map(total, contexts))) for total in (np.max, np.sum))
-    task_bytes = _CELL_BYTES * (band_cells + 2 * most_per_word)
-    held = memory_held() + _WORD_BYTES * vocab_size
-    spare = int(_USABLE * (memory_size() - held))
-
-    if tokens <= _MAX_STRETCH and (room := spare - _STRETCH_BYTES * tokens) >= task_bytes.max():
-        return Budget(_tasks_that_fit(task_bytes, room, threads)[0], tokens, scratch_bytes=0)
-
-    task_bytes += _CELL_BYTES * per_band
-    # Each stretch costs a pass over the vocabulary, so shorter ones would not take linear time.
-    least = _STRETCH_BYTES * min(tokens, max(_MIN_STRETCH, vocab_size))
-    check_memory(
-        f"this process and the sampling for {vocab_size:,} words",
-        held + int((least + task_bytes.max()) / _USABLE),
-        "lower --max-final-vocab, --rows or --window",
-    )
-    room = min(int(_THREADS_SHARE * spare), spare - least)
-    threads, taken = _tasks_that_fit(task_bytes, room, threads)
-    stretch = min(tokens, _MAX_STRETCH, (spare - taken) // _STRETCH_BYTES)
-    return Budget(threads, stretch, int(_CELL_BYTES * per_band.sum() * (1 - stretch / tokens)))
 
 
 def _tasks_that_fit(task_bytes: NDArray[np.int64], room: int, threads: int) -> tuple[int, int]:
@@ -262,32 +260,19 @@ def _offsets_ahead(window: int) -> NDArray[np.int64]:
     return offsets[cumulative.searchsorted(quantiles * cumulative[-1])]
 
 
-def _longest_sentence(ids: NDArray[np.int32]) -> int:
-    return max(int(np.diff(ends).max(initial=1)) - 1 for ends in _sentence_ends(ids))
-
-
-def _find_long_sentences(ids: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Returns a row for each long sentence, with the positions of its first and its last word."""
-    found = []
-    for ends in _sentence_ends(ids):
-        long = np.flatnonzero(np.diff(ends) > _LONG)
-        found.append(np.column_stack([ends[long] + 1, ends[long + 1] - 1]))
-    return np.concatenate(found)
-
-
-def _sentence_ends(ids: NDArray[np.int32]) -> Iterator[NDArray[np.int64]]:
-    """Yields the ends' positions, a slice at a time. Each slice starts with the end before it."""
-    ends, start = np.array([-1], np.int64), 0
+def _measure_sentences(ids: NDArray[np.int32], long: int) -> tuple[int, NDArray[np.int64]]:
+    """Returns the greatest length, and the first and last position of each `long` sentence."""
+    longest = start = 0
+    ends, found = np.array([-1], np.int64), []
     for tokens in scan(ids):
+        # The first sentence of this slice began after the last end before it.
         ends = np.append(ends[-1], start + np.flatnonzero(tokens == SENTENCE_END))
         start += len(tokens)
-        yield ends
-
-
-@compiled
-def _seed_streams(seed: np.uint64, states: NDArray) -> None:
-    for word in range(len(states)):
-        states[word] = stream(seed, word)
+        lengths = np.diff(ends) - 1
+        longest = max(longest, int(lengths.max(initial=0)))
+        rows = np.flatnonzero(lengths >= long)
+        found.append(np.column_stack([ends[rows] + 1, ends[rows + 1] - 1]))
+    return longest, np.concatenate(found)
 
 
 def _index_stretch(
@@ -298,11 +283,12 @@ def _index_stretch(
     parts = np.array_split(ids[start:stop], count)
     slots = np.zeros((count, vocab_size), np.int64)
     list(pool.map(_count_words, parts, slots))
-    edges, sizes = edges_of(slots.sum(axis=0)), edges_of(np.array([*map(len, parts)], np.int64))
+    edges = edges_of(slots.sum(axis=0))
+    firsts = edges_of(np.array([len(part) for part in parts])).tolist()
     np.cumsum(slots, axis=0, out=slots)
     slots += edges[:-1]  # Where each part's share of a word ends.
     offsets = np.empty(edges[-1], np.uint32)
-    list(pool.map(_place_words, parts, sizes.tolist(), slots, repeat(offsets)))
+    list(pool.map(_place_words, parts, firsts, slots, repeat(offsets)))
     return _Stretch(ids, start, offsets, edges)
 
 
@@ -323,41 +309,31 @@ def _place_words(ids: NDArray, first: int, ends: NDArray, offsets: NDArray) -> N
 
 @compiled
 def _read_words(
-    windows: _Windows, stretch: _Stretch, cursors: _Cursors, first: int, last: int
-) -> tuple[NDArray, NDArray]:
-    """Returns these words' contexts, concatenated, and the edges between them. Moves `cursors`."""
-    room = sum([_most_contexts(windows, stretch, word) for word in range(first, last)])
-    contexts, edges = np.empty(room, np.int32), np.zeros(last - first + 1, np.int64)
-    for i, word in enumerate(range(first, last)):
-        state, done, found = _read_word(windows, stretch, cursors, word, contexts[edges[i] :])
-        cursors.states[word], cursors.windows[word] = state, done
-        cursors.occurrences[word] += stretch.edges[word + 1] - stretch.edges[word]
+    windows: _Windows, stretch: _Stretch, cursors: NDArray, first: int, out: NDArray, edges: NDArray
+) -> None:
+    """Reads the contexts of word `first + i` into `out[edges[i] : edges[i + 1]]`, for each i."""
+    for i in range(len(edges) - 1):
+        _, found = _read_word(windows, stretch, cursors, first + i, out[edges[i] :])
         edges[i + 1] = edges[i] + found
-    return contexts[: edges[-1]], edges
-
-
-@helper
-def _most_contexts(windows: _Windows, stretch: _Stretch, word: int) -> int:
-    """Returns an upper bound on the contexts that `_read_word` finds in this stretch."""
-    share = (stretch.edges[word + 1] - stretch.edges[word]) / windows.occurrences[word]
-    return 2 * windows.reach * (int(share * windows.wanted[word]) + 3) if share else 0
 
 
 @helper
 def _read_word(
-    windows: _Windows, stretch: _Stretch, cursors: _Cursors, word: int, contexts: NDArray
-) -> tuple[np.uint64, int, int]:
+    windows: _Windows, stretch: _Stretch, cursors: NDArray, word: int, contexts: NDArray
+) -> tuple[np.uint64, int]:
     """Fills `contexts` from the centre outwards. The nearest on each side is marked, as `~id`.
 
-    Returns the random state, the windows that are now done, and the contexts found.
+    Moves the word's cursor, and returns its random state and the number of contexts found.
     """
-    ids, keep, count, wanted = stretch.ids, windows.keep, windows.occurrences[word], windows.wanted
+    ids, keep, cursor = stretch.ids, windows.keep, cursors[word]
+    count, wanted = windows.occurrences[word], windows.wanted[word]
     offsets = stretch.offsets[stretch.edges[word] : stretch.edges[word + 1]]
-    state, done, found = cursors.states[word], cursors.windows[word], 0
-    stride, passed = count / wanted[word], cursors.occurrences[word]
+    done, passed = cursor.windows, cursor.occurrences
+    state = cursor.state if done else stream(windows.seed, word)
+    stride, found = count / wanted, 0
     # A rare word's occurrences are followed by the next word's, which are needed next.
     upcoming = stretch.offsets[stretch.edges[word] :]
-    while done < wanted[word]:
+    while done < wanted:
         next_state, jitter = uniform(state)
         occurrence = min(int((done + jitter) * stride), count - 1) - passed
         if occurrence >= len(offsets):
@@ -382,7 +358,9 @@ def _read_word(
             if taken:
                 contexts[found] = ~contexts[found]
             found += taken
-    return state, done, found
+    cursor.state, cursor.windows = state, done
+    cursor.occurrences += len(offsets)
+    return state, found
 
 
 @helper
@@ -427,6 +405,7 @@ def _sentence_around(ids: NDArray, long_sentences: NDArray, position: int) -> tu
 
 @helper
 def _sentence_within(ids: NDArray, position: int, least: int, most: int) -> tuple[int, int]:
+    """As `_sentence_around`, but by reading outwards, no farther than `least` and `most`."""
     first = last = position
     while first > least and ids[uint64(first - 1)] != SENTENCE_END:
         first -= 1
@@ -442,18 +421,18 @@ def _fill_band(
     column_edges: NDArray,
     windows: _Windows,
     stretch: _Stretch,
-    cursors: _Cursors,
-    earlier: NDArray,
-    earlier_edges: NDArray,
+    cursors: NDArray,
+    earlier: tuple[NDArray, NDArray],  # From `_spilled_contexts`.
     cumulative_noise: NDArray,
     cells: NDArray,  # Scratch for one word, as is the next.
     contexts: NDArray,
 ) -> None:
     """Fills each word's columns with a shuffled sample of its contexts from all stretches."""
     for i in range(len(column_edges) - 1):
-        word, first, width = first_word + i, column_edges[i], column_edges[i + 1] - column_edges[i]
-        size = _join(earlier, earlier_edges, i, contexts)
-        state, _, found = _read_word(windows, stretch, cursors, word, contexts[size:])
+        word, first = first_word + i, column_edges[i]
+        width = column_edges[i + 1] - first
+        size = _join(earlier[0], earlier[1], i, contexts)
+        state, found = _read_word(windows, stretch, cursors, word, contexts[size:])
         own = cells[: len(band) * width]
         if size + found == 0:
             # The word never has a context. Contexts drawn from the noise teach it nothing.

@@ -92,6 +92,7 @@ def _ranges(start: int, stop: int, step: int) -> list[tuple[int, int]]:
 
 
 def is_staged_file(path: str) -> bool:
+    """Whether this is one of the files of a staged folder or of a part."""
     folder, name = os.path.split(path)
     # Other programs use these two names too, so they only count beside a shard or a part.
     names = entries(folder) if name in (MANIFEST, VOCABULARY) else [name]
@@ -159,6 +160,7 @@ def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> Fil
 
 
 def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout]:
+    """Reads the vocabulary file, and refuses one that is damaged or does not fit the manifest."""
     if problem := file_problem(folder, manifest.vocabulary):
         raise InputError(problem)
     content = read_json(folder, VOCABULARY)

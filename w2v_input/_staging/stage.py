@@ -43,7 +43,7 @@ from .manifest import (
 from .options import Part, StageArguments, StagingOptions
 from .parts import write_part
 from .plan import make_plan
-from .sampling import PositiveSampler, make_budget, sample_negatives
+from .sampling import PositiveSampler, sample_negatives
 from .shards import (
     Band,
     Tiling,
@@ -82,7 +82,8 @@ def stage(*args: Any, **kwargs: Any) -> str:
         logging_interruption("interrupted; to go on, call stage in the same way"),
     ):
         corpus = open_corpus(arguments.corpus, arguments, folder)
-        with drafting(corpus, folder, arguments, PART if arguments.part else MANIFEST) as draft:
+        marker = PART if arguments.part else MANIFEST
+        with drafting(corpus, folder, arguments, marker=marker) as draft:
             Job(draft, arguments, arguments.part).run()
     return folder
 
@@ -92,8 +93,8 @@ def drafting(
     corpus: OpenCorpus,
     folder: str,
     options: StagingOptions,
-    marker: str = MANIFEST,
     inherited: Sequence[Phrase] = (),
+    marker: str = MANIFEST,
 ) -> Iterator["Draft"]:
     """Locks the folder and reads the corpus. What a `Job` then writes is put in place on exit."""
     kept = join(folder, STAGING)
@@ -210,7 +211,7 @@ class Job:
             self._samplers[name] = PositiveSampler(*given, direction)
         left = sorted({band for name in directions for band in self._left[name]})
         largest, threads = max(cells, default=1), thread_count(options.threads)
-        self._budget = make_budget(self._samplers["positive"], left, largest, threads)
+        self._budget = self._samplers["positive"].budget(left, largest, threads)
         what = "the shards, and the contexts that memory cannot hold,"
         check_disk(what, needed + self._budget.scratch_bytes, draft.scratch, advice)
         self.sizes = Sizes(vocabulary, rows + plan.negative_rows, tilings[0].width, shard_bytes)

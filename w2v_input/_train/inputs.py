@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,26 +25,16 @@ from .._io.arrays import row_slices
 from .._io.errors import InputError
 from .._io.folders import is_being_written, is_output, is_staged
 from .._io.options import flags
-from .._io.paths import folder_name, local_path
+from .._io.paths import folder_name, local_folder, local_path
 from .._staging.manifest import Manifest, read_manifest
 from .._staging.plan import SamplingOptions, make_plan
 from .._staging.shards import describe_file, read_vocabulary
 from .._vectors.model_file import SavedWords, read_model
 from .._vectors.vectors import Vectors
-from .options import TrainArguments
+from .options import ModelOptions, TrainArguments
 
 NO_PHRASES = {"phrases": False, "add_phrases": None}
 _REMOTE = re.compile(r"(?!https?:)[\w+.-]+://.*")
-
-
-class Data(NamedTuple):
-    """A corpus to stage, or a folder that is staged already."""
-
-    source: OpenCorpus | Manifest
-    staged: str | None  # The folder of that manifest.
-    can_be_read_again: bool
-    recipe: defaults.Recipe
-    settings: dict[str, Any]  # The options that decide its shards, unless it is staged.
 
 
 class Start(NamedTuple):
@@ -60,15 +51,44 @@ class Start(NamedTuple):
     in_place: str | None = None  # "model" or "vectors", if it is the result that the run replaces.
 
 
-def open_data(arguments: TrainArguments, output: str | None, inherited: Sequence[Phrase]) -> Data:
-    """Opens the run's data. `inherited` are the phrases of the model that it continues."""
+class Inputs(NamedTuple):
+    """A run's arguments, resolved."""
+
+    arguments: TrainArguments
+    start: Start
+    data: OpenCorpus | Manifest
+    staged: str | None  # The folder of that manifest, if the data is staged already.
+    folder: str | None  # For the output.
+
+    @property
+    def table_dir(self) -> str | None:
+        """Where the tables are, if on disk. It is no scratch folder, as they outlive the run."""
+        if not self.arguments.tables_on_disk:
+            return None
+        return self.folder or tempfile.gettempdir()
+
+    def model_settings(self) -> dict[str, Any]:
+        """Returns the options that decide what is made of the shards."""
+        settings = self.arguments.values_of(ModelOptions)
+        settings["seed"] = self.arguments.seed
+        settings["vector_size"] = self.start.vector_size
+        settings["start_from"] = self.start.checksum
+        if settings["step"] == "numba":  # It spells out the default, so it is the same run.
+            settings["step"] = "auto"
+        return settings
+
+
+def resolve(arguments: TrainArguments) -> Inputs:
+    """Opens what the arguments name. Unless they have a tokenizer, they get the old model's."""
+    folder = None if arguments.output is None else local_folder(arguments.output, "train")
+    start = _inspect_start(arguments.start_from, arguments.vector_size, folder)
+    if arguments.is_text and "tokenizer" not in arguments.given:
+        arguments.tokenizer = start.tokenizer
     names = arguments.corpus if isinstance(arguments.corpus, list | tuple) else [arguments.corpus]
     staged = arguments.format != "documents" and next(filter(_is_staged_folder, names), None)
     if not staged:
-        corpus = open_corpus(arguments.corpus, arguments, output)
-        # How the files are read does not matter, as long as `describe` finds the same text.
-        settings = {"format": None} | NO_PHRASES | arguments.staging_settings()
-        return Data(corpus, None, corpus.can_be_read_again, arguments.recipe, settings)
+        corpus = open_corpus(arguments.corpus, arguments, folder)
+        return Inputs(arguments, start, corpus, None, folder)
     if len(names) > 1:
         raise InputError(
             f"{staged!r:.200} is a staged folder, so it must be the only input; seal joins parts"
@@ -80,13 +100,14 @@ def open_data(arguments: TrainArguments, output: str | None, inherited: Sequence
         raise InputError(
             f"{staged!r} is already staged, so {flags(unusable)} cannot apply; give the text"
         )
-    manifest = read_manifest(folder := folder_name(staged))
-    if inherited and not _has_phrases(folder, manifest):
+    staged = folder_name(staged)
+    manifest = read_manifest(staged)
+    if start.phrases and not _has_phrases(staged, manifest):
         raise InputError(
             f"start_from has phrases, and {staged!r} was staged without any; give the text, or "
             "stage it with add_phrases=vectors.phrases"
         )
-    return Data(manifest, folder, True, defaults.RECIPES[defaults.kind_in(manifest.settings)], {})
+    return Inputs(arguments, start, manifest, staged, folder)
 
 
 def _is_staged_folder(path: object) -> bool:
@@ -104,9 +125,10 @@ def _has_phrases(folder: str, manifest: Manifest) -> bool:
     return is_asked or bool(read_vocabulary(folder, manifest)[0].phrases)
 
 
-def defaults_for(data: Data, counts: NDArray, arguments: TrainArguments) -> dict[str, Any]:
+def defaults_for(inputs: Inputs, counts: NDArray) -> dict[str, Any]:
     """Returns the defaults that depend on the data, each with the other options as they are."""
-    if not isinstance(manifest := data.source, Manifest):
+    arguments, manifest = inputs.arguments, inputs.data
+    if not isinstance(manifest, Manifest):
         rows = make_plan(counts, arguments.with_values(rows=None)).positive_rows
         all_rows = arguments.epochs * (arguments.rows or rows)
         return {
@@ -124,7 +146,7 @@ def defaults_for(data: Data, counts: NDArray, arguments: TrainArguments) -> dict
     return {"learning_rate": defaults.own_pairs_learning_rate(pairs / manifest.vocab_size)}
 
 
-def inspect_start(given: Any, vector_size: int | None, output: str | None) -> Start:
+def _inspect_start(given: Any, vector_size: int | None, output: str | None) -> Start:
     """Reads what a run needs to know of `start_from`, but loads no model's weights."""
     if given is None:
         return Start(vector_size or defaults.DEFAULT_VECTOR_SIZE)

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 from .._io import folders
 from .._io.archives import add_json, naming_damage
-from .._io.defaults import is_same_setting
+from .._io.defaults import RECIPES, is_same_setting, kind_in
 from .._io.errors import DivergedError, InputError, describe_changes, other_run
 from .._io.files import closing_files_on_error, replacing
 from .._io.folders import CHECKPOINT, MANIFEST, MODEL, RUN, STAGED, STAGING, UNFINISHED
 from .._io.options import flags
 from .._io.paths import entries, never_synced, remove, sync
-from .._staging.manifest import read_manifest
+from .._staging.manifest import Manifest, read_manifest
 from .._staging.shards import check_files, is_intact, is_staged_file
 from .._vectors.files import check_writable, checksum_of, write_into
 from .._vectors.model_file import (
@@ -34,8 +34,7 @@ from .._vectors.model_file import (
     read_model,
 )
 from .._vectors.vectors import Vectors
-from .inputs import NO_PHRASES, Data, Start
-from .options import TrainArguments
+from .inputs import NO_PHRASES, Inputs
 
 if TYPE_CHECKING:
     from .._model.word2vec import Word2Vec
@@ -51,23 +50,32 @@ _SPELLED_TWO_WAYS = "epochs", "sample", "rows", "walks", "learning_rate"  # Left
 class OutputFolder:
     """The same run goes on, or is not repeated. Any other is refused, unless it may be replaced."""
 
-    def __init__(
-        self, folder: str, arguments: TrainArguments, data: Data, start: Start, settings: Record
-    ) -> None:
+    def __init__(self, folder: str, inputs: Inputs) -> None:
+        arguments, start, data = inputs.arguments, inputs.start, inputs.data
         self._folder, self._arguments, self._data = folder, arguments, data
         self.unfinished = Path(folder, UNFINISHED)
-        self._record_file, self._staged = self.unfinished / RUN, self.unfinished / STAGED
-        is_averaged = data.recipe.average_tables if start.model is None else start.average_tables
-        defaults = {"average_tables": is_averaged, "subwords": start.subwords}
+        self._record_file = self.unfinished / RUN
+        self._staged = self.unfinished / STAGED
+        self._resumed: Record | None = None  # An unfinished run, for as long as it may be this one.
+        self._is_pipe = not (isinstance(data, Manifest) or data.can_be_read_again)
+        # Comparing a pipe's text uses it up, so a run that may go on regardless reads it first.
+        self._reads_first = self._is_pipe and arguments.overwrite
+        if isinstance(data, Manifest):
+            recipe, options = RECIPES[kind_in(data.settings)], {}
+        else:  # How the files are read does not matter, as long as they have the same text.
+            recipe = arguments.recipe
+            options = {"format": None} | NO_PHRASES | arguments.staging_settings()
+        defaults = {
+            "average_tables": (recipe if start.model is None else start).average_tables,
+            "subwords": start.subwords,
+            "smoothing": recipe.smoothing,
+        }
         self._record: Record = {
             "version": RUN_VERSION,
-            "options": data.settings | settings,
-            "defaults": defaults | {"smoothing": data.recipe.smoothing},
+            "options": options | inputs.model_settings(),
+            "defaults": defaults,
             "in_place": start.in_place,
         }
-        self._resumed: Record | None = None  # An unfinished run, for as long as it may be this one.
-        # Comparing a pipe's text uses it up, so a run that may go on regardless reads it first.
-        self._reads_first = arguments.overwrite and not data.can_be_read_again
 
     def holds_finished_run(self, is_corpus_read: bool) -> bool:
         """Whether this same run has finished here, and is not to be repeated.
@@ -82,14 +90,17 @@ class OutputFolder:
         if not is_saved_model(model_file(self._folder)):
             return False
         try:
-            if saved := check_result(self._folder, arguments.keep_shards).run:
-                if not (changes := self._option_changes(saved, True) or self._data_changes(saved)):
-                    return not arguments.keep_shards or arguments.resume or self._has_shards()
+            saved = check_result(self._folder, arguments.keep_shards).run
+            if not saved:
+                return False
+            if changes := self._option_changes(saved, True) or self._data_changes(saved):
                 raise InputError(other_run(self._folder, changes))
         except InputError as error:
             if not is_replacing:  # That unfinished run may be this one.
                 self._refuse_unless_overwriting(str(error))
-        return False
+            return False
+        lacks_shards = arguments.keep_shards and not (arguments.resume or self._has_shards())
+        return not lacks_shards
 
     @contextmanager
     def claim(self) -> Iterator[str]:
@@ -150,7 +161,7 @@ class OutputFolder:
         it comes before sampling, so that finished shards are never without their record.
         """
         self._record["defaults"] |= defaults
-        self._record["data"] = self._data.source.describe()
+        self._record["data"] = self._data.describe()
         if self._resumed:
             return
         shards = [f"{STAGED}/{name}" for name in entries(str(self._staged))]
@@ -199,7 +210,7 @@ class OutputFolder:
         with suppress(InputError):  # An old record has no defaults, but its shards show them.
             saved.setdefault("defaults", read_manifest(str(self._staged)).settings)
         changes = self._option_changes(saved, is_finished=False)
-        if not changes and self._data.can_be_read_again:
+        if not changes and not self._is_pipe:
             changes = self._data_changes(saved)
         if changes:
             self._refuse_unless_overwriting(other_run(self._folder, changes))
@@ -232,7 +243,7 @@ class OutputFolder:
 
     def _data_changes(self, saved: Record) -> str:
         """Compares the data. For that it reads the corpus, unless it has been read."""
-        now, given = self._data.source.describe(), self._arguments.given
+        now, given = self._data.describe(), self._arguments.given
         # Version 0.1 did not record a table's layout, and had no options for it.
         if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(given):
             now = now.partition(";")[0]

@@ -21,7 +21,7 @@ from .._io.files import scratch_folder
 from .._io.folders import CHECKPOINT, MODEL, STAGED, VECTORS
 from .._io.limits import check_disk, memory_limited, memory_size
 from .._io.options import flags, with_signature
-from .._io.paths import local_folder, never_synced
+from .._io.paths import never_synced
 from .._io.process import import_tensorflow, warning_filters_restored
 from .._io.progress import logger, logging_interruption
 from .._kernel.shared_step import compile_kernel
@@ -29,8 +29,8 @@ from .._kernel.step import check_table_room
 from .._staging.manifest import Manifest
 from .._staging.stage import Job, Sizes, drafting, read_sizes, summarize
 from .._vectors.contents import bucket_count_for
-from .inputs import Data, Start, defaults_for, inspect_start, open_data
-from .options import ModelOptions, TrainArguments
+from .inputs import Inputs, defaults_for, resolve
+from .options import TrainArguments
 from .output import OutputFolder, worker_folder
 
 if TYPE_CHECKING:
@@ -80,27 +80,20 @@ def run_training(
     """Returns the trained model, or None if the output folder holds this run, finished."""
     check_backend(_keras_backend())
     scope, cluster = find_cluster(importer, arguments.listen_everywhere)
-    folder = None if arguments.output is None else local_folder(arguments.output, "train")
-    # Not a scratch folder, since the tables outlive the run.
-    table_dir = (folder or tempfile.gettempdir()) if arguments.tables_on_disk else None
     with suppress(_AlreadyFinished), ExitStack() as cleanup:
         # Resolve the options, with every check that need not wait for minutes of staging.
         with cluster.fail_together():
             cleanup.enter_context(memory_limited(arguments.memory))
             if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
-            start = inspect_start(arguments.start_from, arguments.vector_size, folder)
-            arguments.inherit_tokenizer(start.tokenizer)
-            data = open_data(arguments, folder, start.phrases)
+            inputs = resolve(arguments)
             if arguments.callbacks:
                 from .fit import callbacks_for
 
                 callbacks_for(arguments)
-        settings = _model_settings(arguments, start)
+        settings, folder = inputs.model_settings(), inputs.folder
         cluster.check_agreement({flags([name]): value for name, value in settings.items()})
-        output = None
-        if folder and cluster.is_chief:
-            output = OutputFolder(folder, arguments, data, start, settings)
+        output = OutputFolder(folder, inputs) if folder and cluster.is_chief else None
         _stop_if_finished(cluster, output, is_corpus_read=False)
 
         # Stage.
@@ -112,17 +105,17 @@ def run_training(
                 cleanup.enter_context(never_synced(scratch))
             elif not output:
                 scratch = cleanup.enter_context(worker_folder(folder, cluster.place.rank))
-        staged = data.staged or os.path.join(scratch, STAGED)
-        arguments = _stage(arguments, data, start, staged, table_dir, output, cluster, importer)
+        staged = inputs.staged or os.path.join(scratch, STAGED)
+        inputs = _stage(inputs, staged, output, cluster, importer)
 
         # Fit.
         from .fit import Training
 
         with cluster.fail_together():
-            training = Training(arguments, start, staged, table_dir, scope)
+            training = Training(inputs.arguments, inputs.start, staged, inputs.table_dir, scope)
             if output:
                 output.check_words(training.words)
-        del start  # Its vectors may map a file that the result replaces.
+        del inputs  # `start_from` may map a file that the result replaces.
         training.fit()
 
         # Save.
@@ -139,15 +132,6 @@ def run_training(
     return None
 
 
-def _model_settings(arguments: TrainArguments, start: Start) -> dict[str, Any]:
-    """Returns the options that decide what is made of the shards."""
-    settings = arguments.values_of(ModelOptions) | {"seed": arguments.seed}
-    settings |= {"vector_size": start.vector_size, "start_from": start.checksum}
-    if arguments.step == "numba":  # It spells out the default, so it is the same run.
-        settings["step"] = "auto"
-    return settings
-
-
 def _stop_if_finished(cluster: Cluster, output: OutputFolder | None, is_corpus_read: bool) -> None:
     with cluster.fail_together():
         is_finished = output and output.holds_finished_run(is_corpus_read)
@@ -156,36 +140,31 @@ def _stop_if_finished(cluster: Cluster, output: OutputFolder | None, is_corpus_r
 
 
 def _stage(
-    arguments: TrainArguments,
-    data: Data,
-    start: Start,
-    staged: str,
-    table_dir: str | None,
-    output: OutputFolder | None,
-    cluster: Cluster,
-    importer: Importer,
-) -> TrainArguments:
+    inputs: Inputs, staged: str, output: OutputFolder | None, cluster: Cluster, importer: Importer
+) -> Inputs:
     """Puts the shards into `staged`, unless they are there, and imports TensorFlow meanwhile.
 
-    Returns the arguments, with the saved values that override them if the run resumes.
+    Returns the inputs, with the saved values that override this call's if the run resumes.
     """
     with ExitStack() as staging:
         draft = None
         with cluster.fail_together():
-            if not (isinstance(data.source, Manifest) or (output and output.can_reuse_shards())):
-                options = arguments.with_values(overwrite=True)
-                reading = drafting(data.source, staged, options, inherited=start.phrases)
+            if not (isinstance(inputs.data, Manifest) or (output and output.can_reuse_shards())):
+                options = inputs.arguments.with_values(overwrite=True)
+                reading = drafting(inputs.data, staged, options, inputs.start.phrases)
                 draft = staging.enter_context(reading)
         _stop_if_finished(cluster, output, is_corpus_read=True)
         with cluster.fail_together():
             overrides = output.resume() if output else {}
-        arguments = arguments.with_values(**cluster.gather(overrides)[0])
+        arguments = inputs.arguments.with_values(**cluster.gather(overrides)[0])
+        inputs = inputs._replace(arguments=arguments)
+
         with cluster.fail_together(), staging:
             job = Job(draft, arguments) if draft else None
             sizes = job.sizes if job else read_sizes(staged)
-            _check_room(arguments, start, sizes, table_dir, output)
+            _check_room(inputs, sizes, output)
             if output:
-                output.begin(defaults_for(data, sizes.vocabulary.counts, arguments))
+                output.begin(defaults_for(inputs, sizes.vocabulary.counts))
             loaders = [importer]
             # A folder that is staged already may hold pairs for the other kernel.
             if job and arguments.step != "tensorflow" and memory_size() >= _AMPLE_MEMORY:
@@ -196,32 +175,29 @@ def _stage(
                     job.run()
     if job:
         logger.info(summarize(staged))
-    return arguments
+    return inputs
 
 
-def _check_room(
-    arguments: TrainArguments,
-    start: Start,
-    sizes: Sizes,
-    table_dir: str | None,
-    output: OutputFolder | None,
-) -> None:
+def _check_room(inputs: Inputs, sizes: Sizes, output: OutputFolder | None) -> None:
     """Checks, before the long work, that there is memory and disk for the whole run."""
+    arguments, start = inputs.arguments, inputs.start
     words = sizes.vocabulary.words
     if start.words:  # The model keeps them too.
         check_shares_words(start.words, words)
         words = list({*words, *start.words})
     rows = _STEPS_HELD * min(arguments.rows_per_step, sizes.rows) + _ROWS_READ_AHEAD
     steps = _CODE_BYTES + 4 * rows * sizes.columns
-    check_table_room((len(words), len(words)), start.vector_size, table_dir, steps)
+    check_table_room((len(words), len(words)), start.vector_size, inputs.table_dir, steps)
     if not output:
         return
+
     tables = _TABLES_SAVED + _TABLES_MAPPED * arguments.tables_on_disk
     needed = sizes.bytes_to_write + tables * 4 * len(words) * start.vector_size
     if (checkpoint := output.unfinished / CHECKPOINT).exists():
         needed -= checkpoint.stat().st_size
     advice = "lower --vector-size, --max-final-vocab or --rows, or choose a folder on another disk"
     check_disk("the shards, the checkpoint and the result", needed, str(output.unfinished), advice)
+
     # Keras gathers a model's assets in the system's temporary folder, wherever it saves.
     needed = _SPARE_BYTES + len(json.dumps(words)) + _BYTES_PER_COUNT * len(words)
     if start.subwords if arguments.subwords is None else arguments.subwords:
