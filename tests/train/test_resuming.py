@@ -212,6 +212,14 @@ def test_a_pipe_resumes_with_its_defaults_spelled_out(caplog):
     assert "resuming after step" in caplog.text
 
 
+def test_a_pipe_is_staged_again_with_the_saved_digits_of_a_default(contents):
+    corpus = [list("abc")] * 9
+    stop_once_staged(iter(corpus), **QUICK)
+    shards = contents("out/.unfinished/staged")
+    stop_once_staged(iter(corpus), sample=0.333333, overwrite=True, **QUICK)
+    assert contents("out/.unfinished/staged") == shards
+
+
 def test_a_run_that_began_to_replace_a_result_goes_on_by_default(monkeypatch):
     train(CORPUS, "out", **QUICK)
     stop_once_staged(CORPUS[1:], overwrite=True, **QUICK)

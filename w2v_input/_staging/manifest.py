@@ -25,7 +25,8 @@ from .._io.errors import (
 from .._io.folders import MANIFEST, PART, SHARD, VOCABULARY, finish_replacing, is_being_written
 from .._io.paths import entries, exists, join, opened, reading, remove
 
-FORMAT, VERSION = "w2v_input.shards", 2
+FORMAT = "w2v_input.shards"
+VERSION = 2
 MATRICES = "positive", "negative", "reverse"
 RECORD_OVERHEAD = 16  # A TFRecord's length and two checksums.
 
@@ -120,7 +121,8 @@ def read_manifest(folder: str) -> Manifest:
     with reading(path):
         finish_replacing(folder)
         if not exists(path):
-            if PART in (names := entries(folder, hidden=True)):
+            names = entries(folder, hidden=True)
+            if PART in names:
                 raise InputError(f"{folder!r} is one part of a staging; join all parts with seal")
             cause = "is only half written" if is_being_written(names) else "is not a staged folder"
             raise InputError(f"{folder!r} {cause}: there is no {path!r}")
@@ -146,7 +148,9 @@ def parse_manifest(content: dict[str, Any]) -> Manifest:
         None if content[key] is None else check_integer(key, content[key], maximum=MAX_IDS)
         for key in ("context_size", "run")
     )
-    if not isinstance(settings := content["settings"], dict):
+
+    settings = content["settings"]
+    if not isinstance(settings, dict):
         raise ValueError(f"settings must be an object, got {settings!r:.60}")
     if settings:
         check_number("sample", settings["sample"], 0, 1)
@@ -154,10 +158,12 @@ def parse_manifest(content: dict[str, Any]) -> Manifest:
         check_choice("tokenizer", settings.get("tokenizer", "words"), TOKENIZERS)
         if context_size is not None:
             raise ValueError("staged text has no context_size")
+
     vocabulary = File(**content["vocabulary"])
     if vocabulary.name != VOCABULARY:
         raise ValueError(f"{vocabulary.name!r} is not the vocabulary's name")
     check_integer("size", vocabulary.size)
+
     names = MATRICES if RECIPES[kind_in(settings)].is_ordered else MATRICES[:2]
     matrices = [_parse_matrix(name, content[name], context_size or vocab_size) for name in names]
     if any(each.shape != matrices[0].shape for each in matrices[2:]):
@@ -201,7 +207,8 @@ def _cover(ranges: list[tuple[int, int]], length: int) -> bool:
 
 
 def write_json(folder: str, name: str, content: object, indent: int | None) -> None:
-    remove(path := join(folder, name))  # ram:// would append, in TensorFlow 2.18.
+    path = join(folder, name)
+    remove(path)  # ram:// would append, in TensorFlow 2.18.
     # No final newline, so that any truncation makes the JSON invalid.
     with opened(path, "wb") as file:
         file.write(json.dumps(content, indent=indent).encode())

@@ -49,19 +49,24 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
     def __post_init__(self) -> None:
         """Refuses options that the format would ignore, and fills in those that it decides."""
         super().__post_init__()
-        format, is_text = self.format, self.is_text
+        format = self.format
         for name in _UNUSED.get(format, _OF_OTHER_FORMATS):
             value, default = getattr(self, name), getattr(type(self), name)
             if value is not None and (default is None or value != default):
-                advice = "; give the format 'edges'" * (name in _FOR_WALKS)
-                advice += "; give the format 'events'" * (name in _FOR_EVENTS)
-                advice += "; use columns" * (name == "field" and format != "events" and not is_text)
+                advice = ""
+                if name in _FOR_WALKS:
+                    advice = "; give the format 'edges'"
+                elif name in _FOR_EVENTS:
+                    advice = "; give the format 'events'"
+                elif name == "field" and format != "events" and not self.is_text:
+                    advice = "; use columns"
                 raise InputError(f"{name}={value!r:.60} has no use with format={format!r}{advice}")
         if self.field is not None and self.columns:
             raise InputError("field and columns both name the columns to read; give one of them")
         for name in ("window", "gap", "dayfirst", "time_format"):
             if format == "events" and self.time is None and getattr(self, name) is not None:
                 raise InputError(f"{flags([name])} ({name}) needs --time (time)")
+
         self.window = self.window or self.recipe.window
         if self.min_count is None:
             self.min_count = self.recipe.min_count

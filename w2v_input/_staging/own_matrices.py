@@ -31,9 +31,11 @@ def checked_matrices(
     """Checks that both are S x V ids below `context_size` (by default V). Returns all three."""
     if context_size is not None:
         context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
-    positive, negative = as_matrix("positive", positive), as_matrix("negative", negative)
+    positive = as_matrix("positive", positive)
+    negative = as_matrix("negative", negative)
     matrices = {"positive": positive, "negative": negative}
-    (rows, width), (negative_rows, negative_width) = positive.shape, negative.shape
+    rows, width = positive.shape
+    negative_rows, negative_width = negative.shape
     got = f"got shapes {positive.shape} and {negative.shape}"
     if width != negative_width:
         hint = "; they look transposed, so pass positive.T and negative.T" * (rows == negative_rows)

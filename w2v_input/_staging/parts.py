@@ -91,14 +91,16 @@ def _read_part(folder: str) -> _StoredPart:
 def _check_one_of_each(staged: list[_StoredPart]) -> None:
     if not staged:
         raise InputError("there are no parts to seal")
-    first, folders = staged[0], dict[int, str]()
+    first = staged[0]
+    folders: dict[int, str] = {}
     for each in staged:
         for name, value in first.shared.items():  # The first difference explains the others.
             if change := describe_changes({name: value}, each.shared):
                 raise InputError(
                     f"{first.folder!r} and {each.folder!r} are not parts of one staging: {change}"
                 )
-        if (number := each.number) in folders:
+        number = each.number
+        if number in folders:
             raise InputError(f"{folders[number]!r} and {each.folder!r} are both part {number}")
         folders[number] = each.folder
     if missing := first.total - len(folders):

@@ -113,7 +113,8 @@ def cohort_size_for(vocab_size: int) -> int:
 
 def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     """Chooses the layout, and `sample` and `rows` unless the options have them."""
-    sample, rows, effort = options.sample, options.rows, EFFORTS[options.effort]
+    effort = EFFORTS[options.effort]
+    sample, rows = options.sample, options.rows
     if sample is None:
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.

@@ -46,9 +46,11 @@ from .shards import Band
 _CELLS_PER_WINDOW = 5
 _DRAWN = 0  # The window size that means drawing from the sentence, in place of reading outwards.
 _DRAWS = 10
-_BACKWARD_WEIGHT, _RESOLUTION = 0.1, 1 << 12  # For the offsets in a history.
+_BACKWARD_WEIGHT = 0.1
+_RESOLUTION = 1 << 12  # The offsets that stand for a history's weights.
 _LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
-_MAX_PARTS, _TOKENS_PER_COUNTER = 32, 32  # Each part of an index counts every word.
+_MAX_PARTS = 32
+_TOKENS_PER_COUNTER = 32  # Each part of an index counts every word.
 _UNFILLED = -1
 # A word's progress: its random state, and how many of its windows and occurrences are done.
 _CURSOR = np.dtype([("state", np.uint64), ("windows", np.int64), ("occurrences", np.int64)])
@@ -110,19 +112,26 @@ class PositiveSampler:
                 "the corpus has no pairs to learn from: no line, session or history holds two "
                 "words of the vocabulary"
             )
+
         cells = plan.positive_rows * plan.layout.columns
         wanted = -(-cells // (_DRAWS if direction else _CELLS_PER_WINDOW))
         # Rounded up to a multiple of the occurrences, so that each of them counts equally.
         wanted = np.where(wanted > counts, wanted - wanted % -counts, wanted)
-        keep = plan.keep.astype(np.float32)
+
         size, reach, offsets = _DRAWN, _DRAWS // 2, np.empty(0, np.int64)
         if window and direction:
             offsets = np.sort(direction * _offsets_ahead(min(window, longest)))
         elif window:
             size, reach = window, min(window, longest)
-        stream_seed = uint64(derive_seed(seed, "reverse" if direction < 0 else "positive"))
         self._windows = _Windows(
-            stream_seed, counts, wanted, keep, size, reach, long_sentences, offsets
+            seed=uint64(derive_seed(seed, "reverse" if direction < 0 else "positive")),
+            occurrences=counts,
+            wanted=wanted,
+            keep=plan.keep.astype(np.float32),
+            size=size,
+            reach=reach,
+            long_sentences=long_sentences,
+            offsets=offsets,
         )
         self._plan, self._tokens = plan, len(ids)
         self._cumulative_noise = np.cumsum(plan.noise)
@@ -200,7 +209,8 @@ class PositiveSampler:
         contexts = np.empty(self._most_contexts(band).sum(), np.int32)
         edges = np.zeros(last - first + 1, np.int64)
         _read_words(self._windows, self._stretch, self._cursors, first, contexts, edges)
-        self._spilled[band].append((self._spill.put(edges), self._spill.put(contexts[: edges[-1]])))
+        places = self._spill.put(edges), self._spill.put(contexts[: edges[-1]])
+        self._spilled[band].append(places)
 
     def _spilled_contexts(self, band: Band, words: int) -> tuple[NDArray, NDArray]:
         """Reads spilled contexts back. Word i of stretch s has `edges[s, i] : edges[s, i + 1]`."""
@@ -330,7 +340,9 @@ def _read_word(
     offsets = stretch.offsets[stretch.edges[word] : stretch.edges[word + 1]]
     done, passed = cursor.windows, cursor.occurrences
     state = cursor.state if done else stream(windows.seed, word)
-    stride, found = count / wanted, 0
+    stride = count / wanted
+    found = 0
+
     # A rare word's occurrences are followed by the next word's, which are needed next.
     upcoming = stretch.offsets[stretch.edges[word] :]
     while done < wanted:
@@ -340,14 +352,17 @@ def _read_word(
             break
         soon = stretch.start + upcoming[min(occurrence + ROWS_AHEAD, len(upcoming) - 1)]
         prefetch_row(address_of(ids) + 4 * soon - LINE_BYTES // 2, 2 * LINE_BYTES)
-        state, done = next_state, done + 1
+        state = next_state
+        done += 1
         centre = stretch.start + offsets[occurrence]
+
         if windows.size == _DRAWN:
             state, taken = _draw_from_sentence(state, ids, windows, centre, contexts[found:])
             found += taken
             continue
         for direction in (-1, 1):
-            position, taken = centre + direction, 0
+            position = centre + direction
+            taken = 0
             # Unsigned indices spare Numba's test for negative ones.
             while taken < windows.size and ids[uint64(position)] != SENTENCE_END:
                 state, chance = uniform(state)
@@ -358,6 +373,7 @@ def _read_word(
             if taken:
                 contexts[found] = ~contexts[found]
             found += taken
+
     cursor.state, cursor.windows = state, done
     cursor.occurrences += len(offsets)
     return state, found
@@ -377,8 +393,10 @@ def _draw_from_sentence(
         start, stop = _sentence_within(ids, centre, centre + offsets[0], centre + offsets[-1])
     else:
         start, stop = _sentence_around(ids, windows.long_sentences, centre)
+
     state, jitter = uniform(state)
-    choices, taken = len(offsets) or stop - start, 0
+    choices = len(offsets) or stop - start
+    taken = 0
     for draw in range(_DRAWS if choices else 0):
         choice = min(int((draw + jitter) * choices / _DRAWS), choices - 1)
         if len(offsets):
@@ -470,15 +488,18 @@ def _draw_contexts(
     for context in contexts:
         weight = window if context < 0 else weight - 1
         total += weight
+
     for cell in range(count):
         cells[cell] = _UNFILLED
-    stride, parts_per_weight, before = total / count, count / total, 0
+    stride, parts_per_weight = total / count, count / total
+    before = 0
     for context in contexts:
         part = min(int(before * parts_per_weight), count - 1)
         _, jitter = uniform(skip(state, part))
         cells[uint64(part + ((part + jitter) * stride < before))] = max(context, ~context)
         weight = window if context < 0 else weight - 1
         before += weight
+
     latest = cells[0]
     for cell in range(count):
         latest += (cells[cell] != _UNFILLED) * (cells[cell] - latest)
@@ -489,7 +510,8 @@ def _draw_contexts(
 @helper
 def _draw_noise(state: np.uint64, cumulative: NDArray, drawn: NDArray) -> np.uint64:
     """Draws indices by weight, stratified: one from each of equal parts of the total."""
-    stride, index = cumulative[-1] / len(drawn), 0
+    stride = cumulative[-1] / len(drawn)
+    index = 0
     for k in range(len(drawn)):
         state, jitter = uniform(state)
         while index < len(cumulative) - 1 and cumulative[uint64(index)] <= (k + jitter) * stride:

@@ -59,7 +59,8 @@ class Tiling:
     """
 
     def __init__(self, name: str, rows: int, edges: NDArray[np.int64], context_size: int) -> None:
-        self.name, self.rows, self.width = name, rows, int(edges[-1])
+        self.name, self.rows = name, rows
+        self.width = int(edges[-1])
         self.dtype = narrowest_dtype(context_size)
         tile_cells = TILE_BYTES // self.dtype.itemsize
         self._tile_rows = min(rows, max(_MIN_TILE_ROWS, tile_cells // self.width))
@@ -120,11 +121,13 @@ def file_problems(
         found = pool.map(partial(file_problem, folder, listing=listing), files)
         for file, problem in zip(files, found, strict=True):
             bar.update(file.size)
-            problems += [problem] if problem else []
+            if problem:
+                problems.append(problem)
     return problems
 
 
 def check_files(folder: str, files: Sequence[File], listing: str = MANIFEST) -> None:
+    """Refuses a folder in which any of these files is missing or damaged."""
     if problems := file_problems(folder, files, listing=listing):
         others = f", and {len(problems) - 1} more are not right" if len(problems) > 1 else ""
         raise InputError(f"{problems[0]}{others}; copy or stage the folder again")
@@ -135,7 +138,7 @@ def is_intact(folder: str) -> bool:
         manifest = read_manifest(folder)
     except InputError:
         return False
-    return not (file_problem(folder, manifest.vocabulary) or file_problems(folder, manifest.shards))
+    return not file_problems(folder, [manifest.vocabulary, *manifest.shards])
 
 
 def file_problem(folder: str, file: File, listing: str = MANIFEST) -> str | None:
@@ -152,9 +155,13 @@ def file_problem(folder: str, file: File, listing: str = MANIFEST) -> str | None
 
 
 def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> File:
-    counts, columns = vocabulary.counts.tolist(), layout.columns.tolist()
-    content: dict[str, object] = {"words": vocabulary.words, "counts": counts, "columns": columns}
-    content |= {"phrases": vocabulary.phrases} if vocabulary.phrases else {}
+    content = {
+        "words": vocabulary.words,
+        "counts": vocabulary.counts.tolist(),
+        "columns": layout.columns.tolist(),
+    }
+    if vocabulary.phrases:
+        content["phrases"] = vocabulary.phrases
     write_json(folder, VOCABULARY, content, indent=None)
     return describe_file(folder, VOCABULARY)
 
@@ -166,8 +173,10 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
     content = read_json(folder, VOCABULARY)
     misfit = InputError(f"{join(folder, VOCABULARY)!r} does not fit {MANIFEST}")
     try:
-        words, phrases = list(content["words"]), content.get("phrases", [])
-        counts, columns = (np.array(content[key], np.int64) for key in ("counts", "columns"))
+        words = list(content["words"])
+        phrases = content.get("phrases", [])
+        counts = np.array(content["counts"], np.int64)
+        columns = np.array(content["columns"], np.int64)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise misfit from error
     if (
@@ -178,6 +187,7 @@ def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout
         or not 1 <= columns.min() <= columns.max() <= MAX_IDS
     ):
         raise misfit
+
     layout = Layout(columns, manifest.cohort_size or 1)
     widths = (manifest.positive.shape[1], manifest.negative.shape[1])
     if widths != (layout.word_edges[-1], layout.cohort_edges[-1]):

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from .._corpus.corpus import OpenCorpus, TextFiles, open_corpus
 from .._corpus.options import ReadingOptions
-from .._corpus.vocabulary import Phrase, Vocabulary
+from .._corpus.vocabulary import Phrase, Vocabulary, WantedPhrases
 from .._corpus.word_ids import encode
 from .._io import paths
 from .._io.defaults import __version__
@@ -110,52 +110,50 @@ def drafting(
         nullcontext(work) if is_local(work) else scratch_folder() as scratch,
     ):
         try:
-            yield Draft(corpus, options, inherited, work, scratch, kept)
+            draft = Draft(work, scratch, kept)
+            draft.read(corpus, options, options.wanted_phrases(inherited))
+            yield draft
         finally:
             receipts = [name for job in entries(kept) for name in entries(join(kept, job))]
             if not any(name.endswith(".json") for name in entries(kept) + receipts):
                 paths.remove(kept)  # It holds nothing to resume from.
 
 
+@dataclass
 class Draft:
-    """A corpus as ids, and the folders in which it is staged.
+    """The folders in which a corpus is staged, and once it is read, its vocabulary and ids."""
 
-    Attributes:
-        work: Where the result is gathered. An interruption loses it.
-        scratch: A local folder for temporary files.
-        kept: What outlives an interruption: the ids, and a folder with a job's finished bands.
-    """
+    work: str  # Where the result is gathered. An interruption loses it.
+    scratch: str  # A local folder for temporary files.
+    kept: str  # What outlives an interruption: the ids, and a job's finished bands.
 
-    def __init__(
-        self,
-        corpus: OpenCorpus,
-        options: StagingOptions,
-        inherited: Sequence[Phrase],
-        work: str,
-        scratch: str,
-        kept: str,
-    ) -> None:
+    def read(self, corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases) -> None:
         """Takes the ids that an earlier try has kept, or else tokenizes the corpus."""
-        self.work, self.scratch, self.kept = work, scratch, kept
-        phrases = options.wanted_phrases(inherited)
         limits = options.min_count or 0, options.max_final_vocab
-        reading = options.values_of(ReadingOptions), options.seed * options.is_graph
-        settings = [__version__, reading, limits, phrases]
-        # Only of plain files can it be told without tokenizing that they would give the same ids.
-        can_keep_ids = isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(kept)
+
+        def origin() -> str | None:
+            """Returns a checksum of all that decides the ids, if that needs no tokenizing."""
+            if isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(self.kept):
+                reading = options.values_of(ReadingOptions), options.seed * options.is_graph
+                return checksum([__version__, corpus.describe(), reading, limits, phrases])
+            return None
+
         with suppress(InputError, KeyError):
-            saved = read_signed(kept, _CORPUS)
-            self.ids_file, self._ids_folder = File(_IDS, saved["size"], saved["ids"]), kept
-            is_same = can_keep_ids and saved["origin"] == checksum([corpus.describe(), settings])
-            if is_same and not file_problem(kept, self.ids_file):
-                counts, joined = np.array(saved["counts"], np.int64), map(tuple, saved["phrases"])
-                self.vocabulary = Vocabulary(saved["words"], counts, list(joined))
+            saved = read_signed(self.kept, _CORPUS)
+            self.ids_file = File(_IDS, *saved["ids"])
+            if saved["origin"] == origin() and not file_problem(self.kept, self.ids_file):
+                counts = np.array(saved["counts"], np.int64)
+                joined = list(map(tuple, saved["phrases"]))
+                self.vocabulary = Vocabulary(saved["words"], counts, joined)
+                self._ids_folder = self.kept
                 return
-        with open(join(scratch, _IDS), "w+b") as file:
+
+        with open(join(self.scratch, _IDS), "w+b") as file:
             threads = thread_count(options.threads)
             self.vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
-        self.ids_file, self._ids_folder = describe_file(scratch, _IDS), scratch
-        self._origin = checksum([corpus.describe(), settings]) if can_keep_ids else None
+        self.ids_file = describe_file(self.scratch, _IDS)
+        self._ids_folder = self.scratch
+        self._origin = origin()
 
     def map_ids(self) -> NDArray[np.int32]:
         """Maps the ids into memory. Their file must not be moved while the array lives."""
@@ -164,16 +162,21 @@ class Draft:
     def keep_for(self, job: str) -> None:
         """Removes the bands of any other job, and keeps new ids if their origin is known."""
         are_ids_new = self._ids_folder != self.kept
-        for name in entries(self.kept, hidden=True):
-            if name != job and (are_ids_new or name not in (_IDS, _CORPUS)):
-                paths.remove(join(self.kept, name))
+        spared = {job} if are_ids_new else {job, _IDS, _CORPUS}
+        for name in set(entries(self.kept, hidden=True)) - spared:
+            paths.remove(join(self.kept, name))
         paths.make_folders(join(self.kept, job))
         if are_ids_new and self._origin:
             paths.rename(join(self.scratch, _IDS), join(self.kept, _IDS))
             self._ids_folder = self.kept
-            saved = vars(self.vocabulary) | {"counts": self.vocabulary.counts.tolist()}
-            saved |= {"origin": self._origin, "size": self.ids_file.size}
-            write_signed(self.kept, _CORPUS, saved | {"ids": self.ids_file.sha256}, indent=None)
+            saved = {
+                "origin": self._origin,
+                "ids": (self.ids_file.size, self.ids_file.sha256),
+                "words": self.vocabulary.words,
+                "counts": self.vocabulary.counts.tolist(),
+                "phrases": self.vocabulary.phrases,
+            }
+            write_signed(self.kept, _CORPUS, saved, indent=None)
 
 
 class Job:
@@ -182,12 +185,13 @@ class Job:
     def __init__(self, draft: Draft, options: StagingOptions, part: Part | None = None) -> None:
         """Plans the work, and refuses it if it does not fit in memory or on the disk."""
         self._draft, self._options, self._part = draft, options, part
-        vocabulary, size = draft.vocabulary, len(draft.vocabulary)
-        plan = self._plan = make_plan(vocabulary.counts, options)
+        self._plan = plan = make_plan(draft.vocabulary.counts, options)
         layout, rows = plan.layout, plan.positive_rows
         self._settings = options.staging_settings() | {"sample": plan.sample, "rows": rows}
         del self._settings["effort"]  # It only sets the defaults of those two.
-        self._vocabulary_file = write_vocabulary(draft.work, vocabulary, layout)
+        self._vocabulary_file = write_vocabulary(draft.work, draft.vocabulary, layout)
+
+        size = len(draft.vocabulary)
         directions = _DIRECTIONS if options.recipe.is_ordered else {"positive": 0}
         tilings = [Tiling(name, rows, layout.word_edges, size) for name in directions]
         tilings.append(Tiling("negative", plan.negative_rows, layout.cohort_edges, size))
@@ -195,56 +199,55 @@ class Job:
 
         reading = options.reading_settings()  # The ids' checksum covers these.
         sampling = {name: value for name, value in self._settings.items() if name not in reading}
-        inputs = draft.ids_file.sha256, self._vocabulary_file.sha256, sampling, directions
-        self._name = checksum([__version__, *inputs, [list(each.bands) for each in tilings]])[:16]
+        files = draft.ids_file.sha256, self._vocabulary_file.sha256
+        bands = [list(each.bands) for each in tilings]
+        self._name = checksum([__version__, files, sampling, directions, bands])[:16]
         self._bands_folder = join(draft.kept, self._name)
         self._left = {each.name: self._find_bands_left(each) for each in tilings}
 
         cells = [each.cells(band) for each in tilings for band in self._left[each.name]]
         shard_bytes = sum(cells) * tilings[0].dtype.itemsize
-        needed = shard_bytes if is_local(draft.work) else 0
-        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
-        check_disk(f"shards of {rows:,} rows", needed, draft.scratch, advice)
-        given = draft.map_ids(), vocabulary.counts, plan, options.window, options.seed
-        self._samplers = {}
-        for name, direction in directions.items():  # A comprehension's error would keep the map.
-            self._samplers[name] = PositiveSampler(*given, direction)
-        left = sorted({band for name in directions for band in self._left[name]})
-        largest, threads = max(cells, default=1), thread_count(options.threads)
-        self._budget = self._samplers["positive"].budget(left, largest, threads)
-        what = "the shards, and the contexts that memory cannot hold,"
-        check_disk(what, needed + self._budget.scratch_bytes, draft.scratch, advice)
-        self.sizes = Sizes(vocabulary, rows + plan.negative_rows, tilings[0].width, shard_bytes)
+        all_rows = rows + plan.negative_rows
+        self.sizes = Sizes(draft.vocabulary, all_rows, tilings[0].width, shard_bytes)
+        self._make_samplers(directions, max(cells, default=1))
 
     def run(self) -> None:
         """Samples the bands that are left, and gathers all shards in the draft's work folder."""
-        draft, plan = self._draft, self._plan
-        draft.keep_for(self._name)
+        self._draft.keep_for(self._name)
         with (
             ExitStack() as once_threads_end,
             background_queue() as self._later,  # So that no sampling thread waits for the disk.
             ThreadPoolExecutor(self._budget.threads) as pool,
         ):
             # First, as they are few bands, which would leave most threads idle at the end.
-            draw = partial(sample_negatives, plan, self._options.seed)
+            draw = partial(sample_negatives, self._plan, self._options.seed)
             negatives = pool.map(partial(self._write, "negative", draw), self._left["negative"])
             for name, sampler in self._samplers.items():
                 once_threads_end.callback(sampler.close)
                 self._sample_contexts(name, pool)
                 sampler.close()  # So that its index is freed before the next one is made.
             self._wait_for("negative", negatives)
-        matrices = {name: tiling.matrix() for name, tiling in self._tilings.items()}
-        size, cohort = len(draft.vocabulary), plan.layout.cohort_size
-        manifest = Manifest(size, None, cohort, self._settings, self._vocabulary_file, **matrices)
-        for shard in manifest.shards:
-            source, target = join(self._bands_folder, shard.name), join(draft.work, shard.name)
-            if not paths.try_link(source, target):  # A link keeps the band, in case of a kill.
-                # A local copy would double the disk that is needed. A remote move copies anyway.
-                (paths.rename if is_local(target) else paths.copy)(source, target)
-        if self._part:
-            write_part(draft.work, self._part, f"sha256 {draft.ids_file.sha256[:16]}", manifest)
-        else:
-            write_manifest(draft.work, manifest)
+        self._gather()
+
+    def _make_samplers(self, directions: dict[str, int], band_cells: int) -> None:
+        """Checks the disk, and divides the memory. The largest band has `band_cells`."""
+        draft, options = self._draft, self._options
+        needed = self.sizes.bytes_to_write if is_local(draft.work) else 0
+        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+        check_disk(f"shards of {self._plan.positive_rows:,} rows", needed, draft.scratch, advice)
+
+        given = draft.map_ids(), draft.vocabulary.counts, self._plan, options.window, options.seed
+        self._samplers = {}
+        # Not a comprehension, whose closure would keep the ids mapped after an error.
+        for name, direction in directions.items():
+            self._samplers[name] = PositiveSampler(*given, direction)
+
+        left = sorted({band for name in directions for band in self._left[name]})
+        threads = thread_count(options.threads)
+        self._budget = self._samplers["positive"].budget(left, band_cells, threads)
+        needed += self._budget.scratch_bytes
+        what = "the shards, and the contexts that memory cannot hold,"
+        check_disk(what, needed, draft.scratch, advice)
 
     def _find_bands_left(self, tiling: Tiling) -> list[Band]:
         """Returns this part's unfinished bands, and gives the tiling the shards of the others."""
@@ -262,7 +265,8 @@ class Job:
 
     def _sample_contexts(self, name: str, pool: Executor) -> None:
         """Samples the positive or the reverse matrix."""
-        sampler, ids, bands = self._samplers[name], self._draft.map_ids(), self._left[name]
+        sampler, bands = self._samplers[name], self._left[name]
+        ids = self._draft.map_ids()
         with tempfile.TemporaryFile(dir=self._draft.scratch) as spill:
             with progress_bar("windows", len(ids), " tokens", self._options.progress) as bar:
                 for tokens in sampler.read(ids, bands, self._budget.stretch, spill, pool):
@@ -281,6 +285,29 @@ class Job:
         with progress_bar(f"{name}s", total, " cells", self._options.progress) as bar:
             for cells in written:
                 bar.update(cells)
+
+    def _gather(self) -> None:
+        """Puts all shards and their manifest into the work folder."""
+        draft = self._draft
+        manifest = Manifest(
+            vocab_size=len(draft.vocabulary),
+            context_size=None,
+            cohort_size=self._plan.layout.cohort_size,
+            settings=self._settings,
+            vocabulary=self._vocabulary_file,
+            **{name: tiling.matrix() for name, tiling in self._tilings.items()},
+        )
+        for shard in manifest.shards:
+            source = join(self._bands_folder, shard.name)
+            target = join(draft.work, shard.name)
+            if not paths.try_link(source, target):  # A link keeps the band, in case of a kill.
+                # A local copy would double the disk that is needed. A remote move copies anyway.
+                move = paths.rename if is_local(target) else paths.copy
+                move(source, target)
+        if self._part:
+            write_part(draft.work, self._part, f"sha256 {draft.ids_file.sha256[:16]}", manifest)
+        else:
+            write_manifest(draft.work, manifest)
 
 
 def _receipt(tiling: Tiling, band: Band) -> str:

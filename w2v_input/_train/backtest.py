@@ -5,7 +5,7 @@ import math
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
@@ -16,12 +16,13 @@ from .._corpus.options import Corpus
 from .._io.errors import InputError, check_bool, check_integer, warn
 from .._io.limits import memory_limited
 from .._io.progress import logger
-from .._vectors.recommender import USUAL_RECENCY, Ranking, Recommender
+from .._vectors.recommender import USUAL_RECENCY, Recommender
 from .options import TrainArguments
 from .train import train
 
 _RECENCIES = 0.0, 0.6, 1.0, 1.2, USUAL_RECENCY, 1.6, 2.0, 3.0
-_USERS_AT_ONCE, _FEW_TIES = 1 << 13, 0.1
+_USERS_AT_ONCE = 1 << 13
+_FEW_TIES = 0.1
 
 
 class Backtest(NamedTuple):
@@ -75,7 +76,8 @@ def backtest(
     """
     options.setdefault("format", "events")
     arguments = TrainArguments(log, **options)
-    topn, include_seen = check_integer("topn", topn), check_bool("include_seen", include_seen)
+    topn = check_integer("topn", topn)
+    include_seen = check_bool("include_seen", include_seen)
     if not arguments.is_log or arguments.output is not None:
         raise InputError('backtest takes the format "events" or "histories", and has no output')
     if arguments.start_from is not None:
@@ -96,9 +98,8 @@ def backtest(
             return train(earlier, **options).recommender
 
         def score(recommender: Recommender, latest: int, recency: float | None) -> _Scores:
-            how: dict[str, Any] = {"topn": topn, "include_seen": include_seen, "recency": recency}
             tests = _tests(spool, latest, include_seen)
-            return _score(partial(recommender.recommend, **how), tests)
+            return _score(recommender, tests, topn=topn, include_seen=include_seen, recency=recency)
 
         if not any(_tests(spool, int(tune_recency), include_seen)):
             raise InputError("no user can be tested: each has too few events, or repeats an item")
@@ -144,14 +145,15 @@ def _tests(spool: IO[str], latest: int, include_seen: bool) -> Iterator[tuple[li
             yield list(items[:-1]), items[-1]
 
 
-def _score(
-    recommend: Callable[[Any], list[Ranking]], tests: Iterable[tuple[list[str], str]]
-) -> _Scores:
-    users, hits, gain, tests = 0, 0, 0.0, iter(tests)
+def _score(recommender: Recommender, tests: Iterator[tuple[list[str], str]], **how: Any) -> _Scores:
+    users = hits = 0
+    gain = 0.0
     while batch := list(islice(tests, _USERS_AT_ONCE)):
         known, truths = zip(*batch, strict=True)
-        for ranking, truth in zip(recommend(known), truths, strict=True):
-            ranks = [rank for rank, (item, _) in enumerate(ranking, 1) if item == truth]
-            users, hits = users + 1, hits + len(ranks)
-            gain += sum(1 / math.log2(1 + rank) for rank in ranks)
+        for ranking, truth in zip(recommender.recommend(known, **how), truths, strict=True):
+            users += 1
+            for rank, (item, _) in enumerate(ranking, 1):
+                if item == truth:
+                    hits += 1
+                    gain += 1 / math.log2(1 + rank)
     return _Scores(users, hits / max(1, users), gain / max(1, users))

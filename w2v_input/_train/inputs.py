@@ -84,11 +84,13 @@ def resolve(arguments: TrainArguments) -> Inputs:
     start = _inspect_start(arguments.start_from, arguments.vector_size, folder)
     if arguments.is_text and "tokenizer" not in arguments.given:
         arguments.tokenizer = start.tokenizer
+
     names = arguments.corpus if isinstance(arguments.corpus, list | tuple) else [arguments.corpus]
     staged = arguments.format != "documents" and next(filter(_is_staged_folder, names), None)
     if not staged:
         corpus = open_corpus(arguments.corpus, arguments, folder)
         return Inputs(arguments, start, corpus, None, folder)
+
     if len(names) > 1:
         raise InputError(
             f"{staged!r:.200} is a staged folder, so it must be the only input; seal joins parts"
@@ -137,6 +139,7 @@ def defaults_for(inputs: Inputs, counts: NDArray) -> dict[str, Any]:
             "walks": usual_walks(len(counts), arguments.walk_length),
             "learning_rate": defaults.text_learning_rate(all_rows),
         }
+
     rows, columns = manifest.positive.shape
     if manifest.is_from_corpus:
         return {"learning_rate": defaults.text_learning_rate(arguments.epochs * rows)}
@@ -163,6 +166,7 @@ def _inspect_start(given: Any, vector_size: int | None, output: str | None) -> S
         saved, options, arrays, function = Earlier.of(start)
         checksum, size = _checksum(saved, arrays), start.vector_size
     check_same_size(size, vector_size)
+
     kind = "vectors" if isinstance(start, Vectors) else "model"
     return Start(
         vector_size=size,

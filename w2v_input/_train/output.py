@@ -60,6 +60,7 @@ class OutputFolder:
         self._is_pipe = not (isinstance(data, Manifest) or data.can_be_read_again)
         # Comparing a pipe's text uses it up, so a run that may go on regardless reads it first.
         self._reads_first = self._is_pipe and arguments.overwrite
+
         if isinstance(data, Manifest):
             recipe, options = RECIPES[kind_in(data.settings)], {}
         else:  # How the files are read does not matter, as long as they have the same text.
@@ -82,10 +83,12 @@ class OutputFolder:
 
         Ask both before and after the corpus is read. The runs are compared at one of those times.
         """
-        arguments, is_replacing = self._arguments, self._has_unfinished_run()
+        arguments = self._arguments
+        is_replacing = self._has_unfinished_run()
         is_to_repeat = arguments.overwrite and (is_replacing or not arguments.resume)
         if is_to_repeat or is_corpus_read != self._reads_first:
             return False
+
         folders.finish_replacing(self._folder)
         if not is_saved_model(model_file(self._folder)):
             return False
@@ -93,7 +96,7 @@ class OutputFolder:
             saved = check_result(self._folder, arguments.keep_shards).run
             if not saved:
                 return False
-            if changes := self._option_changes(saved, True) or self._data_changes(saved):
+            if changes := self._changes(saved, is_finished=True, with_data=True):
                 raise InputError(other_run(self._folder, changes))
         except InputError as error:
             if not is_replacing:  # That unfinished run may be this one.
@@ -187,8 +190,12 @@ class OutputFolder:
             for name, values in model.history.history.items()
             if all(isinstance(value, Real) for value in values)
         }
-        outcome = {"history": history, "epochs": model.history.epoch, "match": model.word_match}
-        outcome["stopped_early"] = self._callback_names() if model.stop_training else None
+        outcome = {
+            "history": history,
+            "epochs": model.history.epoch,
+            "match": model.word_match,
+            "stopped_early": self._callback_names() if model.stop_training else None,
+        }
         with ThreadPoolExecutor(1) as thread:
             vectors = thread.submit(write_into, Path(self._work), model.vectors._contents())
             model.save(file := os.path.join(self._work, MODEL))
@@ -209,24 +216,28 @@ class OutputFolder:
             return
         with suppress(InputError):  # An old record has no defaults, but its shards show them.
             saved.setdefault("defaults", read_manifest(str(self._staged)).settings)
-        changes = self._option_changes(saved, is_finished=False)
-        if not changes and not self._is_pipe:
-            changes = self._data_changes(saved)
-        if changes:
+        if changes := self._changes(saved, is_finished=False, with_data=not self._is_pipe):
             self._refuse_unless_overwriting(other_run(self._folder, changes))
         elif self._arguments.resume is False:
             self._refuse_unless_overwriting(f"{self._folder!r} holds this run; let it resume")
         else:
             self._resumed = saved
 
-    def _option_changes(self, saved: Record, is_finished: bool) -> str:
-        """Compares the options that both have. A run on a staged folder has no staging options."""
-        before, now, in_place = saved["options"], self._record["options"], self._record["in_place"]
+    def _changes(self, saved: Record, is_finished: bool, with_data: bool) -> str:
+        """Describes how this call differs from a saved run, or returns "" if it does not.
+
+        Only options that both have count: a run on a staged folder has no staging options.
+        """
+        before, now = saved["options"], self._record["options"]
         if saved["version"] == 1 and "epochs" not in self._arguments.given:
             now = now | {"epochs": 2}  # The default that it began with.
+        # An older record lacks the options that came later.
         before = {"step": "auto", "subwords": None, "p": 1.0, "q": 1.0} | before
-        before = {"effort": "normal", **NO_PHRASES} | before if "rows" in before else before
+        if "rows" in before:
+            before = {"effort": "normal"} | NO_PHRASES | before
+
         ignored = [] if is_finished else list(_AFTER_TRAINING)
+        in_place = self._record["in_place"]
         if is_finished and in_place and in_place == saved.get("in_place"):
             ignored = ["start_from"]  # The run's result has replaced the model that it began from.
         names = [name for name in before if name in now and name not in ignored]
@@ -236,14 +247,18 @@ class OutputFolder:
             for each in (before, now)
         )
         changes = describe_changes(*both)
+
         if stoppers := saved.get("stopped_early"):
             key = "the callbacks, of which one stopped it,"
             changes = changes or describe_changes({key: stoppers}, {key: self._callback_names()})
+        if with_data and not changes:
+            return self._data_changes(saved)
         return changes
 
     def _data_changes(self, saved: Record) -> str:
         """Compares the data. For that it reads the corpus, unless it has been read."""
-        now, given = self._data.describe(), self._arguments.given
+        now = self._data.describe()
+        given = self._arguments.given
         # Version 0.1 did not record a table's layout, and had no options for it.
         if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(given):
             now = now.partition(";")[0]
@@ -274,7 +289,8 @@ class OutputFolder:
 
 def check_result(folder: str, with_shards: bool) -> SavedModel:
     """Returns the model in a folder from `train`, once all of its files are found whole."""
-    model, staged = read_model(folder), os.path.join(folder, STAGED)
+    model = read_model(folder)
+    staged = os.path.join(folder, STAGED)
     if model.run:
         Vectors.load(folder, mmap=True)
     if with_shards and folders.is_staged(entries(staged)):
@@ -288,7 +304,8 @@ def check_result(folder: str, with_shards: bool) -> SavedModel:
 @contextmanager
 def worker_folder(output: str, rank: int) -> Iterator[str]:
     """Yields a scratch folder for a worker other than the chief. No run resumes from it."""
-    folders.check_not_a_link(folder := os.path.join(output, f"{_WORKER}{rank}"))
+    folder = os.path.join(output, f"{_WORKER}{rank}")
+    folders.check_not_a_link(folder)
     remove(folder)
     try:
         folders.make_folders_like_result(folder, model_file(output))

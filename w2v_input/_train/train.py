@@ -38,14 +38,18 @@ if TYPE_CHECKING:
 
 Importer = Callable[[], None]  # Imports TensorFlow and Keras.
 _INTERRUPTED = "interrupted; to go on, call train in the same way"
+
 # With less, staging must know what TensorFlow takes before it divides the rest.
 _AMPLE_MEMORY = 4_000_000_000
-# A checkpoint takes three, with its snapshot. So does the next one, or the model with the vectors.
+
+# In tables: a checkpoint takes three, with its snapshot. So does the next, or the result.
 _TABLES_SAVED = 6
 _TABLES_MAPPED = 4  # The two themselves, and the snapshot or their copies on the way into a file.
-_BYTES_PER_COUNT, _SPARE_BYTES = 12, 1 << 16
+_BYTES_PER_COUNT = 12
+_SPARE_BYTES = 1 << 16
 _CODE_BYTES = 150_000_000  # The compiled kernels and graphs of `fit`, as measured.
-_STEPS_HELD, _ROWS_READ_AHEAD = 5, 80  # Prefetched, being stitched together, and in use.
+_STEPS_HELD = 5  # Prefetched, being stitched together, and in use.
+_ROWS_READ_AHEAD = 80
 
 
 class _AlreadyFinished(Exception):
@@ -87,13 +91,14 @@ def run_training(
             if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
             inputs = resolve(arguments)
+            folder = inputs.folder
+            output = OutputFolder(folder, inputs) if folder and cluster.is_chief else None
             if arguments.callbacks:
                 from .fit import callbacks_for
 
                 callbacks_for(arguments)
-        settings, folder = inputs.model_settings(), inputs.folder
+        settings = inputs.model_settings()
         cluster.check_agreement({flags([name]): value for name, value in settings.items()})
-        output = OutputFolder(folder, inputs) if folder and cluster.is_chief else None
         _stop_if_finished(cluster, output, is_corpus_read=False)
 
         # Stage.
@@ -127,12 +132,14 @@ def run_training(
             files = (os.path.join(folder, name) for name in (VECTORS, MODEL))
             logger.info("%swrote %s and %s", "" if output else "worker 0 ", *files)
         return training.model
+
     tell = logger.info if arguments.resume else logger.warning  # Without it, this may surprise.
     tell("nothing to do: the run in %s is finished", arguments.output)
     return None
 
 
 def _stop_if_finished(cluster: Cluster, output: OutputFolder | None, is_corpus_read: bool) -> None:
+    """Stops all workers if the chief's folder holds this run, finished."""
     with cluster.fail_together():
         is_finished = output and output.holds_finished_run(is_corpus_read)
     if cluster.gather(is_finished)[0]:
@@ -154,6 +161,7 @@ def _stage(
                 reading = drafting(inputs.data, staged, options, inputs.start.phrases)
                 draft = staging.enter_context(reading)
         _stop_if_finished(cluster, output, is_corpus_read=True)
+
         with cluster.fail_together():
             overrides = output.resume() if output else {}
         arguments = inputs.arguments.with_values(**cluster.gather(overrides)[0])
@@ -165,6 +173,7 @@ def _stage(
             _check_room(inputs, sizes, output)
             if output:
                 output.begin(defaults_for(inputs, sizes.vocabulary.counts))
+
             loaders = [importer]
             # A folder that is staged already may hold pairs for the other kernel.
             if job and arguments.step != "tensorflow" and memory_size() >= _AMPLE_MEMORY:
@@ -200,7 +209,8 @@ def _check_room(inputs: Inputs, sizes: Sizes, output: OutputFolder | None) -> No
 
     # Keras gathers a model's assets in the system's temporary folder, wherever it saves.
     needed = _SPARE_BYTES + len(json.dumps(words)) + _BYTES_PER_COUNT * len(words)
-    if start.subwords if arguments.subwords is None else arguments.subwords:
+    has_subwords = start.subwords if arguments.subwords is None else arguments.subwords
+    if has_subwords:
         needed += 4 * (len(words) + bucket_count_for(len(words))) * start.vector_size
     advice = "free some there, or set TMPDIR to a folder on another disk"
     check_disk("the model's temporary files", needed, tempfile.gettempdir(), advice)
