@@ -229,7 +229,8 @@ def write_signed(folder: str, name: str, content: dict[str, Any], indent: int | 
 
 def read_signed(folder: str, name: str, format: str | None = None) -> dict[str, Any]:
     """Reads a signed file. Any `format` is checked first, since other versions may sign anew."""
-    path, content = join(folder, name), read_json(folder, name)
+    path = join(folder, name)
+    content = read_json(folder, name)
     if not isinstance(content, dict) or (format and content.get("format") != format):
         raise InputError(f"{path!r} is damaged, or is not a manifest of w2v_input")
     if format:

@@ -273,7 +273,8 @@ def _offsets_ahead(window: int) -> NDArray[np.int64]:
 def _measure_sentences(ids: NDArray[np.int32], long: int) -> tuple[int, NDArray[np.int64]]:
     """Returns the greatest length, and the first and last position of each `long` sentence."""
     longest = start = 0
-    ends, found = np.array([-1], np.int64), []
+    ends = np.array([-1], np.int64)
+    found = []
     for tokens in scan(ids):
         # The first sentence of this slice began after the last end before it.
         ends = np.append(ends[-1], start + np.flatnonzero(tokens == SENTENCE_END))

@@ -164,7 +164,8 @@ def _inspect_start(given: Any, vector_size: int | None, output: str | None) -> S
         size, function = options["vector_size"], None
     else:
         saved, options, arrays, function = Earlier.of(start)
-        checksum, size = _checksum(saved, arrays), start.vector_size
+        checksum = _checksum(saved, arrays)
+        size = start.vector_size
     check_same_size(size, vector_size)
 
     kind = "vectors" if isinstance(start, Vectors) else "model"
@@ -204,7 +205,8 @@ def _is_result_in(output: str, given: Any, checksum: str) -> bool:
         if isinstance(given, Vectors):
             held = Vectors.load(output, mmap=True)._contents()
             return _checksum(SavedWords.of_vectors(held), [held.vectors]) == checksum
-        with (stored := read_model(output)).weights() as arrays:
+        stored = read_model(output)
+        with stored.weights() as arrays:
             return _checksum(stored.words, arrays) == checksum
     return False
 

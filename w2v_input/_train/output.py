@@ -198,7 +198,8 @@ class OutputFolder:
         }
         with ThreadPoolExecutor(1) as thread:
             vectors = thread.submit(write_into, Path(self._work), model.vectors._contents())
-            model.save(file := os.path.join(self._work, MODEL))
+            file = os.path.join(self._work, MODEL)
+            model.save(file)
             files = vectors.result()
             if self._arguments.keep_shards:
                 files[_KEPT_MANIFEST] = checksum_of(Path(staged, MANIFEST))
@@ -209,7 +210,8 @@ class OutputFolder:
     def _find_unfinished_run(self) -> None:
         """Reads its record, and takes it for this run unless something shows that it is not."""
         try:
-            with naming_damage(name := str(self._record_file)):
+            name = str(self._record_file)
+            with naming_damage(name):
                 saved = checked_run(name, json.loads(self._record_file.read_bytes()))
         except InputError as error:
             self._refuse_unless_overwriting(str(error))
