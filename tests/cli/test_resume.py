@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
-from w2v_input._train.progress import EpochProgress
 
 from w2v_input import Vectors, Word2Vec
+from w2v_input._train.fit import _EpochProgress
 
 TRAIN = "train corpus.txt -o out --rows 16 --vector-size 20 --epochs 2 --checkpoint-every 0"
 
@@ -18,7 +18,7 @@ def earlier(request, run, monkeypatch):
 
     with monkeypatch.context() as patch:
         if request.param == "interrupted":
-            patch.setattr(EpochProgress, "on_epoch_end", interrupt)
+            patch.setattr(_EpochProgress, "on_epoch_end", interrupt)
         assert run(TRAIN)[0] == (130 if request.param == "interrupted" else 0)
     return request.param
 

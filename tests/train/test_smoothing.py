@@ -3,10 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from w2v_input._train.smoothing import check_can_smooth
 
 from w2v_input import InputError, Vectors, train, write_shards
 from w2v_input._model.word2vec import parts_of
+from w2v_input._train.fit import _check_can_smooth
 
 # With a window of 1, the contexts of a and of c are b alone.
 PATH = [("a", "b"), ("b", "c")]
@@ -38,7 +38,7 @@ def test_own_matrices_are_not_smoothed(tmp_path):
 
 
 def test_a_worker_without_all_positive_shards_cannot_smooth(staged, tmp_path):
-    check_can_smooth(folder := str(shutil.copytree(staged, tmp_path / "staged")))
+    _check_can_smooth(folder := str(shutil.copytree(staged, tmp_path / "staged")))
     next(Path(folder).glob("positive-*")).unlink()
     with pytest.raises(InputError, match=r"positive-.* is missing.*--smoothing 0"):
-        check_can_smooth(folder)
+        _check_can_smooth(folder)
