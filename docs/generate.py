@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import w2v_input
-from w2v_input._sources.store import Selection, StoreBatches
+from w2v_input._sources.store_selection import Selection, StoreBatches
 from w2v_input._train.backtest import Backtest
 from w2v_input._vectors.scoring import Score
 

@@ -101,7 +101,7 @@ def test_a_process_of_version_1_goes_on_reading_and_cannot_write(tmp_path):
 def test_a_kill_at_any_statement_of_the_migration_leaves_one_version_whole(tmp_path):
     def append_until_killed(path, statements):
         store, count = SequenceStore(path), itertools.count()
-        database = store._writer._opened()
+        database = store._database._writer._opened()
         database.execute("PRAGMA cache_size = 1")  # So that uncommitted pages reach the log.
         database.set_trace_callback(
             lambda _: next(count) == statements and os.kill(os.getpid(), signal.SIGKILL)

@@ -2,6 +2,8 @@ import gc
 import gzip
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -290,6 +292,13 @@ def test_wav_windows(hop, pad_end, starts):
     served = in_order("wav", window=10, hop=hop, pad_end=pad_end, buffer_bytes=30_000)
     padded = np.pad(signal / 2**15, [(0, 10), (0, 0)])
     np.testing.assert_array_equal(np.concatenate(served), [padded[s : s + 10] for s in starts])
+
+
+def test_only_wav_files_load_the_sound_library():
+    numbered_files(1, 3)
+    reading = "list(w2v_input.ChunkedFiles('data', 'npy', batch_size=2))"
+    code = f"import sys, w2v_input; {reading}; print('soundfile' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_wav_files_of_any_sample_format_mix():

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, SampledLookups, write_table
-from w2v_input._sources import lookups as fetching
-from w2v_input._sources import lookups as lists
+from w2v_input._sources import lookups as module
 
 IDS = np.array([7, 12, 905, 33, -4, 2**62, 0, 1, 2, 3])
 VECTORS = np.c_[np.arange(10), np.arange(10) * 0.5, -np.arange(10)].astype("f4")
@@ -74,10 +73,10 @@ def test_any_table_gives_the_same_stacks_and_their_means(dtype, order):
 
 def test_a_table_larger_than_memory_gives_the_same(monkeypatch):
     expected = drawn(lookups())
-    monkeypatch.setattr(fetching, "memory_size", lambda: 100)
+    monkeypatch.setattr(module, "memory_size", lambda: 100)
     paged = lookups()
     assert drawn(paged) == expected
-    assert paged._source.read._exceeds_memory
+    assert paged._source._exceeds_memory
 
 
 def test_without_ids_they_are_the_rows():
@@ -157,8 +156,8 @@ def test_a_bad_file_is_named_also_after_a_good_one(spoil, message):
 
 
 def test_the_lists_are_parsed_once_unless_their_index_is_harmed(monkeypatch):
-    calls, parse = [], lists.read_id_lines
-    monkeypatch.setattr(lists, "read_id_lines", lambda *a, **k: calls.append(1) or parse(*a, **k))
+    calls, parse = [], module.read_id_lines
+    monkeypatch.setattr(module, "read_id_lines", lambda *a, **k: calls.append(1) or parse(*a, **k))
     expected = drawn(lookups(cache_dir="cache"))
     lookups(cache_dir="cache", k=2, seed=5)
     assert len(calls) == 1

@@ -34,3 +34,11 @@ def test_version_1_resumes_to_the_same_batches(name, tmp_path):
     batches = open_source(name, tmp_path)
     batches.load_state_dict(saved["state"])
     assert first_of_each(batches) == saved["rest"]
+
+
+def test_text_that_is_read_whole_resumes_from_version_1(tmp_path):
+    (path := tmp_path / "lines.txt").write_bytes("a\nb\nc\nd\n".encode("utf-16"))
+    batches = ChunkedFiles(path, "text", batch_size=2)
+    snapshot = {"data": "4 samples in 1 files, sha256 d8462d884d1b1777"}
+    batches.load_state_dict(batches.state_dict() | {"step": 1, "snapshot": snapshot})
+    assert [each.tolist() for each in batches] == [["a", "d"]]

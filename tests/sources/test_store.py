@@ -394,6 +394,6 @@ def test_a_write_waits_for_the_disk_by_default(tmp_path, options, level):
     with SequenceStore(tmp_path / "a.db", **options) as store:
         for each in (store, pickle.loads(pickle.dumps(store))):
             each.append([1])
-            assert each._writer.run(lambda db: db.execute("PRAGMA synchronous").fetchone()) == (
+            assert each._database.write(lambda db: db.execute("PRAGMA synchronous").fetchone()) == (
                 level,
             )

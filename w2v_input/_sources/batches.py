@@ -1,28 +1,142 @@
-"""`Batches`: serves a source to NumPy, Keras and PyTorch, and keeps the position."""
+"""`Batches` serves any `Source` to NumPy, Keras and PyTorch, and keeps the position.
+
+An *epoch* has each sample once.
+A *rank* is one of the processes that train together, each on its own *share* of the epoch.
+A *pass* is one iteration over the batches: an epoch or, after resuming, the rest of one.
+"""
 
 import itertools
+import os
+import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .._io.compiling import permutation
+from .._io.defaults import derive_seed
 from .._io.errors import InputError, check_integer, check_version, describe_changes
 from .._io.process import map_ahead, thread_count
-from .source import Batch, ReadAll, Record, Source
+from .columns import Batch
 
 if TYPE_CHECKING:
     import tensorflow as tf
     from torch.utils.data import DataLoader
 
+Record = dict[str, Any]  # Holds only JSON values.
+# Maps `Source.read` over tasks, in order and `int` tasks ahead, in threads or DataLoader workers.
+ReadAll = Callable[[Iterable[Any], int], Iterator[Any]]
+
+BATCHES_AHEAD = 8
 _STATE_VERSION = 1
 _PEEK_BATCHES = 2  # Keras looks at this many to learn their shapes.
 _MANY_PEEKS = 10
 
 
+class Share(NamedTuple):
+    """One rank's samples, cut into `steps` batches, none of them empty."""
+
+    size: int
+    steps: int
+    batch_size: int
+
+    def batch(self, step: int) -> slice:
+        return slice(self._start(step), self._start(step + 1))
+
+    def _start(self, step: int) -> int:
+        if self.size < (self.steps - 1) * self.batch_size:  # Over a batch short: cut it evenly.
+            return step * self.size // self.steps
+        return min(step * self.batch_size, self.size - (self.steps - step))
+
+
+class Serving:
+    """The options that every source has."""
+
+    def __init__(
+        self, batch_size: int, shuffle: bool, seed: int, rank: int | None, world_size: int | None
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise InputError("give both rank and world_size, or neither")
+        if rank is None:
+            rank, world_size = _torch_rank_and_world_size()
+
+        self.batch_size = check_integer("batch_size", batch_size)
+        self.shuffle = bool(shuffle)
+        self.seed = check_integer("seed", seed, minimum=0)
+        self.world_size = check_integer("world_size", world_size)
+        self.rank = check_integer("rank", rank, 0, self.world_size - 1)
+
+    def seed_for(self, epoch: int, *purpose: str | int) -> int:
+        return derive_seed(self.seed, "epoch", epoch, *purpose)
+
+    def order(self, count: int, epoch: int, *purpose: str | int) -> NDArray:
+        """Returns the numbers below `count`, shuffled unless shuffling is off."""
+        if self.shuffle:
+            return permutation(count, self.seed_for(epoch, *purpose))
+        return np.arange(count)
+
+    def round_robin_share(self, count: int, what: str) -> Share:
+        """Returns this rank's share of `count` samples that are assigned to the ranks in turn."""
+        sizes = [len(range(rank, count, self.world_size)) for rank in range(self.world_size)]
+        return self.share(sizes, self.rank, f"there are {count:,} {what}; use fewer ranks")
+
+    def share(self, sizes: list[int], index: int, advice: str) -> Share:
+        """Returns share number `index`. Refuses sizes that would give a rank an empty batch."""
+        steps = -(-max(sizes) // self.batch_size)
+        if min(sizes) < steps:
+            if steps > 1:
+                advice += ", or a larger batch_size"
+            raise InputError(
+                f"each of {self.world_size} ranks must take {steps:,} steps, and one would have "
+                f"only {min(sizes):,} samples: {advice}"
+            )
+        return Share(sizes[index], steps, self.batch_size)
+
+
+def _torch_rank_and_world_size() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+
+    # `torchrun` sets these, so they work before the process group is initialized.
+    rank = os.getenv("RANK", "")
+    world_size = os.getenv("WORLD_SIZE", "")
+    if rank.isdecimal() and world_size.isdecimal():
+        return int(rank), int(world_size)
+    return 0, 1
+
+
+class Source(ABC):
+    """A snapshot of some data. Its batches depend on nothing but the epoch and the step."""
+
+    serving: Serving
+    steps: int
+    spec: Batch  # A batch with a `Spec` in place of each array.
+    options: Record  # This source's options that decide which samples form a batch.
+    snapshot: Record  # Identifies the data, so that resuming on other data is refused.
+    read: Callable[[Any], Any]  # Reads one task: the slow part. Both can be pickled.
+    reads_whole_batches = True
+    follows = False  # Whether each epoch takes the `newest` snapshot.
+
+    @abstractmethod
+    def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
+        """Yields an epoch from `first_step` on, and reads through `read_all`."""
+
+    def newest(self) -> "Source":
+        return self
+
+    def as_recorded(self, snapshot: Record) -> "Source":
+        """Returns this source at a saved snapshot, or unchanged if it keeps no old versions."""
+        return self
+
+
 class _Start(NamedTuple):
-    """Where a pass (one iteration over the batches) begins."""
+    """Where a pass begins."""
 
     source: Source
     epoch: int
@@ -37,10 +151,11 @@ class Batches:
     """An iterable of NumPy batches, read in the background. Each iteration is the next epoch."""
 
     def __init__(self, source: Source, threads: int | None) -> None:
-        self._source, self._threads = source, thread_count(threads)
+        self._source = source
+        self._threads = thread_count(threads)
         self._epoch = self._step = self._peeks = 0
         self._unfinished: _Start | None = None  # The last pass, until it has served its epoch.
-        self._coming: _Start | None = None  # Kept so that the next pass is as long as announced.
+        self._announced: _Start | None = None  # The next pass, once its length has been told.
 
     @property
     def epoch(self) -> int:
@@ -108,8 +223,7 @@ class Batches:
             raise ModuleNotFoundError('loader() needs PyTorch: pip install "w2v_input[torch]"')
         from .for_torch import as_loader
 
-        options = num_workers, collate_fn, pin_memory, worker_options
-        return as_loader(self._source, self._serve, self.__len__, *options)
+        return as_loader(self, num_workers, collate_fn, pin_memory, worker_options)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration serve this epoch, from its first batch."""
@@ -117,8 +231,13 @@ class Batches:
 
     def state_dict(self) -> Record:
         """Returns the position after the last batch served, as JSON values. It fits every rank."""
-        position = {"version": _STATE_VERSION, "epoch": self._epoch, "step": self._step}
-        return position | {"options": _options(self._source), "snapshot": {**self._source.snapshot}}
+        return {
+            "version": _STATE_VERSION,
+            "epoch": self._epoch,
+            "step": self._step,
+            "options": _options(self._source),
+            "snapshot": dict(self._source.snapshot),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes from a `state_dict()`: the next iteration serves the rest of its epoch."""
@@ -129,31 +248,40 @@ class Batches:
             isinstance(state.get(key), kind) for key, kind in kinds.items()
         ):
             raise InputError(f"state must be what state_dict() returned, got {state!r:.60}")
-        epoch, step = (check_integer(key, state.get(key), minimum=0) for key in ("epoch", "step"))
+        epoch = check_integer("epoch", state.get("epoch"), minimum=0)
+        step = check_integer("step", state.get("step"), minimum=0)
+
         takes_new_snapshot = self._source.follows and not step
         snapshot = {} if takes_new_snapshot else dict(state["snapshot"])
         source = self._source.as_recorded(snapshot)
-        saved, given = {**state["options"], **snapshot}, _options(source) | source.snapshot
+        saved = {**state["options"], **snapshot}
+        given = _options(source) | source.snapshot
         if changes := describe_changes(saved, given):
             raise InputError(
                 f"cannot resume: {changes}; give what the run began with, or begin an epoch on "
                 f"these settings with set_epoch({epoch + bool(step)})"
             )
+
         self._move_to(epoch, check_integer("step", step, 0, source.steps - 1))
-        self._source, self._coming = source, _Start(source, epoch, step) if step else None
+        self._source = source
+        self._announced = _Start(source, epoch, step) if step else None
 
     def _serve(self, read_all: ReadAll | None) -> Iterator[Batch]:
         """Yields one pass, and tracks the position. Reads in threads if `read_all` is None."""
-        source, epoch, step = start = _Start(*self._next_start())  # A new object marks this pass.
+        source, epoch, step = self._next_start()
+        start = _Start(source, epoch, step)  # A new object, which identifies this pass.
         read_all = read_all or partial(map_ahead, source.read, threads=self._threads)
+
         self._peeks = self._peeks + 1 if start == self._unfinished else 0
         if self._peeks == _MANY_PEEKS:
             warnings.warn(
                 "each iter() that takes just a batch or two gives the same; keep one iterator",
                 stacklevel=2,
             )
+
         self._move_to(epoch, step)
-        self._source, self._unfinished = source, start
+        self._source = source
+        self._unfinished = start
         for done, batch in enumerate(source.batches(epoch, step, read_all), step + 1):
             if self._unfinished is start:
                 self._step = done
@@ -169,15 +297,19 @@ class Batches:
         """
         if self._unfinished and self._step - self._unfinished.step <= _PEEK_BATCHES:
             return self._unfinished
-        if self._coming is None:
+        if self._announced is None:
             source = self._source.newest() if self._source.follows else self._source
-            self._coming = _Start(source, self._epoch + bool(self._unfinished), 0)
-        return self._coming
+            self._announced = _Start(source, self._epoch + bool(self._unfinished), 0)
+        return self._announced
 
     def _move_to(self, epoch: int, step: int) -> None:
-        self._epoch, self._step, self._unfinished, self._coming = epoch, step, None, None
+        self._epoch = epoch
+        self._step = step
+        self._unfinished = None
+        self._announced = None
 
 
 def _options(source: Source) -> Record:
-    serving = {name: value for name, value in asdict(source.serving).items() if name != "rank"}
-    return source.options | serving
+    options = source.options | vars(source.serving)
+    del options["rank"]
+    return options

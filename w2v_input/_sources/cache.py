@@ -1,11 +1,14 @@
-"""Caches what one scan of the data has found, for later runs and for other ranks."""
+"""Caches what one scan of the data has found, for later runs and for other ranks.
+
+An entry of the cache is a folder. It holds `notes.json`, and any arrays.
+"""
 
 import hashlib
 import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +17,8 @@ from .._io.errors import InputError
 from .._io.files import PathLike, replacing
 from .._io.paths import local_path, try_lock
 
+NOTES = "notes.json"
 _VERSION = 1  # Part of every entry's name: a cache is rebuilt, never migrated.
-_NOTES = "notes.json"
 
 
 class FileInfo(NamedTuple):
@@ -51,30 +54,27 @@ def entry_folder(cache_dir: PathLike | None, *key: object) -> Path:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Creates and locks a cache entry, so that ranks that start together scan the data once."""
+def open_notes(folder: Path) -> Iterator[dict[str, Any]]:
+    """Yields an entry's notes, and saves any change to them, even after an error.
+
+    The entry is locked meanwhile, so that ranks that start together scan the data once.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with try_lock(folder, wait=True):
-            yield
+            saved = {}
+            with suppress(FileNotFoundError, TypeError, ValueError):
+                saved = dict(json.loads((folder / NOTES).read_bytes()))
+
+            notes = saved.copy()
+            try:
+                yield notes
+            finally:
+                if notes != saved:
+                    with replacing(folder / NOTES) as draft:
+                        draft.write_text(json.dumps(notes))
     except OSError as error:
         raise InputError(
             f"cannot keep an index in {str(folder.parent)!r}: {error.strerror or error}; "
             "give another cache_dir"
         ) from error
-
-
-def read_notes(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder / _NOTES).read_bytes()))
-    except (FileNotFoundError, TypeError, ValueError):
-        return {}
-
-
-def write_notes(folder: Path, notes: dict[str, Any]) -> None:
-    with replacing(folder / _NOTES) as draft:
-        draft.write_text(json.dumps(notes))
-
-
-def delete_notes(folder: Path) -> None:
-    (folder / _NOTES).unlink(missing_ok=True)

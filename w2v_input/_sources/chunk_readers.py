@@ -1,37 +1,52 @@
-"""The interface that `ChunkedFiles` needs for a file format.
+"""The file formats of `ChunkedFiles`: text, `.npy`, WAV, and whatever a function reads.
 
-Reads files through a user's function.
-
-Reads `.npy` files, with one sample per row.
-
-Reads text files, with one sample per line.
-
-Reads WAV files, with one sample per window of frames.
+A reader *surveys* a file once, to cut it into chunks and count their samples.
+Where it cuts decides the order of the samples, so saved states depend on that.
 """
 
 import codecs
+import inspect
 import math
 import os
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from io import BufferedReader
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import optree
-import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .._corpus.files import decode_file, encoding_of, is_packed, map_npy, whole_lines
-from .._io.errors import InputError
+from .._corpus.files import (
+    check_encoding,
+    check_errors,
+    decode_file,
+    encoding_of,
+    is_packed,
+    map_npy,
+    whole_lines,
+)
+from .._io.errors import InputError, check_choice, check_integer
 from .._io.process import retry_on_parser_race
-from .chunk_order import Lines, Samples, bytes_of, count_of, joined, spec_of
-from .source import NUMBERS, Batch, Empty, Record, Spec, as_column
+from .batches import Record
+from .columns import NUMBERS, Empty, Lines, Samples, as_column, bytes_of, count_of, joined, spec_of
+
+# A description of a file's samples, which must be the same for all files, and its chunks.
+Survey = tuple[str, Iterable["Chunk"]]
+
+_WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
+_LINE_END = re.compile(rb"[\r\n]")
+_LOOK_BYTES = 1 << 12
+_MEASURE_LINES = 1000
+# libsndfile reads what there is of a truncated file, and says so only in its log.
+_CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)
+_CUT_RF64 = "does not match value from 'ds64' chunk"
+_UNKNOWN_SIZE = 0x7FFF0000  # A recorder that cannot seek back claims at least this many bytes.
 
 
 class Chunk(NamedTuple):
@@ -43,42 +58,53 @@ class Chunk(NamedTuple):
     nbytes: int
 
 
-class Survey(NamedTuple):
-    kind: str  # Describes the samples. Only files of one kind can be mixed.
-    chunks: list[Chunk]
-
-
 class Reader(ABC):
+    """A file format. Its chunks have at most `limit` bytes, where a file can be cut."""
+
+    key: list[object]  # All that a survey depends on, besides the file.
+
     @property
     def options(self) -> Record:
-        """The options that decide what a sample is."""
+        """The options that a resumed run must share."""
         return {}
 
     @abstractmethod
-    def key(self, limit: int) -> list[object]:
-        """Returns the cache key of a survey: all that it depends on, besides the file."""
-
-    @abstractmethod
-    def survey(self, path: str, limit: int) -> Survey:
-        """Cuts a file into chunks of at most `limit` bytes, where it can be cut."""
-
-    @abstractmethod
-    def spec(self, path: str) -> Batch: ...
+    def survey(self, path: str) -> Survey: ...
 
     @abstractmethod
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
         """Reads a chunk. The arrays that it returns are allocated with `empty`."""
 
+    def spec(self, path: str) -> Any:
+        return spec_of(self.read(path, 0, 0, np.empty))
 
-def even_chunks(samples: int, sample_bytes: int, limit: int) -> Iterator[Chunk]:
-    """Cuts samples of equal size into nearly equal chunks, whose ranges count samples."""
+
+def choose_reader(reader: Any, paths: list[str], limit: int, options: Record) -> Reader:
+    """Returns the reader for a name or a function. An option of None was not given."""
+    formats = {"text": TextReader, "npy": NpyReader, "wav": WavReader}
+    make: Callable[..., Reader]
+    if callable(reader):
+        make = partial(FunctionReader, reader, paths)
+    else:
+        make = partial(formats[check_choice("reader", reader, formats)], limit)
+
+    given = {name: value for name, value in options.items() if value is not None}
+    if unknown := sorted(given.keys() - inspect.signature(make).parameters):
+        kind = "a function" if callable(reader) else repr(reader)
+        raise InputError(f"there is no option {unknown[0]!r} when the reader is {kind}")
+    return make(**given)
+
+
+def _even_chunks(samples: int, sample_bytes: int, limit: int) -> Iterator[Chunk]:
+    """Cuts samples of equal size into nearly equal chunks."""
     count = -(-samples // max(1, limit // max(1, sample_bytes)))
     for index in range(count):
-        start, stop = index * samples // count, (index + 1) * samples // count
+        start = index * samples // count
+        stop = (index + 1) * samples // count
         yield Chunk(start, stop, stop - start, (stop - start) * sample_bytes)
 
 
-def read_into(file: BufferedReader, array: NDArray) -> NDArray:
+def _read_into(file: BufferedReader, array: NDArray) -> NDArray:
     if file.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:
         raise EOFError
     return array
@@ -87,23 +113,24 @@ def read_into(file: BufferedReader, array: NDArray) -> NDArray:
 class FunctionReader(Reader):
     """Reads each file as one chunk. Only calling the function shows what a file holds."""
 
-    def __init__(self, function: Callable[[str], Any], paths: Sequence[str]) -> None:
-        self._function, self._surveys = function, {}
+    def __init__(self, function: Callable[[str], Any], paths: list[str]) -> None:
+        self._function = function
+        self._surveys: dict[str, Survey] = {}
         for path in paths:
             samples = self._call(path)
-            self._spec, self._surveys[path] = spec_of(samples), _survey(samples)
+            self._surveys[path] = _survey(samples)
             if count_of(samples):
                 break
+        self._spec = spec_of(samples)
 
-    def key(self, limit: int) -> list[object]:
-        # Editing a function keeps its name, but usually changes its result for the first file.
-        name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
-        return ["function", name, list(self._surveys.values())[-1]]
+        # Editing a function keeps its name, but usually changes its first result.
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        self.key = ["function", name, self._surveys[path]]
 
-    def spec(self, path: str) -> Batch:
+    def spec(self, path: str) -> Any:
         return self._spec
 
-    def survey(self, path: str, limit: int) -> Survey:
+    def survey(self, path: str) -> Survey:
         return self._surveys.get(path) or _survey(self._call(path))
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
@@ -119,6 +146,7 @@ class FunctionReader(Reader):
             result = retry_on_parser_race(call)
         except Exception as error:
             raise InputError(f"cannot read {path!r}: {type(error).__name__}: {error}") from error
+
         origin = f"for {path!r}, the reader gives"
         samples = _columns(result, origin)
         shapes = [column.shape for column in optree.tree_leaves(samples)]
@@ -144,36 +172,39 @@ def _columns(result: Any, origin: str) -> Samples:
 
 
 def _survey(samples: Samples) -> Survey:
-    return Survey(repr(spec_of(samples)), [Chunk(0, 0, count_of(samples), bytes_of(samples))])
+    return repr(spec_of(samples)), [Chunk(0, 0, count_of(samples), bytes_of(samples))]
 
 
 class NpyReader(Reader):
-    def key(self, limit: int) -> list[object]:
-        return ["npy", limit]
+    """A sample is a row, and a chunk is a range of rows."""
 
-    def spec(self, path: str) -> Batch:
-        return spec_of(self.read(path, 0, 0, np.empty))
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.key = ["npy", limit]
 
-    def survey(self, path: str, limit: int) -> Survey:
+    def survey(self, path: str) -> Survey:
         array = map_npy(path)
         if not array.ndim:
             raise InputError(f"{path!r} holds one value, and no rows")
         first = _npy_columns(path, np.array(array[:1]))
+
         # Strings grow when they are loaded, and a later one may fill its field.
         row_bytes = array.itemsize * math.prod(array.shape[1:])
         loaded = bytes_of(first)
         sample_bytes = loaded if loaded == row_bytes else loaded + row_bytes
-        return Survey(repr(spec_of(first)), list(even_chunks(len(array), sample_bytes, limit)))
+        return repr(spec_of(first)), _even_chunks(len(array), sample_bytes, self._limit)
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
         array = map_npy(path)
-        rows, dtype = array[start:stop], array.dtype
+        rows = array[start:stop]
+        dtype = array.dtype
         if not (array.flags.c_contiguous and dtype.isnative and dtype.kind in NUMBERS):
             return joined([_npy_columns(path, rows)], empty)
+
         # A read is quicker than faulting pages in, and a failing disk raises instead of crashing.
         with open(path, "rb") as file:
             file.seek(array.offset + start * array.itemsize * math.prod(array.shape[1:]))
-            return read_into(file, empty(rows.shape, dtype))
+            return _read_into(file, empty(rows.shape, dtype))
 
 
 def _npy_columns(path: str, rows: NDArray) -> Samples:
@@ -186,58 +217,56 @@ def _npy_columns(path: str, rows: NDArray) -> Samples:
     return as_column(rows, f"{path!r} holds")
 
 
-_WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
-_LINE_END = re.compile(rb"[\r\n]")
-_LOOK_BYTES, _MEASURE_LINES = 1 << 12, 1000
-
-
-@dataclass(frozen=True)
 class TextReader(Reader):
-    encoding: str
-    errors: str
+    """A sample is a line, and a chunk is a range of bytes."""
 
-    def key(self, limit: int) -> list[object]:
-        return ["text", limit, codecs.lookup(self.encoding).name, *{self.errors} - {"strict"}]
+    def __init__(self, limit: int, encoding: str = "utf-8", errors: str = "strict") -> None:
+        self._limit = limit
+        self.encoding = check_encoding("encoding", encoding)
+        self.errors = check_errors("errors", errors)
+        self.key = ["text", limit, codecs.lookup(encoding).name]
+        if errors != "strict":
+            self.key.append(errors)
 
-    def spec(self, path: str) -> Spec:
-        return Spec((None,), "object")
-
-    def survey(self, path: str, limit: int) -> Survey:
+    def survey(self, path: str) -> Survey:
         with open(path, "rb") as file:
             head = file.peek(_LOOK_BYTES)
             encoding = codecs.lookup(encoding_of(head, self.encoding)).name
             if is_packed(path) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
-                return Survey("text", [self._measure_whole(path)])
+                return "text", [self._measure_whole(path)]
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
-            return Survey("text", list(self._cut(file, os.path.getsize(path), limit)))
+            return "text", list(self._cut(file, os.path.getsize(path), self._limit))
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Lines:
         if stop == _WHOLE:
-            return _lines_of(map(str.encode, self._texts(path)), empty)
+            return _lines_of(self._texts(path), empty)
         with open(path, "rb") as file:
             return self._read_range(file, start, stop, empty)
 
     def _measure_whole(self, path: str) -> Chunk:
         """Measures a file as one chunk, without loading it, since it may prove too large."""
-        count, size, lines = 0, 0, whole_lines(self._texts(path))
+        count = 0
+        size = 1  # Saved states count one more line end.
+        lines = whole_lines(self._texts(path))
         while text := "".join(islice(lines, _MEASURE_LINES)):
-            part = _lines_of([text.encode()], np.empty)
-            count, size = count + len(part), size + part.nbytes
+            part = _lines_of([text], np.empty)
+            count += len(part)
+            size += part.nbytes
         return Chunk(0, _WHOLE, count, size)
 
     def _read_range(self, file: BufferedReader, start: int, stop: int, empty: Empty) -> Lines:
         file.seek(0)
         encoding = encoding_of(file.read(4), self.encoding)
         file.seek(start)
-        if self.errors != "strict" or not codecs.lookup(encoding).name.startswith("utf-8"):
-            return _lines_of(
-                [file.read(stop - start).decode(encoding, self.errors).encode()], empty
-            )
-        return Lines.of(read_into(file, empty((stop - start,), np.uint8)), empty)
+        if self.errors == "strict" and codecs.lookup(encoding).name.startswith("utf-8"):
+            return Lines.of(_read_into(file, empty((stop - start,), np.uint8)), empty)
+        return _lines_of([file.read(stop - start).decode(encoding, self.errors)], empty)
 
     def _cut(self, file: BufferedReader, stop: int, limit: int) -> Iterator[Chunk]:
-        start, size = 0, limit
+        """Cuts at line ends. A chunk that takes too much memory is tried again, shorter."""
+        start = 0
+        size = limit
         while start < stop:
             end = _line_start(file, start + size, stop)
             lines = self._read_range(file, start, end, np.empty)
@@ -245,7 +274,8 @@ class TextReader(Reader):
             fitting = (end - start) * limit * 9 // (10 * max(1, lines.nbytes))
             if lines.nbytes <= limit or not size:
                 yield Chunk(start, end, len(lines), lines.nbytes)
-                start, size = end, min(fitting, limit)
+                start = end
+                size = min(fitting, limit)
             else:
                 size = min(fitting, size * 9 // 10)
 
@@ -255,9 +285,9 @@ class TextReader(Reader):
             yield "\n"
 
 
-def _lines_of(texts: Iterable[bytes], empty: Empty) -> Lines:
-    parts = [np.frombuffer(text, np.uint8) for text in texts] or [np.empty(0, np.uint8)]
-    return Lines.of(np.concatenate(parts, out=empty((sum(map(len, parts)),), np.uint8)), empty)
+def _lines_of(texts: Iterable[str], empty: Empty) -> Lines:
+    parts = [np.frombuffer(text.encode(), np.uint8) for text in texts]
+    return Lines.of(joined(parts or [np.empty(0, np.uint8)], empty), empty)
 
 
 def _line_start(file: BufferedReader, offset: int, stop: int) -> int:
@@ -270,29 +300,28 @@ def _line_start(file: BufferedReader, offset: int, stop: int) -> int:
     return stop
 
 
-# libsndfile reads what there is of a truncated file, and says so only in its log.
-_CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)
-_CUT_RF64 = "does not match value from 'ds64' chunk"
-_UNKNOWN_SIZE = 0x7FFF0000  # A recorder that cannot seek back claims at least this many bytes.
-
-
-@dataclass(frozen=True)
 class WavReader(Reader):
-    window: int
-    hop: int
-    pad_end: bool
+    """A sample is a window of frames, and a chunk is a range of windows."""
+
+    def __init__(
+        self, limit: int, window: int | None = None, hop: int | None = None, pad_end: bool = False
+    ) -> None:
+        self._limit = limit
+        self.window = check_integer("window", window)
+        self.hop = check_integer("hop", window if hop is None else hop)
+        self.pad_end = bool(pad_end)
+        self.key = ["wav", limit, *self.options.values()]
 
     @property
     def options(self) -> Record:
-        return asdict(self)
+        return {"window": self.window, "hop": self.hop, "pad_end": self.pad_end}
 
-    def key(self, limit: int) -> list[object]:
-        return ["wav", limit, self.window, self.hop, self.pad_end]
+    def spec(self, path: str) -> Any:
+        return spec_of(self.read(path, 0, 1, np.empty))
 
-    def spec(self, path: str) -> Spec:
-        return Spec((None, self.window, soundfile.info(path).channels), "float32")
+    def survey(self, path: str) -> Survey:
+        import soundfile  # Only now, since it loads a native library.
 
-    def survey(self, path: str, limit: int) -> Survey:
         info = soundfile.info(path)
         if info.format not in ("WAV", "WAVEX", "RF64"):
             raise InputError(f"{path!r} is {info.format}, not WAV; read it with your own function")
@@ -304,15 +333,20 @@ class WavReader(Reader):
                 f"{path!r} has {info.frames:,} frames, fewer than window={self.window}; "
                 "leave it out, or give pad_end=True"
             )
+
         windows = max(0, (info.frames - self.window) // self.hop + 1)
         covered = (windows - 1) * self.hop + self.window if windows else 0
-        windows += self.pad_end and max(covered, windows * self.hop) < info.frames
+        if self.pad_end and max(covered, windows * self.hop) < info.frames:
+            windows += 1
+
         # What lies between windows is read too.
         sample_bytes = max(self.window, self.hop) * info.channels * np.float32().itemsize
         kind = f"{info.channels} channel(s) at {info.samplerate} Hz"
-        return Survey(kind, list(even_chunks(windows, sample_bytes, limit)))
+        return kind, _even_chunks(windows, sample_bytes, self._limit)
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> NDArray[np.float32]:
+        import soundfile
+
         with soundfile.SoundFile(path) as file:
             file.seek(start * self.hop)
             windows = empty((stop - start, self.window, file.channels), np.float32)

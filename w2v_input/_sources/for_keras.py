@@ -8,7 +8,7 @@ import optree
 import tensorflow as tf
 
 from .._io.allocator import keep_freed_buffers
-from .source import Batch, Ragged, Spec
+from .columns import Batch, Ragged, Spec
 
 
 def as_dataset(

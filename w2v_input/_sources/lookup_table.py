@@ -1,13 +1,10 @@
-"""A look-up table on disk: a matrix of vectors, and the id of each row.
-
-`write_table`: builds a look-up table in bounded memory.
-"""
+"""A look-up table on disk: `.npy` files of the vectors, and of each row's id."""
 
 import itertools
 import operator
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,31 +21,37 @@ from .._io.files import PathLike, array_on_disk, copy_access, replacing
 from .._io.paths import local_path, make_folders, try_lock
 from .cache import FileInfo
 
-VECTORS, IDS = "vectors.npy", "ids.npy"
-UNKNOWN = -1
+_VECTORS = "vectors.npy"
+_IDS = "ids.npy"
 _SLICE_IDS = 1 << 20
+_CHUNK_VALUES = 1 << 18
 
 
 class LookupTable:
+    """A table's files, and the shape and dtype of its vectors."""
+
     def __init__(self, table: PathLike, ids: PathLike | None) -> None:
-        table = str(local_path(table, "table"))
-        ids = None if ids is None else str(local_path(ids, "ids"))
+        table = local_path(table, "table")
+        ids = None if ids is None else local_path(ids, "ids")
         if os.path.isdir(table):
-            table, ids = os.path.join(table, VECTORS), ids or os.path.join(table, IDS)
+            ids = ids or table / _IDS
+            table = table / _VECTORS
         self.vectors_file = FileInfo.at(table)
         self.ids_file = None if ids is None else FileInfo.at(ids)
+
         vectors = map_npy(self.vectors_file.path)
         if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
             raise InputError(
                 f"{self.vectors_file.path!r} must hold a matrix of numbers, a vector a row; "
                 f"it holds {vectors.dtype} of shape {vectors.shape}"
             )
-        (self.rows, self.width), self.dtype = vectors.shape, vectors.dtype.newbyteorder("=")
+        self.rows, self.width = vectors.shape
+        self.dtype = vectors.dtype.name
 
-    def row_finder(self, scratch_dir: PathLike) -> Callable[[NDArray], NDArray[np.int64]]:
-        """Returns a function from ids to rows, which are `UNKNOWN` where there is none."""
+    def index_ids(self, scratch_dir: PathLike) -> "IdIndex | None":
+        """Checks the ids and indexes them. Returns None if the ids are the row numbers."""
         if self.ids_file is None:
-            return lambda ids: np.where((ids >= 0) & (ids < self.rows), ids, UNKNOWN)
+            return None
         name = self.ids_file.path
         ids = map_npy(name)
         if ids.shape not in ((self.rows,), (self.rows, 1)) or ids.dtype.kind not in "iu":
@@ -58,11 +61,12 @@ class LookupTable:
             )
         if not np.can_cast(ids.dtype, np.int64) and ids.max() > np.iinfo(np.int64).max:
             raise InputError(f"{name!r} has an id past int64: {ids.max()}")
+
         index = IdIndex(ids.reshape(-1), scratch_dir)
         if index.repeated:
             first, second = index.repeated
             raise InputError(f"{name!r} gives rows {first} and {second} one id, {ids.flat[first]}")
-        return index.rows
+        return index
 
 
 class IdIndex:
@@ -70,28 +74,27 @@ class IdIndex:
 
     def __init__(self, ids: NDArray, scratch_dir: PathLike) -> None:
         # A slot holds an id and its row + 1, which is 0 while the slot is free.
-        slots = len(ids) * 3 // 2 + 1
-        self._slots = array_on_disk(scratch_dir, (slots, 2), np.int64)
+        self._slots = array_on_disk(scratch_dir, (len(ids) * 3 // 2 + 1, 2), np.int64)
         self.repeated: tuple[int, int] | None = None  # The first two rows that share an id.
         for start in range(0, len(ids), _SLICE_IDS):
-            batch = ids[start : start + _SLICE_IDS].astype(np.int64)
-            if (clash := _insert(self._slots, batch, start)) < len(batch):
-                self.repeated = int(self.rows(batch[clash : clash + 1])[0]), start + clash
-                break
+            part = ids[start : start + _SLICE_IDS].astype(np.int64)
+            self.repeated = self.repeated or _insert(self._slots, part, start)
 
     def rows(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Returns the row of each id, or -1 if it is unknown."""
         return _find(self._slots, ids)
 
 
 @compiled
-def _insert(slots: NDArray, ids: NDArray, first_row: int) -> int:
-    """Inserts ids up to the first duplicate, and returns how many it has inserted."""
-    for i, wanted in enumerate(ids):
+def _insert(slots: NDArray, ids: NDArray, first_row: int) -> tuple[int, int] | None:
+    """Inserts ids. It stops at one that is there already, and returns both of its rows."""
+    for row, wanted in enumerate(ids, first_row):
         slot = _slot_for(slots, wanted)
         if slots[slot, 1]:
-            return i
-        slots[slot, 0], slots[slot, 1] = wanted, first_row + i + 1
-    return len(ids)
+            return slots[slot, 1] - 1, row
+        slots[slot, 0] = wanted
+        slots[slot, 1] = row + 1
+    return None
 
 
 @compiled
@@ -104,13 +107,11 @@ def _find(slots: NDArray, ids: NDArray) -> NDArray:
 
 @numba.njit
 def _slot_for(slots: NDArray, wanted: int) -> int:
+    """Returns the slot that holds an id, or else the free slot where it belongs."""
     slot = np.int64(stream(np.uint64(0), wanted) >> np.uint64(1)).item() % len(slots)
     while slots[slot, 1] and slots[slot, 0] != wanted:
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
-
-
-_CHUNK_VALUES = 1 << 18
 
 
 def write_table(
@@ -137,33 +138,40 @@ def write_table(
     dtype = check_choice("dtype", dtype, ("float16", "float32", "float64"))
     check_encoding("encoding", encoding)
     folder = local_path(path, "path")
+
     if isinstance(vectors, str | os.PathLike):
         file = str(local_path(vectors, "vectors"))
-        chunks, unit = read_id_lines(file, encoding, of_ids=False), "line"
+        chunks = read_id_lines(file, encoding, of_ids=False)
+        unit = "line"
     elif isinstance(vectors, Iterable):
-        chunks, unit = _chunks_of_pairs(vectors), "pair"
+        chunks = _chunks_of_pairs(vectors)
+        unit = "pair"
     else:
         raise InputError(f"vectors must be a path or an iterable of pairs, got {vectors!r:.60}")
 
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the output folder {str(folder)!r} is a file")
     make_folders(str(folder))
+    ids_path = folder / _IDS
+    vectors_path = folder / _VECTORS
+
     with try_lock(folder) as is_free:
         if not is_free:
             raise InputError(f"another run is writing into {str(folder)!r}")
-        if not overwrite and any((folder / name).exists() for name in (VECTORS, IDS)):
+        if not overwrite and (ids_path.exists() or vectors_path.exists()):
             raise InputError(f"{str(folder)!r} already holds a table; give overwrite=True")
-        with replacing(folder / IDS) as ids_draft, replacing(folder / VECTORS) as vectors_draft:
+        with replacing(ids_path) as ids_draft, replacing(vectors_path) as vectors_draft:
             _write(chunks, unit, dtype, ids_draft, vectors_draft)
-            if (folder / IDS).exists():
-                copy_access(folder / IDS, ids_draft)
-                (folder / IDS).unlink()  # Old ids must never stand beside new vectors.
+            if ids_path.exists():
+                copy_access(ids_path, ids_draft)
+                ids_path.unlink()  # Old ids must never stand beside new vectors.
     return str(folder)
 
 
 def _write(
     chunks: Iterator[IdLines], unit: str, dtype: str, ids_path: Path, vectors_path: Path
 ) -> None:
+    """Writes both files. `unit` is what an error counts: lines or pairs."""
     first = next(chunks, None)
     if first is None:
         raise InputError("there are no vectors to write")
@@ -172,13 +180,15 @@ def _write(
         vectors_path.open("wb") as vectors_file,
         tempfile.TemporaryFile(dir=ids_path.parent) as numbers_file,
     ):
-        ids, vectors = NpyWriter(ids_file), NpyWriter(vectors_file)
+        ids = NpyWriter(ids_file)
+        vectors = NpyWriter(vectors_file)
         for chunk in itertools.chain([first], chunks):
             vectors.write(_as_matrix(chunk, unit, int(first.lengths[0]), dtype))
             ids.write(chunk.ids)
             numbers_file.write(chunk.numbers.data)
         ids.finish()
         vectors.finish()
+
         written = map_npy(str(ids_path))
         if rows := IdIndex(written, ids_path.parent).repeated:
             one, other = np.memmap(numbers_file, np.int64, "r")[list(rows)]
@@ -201,6 +211,7 @@ def _as_matrix(chunk: IdLines, unit: str, width: int, dtype: str) -> NDArray:
 
 
 def _chunks_of_pairs(pairs: Iterable[Any]) -> Iterator[IdLines]:
+    """Groups pairs as `read_id_lines` groups lines."""
     pairs = pairs.items() if isinstance(pairs, Mapping) else pairs
     checked = itertools.starmap(_checked_pair, enumerate(pairs, 1))
     for first in checked:

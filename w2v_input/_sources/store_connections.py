@@ -1,11 +1,10 @@
-"""Connections to a store's file that are safe across threads, forks, pickling and Ctrl-C.
+"""Access to a store's file that is safe across threads, forks, pickling and Ctrl-C.
 
-`Writer`: commits to SQLite's write-ahead log, and checkpoints it into the store's file.
-
-Up to SQLite 3.51.2, a checkpoint that races another connection's commit can lose commits (the
-"WAL-reset bug" of sqlite.org/wal.html): the commit starts the log again just as the checkpoint
-begins. Two guards rule that out. A checkpoint that waits for readers shares a lock with commits,
-since it would go on without SQLite's own. One in the background has `_Copier`'s guard.
+A write *commits* to SQLite's write-ahead log, and a *checkpoint* later copies the log into the
+store's file. Up to SQLite 3.51.2, a checkpoint that races another connection's commit can lose
+commits (the "WAL-reset bug" of sqlite.org/wal.html): the commit starts the log again just as the
+checkpoint begins. Two guards rule that out. A checkpoint that waits for readers shares a lock with
+commits, since it would go on without SQLite's own. One in the background runs under a read.
 """
 
 import os
@@ -19,7 +18,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from threading import Thread
 from typing import TypeVar
 from weakref import WeakSet
 
@@ -27,22 +25,28 @@ from google_crc32c import value as crc32c
 
 from .._io.errors import InputError
 
-if sys.platform == "linux":
+if sys.platform != "win32":
     import fcntl
 
 Result = TypeVar("Result")
 Work = Callable[[sqlite3.Connection], Result]
 
-READ, WRITE = "BEGIN", "BEGIN IMMEDIATE"
-_WAIT_SECONDS, _TRY_SECONDS = 600, 1  # For another writer. SQLite's own wait ignores Ctrl-C.
+READ = "BEGIN"
+WRITE = "BEGIN IMMEDIATE"
+_WAIT_SECONDS = 600  # For another writer.
+_TRY_SECONDS = 1  # SQLite's own wait ignores Ctrl-C.
 _MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest page by page.
+_LOG_BYTES = 128 << 20  # A longer log is started again, and the next commit cuts it back to this.
+_COPY_BYTES = 8 << 20  # After so many, a thread copies the log, so no write waits for the disk.
+_COMMIT_BYTES = 6 << 12  # The pages that any commit writes.
 _SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
-_SETTINGS = (
-    "synchronous = FULL",
-    "fullfsync = ON",  # On macOS, a plain sync stops at the drive's cache.
-    "wal_autocheckpoint = 0",  # `Writer` checkpoints, under its lock.
-    "trusted_schema = OFF",
-)
+_SETTINGS = {
+    "synchronous": "FULL",
+    "fullfsync": "ON",  # On macOS, a plain sync stops at the drive's cache.
+    "wal_autocheckpoint": 0,  # `Database` checkpoints, under its guards.
+    "trusted_schema": "OFF",
+}
+
 # Python 3.10 has no error codes. Damage can cause nearly any message, so the others are listed.
 _SYSTEM_FAULT = re.compile(
     "is locked|locking protocol|disk I/O|disk is full|unable to open|readonly|permission|large file"
@@ -51,28 +55,121 @@ _OVER_LIMIT = re.compile("too (large|many|big)|stack overflow")
 # What SQLite raises on damaged data, and what Python does on the values that it then returns.
 _DAMAGE = (sqlite3.Error, TypeError, ValueError, OverflowError, zlib.error)
 
+_CONNECTIONS: "WeakSet[Connection]" = WeakSet()
+_PAUSED: "list[Connection]" = []
+_FORK_LOCK = threading.Lock()
+
 
 class DamageError(InputError):
     """A store's file is damaged."""
 
 
+class Database:
+    """A store's connections: one writer, and a pool of readers."""
+
+    def __init__(self, path: str, read_only: bool, sync: bool) -> None:
+        self.path = path
+        self.read_only = read_only
+        self._sync = sync
+        self._readers: list[Connection] = []  # Those that are idle.
+        # NORMAL syncs only at checkpoints, so a power cut loses the last commits and no more.
+        level = "FULL" if sync else "NORMAL"
+        self._writer = _Writer(path, "rw", synchronous=level, journal_size_limit=_LOG_BYTES)
+        self._log_limit = _LOG_BYTES
+        self._uncopied = 0
+        self._copier: threading.Thread | None = None
+
+    def __reduce__(self) -> tuple:
+        return Database, (self.path, self.read_only, self._sync)
+
+    def read(self, work: Work[Result], transaction: str | None = READ) -> Result:
+        try:
+            reader = self._readers.pop()
+        except IndexError:
+            mode = "ro" if self.read_only else "rw"
+            reader = Connection(self.path, mode, mmap_size=_MAPPED_BYTES)
+        try:
+            return reader.run(work, transaction)
+        finally:
+            self._readers.append(reader)
+
+    def write(self, work: Work[Result], transaction: str | None = WRITE) -> Result:
+        self.check_writable()
+        return self._writer.run(work, transaction)
+
+    def check_writable(self) -> None:
+        if self.read_only:
+            raise InputError(f"{self.path!r} was opened with read_only=True")
+
+    def after_commit(self, written: int = 0) -> None:
+        """Keeps the log short. SQLite by itself never starts it again while someone reads."""
+        self._uncopied += written + _COMMIT_BYTES
+        with suppress(FileNotFoundError):
+            if (size := os.stat(self._writer.log_path).st_size) > self._log_limit:
+                # One long read must not make every write wait for it.
+                self._log_limit = _LOG_BYTES + (0 if self.checkpoint("RESTART") else size)
+                self._uncopied = 0
+
+        if self._uncopied >= _COPY_BYTES and not (self._copier and self._copier.is_alive()):
+            self._uncopied = 0
+            copier = threading.Thread(target=self._checkpoint_under_a_read)
+            with suppress(RuntimeError):  # No thread starts while Python exits.
+                copier.start()
+                self._copier = copier
+
+    def checkpoint(self, mode: str) -> bool:
+        """Copies the log into the store's file, and returns whether all of it could be."""
+        if self._copier:
+            self._copier.join()
+        # The log keeps what cannot be copied now, so the write that came before has not failed.
+        with suppress(OSError, InputError):
+            return self._writer.run(lambda connection: _checkpoint(connection, mode))
+        return False
+
+    def close(self) -> None:
+        if self._copier:
+            self._copier.join()
+        for connection in [*self._readers, self._writer]:
+            connection.close()
+
+    def _checkpoint_under_a_read(self) -> None:
+        """Checkpoints beside commits, without racing them.
+
+        A reader that uses the log keeps commits from starting it again. One that does not use it
+        keeps the checkpoint from copying anything.
+        """
+
+        def copy(reader: sqlite3.Connection) -> None:
+            reader.execute("PRAGMA schema_version").fetchall()  # Only now does the read begin.
+            with closing(sqlite3.connect(self._writer.uri, uri=True)) as other:
+                _checkpoint(other, "PASSIVE")
+
+        with suppress(OSError, InputError):
+            self.read(copy)
+
+
+def _checkpoint(connection: sqlite3.Connection, mode: str) -> bool:
+    [(is_blocked, _, _)] = connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+    return not is_blocked
+
+
 class Connection:
     """A SQLite connection that opens on first use, and serves one thread at a time."""
 
-    def __init__(self, path: str, mode: str, *settings: str) -> None:
-        self._path, self._mode, self._settings = path, mode, settings
-        self._uri = f"{Path(path).as_uri()}?mode={mode}"
+    def __init__(self, path: str, mode: str, **settings: object) -> None:
+        self._path = path
+        self._mode = mode
+        self._settings = _SETTINGS | settings
+        self.uri = f"{Path(path).as_uri()}?mode={mode}"
+        self.log_path = f"{os.path.realpath(path)}-wal"
         self._lock = threading.Lock()
         self._in_use: int | None = None  # The descriptor that `_show_in_use` has locked.
         self._open: sqlite3.Connection | None = None
         with _FORK_LOCK:
             _CONNECTIONS.add(self)
 
-    def __reduce__(self) -> tuple:
-        return Connection, (self._path, self._mode, *self._settings)
-
     def run(self, work: Work[Result], transaction: str | None = None) -> Result:
-        """Calls `work` with the database, and retries while the store is busy.
+        """Calls `work` with the connection, and retries while the store is busy.
 
         `work` must call no user code. It is a function, not a `with` block, because Ctrl-C can
         strike between a block and its context manager, and would leave the store locked.
@@ -90,10 +187,10 @@ class Connection:
             time.sleep(0.01)
 
     def _attempt(self, work: Work[Result], transaction: str | None) -> Result:
-        with self._opened() as database:
+        with self._opened() as connection:
             if transaction:
-                database.execute(transaction)
-            return work(database)
+                connection.execute(transaction)
+            return work(connection)
 
     def close(self) -> None:
         with self._lock:
@@ -115,20 +212,21 @@ class Connection:
 
     def _opened(self) -> sqlite3.Connection:
         if self._open is None:
-            uri = self._uri
+            uri = self.uri
             # SQLite coordinates through files beside the store. Without them, nobody can write.
             is_unwritable = not os.access(os.path.dirname(self._path), os.W_OK)
             if self._mode == "ro" and is_unwritable and not os.path.exists(f"{self._path}-wal"):
                 uri += "&immutable=1"
             if self._mode != "rwc":  # Creating a store needs an exclusive lock.
                 self._show_in_use()
-            database = sqlite3.connect(
+
+            connection = sqlite3.connect(
                 uri, timeout=_TRY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
-            database.create_function("crc32c", 1, crc32c, deterministic=True)
-            for setting in (*_SETTINGS, *self._settings):
-                database.execute(f"PRAGMA {setting}")
-            self._open = database
+            connection.create_function("crc32c", 1, crc32c, deterministic=True)
+            for name, value in self._settings.items():
+                connection.execute(f"PRAGMA {name} = {value}")
+            self._open = connection
         return self._open
 
     def _show_in_use(self) -> None:
@@ -149,29 +247,24 @@ def _set_lock(descriptor: int, kind: int) -> None:
     fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, request)
 
 
-class ReaderPool:
-    """A pool of connections for reading. It grows to the number that are in use at once."""
+class _Writer(Connection):
+    """A connection whose every `run` excludes that of other writers, in any process."""
 
-    def __init__(self, path: str, mode: str) -> None:
-        self.path, self._mode = path, mode
-        self._idle: list[Connection] = []
+    def _attempt(self, work: Work[Result], transaction: str | None) -> Result:
+        # The lock is on the log: SQLite keeps that file while it is in use, and has no lock on it
+        # that closing it would drop.
+        self._opened()
+        if sys.platform == "win32":
+            return super()._attempt(work, transaction)
 
-    def __reduce__(self) -> tuple:
-        return ReaderPool, (self.path, self._mode)
-
-    def run(self, work: Work[Result], transaction: str | None = None) -> Result:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = Connection(self.path, self._mode, f"mmap_size = {_MAPPED_BYTES}")
-        try:
-            return connection.run(work, transaction)
-        finally:
-            self._idle.append(connection)
-
-    def close(self) -> None:
-        for connection in self._idle.copy():
-            connection.close()
+        with open(self.log_path, "rb", buffering=0) as log:
+            try:
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise sqlite3.OperationalError("the log is locked") from None
+            except OSError:
+                pass  # The file system has no such locks, which leaves SQLite's.
+            return super()._attempt(work, transaction)
 
 
 def unreadable(id: object, cause: object) -> sqlite3.Error:
@@ -189,6 +282,7 @@ def naming_sequence(id: int) -> Iterator[None]:
 
 
 def _translate_error(path: str, error: Exception) -> Exception:
+    """Tells damage from a system fault or a request that is too large."""
     if "not a database" in str(error):
         return InputError(f"{path!r} is not a sequence store")
     # A damaged first page can make SQLite take a file that we may write for read-only.
@@ -203,14 +297,12 @@ def _translate_error(path: str, error: Exception) -> Exception:
     return DamageError(f"{path!r} is damaged or cut short: {' '.join(str(error).split()):.200}")
 
 
-# A forked child, such as a DataLoader worker, would believe that it holds SQLite's locks, but does
-# not inherit them. So every connection is closed before a fork.
-_CONNECTIONS: WeakSet[Connection] = WeakSet()
-_FORK_LOCK = threading.Lock()
-_PAUSED: list[Connection] = []
-
-
 def _pause_all() -> None:
+    """Closes every connection before a fork, and keeps it closed until `_resume_all`.
+
+    A child, such as a DataLoader worker, would believe that it holds SQLite's locks, but does not
+    inherit them.
+    """
     _FORK_LOCK.acquire()
     for connection in list(_CONNECTIONS):
         connection._lock.acquire()
@@ -226,106 +318,3 @@ def _resume_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_resume_all)
-
-
-if sys.platform != "win32":
-    import fcntl
-
-_LOG_BYTES = 128 << 20  # A longer log is started again, and the next commit cuts it back to this.
-_COPY_BYTES = 8 << 20  # After so many, a thread copies the log, so no write waits for the disk.
-_COMMIT_BYTES = 6 << 12  # The pages that any commit writes.
-
-
-class Writer(Connection):
-    """A connection whose every `run` excludes that of other writers, in any process."""
-
-    def __init__(self, path: str, sync: bool) -> None:
-        # NORMAL syncs only at checkpoints, so a power cut loses the last commits and no more.
-        unsynced = [] if sync else ["synchronous = NORMAL"]
-        super().__init__(path, "rw", f"journal_size_limit = {_LOG_BYTES}", *unsynced)
-        self._sync = sync
-        self._log_path = f"{os.path.realpath(path)}-wal"
-        self._log_limit, self._uncopied = _LOG_BYTES, 0
-        self._copier = _Copier(path)
-
-    def __reduce__(self) -> tuple:
-        return Writer, (self._path, self._sync)
-
-    def close(self) -> None:
-        self._copier.close()
-        super().close()
-
-    def after_commit(self, written: int = 0) -> None:
-        """Keeps the log short. SQLite by itself never starts it again while someone reads."""
-        self._uncopied += written + _COMMIT_BYTES
-        with suppress(FileNotFoundError):
-            if (size := os.stat(self._log_path).st_size) > self._log_limit:
-                # One long read must not make every write wait for it.
-                self._log_limit = _LOG_BYTES + (0 if self.checkpoint("RESTART") else size)
-                self._uncopied = 0
-        if self._uncopied >= _COPY_BYTES and self._copier.start():
-            self._uncopied = 0
-
-    def checkpoint(self, mode: str) -> bool:
-        """Copies the log into the store's file, and returns whether all of it could be."""
-        self._copier.wait()
-        # The log keeps what cannot be copied now, so the write that came before has not failed.
-        with suppress(OSError, InputError):
-            [(is_blocked, _, _)] = self.run(
-                lambda database: database.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
-            )
-            return not is_blocked
-        return False
-
-    def _attempt(self, work: Work[Result], transaction: str | None) -> Result:
-        # The lock is on the log: SQLite keeps that file while it is in use, and has no lock on it
-        # that closing it would drop.
-        self._opened()
-        if sys.platform == "win32":
-            return super()._attempt(work, transaction)
-        with open(self._log_path, "rb", buffering=0) as log:
-            try:
-                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise sqlite3.OperationalError("the log is locked") from None
-            except OSError:
-                pass  # The file system has no such locks, which leaves SQLite's.
-            return super()._attempt(work, transaction)
-
-
-class _Copier(Connection):
-    """Checkpoints on a thread, beside commits, while this connection holds a read.
-
-    A reader that uses the log keeps commits from starting it again. One that does not use it keeps
-    the checkpoint from copying anything. Either way, there is no race.
-    """
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path, "rw")
-        self._thread: Thread | None = None
-
-    def start(self) -> bool:
-        """Starts a checkpoint unless one is running, and returns whether it did."""
-        if self._thread and self._thread.is_alive():
-            return False
-        with suppress(RuntimeError):  # No thread starts while Python exits.
-            (thread := Thread(target=self._copy)).start()
-            self._thread = thread
-        return True
-
-    def wait(self) -> None:
-        if self._thread:
-            self._thread.join()
-
-    def close(self) -> None:
-        self.wait()
-        super().close()
-
-    def _copy(self) -> None:
-        def under_a_read(database: sqlite3.Connection) -> None:
-            database.execute("PRAGMA schema_version").fetchall()  # Only now does the read begin.
-            with closing(sqlite3.connect(self._uri, uri=True)) as other:
-                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-
-        with suppress(OSError, InputError):  # The log keeps what cannot be copied now.
-            self.run(under_a_read, READ)

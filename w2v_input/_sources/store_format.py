@@ -1,18 +1,18 @@
-"""Checks a sequence's rows, and encodes them as bytes.
+"""What a store's file holds: its SQL tables, and the encoding of rows and metadata.
 
-Reads and writes a store's header: the one row of the SQL table `store`.
-
-Reads and verifies entries: rows of the SQL table `sequences`, which describe sequences.
-
-Creates, checks and migrates a store's SQL tables. docs/format.md describes them.
+The *header* is the one row of the table `store`. An *entry* is a row of `sequences`.
+docs/format.md describes the columns, and how format version 1 is migrated.
 """
 
 import json
 import math
 import operator
+import re
 import sqlite3
 import zlib
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,10 +21,55 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from .._io.errors import InputError, UnknownKeyError, check_version
+from .columns import Empty, empty_column
 from .store_connections import WRITE, Connection, naming_sequence, unreadable
 
-MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
+COLUMNS = ("id", "length")  # Queries and batches name these as they name metadata.
+VALUES = "values"
+NO_CHECKSUM = -1  # For values that format version 1 wrote.
+_MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
 _LEVEL = 1  # Higher ones take several times as long, for a few percent.
+_NAME = re.compile(r'(?!.*__)[^"\\\x00-\x1f\ud800-\udfff]+')  # What a JSON path can hold.
+_MAX_DEPTH = 200  # Well within the recursion limits of Python and of SQLite.
+_MISMATCH = "its entry (id, length and metadata) is corrupt"
+
+_APPLICATION_ID = int.from_bytes(b"w2vs", "big")
+_VERSION = 2
+# A new store is made as version 1 and migrated, so that all stores have the same tables.
+_VERSION_1 = f"""
+    CREATE TABLE store (
+        name TEXT NOT NULL, version INTEGER NOT NULL, oldest_version INTEGER NOT NULL,
+        next_id INTEGER NOT NULL, next_key INTEGER NOT NULL, size INTEGER NOT NULL,
+        dtype TEXT, row_shape TEXT, compress INTEGER NOT NULL, rounds INTEGER NOT NULL
+    );
+    CREATE TABLE sequences (
+        key INTEGER PRIMARY KEY, born INTEGER NOT NULL, retired INTEGER, id INTEGER NOT NULL,
+        length INTEGER NOT NULL, content INTEGER NOT NULL, metadata TEXT NOT NULL
+    );
+    CREATE INDEX current ON sequences (id) WHERE retired IS NULL;
+    CREATE TABLE contents (content INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    INSERT INTO store VALUES (hex(randomblob(8)), 0, 0, 0, 0, 0, NULL, NULL, 0, 0);
+    PRAGMA application_id = {_APPLICATION_ID}
+"""
+_VERSION_1_COLUMNS = 10  # Of the header.
+_TO_VERSION_2 = (
+    "ALTER TABLE store ADD key_sum INTEGER",
+    "ALTER TABLE store ADD checksum INTEGER",
+    f"ALTER TABLE sequences ADD content_checksum INTEGER NOT NULL DEFAULT {NO_CHECKSUM}",
+    "ALTER TABLE sequences ADD checksum INTEGER",
+    # A process that opened version 1 may still be running, and would write without checksums.
+    """CREATE TRIGGER stop_version_1 BEFORE UPDATE ON store BEGIN
+        SELECT raise(ABORT, 'it now has format version 2, so upgrade w2v_input');
+    END""",
+    f"PRAGMA user_version = {_VERSION}",
+)
+
+# An entry's `checksum_of` in SQL, which is faster for a scan.
+_CHECKSUM = """crc32c(CAST(printf(
+    '%s,%s,%s,%s,%s,%s,%s,%s', key, born, retired, id, length, content, metadata, content_checksum
+) AS BLOB))"""
+
+as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class RowFormat(NamedTuple):
@@ -43,13 +88,17 @@ class RowFormat(NamedTuple):
     def row_bytes(self) -> int:
         return self.stored_dtype.itemsize * math.prod(self.shape or ())
 
+    def empty(self, *shape: int, allocate: Empty = empty_column) -> NDArray:
+        return allocate((*shape, *(self.shape or ())), self.stored_dtype)
+
     def encode(self, array: NDArray) -> NDArray[np.uint8]:
         if array.shape[1:] != self.shape:
             raise InputError(
                 f"rows must have the store's shape {self.shape}, got {array.shape[1:]}"
             )
-        if len(array) * self.row_bytes > MAX_BYTES:
-            raise InputError(f"a sequence may have {MAX_BYTES:,} bytes; cut it into several")
+        if len(array) * self.row_bytes > _MAX_BYTES:
+            raise InputError(f"a sequence may have {_MAX_BYTES:,} bytes; cut it into several")
+
         data = np.ascontiguousarray(self.cast(array)).reshape(-1).view(np.uint8)
         if not self.compress:
             return data
@@ -58,6 +107,7 @@ class RowFormat(NamedTuple):
         return np.frombuffer(zlib.compress(planes, _LEVEL), np.uint8)
 
     def cast(self, array: NDArray) -> NDArray:
+        """Converts to the store's dtype. Refuses to change a value, except as `rounds` allows."""
         if array.dtype == self.stored_dtype:
             return array
         with np.errstate(all="ignore"):
@@ -76,15 +126,10 @@ class RowFormat(NamedTuple):
         return cast
 
 
-@lru_cache
-def _name_of(dtype: np.dtype) -> str:
-    return dtype.name  # NumPy takes microseconds to build the name.
-
-
-def checked_dtype(dtype: Any) -> str:
+def checked_dtype(dtype: Any) -> np.dtype:
     with suppress(TypeError):
         if np.dtype(dtype).kind in "biuf" and np.dtype(dtype).itemsize <= 8:
-            return _name_of(np.dtype(dtype))
+            return np.dtype(dtype)
     raise InputError(
         f"a store holds booleans, integers or floats of up to 64 bits, got {dtype!s:.60}"
     )
@@ -101,74 +146,50 @@ def checked_sequence(sequence: Any) -> NDArray:
     return array
 
 
-NO_CHECKSUM = -1  # For values that format version 1 wrote.
+def encode_metadata(metadata: Mapping[str, Any]) -> str:
+    if not isinstance(metadata, Mapping):
+        raise InputError(f"metadata must be a dict, got {metadata!r:.60}")
+    for name in metadata:
+        if name == "metadata":
+            raise InputError("give metadata as keywords: append(array, **metadata)")
+        if name in (*COLUMNS, VALUES, "version"):
+            raise InputError(f"the store has its own {name!r}; give the metadata another name")
+        json_path(name)
+    return as_json({name: json_value(name, value) for name, value in metadata.items()})
 
 
-class Header(NamedTuple):
-    name: str
-    version: int
-    oldest_version: int
-    next_id: int
-    next_key: int
-    size: int
-    dtype: str | None
-    row_shape: str | None
-    compress: int
-    rounds: int
-    key_sum: int | None = None  # Of key + 1 over all entries, to notice a lost one.
-
-    @property
-    def has_checksums(self) -> bool:
-        """False in format version 1."""
-        return self.key_sum is not None
-
-    @property
-    def rows(self) -> RowFormat:
-        return _parse_rows(self.dtype, self.row_shape, self.compress, self.rounds)
+def json_path(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InputError(
+            "a metadata name must be text with no double quote, backslash, control character or "
+            f"double underscore, got {name!r:.60}"
+        )
+    return f'$."{name}"'
 
 
-# Never an UPDATE: a trigger refuses those, to stop writers of format version 1.
-_WRITE = f"""
-    REPLACE INTO store (rowid, {", ".join(Header._fields)}, checksum)
-    VALUES (1, {"?, " * len(Header._fields)} ?)
-"""
-
-
-def checksum_of(columns: tuple) -> int:
-    """Returns the CRC-32C of a row's columns, joined by commas. NULL is the empty text."""
-    return crc32c(",".join(["" if each is None else str(each) for each in columns]).encode())
-
-
-def read_header(database: sqlite3.Connection) -> Header:
-    try:
-        [columns] = database.execute("SELECT * FROM store").fetchall()
-        header = Header(*columns[: len(Header._fields)])
-        if len(columns) >= len(Header._fields):
-            is_intact = checksum_of(header) == columns[-1]
-        else:
-            is_intact = isinstance(header.name, str) and min(map(operator.index, header[1:6])) >= 0
-        if is_intact and header.rows:
-            return header
-    except (TypeError, ValueError):
-        pass
-    raise sqlite3.DatabaseError("the table `store` is malformed")
-
-
-def write_header(database: sqlite3.Connection, header: Header) -> None:
-    database.execute(_WRITE, (*header, checksum_of(header)))
-
-
-@lru_cache  # Every append reads the header.
-def _parse_rows(dtype: str | None, shape: str | None, compress: int, rounds: int) -> RowFormat:
-    rows = RowFormat(
-        None if dtype is None else checked_dtype(dtype),
-        None if shape is None else tuple(map(operator.index, json.loads(shape))),
-        bool(compress),
-        bool(rounds),
+def json_value(name: str, value: Any, depth: int = 0) -> Any:
+    """Converts a value to JSON types. Refuses what would not round-trip, or no query could find."""
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{name!r:.60} contains itself, or is nested over {_MAX_DEPTH} deep")
+    if hasattr(value, "tolist") and getattr(getattr(value, "dtype", None), "kind", "") != "M":
+        value = value.tolist()  # Arrays and their scalars, NumPy's or PyTorch's.
+    if isinstance(value, list | tuple):
+        return [json_value(name, each, depth + 1) for each in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {
+            json_value(name, key): json_value(name, each, depth + 1) for key, each in value.items()
+        }
+    if (
+        value is None
+        or (isinstance(value, int) and -(1 << 63) <= value < 1 << 63)
+        or (isinstance(value, float) and math.isfinite(value))
+        or (isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value))
+    ):
+        return value
+    raise InputError(
+        f"{name!r:.60} must be None, a boolean, an int64, a finite float, valid text with no NUL, "
+        f"or a list or dict of those; got {value!r:.60}"
     )
-    if min(rows.shape or [1]) < 1 or rows.row_bytes > MAX_BYTES:
-        raise ValueError(shape)
-    return rows
 
 
 class Entry(NamedTuple):
@@ -182,164 +203,187 @@ class Entry(NamedTuple):
     content_checksum: int
 
 
-_COLUMNS = ", ".join(Entry._fields)
-# `header.checksum_of` in SQL, which is faster for a scan.
-CHECKSUM = f"crc32c(CAST(printf('{','.join(['%s'] * len(Entry._fields))}', {_COLUMNS}) AS BLOB))"
-_MISMATCH = "its entry (id, length and metadata) is corrupt"
+@dataclass
+class Header:
+    name: str
+    version: int
+    oldest_version: int
+    next_id: int
+    next_key: int
+    size: int
+    dtype: str | None
+    row_shape: str | None
+    compress: int
+    rounds: int
+    key_sum: Any = None  # Of key + 1 over all entries, to notice a lost one. None in version 1.
+
+    @property
+    def rows(self) -> RowFormat:
+        return _parse_rows(self.dtype, self.row_shape, self.compress, self.rounds)
 
 
-def is_intact(header: Header) -> str:
-    """Returns the SQL test of an entry. Format version 1 can show only what cannot be right."""
-    if header.has_checksums:
-        return f"checksum IS {CHECKSUM}"
-    return f"""(
-        typeof(key) || typeof(id) || typeof(length) || typeof(content) = '{"integer" * 4}'
-        AND length BETWEEN 1 AND {MAX_BYTES // header.rows.row_bytes}
-        AND metadata LIKE '{{%' AND json_valid(metadata)
-    ) IS 1"""
+@lru_cache  # Every append reads the header.
+def _parse_rows(dtype: str | None, shape: str | None, compress: int, rounds: int) -> RowFormat:
+    rows = RowFormat(
+        None if dtype is None else checked_dtype(dtype).name,
+        None if shape is None else tuple(map(operator.index, json.loads(shape))),
+        bool(compress),
+        bool(rounds),
+    )
+    if min(rows.shape or [1]) < 1 or rows.row_bytes > _MAX_BYTES:
+        raise ValueError(shape)
+    return rows
 
 
-def content_checksum(header: Header) -> str:
-    """Returns the SQL for that column, which format version 1 lacks."""
-    return "content_checksum" if header.has_checksums else str(NO_CHECKSUM)
+def checksum_of(columns: Iterable) -> int:
+    """Returns the CRC-32C of a row's columns, joined by commas. NULL is the empty text."""
+    return crc32c(",".join(["" if each is None else str(each) for each in columns]).encode())
 
 
-def current_key(database: sqlite3.Connection, id: int) -> int:
-    query = "SELECT key FROM sequences WHERE id = ? AND retired IS NULL"
-    with naming_sequence(id):
-        for (key,) in database.execute(query, [id]).fetchall():
-            return key
-    raise UnknownKeyError(f"there is no sequence {id} in the store")
+def read_header(connection: sqlite3.Connection) -> Header:
+    with suppress(TypeError, ValueError):
+        [columns] = connection.execute("SELECT * FROM store").fetchall()
+        if len(columns) == _VERSION_1_COLUMNS:
+            header = Header(*columns)
+            is_intact = isinstance(header.name, str) and min(map(operator.index, columns[1:6])) >= 0
+        else:
+            header = Header(*columns[:-1])
+            is_intact = checksum_of(columns[:-1]) == columns[-1]
+        if is_intact and header.rows:
+            return header
+    raise sqlite3.DatabaseError("the table `store` is malformed")
 
 
-def intact_entry(database: sqlite3.Connection, header: Header, id: int) -> Entry | None:
-    """Returns the current entry of a sequence, or None if that is damaged."""
-    query = f"""
-        SELECT {", ".join(Entry._fields[:-1])}, {content_checksum(header)} FROM sequences
-        WHERE key = ? AND +id = ? AND retired IS NULL AND {is_intact(header)}
-    """
-    key = current_key(database, id)
-    with naming_sequence(id):
-        found = database.execute(query, [key, id]).fetchall()
-    return Entry(*found[0]) if found else None
+class Tables:
+    """A store's SQL tables within one transaction, with their checks."""
 
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        self.execute = connection.execute
+        self.header = read_header(connection)
 
-def current_entry(database: sqlite3.Connection, header: Header, id: int) -> Entry:
-    if entry := intact_entry(database, header, id):
+    @property
+    def has_checksums(self) -> bool:
+        return self.header.key_sum is not None
+
+    @property
+    def is_intact(self) -> str:
+        """The SQL test of an entry. Without checksums, it finds only impossible values."""
+        if self.has_checksums:
+            return f"checksum IS {_CHECKSUM}"
+        return f"""(
+            typeof(key) || typeof(id) || typeof(length) || typeof(content) = '{"integer" * 4}'
+            AND length BETWEEN 1 AND {_MAX_BYTES // self.header.rows.row_bytes}
+            AND metadata LIKE '{{%' AND json_valid(metadata)
+        ) IS 1"""
+
+    @property
+    def content_checksum(self) -> str:
+        """The SQL for that column, which format version 1 lacks."""
+        return "content_checksum" if self.has_checksums else str(NO_CHECKSUM)
+
+    def find(self, id: int) -> tuple[int, Entry | None]:
+        """Returns a sequence's current key, and its entry unless that is damaged."""
+        in_index = "SELECT key FROM sequences WHERE id = ? AND retired IS NULL"
+        in_table = f"""
+            SELECT key, born, retired, id, length, content, metadata, {self.content_checksum}
+            FROM sequences WHERE key = ? AND +id = ? AND retired IS NULL AND {self.is_intact}
+        """
+        with naming_sequence(id):
+            for (key,) in self.execute(in_index, [id]).fetchall():
+                found = self.execute(in_table, [key, id]).fetchall()
+                return key, Entry(*found[0]) if found else None
+        raise UnknownKeyError(f"there is no sequence {id} in the store")
+
+    def entry(self, id: int) -> Entry:
+        _, entry = self.find(id)
+        if entry is None:
+            raise unreadable(id, _MISMATCH)
         return entry
-    raise unreadable(id, _MISMATCH)
 
+    def check_entries(self) -> None:
+        """Verifies every entry, since a damaged one may no longer match a query that it should."""
+        [(key_sum, damaged_key)] = self.execute(
+            "SELECT coalesce(sum(key + 1), 0), "
+            f"min(CASE WHEN {self.is_intact} THEN NULL ELSE key END) FROM sequences"
+        ).fetchall()
+        if damaged_key is not None:
+            # The index is asked first, since the entry's own id may be what is damaged.
+            query = """SELECT coalesce(
+                (SELECT id FROM sequences INDEXED BY current WHERE +key = ? AND retired IS NULL),
+                (SELECT id FROM sequences WHERE key = ?)
+            )"""
+            [(id,)] = self.execute(query, [damaged_key] * 2).fetchall()
+            raise unreadable(id, _MISMATCH)
+        if self.has_checksums and key_sum != self.header.key_sum:
+            raise ValueError("entries are missing from the table `sequences`")
 
-def check_entries(database: sqlite3.Connection, header: Header) -> None:
-    """Verifies every entry, since a damaged one may no longer match the query that it should."""
-    [(key_sum, damaged_key)] = database.execute(
-        "SELECT coalesce(sum(key + 1), 0), "
-        f"min(CASE WHEN {is_intact(header)} THEN NULL ELSE key END) FROM sequences"
-    ).fetchall()
-    if damaged_key is not None:
-        raise unreadable(_id_at(database, damaged_key), _MISMATCH)
-    if header.has_checksums and key_sum != header.key_sum:
-        raise ValueError("entries are missing from the table `sequences`")
+    def check_index(self) -> None:
+        """Verifies that the index of ids leads to every current entry."""
+        lost = self.execute("""
+            SELECT id FROM sequences AS entry NOT INDEXED WHERE retired IS NULL AND key IS NOT (
+                SELECT key FROM sequences INDEXED BY current WHERE id = entry.id AND retired IS NULL
+            )
+        """).fetchall()
+        if lost:
+            raise unreadable(lost[0][0], "the index of ids has lost it")
 
+    def migrate(self) -> None:
+        """Upgrades format version 1 to 2. Every write begins with this."""
+        if not self.has_checksums:
+            for statement in _TO_VERSION_2:
+                self.execute(statement)
+            self.execute(f"UPDATE sequences SET checksum = {_CHECKSUM} WHERE {self.is_intact}")
+            total = self.execute("SELECT coalesce(sum(key + 1), 0) FROM sequences")
+            [(self.header.key_sum,)] = total.fetchall()
 
-def check_index(database: sqlite3.Connection) -> None:
-    """Verifies that the index of ids leads to every current entry."""
-    lost = database.execute("""
-        SELECT id FROM sequences AS entry NOT INDEXED WHERE retired IS NULL AND key IS NOT (
-            SELECT key FROM sequences INDEXED BY current WHERE id = entry.id AND retired IS NULL
+    def write_header(self) -> None:
+        """Replaces the row. A trigger refuses an UPDATE, to stop writers of format version 1."""
+        columns = vars(self.header)
+        names = ", ".join(columns)
+        marks = "?, " * len(columns)
+        self.execute(
+            f"REPLACE INTO store (rowid, {names}, checksum) VALUES (1, {marks} ?)",
+            [*columns.values(), checksum_of(columns.values())],
         )
-    """).fetchall()
-    if lost:
-        raise unreadable(lost[0][0], "the index of ids has lost it")
-
-
-def _id_at(database: sqlite3.Connection, key: int) -> object:
-    """Returns an entry's id, from the index if it can: the entry's own may be what is damaged."""
-    indexed = "SELECT id FROM sequences INDEXED BY current WHERE +key = :key AND retired IS NULL"
-    own = "SELECT id FROM sequences WHERE key = :key"
-    return database.execute(f"SELECT coalesce(({indexed}), ({own}))", {"key": key}).fetchall()[0][0]
-
-
-_APPLICATION_ID, _VERSION = int.from_bytes(b"w2vs", "big"), 2
-# A new store is made as version 1 and migrated, so that all stores have the same tables.
-_VERSION_1 = f"""
-    CREATE TABLE store (
-        name TEXT NOT NULL, version INTEGER NOT NULL, oldest_version INTEGER NOT NULL,
-        next_id INTEGER NOT NULL, next_key INTEGER NOT NULL, size INTEGER NOT NULL,
-        dtype TEXT, row_shape TEXT, compress INTEGER NOT NULL, rounds INTEGER NOT NULL
-    );
-    CREATE TABLE sequences (
-        key INTEGER PRIMARY KEY, born INTEGER NOT NULL, retired INTEGER, id INTEGER NOT NULL,
-        length INTEGER NOT NULL, content INTEGER NOT NULL, metadata TEXT NOT NULL
-    );
-    CREATE INDEX current ON sequences (id) WHERE retired IS NULL;
-    CREATE TABLE contents (content INTEGER PRIMARY KEY, data BLOB NOT NULL);
-    INSERT INTO store VALUES (hex(randomblob(8)), 0, 0, 0, 0, 0, NULL, NULL, 0, 0);
-    PRAGMA application_id = {_APPLICATION_ID}
-"""
-_TO_VERSION_2 = (
-    "ALTER TABLE store ADD key_sum INTEGER",
-    "ALTER TABLE store ADD checksum INTEGER",
-    f"ALTER TABLE sequences ADD content_checksum INTEGER NOT NULL DEFAULT {NO_CHECKSUM}",
-    "ALTER TABLE sequences ADD checksum INTEGER",
-    # A process that opened version 1 may still be running, and would write without checksums.
-    """CREATE TRIGGER stop_version_1 BEFORE UPDATE ON store BEGIN
-        SELECT raise(ABORT, 'it now has format version 2, so upgrade w2v_input');
-    END""",
-    f"PRAGMA user_version = {_VERSION}",
-)
-
-
-def header_for_writing(database: sqlite3.Connection) -> Header:
-    """Returns the header, after migrating a store of format version 1 in the same transaction."""
-    if (header := read_header(database)).has_checksums:
-        return header
-    for statement in _TO_VERSION_2:
-        database.execute(statement)
-    database.execute(f"UPDATE sequences SET checksum = {CHECKSUM} WHERE {is_intact(header)}")
-    [(key_sum,)] = database.execute("SELECT coalesce(sum(key + 1), 0) FROM sequences").fetchall()
-    write_header(database, header := header._replace(key_sum=key_sum))
-    return header
 
 
 def prepare(path: str, dtype: str | None, compress: bool | None) -> None:
     """Creates the store if the file is new. A store with no write yet adopts these options."""
 
-    def needs_initializing(database: sqlite3.Connection) -> bool:
-        if is_new := not _has_tables(database):
-            database.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        else:
-            check_format(path, database)
-        is_needed = is_new or (not read_header(database).version and (dtype or compress))
-        database.execute("PRAGMA journal_mode = WAL")  # A copy by VACUUM INTO has lost it.
+    def needs_initializing(connection: sqlite3.Connection) -> bool:
+        if is_new := _is_empty(connection):
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        is_needed = is_new or (not check_format(path, connection).version and (dtype or compress))
+        connection.execute("PRAGMA journal_mode = WAL")  # A copy by VACUUM INTO has lost it.
         return bool(is_needed)
 
-    def initialize(database: sqlite3.Connection) -> None:
-        if not _has_tables(database):  # Another process may have been quicker.
+    def initialize(connection: sqlite3.Connection) -> None:
+        if _is_empty(connection):  # Another process may have been quicker.
             for statement in _VERSION_1.split(";"):
-                database.execute(statement)
-        if not (header := header_for_writing(database)).version:
-            adopted = header._replace(
-                dtype=header.dtype or dtype,
-                compress=int(bool(header.compress or compress)),
-                rounds=int(bool(header.rounds or dtype)),
-            )
-            write_header(database, adopted)
+                connection.execute(statement)
 
-    with closing(Connection(path, "rwc")) as connection:
-        if connection.run(needs_initializing):
-            connection.run(initialize, WRITE)
+        tables = Tables(connection)
+        tables.migrate()
+        header = tables.header
+        if not header.version:
+            header.dtype = header.dtype or dtype
+            header.compress = int(bool(header.compress or compress))
+            header.rounds = int(bool(header.rounds or dtype))
+        tables.write_header()
+
+    with closing(Connection(path, "rwc")) as creator:
+        if creator.run(needs_initializing):
+            creator.run(initialize, WRITE)
 
 
-def check_format(path: str, database: sqlite3.Connection) -> None:
-    if _pragma(database, "application_id") != _APPLICATION_ID:
+def check_format(path: str, connection: sqlite3.Connection) -> Header:
+    """Refuses a file that is not a store of a known format version. Returns its header."""
+    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise InputError(f"{path!r} is not a sequence store")
-    check_version(repr(path), _pragma(database, "user_version"), _VERSION)
+    check_version(repr(path), connection.execute("PRAGMA user_version").fetchone()[0], _VERSION)
+    return read_header(connection)
 
 
-def _has_tables(database: sqlite3.Connection) -> bool:
-    return database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] > 0
-
-
-def _pragma(database: sqlite3.Connection, name: str) -> int:
-    return database.execute(f"PRAGMA {name}").fetchone()[0]
+def _is_empty(connection: sqlite3.Connection) -> bool:
+    return not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]

@@ -107,7 +107,7 @@ def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeyp
             except BlockingIOError:
                 held.setdefault(True, set()).add(statement)
 
-    database = store._writer._opened()
+    database = store._database._writer._opened()
     assert database.execute("PRAGMA wal_autocheckpoint").fetchall() == [(0,)]
     database.set_trace_callback(note_lock)
     store.delete(store.append(np.zeros(20_000)))
