@@ -1,21 +1,22 @@
-"""Whatever is done to a source's file, using it gives a result or an `InputError`."""
+"""A damaged file gives what it holds or an `InputError`. One that still makes sense is served."""
 
 import io
+import math
 import tempfile
 from contextlib import suppress
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from w2v_input import ChunkedFiles, InputError, SampledLookups, SequenceStore
 
 FORMATS = Path(__file__).parents[1] / "formats"
+IN_ORDER = {"shuffle": False, "threads": 1}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Damaged floats overflow.
 
 
@@ -53,10 +54,13 @@ def new_file(tmp_path_factory):
     return write
 
 
-def serve(open_batches):
-    """Checks that the first batches hold something, unless there is an `InputError`."""
+def served(open_batches):
+    """Returns an epoch's batches, or None if there is an `InputError`."""
     with suppress(InputError):
-        assert list(islice(open_batches(), 3))
+        batches = list(open_batches())
+        assert batches
+        return batches
+    return None
 
 
 STORE_USES = (
@@ -107,6 +111,7 @@ def test_a_damaged_store_gives_the_right_result_or_an_input_error(new_file, name
 @pytest.mark.slow
 @given(damaged_store("version-1/store.db"))
 def test_a_damaged_store_without_checksums_raises_nothing_else(new_file, data):
+    assert len(intact_results(new_file, "version-1/store.db")) == len(STORE_USES)
     if read := store_results(new_file("s.db", data)).get(1):
         values, _, metadata = read
         assert values and isinstance(metadata, dict)
@@ -118,7 +123,8 @@ def npy(descr, shape, values=b"\1\0\0\0" * 24):
     return file.getvalue() + values
 
 
-VECTORS, IDS = npy("<f4", (4, 3)), npy("<i8", (4,), np.arange(4, dtype="<i8").tobytes())
+VECTORS = npy("<f4", (4, 3), np.arange(24, dtype="<f4").tobytes())
+IDS = npy("<i8", (4,), np.arange(4, dtype="<i8").tobytes())
 ODD_NPY = st.builds(
     npy,
     st.sampled_from(["<f2", ">u8", "|b1", "<c8", "<U1", "|S0", "|V4", "|O", [], [("a", "<f4")]]),
@@ -126,9 +132,27 @@ ODD_NPY = st.builds(
 )
 
 
+def numbers_in(data):
+    """Returns the array of numbers that a `.npy` file holds, or None if it holds none."""
+    file = io.BytesIO(data)
+    with suppress(Exception):  # A damaged header raises whatever Python's parser does.
+        assert np.lib.format.read_magic(file) == (1, 0)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        assert dtype.kind in "biufc" and min(shape) > 0
+        values = np.frombuffer(file.read(), dtype, math.prod(shape))
+        return values.reshape(shape, order="F" if is_fortran else "C")
+    return None
+
+
 @given(damaged(VECTORS, range(80)) | ODD_NPY)
+@example(VECTORS)
+@example(VECTORS.replace(b"(4, 3)", b"(6, 2)"))
 def test_damaged_npy_files(new_file, data):
-    serve(lambda: ChunkedFiles(new_file("x.npy", data), "npy", batch_size=2, threads=1))
+    path = new_file("x.npy", data)
+    batches = served(lambda: ChunkedFiles(path, "npy", batch_size=2, **IN_ORDER))
+    if (rows := numbers_in(data)) is not None:
+        assert batches
+        np.testing.assert_array_equal(np.concatenate(batches), rows)
 
 
 @pytest.mark.parametrize(
@@ -151,21 +175,49 @@ def test_a_damaged_npy_file_is_named(new_file, data):
     st.tuples(damaged(VECTORS, range(80)) | ODD_NPY, st.just(IDS))
     | st.tuples(st.just(VECTORS), damaged(IDS, [*range(80), *range(128, len(IDS))]) | ODD_NPY)
 )
+@example((VECTORS, IDS))
+@example((VECTORS.replace(b"<f4", b"<i4"), IDS.replace(b"(4,), ", b"(4,1),")))
 def test_damaged_lookup_tables(new_file, table):
-    lists = new_file("lists.txt", b"0 | 1, 2\n3 | 0\n")
+    lists = new_file("lists.txt", b"0 | 1\n3 | 2\n")
     files = map(new_file, ("vectors.npy", "ids.npy"), table)
-    serve(lambda: SampledLookups(lists, *files, k=2, batch_size=2, threads=1))
+    batches = served(lambda: SampledLookups(lists, *files, k=1, batch_size=2, **IN_ORDER))
+    vectors, ids = map(numbers_in, table)
+    is_matrix = vectors is not None and vectors.ndim == 2 and vectors.dtype.kind in "fiu"
+    has_ids = ids is not None and ids.dtype.kind in "iu" and sorted(ids.flat) == [0, 1, 2, 3]
+    if is_matrix and has_ids and ids.shape in ((len(vectors),), (len(vectors), 1)):
+        assert batches
+        [(inputs, targets)], by_id = batches, vectors[ids.reshape(-1).argsort()]
+        np.testing.assert_array_equal(inputs[:, 0], by_id[[1, 2]])
+        np.testing.assert_array_equal(targets, by_id[[0, 3]])
 
 
-def damaged_wav(format, subtype):
-    soundfile.write(file := io.BytesIO(), np.zeros((50, 2)), 8000, subtype, format=format)
-    return damaged(file.getvalue(), range(104))
+def wav(format, subtype):
+    signal = np.linspace(-0.5, 0.5, 100).reshape(50, 2)
+    soundfile.write(file := io.BytesIO(), signal, 8000, subtype, format=format)
+    return file.getvalue()
 
 
-@given(
-    damaged_wav("WAV", "PCM_16") | damaged_wav("RF64", "FLOAT") | damaged_wav("WAV", "MS_ADPCM"),
-    st.sampled_from([4, 10]),
-)
+WAVS = [wav("WAV", "PCM_16"), wav("RF64", "FLOAT"), wav("WAV", "MS_ADPCM")]
+
+
+def has_damage_only_in_its_sound(data):
+    return any(
+        len(data) == len(whole) and data.startswith(whole[: whole.index(b"data") + 8])
+        for whole in WAVS
+    )
+
+
+@given(st.one_of(damaged(whole, range(104)) for whole in WAVS), st.sampled_from([4, 10]))
+@example(WAVS[0], 4)
+@example(WAVS[1], 10)
+@example(WAVS[2], 10)
 def test_damaged_wav_files(new_file, data, hop):
     path = new_file("x.wav", data)
-    serve(lambda: ChunkedFiles(path, "wav", window=10, hop=hop, batch_size=2, threads=1))
+    batches = served(
+        lambda: ChunkedFiles(path, "wav", window=10, hop=hop, batch_size=2, **IN_ORDER)
+    )
+    assert batches or not has_damage_only_in_its_sound(data)
+    if batches:
+        signal, _ = soundfile.read(path, dtype="float32", always_2d=True)
+        windows = [signal[start : start + 10] for start in range(0, len(signal) - 9, hop)]
+        np.testing.assert_array_equal(np.concatenate(batches), windows)
