@@ -33,7 +33,7 @@ _BY_FOLDER = {
         "outside_vectors",
         "queries",
     ),
-    "inputs": ("generators", "single_rows", "profiler", "stock_model"),
+    "inputs": ("generators", "transformed", "single_rows", "profiler", "stock_model"),
     "items": ("events", "ranking", "graphs", "baskets", "many_items"),
     "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers"),
     "sources": (

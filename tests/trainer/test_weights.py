@@ -61,8 +61,8 @@ def test_an_exported_model_has_the_trained_tables(compiled, dataset, tmp_path):
     compiled.fit(dataset, verbose=0)
     pairs, ids = (np.arange(9), np.arange(9)), tf.TensorSpec([None], tf.int64)
     compiled.export(tmp_path, input_signature=[(ids, ids)], verbose=False)
-    served = tf.saved_model.load(tmp_path).serve(pairs)
-    np.testing.assert_allclose(served, compiled.predict(pairs), rtol=1e-5)
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(loaded.serve(pairs), compiled.predict(pairs), rtol=1e-5)
 
 
 def test_saving_and_loading_compute_no_vectors(compiled, tmp_path, monkeypatch):

@@ -122,7 +122,7 @@ def test_parts_and_a_fit_of_your_own_give_the_same_model(log, options, trained, 
     model = Word2Vec.for_shards(staged, 16)
     model.compile()
     with pytest.raises(InputError, match="both of their directions"):
-        model.fit(from_shards(staged, rows_per_step=6, mix="random"), verbose=0)
+        model.fit(from_shards(staged, rows_per_step=6, as_pairs=True), verbose=0)
     model.fit(from_shards(staged, rows_per_step=6), verbose=0)
     assert model.recommend([[3]]) == trained[0].recommend([[3]])
 
