@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from w2v_input import Checkpoint, InputError, Word2Vec, from_shards, train
+from w2v_input import (
+    Checkpoint,
+    InputError,
+    Word2Vec,
+    build_pos_neg_dataset,
+    from_matrices,
+    from_shards,
+    train,
+)
 from w2v_input._trainer import trainer
 
 
@@ -85,6 +93,18 @@ def test_so_does_a_train_step_that_changes_nothing(folder, plain):
 def test_the_defaults_give_the_vectors_of_train(staged):
     expected = train(staged, vector_size=8).get_weights()[:2]
     np.testing.assert_array_equal(tables(staged, from_shards(staged)), expected)
+
+
+@pytest.mark.parametrize(("rows", "gathered"), [(96, 1), (384, 6)])
+def test_own_single_rows_are_gathered_if_the_run_is_long_enough(rows, gathered):
+    positive, negative = np.random.default_rng(0).integers(9, size=(2, rows, 9))
+    conf = {"vocab_size": 9, "num_pos_columns": rows, "num_neg_columns": rows, "num_ns": 1}
+    drop_in, found = build_pos_neg_dataset(positive.T, negative.T, conf), []
+    for data in (drop_in, from_matrices(positive, negative, rows_per_step=gathered)):
+        (model := Word2Vec(9, 4)).compile()
+        model.fit(data, verbose=0)
+        found.append(model.get_weights()[:2])
+    np.testing.assert_array_equal(*found)
 
 
 def test_a_cache_is_filled_by_one_epoch(staged, tmp_path):

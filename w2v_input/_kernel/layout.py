@@ -33,7 +33,6 @@ class Panels:
     """The K panels that serve a staged matrix, or a worker's `own` columns of it.
 
     Attributes:
-        all_targets: The word of each column of the whole matrix.
         targets: (C,) The word of each own column.
         members: (K, COHORT) The own columns that a panel serves, at `word % COHORT`, or ABSENT.
         cohorts: (K,) The cohort of each panel.
@@ -41,8 +40,7 @@ class Panels:
 
     def __init__(self, all_targets: NDArray, own: slice = slice(None)) -> None:
         columns = np.bincount(all_targets.astype(np.intp))
-        self.all_targets, self._own = all_targets.astype(np.int32), own
-        self.targets = self.all_targets[own]
+        self.targets, self._own = all_targets[own].astype(np.int32), own
         own_panels = Layout(columns, COHORT).draw_of_column()[own]
         self._numbers, panel_of_column = np.unique(own_panels, return_inverse=True)
         self.members = np.full((len(self._numbers), COHORT), ABSENT, np.int32)
@@ -53,11 +51,6 @@ class Panels:
         self._draw_of_column = stored.draw_of_column().astype(np.intp)
         self._column_of_draw = np.empty(stored.cohort_edges[-1], np.intp)
         self._column_of_draw[self._draw_of_column] = np.arange(len(all_targets))
-
-    @staticmethod
-    def can_serve(targets: NDArray) -> bool:
-        """Whether these are a matrix's columns: every word from 0 on, in order."""
-        return bool(targets[0] == 0 and np.isin(np.diff(targets), (0, 1)).all())
 
     def deal(self, rows: Block) -> SharedBlock | None:
         """Returns whole rows as a `SharedBlock`, or None if their negatives are not shared."""

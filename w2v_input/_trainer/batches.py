@@ -190,6 +190,11 @@ def as_whole_rows(block: Block) -> Block | None:
         targets, contexts = targets[:width], contexts.reshape(-1, width)
         reverse = None if reverse is None else reverse.reshape(-1, width)
     first = labels[:, :1]
-    if not (contexts.size and (labels == first).all() and np.isin(first, (0, 1)).all()):
+    if not (contexts.size and (labels == first).all() and {*first.flat} <= {0, 1}):
         return None
-    return Block(targets, contexts, np.broadcast_to(first, (len(contexts), 1)), reverse)
+    return Block(targets, contexts, first.repeat(len(contexts) // len(first), axis=0), reverse)
+
+
+def are_columns(targets: NDArray) -> bool:
+    """Whether these are the targets of a whole matrix: every word from 0 on, in order."""
+    return bool(targets[0] == 0 < targets[-1] and np.isin(np.diff(targets), (0, 1)).all())

@@ -1,6 +1,5 @@
 """`Trainer`: all the state of training, and what a step does with an element."""
 
-import copy
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -22,12 +21,13 @@ from .._kernel.layout import Panels, SharedBlock
 from .._kernel.pairs import PairKernel
 from .._kernel.shared_step import SharedKernel, Snapshot
 from .._kernel.step import Block, Threads, Update, Workers
-from .batches import as_block, as_whole_rows
+from .batches import are_columns, as_block, as_whole_rows
 from .tensorflow_step import ReplicatedStep, TensorFlowStep
 from .weights import Weights
 
 _FINAL_SHARE = 0.01  # Of the starting rate.
 _UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
+_FEWEST_UPDATES, _ENOUGH_PAIRS = 128, 1 << 18  # Of a run, and of a block of single rows.
 _IDLE_GPU = (
     "training on the CPU, since the step for GPUs has not been timed on one; "
     "--step tensorflow (step) takes the GPU, and --step numba silences this"
@@ -104,6 +104,7 @@ class Trainer:
 
     def _forget_the_fit(self) -> None:
         self._snapshot: Snapshot | None = None
+        self._targets: NDArray | None = None  # Those of the matrix that the fit is served.
         self._panels: Panels | None = None
         self._shared_kernel: SharedKernel | None = None
         self._waiting_rows: list[Block] = []
@@ -179,36 +180,42 @@ class Trainer:
             self.loss.add(self._pair_kernel.measure(self.weights.as_arrays(), block))
 
     def train(self, element: Any) -> None:
-        """Takes a step. A single row of a staged corpus waits for those that complete a block."""
+        """Takes a step. A single row of a matrix waits for those that complete a block."""
         block, step = as_block(element, self.weights.sizes), self.schedule.step
         if self.needs_reverse and block.reverse is None:
             raise InputError(
                 "a model of histories learns from both of their directions, so give it the blocks "
                 "of from_shards(path, rows_per_step=6), with all three of their inputs"
             )
-        rows = self._as_staged_rows(block)
+        rows = self._as_matrix_rows(block)
         if rows is None or len(rows.contexts) > 1:
             self._update_on_waiting_rows(step)
             self._update_on(rows or block, rows is not None, step, 1)
             return
         # Copies, as a generator may fill the same arrays again.
-        self._waiting_rows.append(copy.deepcopy(rows))
-        done = step % self.schedule.steps_per_epoch + 1
-        if done % defaults.TEXT_ROWS_PER_STEP == 0 or done == self.schedule.steps_per_epoch:
+        self._waiting_rows.append(Block(*(part.copy() for part in rows if part is not None)))
+        done, in_epoch = step % self.schedule.steps_per_epoch + 1, self.schedule.steps_per_epoch
+        if done % self._rows_per_block(len(rows.targets)) == 0 or done == in_epoch:
             self._update_on_waiting_rows(step + 1)
 
-    def _as_staged_rows(self, block: Block) -> Block | None:
+    def _as_matrix_rows(self, block: Block) -> Block | None:
         """Returns the block as whole rows of the matrix that this `fit` is served, or None."""
-        if not (self.symmetric and self.schedule.steps_per_epoch):
+        if not self.schedule.steps_per_epoch or (rows := as_whole_rows(block)) is None:
             return None
-        if (rows := as_whole_rows(block)) is None:
-            return None
-        if self._panels is None and Panels.can_serve(rows.targets):
-            self._panels = Panels(rows.targets, self.workers.columns)
-            size = self.weights.vector_size
-            self._shared_kernel = SharedKernel(self._update, size, self._threads, self._panels)
-        is_served = self._panels and np.array_equal(rows.targets, self._panels.all_targets)
+        if self._targets is None and are_columns(rows.targets):
+            self._targets = rows.targets.copy()
+            if self.symmetric:
+                self._panels = panels = Panels(rows.targets, self.workers.columns)
+                size = self.weights.vector_size
+                self._shared_kernel = SharedKernel(self._update, size, self._threads, panels)
+        is_served = self._targets is not None and np.array_equal(rows.targets, self._targets)
         return rows if is_served else None
+
+    def _rows_per_block(self, columns: int) -> int:
+        """Returns how many single rows make an update. One alone would be several times slower."""
+        if self.symmetric:
+            return defaults.TEXT_ROWS_PER_STEP
+        return max(1, min(self.schedule.steps // _FEWEST_UPDATES, _ENOUGH_PAIRS // columns))
 
     def _update_on_waiting_rows(self, next_step: int) -> None:
         rows, self._waiting_rows = self._waiting_rows, []
@@ -217,10 +224,10 @@ class Trainer:
             stacked = (np.concatenate(each) for each in parts if each[0] is not None)
             self._update_on(Block(targets[0], *stacked), True, next_step - len(rows), len(rows))
 
-    def _update_on(self, block: Block, is_staged: bool, first_step: int, steps: int) -> None:
+    def _update_on(self, block: Block, is_matrix: bool, first_step: int, steps: int) -> None:
         """Moves both tables once, by a block that stands for these steps."""
         schedule = self.schedule
-        shared = self._panels.deal(block) if self._panels and is_staged else None
+        shared = self._panels.deal(block) if self._panels and is_matrix else None
         if schedule.steps_per_epoch and not schedule.pairs:
             schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
             pairs = "shared negatives" if shared else "the pairs as they are given"
