@@ -223,22 +223,27 @@ class _Reader:
         self._buffer_size = 0 if is_local(folder) else None
 
     def records(self, group: tf.Tensor) -> Dataset:
-        """Returns elements with a path and a record for each band."""
-        count, bands = tf.gather(self._tiles, group), []
-        for path in tf.unstack(tf.gather(self.paths, group)):
+        """Returns an element for each tile: every band's path, and every band's record."""
+        count = tf.gather(self._tiles, group)
+
+        def band(path: tf.Tensor) -> Dataset:
             # Counted by the paths: `ignore_errors` would try to open a missing file for ever.
             paths = Dataset.from_tensors(path).repeat(count)
             records = tf.data.TFRecordDataset(path, buffer_size=self._buffer_size)
             whole = Dataset.zip(paths, records).ignore_errors(log_warning=True)
-            bands.append(whole.concatenate(Dataset.from_tensors((path, ""))))
-        return Dataset.zip(tuple(bands)).take(count)
+            return whole.concatenate(Dataset.from_tensors((path, "")).repeat()).take(count)
 
-    def rows(self, *records: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        paths = Dataset.from_tensor_slices(tf.gather(self.paths, group))
+        bands = len(self._bands)
+        return paths.interleave(band, cycle_length=bands).batch(bands, drop_remainder=True)
+
+    def rows(self, paths: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
         """Decodes an element of `records`, and joins its tiles side by side."""
+        sizes = tf.strings.length(records)
+        shortest = paths[tf.argmin(sizes)]
+        check = tf.debugging.Assert(tf.reduce_min(sizes) > 0, [shortest, _UNREADABLE])
         tiles = []
-        for (path, record), (start, stop) in zip(records, self._bands, strict=True):
-            is_whole = tf.strings.length(record) > 0
-            check = tf.debugging.Assert(is_whole, [path, _UNREADABLE])
+        for record, (start, stop) in zip(tf.unstack(records), self._bands, strict=True):
             with tf.control_dependencies([check]):
                 tile = tf.reshape(tf.io.decode_raw(record, self._dtype), (-1, stop - start))
             if start < self.columns.start or stop > self.columns.stop:
