@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from .._io.allocator import keep_freed_buffers
 from .._io.errors import InputError
 from .mixing import Dataset, DatasetOptions, RowSupply, mix_rows
 
@@ -75,12 +77,25 @@ class Origin:
 
     def dataset(self) -> Dataset:
         """Returns a new dataset, whose first iteration is the first epoch."""
+        keep_freed_buffers()
         # An option survives `take`, `map` and the rest, and `check_same_ids` finds it there.
         options = tf.data.Options()
         options.dataset_name = _PREFIX + json.dumps(self.ids, default=int)
-        dataset = mix_rows(self.targets, self.rows, self.serving).with_options(options)
+        dataset = self._build().with_options(options)
         _origins[dataset], self.steps = self, len(dataset)
         return dataset
+
+    @cached_property
+    def _build(self) -> Callable[[], Dataset]:
+        """The graph, traced once. A function has a seed of its own, in place of the global one."""
+        parts = self.targets, self.rows, self.serving
+
+        @tf.function(autograph=False)
+        def build() -> Dataset:
+            tf.compat.v1.get_default_graph().seed = None
+            return mix_rows(*parts)
+
+        return build.get_concrete_function()
 
     def settings(self) -> dict[str, object]:
         """Returns the data's checksum and the options: all that decides the elements."""

@@ -165,7 +165,7 @@ def _rows_on_disk(folder: str, matrix: Matrix, columns: slice) -> Rows:
     def passes(count: int, seed: int) -> Dataset:
         order = mixing.permutations(np.arange(groups, dtype=np.int64), count, seed).unbatch()
         in_turn = order.interleave(reader.records, cycle_length=groups_open)
-        tiles = mixing.without_global_seed(lambda: in_turn.shuffle(2, derive_seed(seed, "tiles")))
+        tiles = in_turn.shuffle(2, derive_seed(seed, "tiles"))
         tiles = tiles.prefetch(max(1, min(_BUNDLES_AHEAD, _TILES_AHEAD // bands)))
         if matrix.shape[0] >= _ENOUGH_TILES * matrix.tile_rows:
             return tiles.map(reader.rows)

@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._io.allocator import keep_freed_buffers
 from .._io.defaults import derive_seed
 from .._io.errors import check_choice, check_integer
 
@@ -23,7 +22,6 @@ Dataset: TypeAlias = tf.data.Dataset
 _CELLS_AT_ONCE = 1 << 19  # In a bundle.
 _CELLS_AHEAD = 1 << 22
 _STEPS_AHEAD = (2, 16)  # The least and the most.
-_WITHOUT_A_GLOBAL_SEED = 87654321  # What TensorFlow takes in its place.
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,6 @@ class RowSupply(NamedTuple):
 @tf.autograph.experimental.do_not_convert  # It would take time, and leave temporary files.
 def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
     """Returns one epoch, with each positive row once and each negative one `num_ns` times."""
-    keep_freed_buffers()
     positives, num_ns = supply.positive.size, int(serving.num_ns)
     total = positives + num_ns * supply.negative.size
     # Equal stretches of these hold equally many positives, to within one.
@@ -85,10 +82,8 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
             choices = Dataset.from_tensor_slices(labels.astype(np.int64))
             return Dataset.choose_from_datasets(rows, choices)
         share, seed = positives / total, derive_seed(serving.seed, "labels")
-        return without_global_seed(
-            lambda: Dataset.sample_from_datasets(
-                rows, [1 - share, share], seed, rerandomize_each_iteration=True
-            )
+        return Dataset.sample_from_datasets(
+            rows, [1 - share, share], seed, rerandomize_each_iteration=True
         )
 
     if serving.rows_per_step is None:
@@ -187,21 +182,4 @@ def shuffled(items: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 def fresh_seeds(seed: int, purpose: str) -> Dataset:
     """Endless random numbers. Each iteration gets the next stream, however far the last one got."""
-    own = derive_seed(seed, purpose)
-    return without_global_seed(lambda: Dataset.random(own, rerandomize_each_iteration=True))
-
-
-def without_global_seed(build: Callable[[], Dataset]) -> Dataset:
-    """Builds a random dataset that its own seed alone decides.
-
-    TensorFlow mixes in the seed of `set_random_seed`. But in a function, that is the graph's.
-    """
-    if tf.compat.v1.random.get_seed(1)[0] == _WITHOUT_A_GLOBAL_SEED:  # Tracing takes time.
-        return build()
-
-    @tf.function(autograph=False)
-    def traced() -> Dataset:
-        tf.compat.v1.get_default_graph().seed = None
-        return build()
-
-    return traced.get_concrete_function()()  # A plain call would warn of so many traces.
+    return Dataset.random(derive_seed(seed, purpose), rerandomize_each_iteration=True)
