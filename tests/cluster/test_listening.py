@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from w2v_input import InputError, join_cluster, train
-from w2v_input._cluster import listening
+from w2v_input._cluster import joining as listening
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux confines a port")
 JOIN = "import sys, w2v_input; w2v_input.join_cluster(listen_everywhere=len(sys.argv) > 1)"

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, from_matrices
+from w2v_input._data import dataset as mixing
 from w2v_input._data import from_matrices as memory_rows
-from w2v_input._data import mixing
 
 CELLS = np.random.default_rng(0).integers(5, size=(9, 11))
 

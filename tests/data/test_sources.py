@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from w2v_input import InputError, from_matrices, from_shards, write_shards
 from w2v_input._cli.profile import stock_model
-from w2v_input._data import mixing
+from w2v_input._data import dataset as mixing
 from w2v_input._staging import shards as tiles
 
 MIXES = ["exact", "random"]

@@ -16,13 +16,13 @@ from hypothesis import strategies as st
 
 from w2v_input import Checkpoint, InputError, Word2Vec, from_shards, stage
 from w2v_input._kernel import paging
-from w2v_input._kernel.layout import ABSENT, COHORT, Panels, SharedBlock
+from w2v_input._kernel.panels import ABSENT, COHORT, Panels, SharedBlock
 from w2v_input._kernel.shared_step import Snapshot
 from w2v_input._kernel.simd import padded
 from w2v_input._kernel.step import Block, Workers
 from w2v_input._model.word2vec import parts_of
 from w2v_input._staging.plan import Layout
-from w2v_input._trainer.stacks import StackedBlock, descend_stacks, slices_for
+from w2v_input._trainer.tensorflow_step import StackedBlock, descend_stacks, slices_for
 
 RATE, NEGATIVE_WEIGHT, ROWS_EACH = 0.1, 3.0, 0.3
 # Three cohorts. The last has a part of one team, and the counts are not in order.

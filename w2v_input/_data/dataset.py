@@ -1,23 +1,194 @@
-"""What is known of a dataset from this package: what its ids mean, and how to make it again."""
+"""Mixes positive and negative rows into the elements of an epoch, from memory or from disk.
+
+Each element of a dataset costs microseconds, however small. So the rows of a matrix travel in
+*bundles* of many until they are mixed, and whatever is constant is zipped in, not computed.
+"""
 
 import hashlib
 import json
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._io.allocator import keep_freed_buffers
-from .._io.errors import InputError
-from .mixing import Dataset, DatasetOptions, RowSupply, mix_rows
+from .._io.defaults import derive_seed
+from .._io.errors import InputError, check_choice, check_integer
+from .._io.process import keep_freed_buffers
 
+Dataset: TypeAlias = tf.data.Dataset
+
+_CELLS_AT_ONCE = 1 << 19  # In a bundle.
+_CELLS_AHEAD = 1 << 22
+_STEPS_AHEAD = (2, 16)  # The least and the most.
 _PREFIX = "w2v_input "
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class DatasetOptions:
+    """The options of `from_shards` and `from_matrices`. Checked before any data is read."""
+
+    num_ns: int
+    rows_per_step: int | None
+    mix: str
+    as_pairs: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_integer("num_ns", self.num_ns)
+        if self.rows_per_step is not None:
+            check_integer("rows_per_step", self.rows_per_step)
+        check_choice("mix", self.mix, ("exact", "random"))
+        check_integer("seed", self.seed, minimum=0)
+
+
+class Rows(NamedTuple):
+    """The rows of one matrix."""
+
+    size: int
+    # `passes(n, seed)` has every row n times, in bundles of the narrowest type. Each iteration of
+    # it has a new order, which follows from the seed and the number of iterations before it.
+    passes: Callable[[int, int], Dataset]
+
+
+class RowSupply(NamedTuple):
+    """The rows of both matrices."""
+
+    positive: Rows
+    negative: Rows
+    # If given, the bundles hold row numbers. Mixing those saves a copy of every row.
+    look_up: Callable[[tf.Tensor], tf.Tensor] | None = None
+    has_reverse: bool = False  # If so, each row is followed by its twin for the contexts' half.
+
+    def contexts(self, bundle: tf.Tensor) -> tf.Tensor:
+        return tf.cast(bundle if self.look_up is None else self.look_up(bundle), tf.int32)
+
+
+@tf.autograph.experimental.do_not_convert  # It would take time, and leave temporary files.
+def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOptions) -> Dataset:
+    """Returns one epoch, with each positive row once and each negative one `num_ns` times."""
+    positives, num_ns = supply.positive.size, int(serving.num_ns)
+    total = positives + num_ns * supply.negative.size
+    # Equal stretches of these hold equally many positives, to within one.
+    labels = (np.arange(total, dtype=np.int64) * positives % total < positives).astype(np.int32)
+    rows_per_step = min(total, int(serving.rows_per_step or 1))
+    by_label = [
+        supply.negative.passes(num_ns, derive_seed(serving.seed, "negative rows")),
+        supply.positive.passes(1, derive_seed(serving.seed, "positive rows")),
+    ]
+
+    def choose(rows: list[Dataset]) -> Dataset:
+        if serving.mix == "exact":
+            choices = Dataset.from_tensor_slices(labels.astype(np.int64))
+            return Dataset.choose_from_datasets(rows, choices)
+        share, seed = positives / total, derive_seed(serving.seed, "labels")
+        return Dataset.sample_from_datasets(
+            rows, [1 - share, share], seed, rerandomize_each_iteration=True
+        )
+
+    if serving.rows_per_step is None:
+        column = targets[:, np.newaxis] if serving.as_pairs else targets
+        epoch = choose([_single_rows(column, supply, by_label[y], y) for y in (0, 1)])
+    else:
+        height = rows_per_step if total % rows_per_step == 0 else None
+        element = partial(_block_element, targets, supply, height, serving.as_pairs)
+        if serving.mix == "exact":
+            blocks = _stitched_blocks(by_label, labels, rows_per_step, element)
+        else:
+            rows = [Dataset.zip(by_label[y].unbatch(), _forever(y)) for y in (0, 1)]
+            blocks = choose(rows).batch(rows_per_step).map(element)
+        ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
+        epoch = blocks.prefetch(int(ahead))  # TensorFlow 2.18 refuses a NumPy integer.
+
+    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
+    return epoch.apply(length).with_options(_options(serving))
+
+
+def _options(serving: DatasetOptions) -> tf.data.Options:
+    options = tf.data.Options()
+    # Rewriting the graph would copy each matrix in it.
+    options.experimental_optimization.apply_default_optimizations = False
+    options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
+    options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
+    # One function runs at a time, and a second thread would only spin, on a core that has work to
+    # do. But waking a lone thread takes longer than serving a single row.
+    if serving.rows_per_step is not None:
+        options.threading.private_threadpool_size = 1
+    return options
+
+
+def _single_rows(
+    targets: NDArray[np.int32], supply: RowSupply, bundles: Dataset, label: int
+) -> Dataset:
+    """Returns elements whose three parts all have the shape of `targets`."""
+    if supply.look_up is not None:
+        bundles = bundles.rebatch(rows_at_once(len(targets)))
+    rows = bundles.map(lambda bundle: tf.reshape(supply.contexts(bundle), (-1, *targets.shape)))
+    # By the bundle: handing each row from one thread to another would cost more than making it.
+    rows = rows.prefetch(1).unbatch()
+    return Dataset.zip((_forever(targets), rows), _forever(np.full_like(targets, label)))
+
+
+def _stitched_blocks(
+    by_label: list[Dataset], labels: NDArray[np.int32], rows: int, element: Callable[..., Any]
+) -> Dataset:
+    """Builds each block from a bundle of each label, which is faster than choosing row by row."""
+    starts = np.arange(0, len(labels), rows, dtype=np.int64)
+    counts = [np.add.reduceat(labels == y, starts, dtype=np.int64) for y in (0, 1)]
+
+    def stitch(block_labels: tf.Tensor, negatives: tf.Tensor, positives: tf.Tensor) -> Any:
+        places = tf.dynamic_partition(tf.range(tf.size(block_labels)), block_labels, 2)
+        return element(tf.dynamic_stitch(places, [negatives, positives]), block_labels)
+
+    parts = (by_label[y].rebatch(counts[y]) for y in (0, 1))
+    return Dataset.zip(Dataset.from_tensors(labels).rebatch(rows), *parts).map(stitch)
+
+
+def _block_element(
+    targets: NDArray[np.int32],
+    supply: RowSupply,
+    height: int | None,
+    as_pairs: bool,
+    bundle: tf.Tensor,
+    labels: tf.Tensor,
+) -> tuple[tuple[tf.Tensor, ...], tf.Tensor]:
+    halves = tf.split(supply.contexts(bundle), 2 if supply.has_reverse else 1, axis=1)
+    contexts = [tf.ensure_shape(each, (height, len(targets))) for each in halves]
+    parts = [tf.constant(targets[np.newaxis]), *contexts, tf.reshape(labels, (height or -1, 1))]
+    if as_pairs:
+        shape = tf.shape(contexts[0])
+        parts = [tf.reshape(tf.broadcast_to(part, shape), (-1, 1)) for part in parts]
+    return tuple(parts[:-1]), parts[-1]
+
+
+def _forever(value: Any) -> Dataset:
+    return Dataset.from_tensors(value).repeat()
+
+
+def rows_at_once(width: int) -> int:
+    """Returns how many rows of this width make a bundle."""
+    return max(1, _CELLS_AT_ONCE // width)
+
+
+def permutations(items: NDArray, count: int, seed: int) -> Dataset:
+    """Returns `count` elements, each with all of the items in another order."""
+    seeds = fresh_seeds(seed, "order").take(count)
+    return seeds.map(lambda each: shuffled(tf.constant(items), each))
+
+
+def shuffled(items: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.experimental.stateless_shuffle(items, [seed, 0])
+
+
+def fresh_seeds(seed: int, purpose: str) -> Dataset:
+    """Endless random numbers. Each iteration gets the next stream, however far the last one got."""
+    return Dataset.random(derive_seed(seed, purpose), rerandomize_each_iteration=True)
 
 
 class Ids(NamedTuple):

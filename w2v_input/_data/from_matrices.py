@@ -12,8 +12,17 @@ from .._io.arrays import mapped_file, narrowest_dtype
 from .._io.defaults import DEFAULT_SEED
 from .._io.errors import InputError, check_integer
 from .._staging.own_matrices import MatrixLike, as_matrix, check_cells, checked_matrices
-from .dataset import Ids, Origin
-from .mixing import Dataset, DatasetOptions, Rows, RowSupply, mix_rows, permutations, rows_at_once
+from .dataset import (
+    Dataset,
+    DatasetOptions,
+    Ids,
+    Origin,
+    Rows,
+    RowSupply,
+    mix_rows,
+    permutations,
+    rows_at_once,
+)
 
 _ALIGNMENT = 64  # TensorFlow aborts on a tensor that starts anywhere else.
 

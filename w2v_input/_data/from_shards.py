@@ -18,10 +18,20 @@ from .._io.paths import folder_name, is_local, join
 from .._staging.manifest import Manifest, Matrix, read_manifest
 from .._staging.plan import Layout
 from .._staging.shards import check_files, read_vocabulary
-from . import mixing
-from .dataset import Ids, Origin, digest
+from .dataset import (
+    Dataset,
+    DatasetOptions,
+    Ids,
+    Origin,
+    Rows,
+    RowSupply,
+    digest,
+    fresh_seeds,
+    permutations,
+    rows_at_once,
+    shuffled,
+)
 from .from_matrices import both_in_memory, rows_in_memory
-from .mixing import Dataset, DatasetOptions, Rows, RowSupply, fresh_seeds, shuffled
 
 _ALL = slice(None)
 # With fewer, the order of tiles leaves little to chance, so their rows are shuffled too, at the
@@ -125,7 +135,7 @@ def _padded(rows: Rows, left: int, right: int) -> Rows:
 
 def _expanded(stored: Rows, layout: Layout, copies: int) -> Rows:
     """Expands shared negatives to full rows. Permuting them first gives each word fresh ones."""
-    height = int(np.clip(mixing.rows_at_once(int(layout.word_edges[-1])), *_ROWS_EXPANDED))
+    height = int(np.clip(rows_at_once(int(layout.word_edges[-1])), *_ROWS_EXPANDED))
     height = min(height, stored.size)  # At most a pass, as a bundle's rows are permuted alike.
     draw_of_column = np.tile(layout.draw_of_column(), copies)
 
@@ -163,7 +173,7 @@ def _rows_on_disk(folder: str, matrix: Matrix, columns: slice) -> Rows:
     )
 
     def passes(count: int, seed: int) -> Dataset:
-        order = mixing.permutations(np.arange(groups, dtype=np.int64), count, seed).unbatch()
+        order = permutations(np.arange(groups, dtype=np.int64), count, seed).unbatch()
         in_turn = order.interleave(reader.records, cycle_length=groups_open)
         tiles = in_turn.shuffle(2, derive_seed(seed, "tiles"))
         tiles = tiles.prefetch(max(1, min(_BUNDLES_AHEAD, _TILES_AHEAD // bands)))

@@ -1,18 +1,21 @@
-"""Threads and large imports, which leave the process as they found it.
+"""What touches the whole process: threads, large imports, warning filters and the allocator.
 
 Compiled functions release the GIL, and run in plain thread pools. Numba's own `prange` is avoided:
 its default threading layer aborts the process when two Python threads enter it, and its OpenMP
 layer spins on the cores that tf.data needs.
 """
 
+import ctypes
 import gc
 import os
+import platform
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib import import_module
 from itertools import islice
 from types import ModuleType
@@ -22,6 +25,14 @@ from .errors import check_integer
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+# From malloc.h. See mallopt(3).
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_MALLOC_SETTINGS = {
+    _M_MMAP_THRESHOLD: 32 << 20,  # The most that glibc allows.
+    _M_TRIM_THRESHOLD: 256 << 20,
+    _M_TOP_PAD: 64 << 20,  # The size of a thread's heap, which is unmapped whole otherwise.
+}
+_MALLOC_VARIABLES = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_")
 
 
 class _SharedWarningFilters:
@@ -109,3 +120,21 @@ def retry_on_parser_race(read: Callable[[], Result]) -> Result:
         except SystemError as error:
             if "AST constructor recursion depth mismatch" not in str(error):
                 raise
+
+
+@cache
+def keep_freed_buffers() -> None:
+    """Tunes malloc to keep freed memory, since faulting pages in costs more than filling them.
+
+    This applies to the whole process, unless the user has tuned malloc already.
+    """
+    import tensorflow as tf  # Only datasets call this.
+
+    is_tuned = any(map(os.getenv, _MALLOC_VARIABLES)) or "malloc" in os.getenv("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        # TensorFlow lowers the mmap threshold at its first generator, so that must come first.
+        with tf.init_scope():
+            if tf.executing_eagerly():
+                list(tf.data.Dataset.from_generator(list, output_signature=tf.TensorSpec([])))
+        for parameter, value in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(parameter, value)

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from .._io.arrays import edges_of, release, row_slices
 from .._io.compiling import aligned_empty, compiled
 from .._io.files import array_on_disk
-from .layout import COHORT, Panels, SharedBlock
 from .paging import Pager, Reads
-from .panels import TEAM, TEAMS, Scratch, descend_shared
+from .panels import COHORT, TEAM, TEAMS, Panels, Scratch, SharedBlock, descend_shared
 from .simd import padded
 from .step import Arrays, Block, Threads, Totals, Update, Workers
 

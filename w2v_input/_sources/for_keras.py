@@ -7,7 +7,7 @@ from typing import Any
 import optree
 import tensorflow as tf
 
-from .._io.allocator import keep_freed_buffers
+from .._io.process import keep_freed_buffers
 from .columns import Batch, Ragged, Spec
 
 

@@ -59,7 +59,7 @@ class Weights:
         words, contexts = (
             array_on_disk(folder, (size, padded_width(vector_size)), np.float32)
             if folder
-            else padded(np.zeros((size, vector_size), np.float32))
+            else padded(np.broadcast_to(np.float32(0), (size, vector_size)))
             for size in sizes
         )
         self.move_to(Arrays(words, contexts, np.ones(sizes[0], np.float32), np.zeros(sizes[1])))
