@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import keras
 import tensorflow as tf
 
 from w2v_input import Word2Vec, from_shards, stage
@@ -38,11 +39,13 @@ def run(corpus: Corpus, rounds: Rounds = 3) -> Report:
         dataset = changes[name](dataset) if name in changes else dataset
         model = Word2Vec.for_shards(staged)
         model.compile()
-        start = time.perf_counter()
-        model.fit(dataset, steps_per_epoch=steps, verbose=0)
-        taken = time.perf_counter() - start
+        stamps = [time.perf_counter()]
+        clock = keras.callbacks.LambdaCallback(
+            on_train_end=lambda _: stamps.append(time.perf_counter())
+        )
+        model.fit(dataset, steps_per_epoch=steps, verbose=0, callbacks=[clock])
         tables[name] = model.get_weights()[0].tobytes()
-        return taken
+        return stamps[1] - stamps[0]
 
     timers = {name: partial(seconds, name, 6) for name in changes}
     timers["single rows, the default"] = partial(seconds, "single rows, the default", None)

@@ -292,6 +292,12 @@ def test_gpu():
     assert report.targets["its first steps are the CPU's, within 1%"]
 
 
+def test_transformed(corpus_file):
+    report = run("transformed", corpus_file, "--rounds", 1)
+    assert_like_stored(report, "transformed.times")
+    assert report.targets["the same vectors, byte for byte"]
+
+
 def test_single_rows():
     report = run("single_rows", "--vocab-size", 32, "--rows", 64, "--rounds", 1)
     assert_like_stored(report, "single_rows.times")
