@@ -76,21 +76,23 @@ class Panels:
         self.cohorts = self.targets[self.members.max(axis=1)] // COHORT
 
         stored = Layout(columns, cohort_size_for(len(columns)))
-        self._draw_of_column = stored.draw_of_column().astype(np.intp)
+        self._draw_of_column = stored.draw_of_column().astype(np.uint32)
         self._column_of_draw = np.empty(stored.cohort_edges[-1], np.intp)
         self._column_of_draw[self._draw_of_column] = np.arange(len(all_targets))
 
     def deal(self, rows: Block) -> SharedBlock | None:
         """Returns whole rows as a `SharedBlock`, or None if their negatives are not shared."""
-        is_positive, draws = rows.labels[:, 0] == 1, []
-        for index in np.flatnonzero(~is_positive):
-            draws.append(rows.contexts[index].take(self._column_of_draw))
-            if not np.array_equal(draws[-1].take(self._draw_of_column), rows.contexts[index]):
+        is_positive = rows.labels[:, 0] == 1
+        draws = rows.contexts.take(self._column_of_draw, axis=1)[~is_positive].astype(np.int32)
+        for own, index in zip(draws, np.flatnonzero(~is_positive), strict=True):
+            cells = np.ascontiguousarray(rows.contexts[index], np.int32).view()
+            cells.flags.writeable = False  # As a tensor's are. To Numba, that is another type.
+            if _count_differences(cells, own, self._draw_of_column):
                 return None
         # The draws are independent, so any may go anywhere. They go to the panels in turn, so a
         # word meets one twice only if it has met them all, and workers deal as one process does.
         height = NEGATIVES * max(1, math.ceil(is_positive.sum() / POSITIVES))
-        pool = np.concatenate(draws or [[0]]).astype(np.int32)
+        pool = draws.ravel() if draws.size else np.zeros(1, np.int32)
         places = height * self._numbers.astype(np.intp) + np.arange(height)[:, np.newaxis]
         positives = reverse = self._own_part(rows.contexts, is_positive)
         if rows.reverse is not None:
@@ -100,6 +102,14 @@ class Panels:
 
     def _own_part(self, cells: NDArray, is_wanted: NDArray) -> NDArray[np.int32]:
         return np.ascontiguousarray(cells[is_wanted, self._own], np.int32)
+
+
+@compiled
+def _count_differences(row: NDArray, draws: NDArray, draw_of_column: NDArray) -> int:
+    count = 0
+    for column in range(len(row)):
+        count += row[column] != draws[draw_of_column[column]]
+    return count
 
 
 class Scratch(NamedTuple):
