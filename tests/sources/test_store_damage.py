@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import w2v_input
 from w2v_input import InputError, SequenceStore
+from w2v_input._sources import store_format
 
 VALUES_READS = (
     lambda store: store[7],
@@ -39,6 +40,7 @@ def store(request, tmp_path):
 def run_sql(store, script):
     with closing(sqlite3.connect(store._path)) as database:
         database.create_function("flip", 1, lambda data: data[:-1] + bytes([data[-1] ^ 1]))
+        database.create_function("crc32c", 1, store_format.crc32c)
         database.executescript(script)
 
 
@@ -62,6 +64,14 @@ def test_damaged_values_are_named_by_every_read(store, damage):
     assert store[8].tolist() == list(range(80, 90))
     store.replace(7, [1])
     assert len(list(store.select())) == 9
+
+
+def test_a_length_that_overflows_is_refused_despite_its_checksum(store):
+    lengthen = "UPDATE sequences SET length = length + (1 << 61) WHERE id = 7"
+    run_sql(store, f"{lengthen}; UPDATE sequences SET checksum = {store_format._CHECKSUM}")
+    for read in ENTRY_READS[:3]:
+        with pytest.raises(InputError, match=NAMED):
+            read(store)
 
 
 def test_a_dataset_names_damaged_values(store):

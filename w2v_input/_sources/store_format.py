@@ -269,11 +269,13 @@ class Tables:
     @property
     def is_intact(self) -> str:
         """The SQL test of an entry. Without checksums, it finds only impossible values."""
+        # Anyone can write a checksum, and a length past this would overflow as a count of bytes.
+        fits = f"length BETWEEN 1 AND {_MAX_BYTES // self.header.rows.row_bytes}"
         if self.has_checksums:
-            return f"checksum IS {_CHECKSUM}"
+            return f"(checksum IS {_CHECKSUM} AND {fits})"
         return f"""(
             typeof(key) || typeof(id) || typeof(length) || typeof(content) = '{"integer" * 4}'
-            AND length BETWEEN 1 AND {_MAX_BYTES // self.header.rows.row_bytes}
+            AND {fits}
             AND metadata LIKE '{{%' AND json_valid(metadata)
         ) IS 1"""
 
