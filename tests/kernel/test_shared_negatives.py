@@ -327,4 +327,12 @@ def test_a_weight_that_is_assigned_in_a_fit_reaches_the_snapshot(wide_staged):
         for variable, table in zip(model.weights, tables, strict=False):
             variable.assign(table)
 
-    assert_same(change_by(by_variables), change_by(Word2Vec.set_weights))
+    def as_an_optimizer_does(model, tables):
+        for variable, table in zip(model.weights, tables, strict=False):
+            variable.value.assign(table)
+
+    expected = change_by(Word2Vec.set_weights)
+    for assign in (by_variables, as_an_optimizer_does):
+        assert_same(change_by(assign), expected)
+    only_read = change_by(lambda model, _: model.weights[0].numpy())
+    assert_same(only_read, fitted(wide_staged, epochs=1))

@@ -64,6 +64,14 @@ def test_the_trace_has_step_times_and_sees_a_slow_input(make_model, dataset, idl
     assert overview(tmp_path)["is_training"] == "true"  # Or the page would not show them.
 
 
+def test_the_trace_sees_a_slow_generator(dataset, tmp_path):
+    elements = (time.sleep(DELAY) or each for each in dataset.repeat())
+    profiler = StepProfiler(tmp_path, skip=2, steps=8)
+    word2vec().fit(elements, steps_per_epoch=10, callbacks=[profiler], verbose=0)
+    step = read_step_times(tmp_path)
+    assert step.input_share * step.mean_ms > 0.9 * DELAY * 1e3
+
+
 def test_the_kernel_counts_as_compute(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(PairKernel, "train", lambda *_: time.sleep(DELAY) or (0.5, 1.0))
     profiler = StepProfiler(tmp_path, skip=1, steps=2)

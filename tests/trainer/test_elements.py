@@ -126,6 +126,34 @@ def test_negatives_that_a_map_changes_train_as_they_are_given(folder, plain, mon
     np.testing.assert_array_equal(found, tables(folder, blocks(folder).map(next_word_as_negative)))
 
 
+@pytest.mark.parametrize("within_group", [lambda noise: 1, lambda noise: noise % 18])
+def test_so_do_negatives_that_whole_cohorts_get_by_their_group(folder, within_group, monkeypatch):
+    """Groups of 18 words are whole cohorts, of 2 or of 9."""
+
+    def from_own_group(inputs, labels):
+        targets, contexts = inputs
+        negatives = tf.minimum(targets // 18 * 18 + within_group(contexts), tf.reduce_max(targets))
+        return (targets, tf.where(labels == 1, contexts, negatives)), labels
+
+    found = tables(folder, blocks(folder).map(from_own_group))
+    monkeypatch.setattr(trainer, "as_whole_rows", lambda block: None)
+    np.testing.assert_array_equal(found, tables(folder, blocks(folder).map(from_own_group)))
+
+
+def test_a_stop_trains_the_rows_that_were_waiting(staged):
+    stop = keras.callbacks.Callback()
+    stop.on_train_batch_end = lambda batch, logs: setattr(stop.model, "stop_training", batch == 3)
+    untrained = Word2Vec.for_shards(staged, 8).get_weights()[:2]
+    assert not np.array_equal(tables(staged, from_shards(staged), callbacks=[stop]), untrained)
+
+
+def test_a_square_batch_of_arrays_has_a_target_for_each_row(staged):
+    targets, contexts = np.arange(32), np.random.default_rng(0).integers(60, size=(32, 32))
+    options = {"y": np.ones((32, 1)), "shuffle": False}
+    found = (tables(staged, (each, contexts), **options) for each in (targets, targets[:, None]))
+    np.testing.assert_array_equal(*found)
+
+
 def test_positives_that_a_map_changes_are_those_that_train(staged):
     def partner_as_positive(inputs, labels):
         return (inputs[0], tf.where(labels == 1, 59 - inputs[0], inputs[1])), labels
@@ -217,6 +245,34 @@ class BiasedWithOwnStep(Biased):
 def test_a_subclass_that_would_be_ignored_is_refused(staged, kind, cause):
     with pytest.raises(InputError, match=rf"{cause}.*keras\.Model.*as_pairs=True"):
         tables(staged, blocks(staged), kind)
+
+
+def test_an_own_step_keeps_its_weights_and_its_loss(staged, tmp_path):
+    class Counting(MoreWeights):
+        def train_step(self, data):
+            self.bias.assign_add(1)
+            return {"loss": 1000 * super().train_step(data)["loss"]}
+
+    model, other = (Counting.for_shards(staged, 8) for _ in range(2))
+    model.compile()
+    assert model.fit(blocks(staged), verbose=0).history["loss"][0] > 100
+    other.set_weights(model.get_weights())
+    assert other.bias.numpy() == 16
+    with pytest.raises(InputError, match="Checkpoint would not save"):
+        model.fit(blocks(staged), callbacks=[Checkpoint(tmp_path)])
+
+
+def test_validation_that_cannot_run_is_refused_before_training(model, dataset):
+    for options, cause in [
+        ({"validation_steps": 2}, "needs validation_data"),
+        ({"validation_data": iter(dataset), "epochs": 2}, "read only once"),
+        ({"validation_data": dataset, "validation_freq": 0}, "validation_freq"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            model.fit(dataset, **options)
+    model.negative_weight = 1
+    with pytest.raises(InputError, match=r"compile\(\) again"):
+        model.fit(dataset)
 
 
 def test_so_is_a_frozen_table_a_constraint_and_an_option_for_arrays(model, dataset):

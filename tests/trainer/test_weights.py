@@ -50,8 +50,15 @@ def test_a_traced_function_follows_training_and_set_weights(compiled, dataset):
     traced, pairs, seen = tf.function(compiled), (np.arange(9), np.arange(9)), []
     traced(pairs)
     look = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(traced(pairs)))
-    compiled.fit(dataset, verbose=0, callbacks=[look])
+    compiled.fit(dataset, verbose=0, callbacks=[look], validation_data=dataset.take(1))
     np.testing.assert_allclose(seen[0], compiled.predict(pairs), rtol=1e-5)
+    for use in (
+        compiled.train_on_batch,
+        compiled.test_on_batch,
+        lambda *_: compiled.evaluate(dataset),
+    ):
+        use(*next(iter(dataset)))
+        np.testing.assert_allclose(traced(pairs), compiled.predict(pairs), rtol=1e-5)
     compiled.set_weights(np.ones((2, 60, 8)))
     np.testing.assert_array_equal(traced(pairs), np.full(9, 8))
 

@@ -41,6 +41,7 @@ from .step import Block
 NEGATIVES, POSITIVES = 16, 2  # For a column, in each round.
 COHORT = 132  # The words that share a panel. The kernel takes them six at a time.
 ABSENT = -1
+_DEVIATIONS_OF_NOISE = 10  # How far chance may take the test in `_depend_on_cohort`.
 TEAM = 6  # The words that move at once.
 TEAMS = COHORT // TEAM
 _EACH = tuple(range(TEAM))
@@ -75,13 +76,15 @@ class Panels:
         self.members[panel_of_column, self.targets % COHORT] = np.arange(len(self.targets))
         self.cohorts = self.targets[self.members.max(axis=1)] // COHORT
 
+        # The shards have cohorts of their own, which are smaller.
         stored = Layout(columns, cohort_size_for(len(columns)))
         self._draw_of_column = stored.draw_of_column().astype(np.uint32)
+        self._draw_edges = stored.cohort_edges
         self._column_of_draw = np.empty(stored.cohort_edges[-1], np.intp)
         self._column_of_draw[self._draw_of_column] = np.arange(len(all_targets))
 
     def deal(self, rows: Block) -> SharedBlock | None:
-        """Returns whole rows as a `SharedBlock`, or None if their negatives are not shared."""
+        """Returns rows as a `SharedBlock`, or None unless their negatives are shared noise."""
         is_positive = rows.labels[:, 0] == 1
         draws = rows.contexts.take(self._column_of_draw, axis=1)[~is_positive].astype(np.int32)
         for own, index in zip(draws, np.flatnonzero(~is_positive), strict=True):
@@ -89,6 +92,8 @@ class Panels:
             cells.flags.writeable = False  # As a tensor's are. To Numba, that is another type.
             if _count_differences(cells, own, self._draw_of_column):
                 return None
+        if _depend_on_cohort(draws, self._draw_edges):
+            return None
         # The draws are independent, so any may go anywhere. They go to the panels in turn, so a
         # word meets one twice only if it has met them all, and workers deal as one process does.
         height = NEGATIVES * max(1, math.ceil(is_positive.sum() / POSITIVES))
@@ -102,6 +107,22 @@ class Panels:
 
     def _own_part(self, cells: NDArray, is_wanted: NDArray) -> NDArray[np.int32]:
         return np.ascontiguousarray(cells[is_wanted, self._own], np.int32)
+
+
+def _depend_on_cohort(draws: NDArray, edges: NDArray) -> bool:
+    """Whether cohorts have negatives of their own, as after a `map` that picks them by category.
+
+    It is an analysis of variance of the ids. For noise, the two variances below are about equal.
+    """
+    cohorts, counts = len(edges) - 1, len(draws) * np.diff(edges)
+    if not 1 < cohorts < draws.size:
+        return False
+    centred = draws - draws.mean()
+    between = (np.add.reduceat(centred.sum(axis=0), edges[:-1]) ** 2 / counts).sum()
+    within = np.square(centred).sum() - between
+    deviation = math.sqrt(2 / (cohorts - 1) + 2 / (draws.size - cohorts))
+    limit = (1 + _DEVIATIONS_OF_NOISE * deviation) * within / (draws.size - cohorts)
+    return bool(between / (cohorts - 1) > limit)
 
 
 @compiled

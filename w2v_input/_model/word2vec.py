@@ -243,7 +243,7 @@ class Word2Vec(keras.Model):
         own_step = self.train_step if overrides(self, Word2Vec, "train_step") else None
         if own_step is None:
             self._check_step_applies()
-            if len(self.trainable_weights) > 2:
+            if any(each.trainable for each in self._added_weights()):
                 raise InputError(f"Word2Vec would not train the weights you added: {_OWN_MODEL}")
         settings = self.get_config()
         del settings["name"], settings["format_version"]
@@ -259,6 +259,8 @@ class Word2Vec(keras.Model):
     def _check_step_applies(self) -> None:
         """Refuses what Keras's own step would follow, and the built-in one cannot."""
         self._check_not_overridden("call", "compute_loss", "compute_metrics")
+        if self.negative_weight != self._trainer.update.negative_weight:
+            raise InputError("negative_weight has changed, so call compile() again")
         tables = self._tables.words, self._tables.contexts
         if not (self.trainable and all(table.trainable for table in tables)):
             raise InputError("training would change a model or a table that has trainable=False")
@@ -268,7 +270,7 @@ class Word2Vec(keras.Model):
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Returns the weighted mean loss of the pairs, as Keras's `evaluate` does."""
         self._check_ids(x=x)
-        with outside_strategies():
+        with outside_strategies(), self._trainer.weights.on_loan():
             return super().evaluate(x, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -315,12 +317,13 @@ class Word2Vec(keras.Model):
     def _logs_after(self, step: Callable[[Any], None], data: Any) -> dict[str, Any]:
         """Runs the step eagerly, also from within a user's own `tf.function`."""
         if tf.executing_eagerly():
-            step(data)
+            with self._trainer.weights.on_loan():
+                step(data)
             return {"loss": tf.constant(self._trainer.loss.result())}
 
         def run(*tensors: tf.Tensor) -> tf.Tensor:
             logs = self._logs_after(step, tf.nest.pack_sequence_as(data, tensors))
-            self._trainer.weights.settle()  # The rest of that graph may read the variables.
+            self._trainer.weights.return_to_variables()  # The rest of that graph may read them.
             return logs["loss"]
 
         return {"loss": tf.py_function(run, tf.nest.flatten(data), tf.float32)}
@@ -376,10 +379,20 @@ class Word2Vec(keras.Model):
 
     def get_weights(self) -> list[NDArray]:
         """Returns copies of the two tables, then the noise ratio and the rate damping."""
-        return self._trainer.weights.copies()
+        return [*self._trainer.weights.copies(), *(each.numpy() for each in self._added_weights())]
+
+    def _added_weights(self) -> list[keras.Variable]:
+        """Returns those of a subclass."""
+        own = set(map(id, self._tables.weights))
+        return [each for each in self.weights if id(each) not in own]
 
     def set_weights(self, weights: Any) -> None:
         """Takes what `get_weights` returns, or just the word table and the context table."""
+        added, own = self._added_weights(), len(self._tables.weights)
+        if added and len(weights) == own + len(added):
+            for variable, value in zip(added, weights[own:], strict=True):
+                variable.assign(value)
+            weights = weights[:own]
         self._trainer.weights.write(weights)
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:

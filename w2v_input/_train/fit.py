@@ -178,7 +178,7 @@ def _smooth(model: Word2Vec, staged: str, share: float, threads: int) -> None:
     bands = sorted({shard.columns for shard in matrix.shards})
     list(map_ahead(average_band, bands, threads, threads))
     shares = np.broadcast_to(np.float32(share) * trainer.word_rates, len(words))  # 0 if frozen.
-    for rows in row_slices(means):
-        words[rows] += shares[rows, np.newaxis] * (means[rows] - words[rows])
-        release(words)
-    trainer.weights.settle()
+    with trainer.weights.editing():
+        for rows in row_slices(means):
+            words[rows] += shares[rows, np.newaxis] * (means[rows] - words[rows])
+            release(words)

@@ -80,6 +80,8 @@ class ArrayBatches:
         shapes = [each.shape for each in self._arrays]
         if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
             raise InputError(f"targets, contexts and labels must be of one length, got {shapes}")
+        if (len(shapes[0]), len(shapes[1])) == (1, 2):  # Or a square batch would pass for a block.
+            self._arrays[0] = self._arrays[0][:, np.newaxis]
 
     def split_off(self, share: float) -> tuple[tuple[NDArray, ...], NDArray]:
         """Removes this share of the rows from the end, and returns it."""
@@ -109,7 +111,7 @@ def checked_inputs(inputs: Any) -> Any:
 
 
 def aligned_targets(targets: Any, contexts: Any, labels: Any = None) -> Any:
-    """Stands B targets upright if they go with (B, K) contexts, as in TensorFlow's tutorial.
+    """Gives B targets the shape (B, 1) if each has a row of contexts, as in TensorFlow's tutorial.
 
     With B = K they might be a block's, one for each column. But a block's rows have one label each.
     """
@@ -119,8 +121,8 @@ def aligned_targets(targets: Any, contexts: Any, labels: Any = None) -> Any:
     if targets.shape[0] != rows or columns == 1:
         return targets
     known = np.atleast_1d(0 if labels is None else tf.get_static_value(labels))
-    is_upright = rows != columns or np.any(known != known[..., :1])
-    return targets[:, np.newaxis] if is_upright else targets
+    is_by_row = rows != columns or np.any(known != known[..., :1])
+    return targets[:, np.newaxis] if is_by_row else targets
 
 
 def shape_of_pairs(targets: NDArray, contexts: NDArray) -> tuple[int, ...]:
@@ -195,6 +197,6 @@ def as_whole_rows(block: Block) -> Block | None:
     return Block(targets, contexts, first.repeat(len(contexts) // len(first), axis=0), reverse)
 
 
-def are_columns(targets: NDArray) -> bool:
+def are_matrix_targets(targets: NDArray) -> bool:
     """Whether these are the targets of a whole matrix: every word from 0 on, in order."""
     return bool(targets[0] == 0 < targets[-1] and np.isin(np.diff(targets), (0, 1)).all())

@@ -15,7 +15,7 @@ from .._data.dataset import Origin, origin_of
 from .._io.arrays import is_finite
 from .._io.defaults import USUAL_ROWS, __version__
 from .._io.errors import DivergedError, InputError, check_integer, warn
-from .._kernel.step import Workers
+from .._kernel.step import Arrays, Workers
 from .batches import ArrayBatches, Feed
 from .checkpoint import Checkpoint, Saver, resuming
 from .trainer import Trainer
@@ -24,7 +24,7 @@ _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.Reduce
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
 _STEPS_BETWEEN_READS = 16  # Of the loss on a device, since a read waits for all of its work.
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
-_STEPS_BETWEEN_LOOKS = 100
+_STEPS_BETWEEN_CHECKS = 100
 _LOW_RATE, _FEW_STEPS = 0.02, 4
 _USEFUL_ROWS_PER_STEP = 10  # More gain little, while the other table stands still.
 
@@ -51,7 +51,10 @@ class FitArguments:
     validation_freq: int | list[int] = 1
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "epochs", "initial_epoch", "steps_per_epoch"):
+        check_integer("epochs", self.epochs, minimum=0)
+        if not isinstance(self.validation_freq, list):
+            check_integer("validation_freq", self.validation_freq)
+        for name in ("batch_size", "initial_epoch", "steps_per_epoch"):
             check_integer(name, getattr(self, name) or 0, minimum=0)
         if self.class_weight is not None or self.sample_weight is not None:
             raise InputError("Word2Vec takes no sample or class weights; use its negative_weight")
@@ -63,6 +66,11 @@ class FitArguments:
         for name in ("batch_size", "validation_split"):
             if self.y is None and getattr(self, name):
                 raise InputError(f"{name} applies to arrays only, so fit would ignore it")
+        if self.validation_steps and self.validation_data is None and not self.validation_split:
+            raise InputError("validation_steps needs validation_data, so fit would ignore it")
+        is_generator = isinstance(self.validation_data, Iterator)
+        if is_generator and self.epochs > 1 and not self.validation_steps:
+            raise InputError("a generator is read only once, so give validation_steps or a dataset")
 
 
 class Loop:
@@ -78,8 +86,10 @@ class Loop:
         self._model, self._trainer, self._arguments = model, trainer, arguments
         self._train_step = train_step
         self._given, self._checkpoint = split_callbacks(arguments.callbacks)
+        if trainer.weights.folder and any(getattr(x, "histogram_freq", 0) for x in self._given):
+            raise InputError("histograms would load the tables on disk; leave out histogram_freq")
         self._saver: Saver | None = None
-        self._meets_before_steps = False
+        self._may_stop_before_steps = False
 
     def run(self, settings: dict[str, Any], rng: np.random.Generator) -> keras.callbacks.History:
         """Trains. `settings` are the model's, on which a checkpoint and all workers must agree."""
@@ -130,10 +140,13 @@ class Loop:
             model.reset_metrics()
         self._callbacks.on_epoch_begin(epoch)
         logs = self._run_steps(feed.epoch(first_step), epoch, range(first_step, feed.steps))
+        if not self._saver:  # After a stop. A checkpoint leaves these rows to the run that resumes.
+            trainer.train_waiting_rows(trainer.schedule.step)
         logs = dict(logs) if self._train_step else {"loss": trainer.loss.result()}
         trainer.weights.refresh()
-        trainer.weights.settle()  # For traced functions in the callbacks.
-        self._callbacks.on_epoch_end(epoch, logs := logs | self._validate(epoch))
+        logs |= self._validate(epoch)
+        trainer.weights.return_to_variables()  # For traced functions in the callbacks.
+        self._callbacks.on_epoch_end(epoch, logs)
         self._stop_together()
         if self._saver:
             is_last = model.stop_training or epoch + 1 == self._arguments.epochs
@@ -148,9 +161,13 @@ class Loop:
         for step in steps:
             if step % spacing == 0:
                 self._callbacks.on_train_batch_begin(step)
-                if self._meets_before_steps:
+                if self._may_stop_before_steps:
                     self._stop_together()
-            if (element := next(elements, None)) is None:
+            with tf.profiler.experimental.Trace(
+                "IteratorGetNext"
+            ):  # The profiler's name for input.
+                element = next(elements, None)
+            if element is None:
                 raise InputError(
                     f"the data ran out in epoch {epoch + 1}, after {step:,} of its {steps.stop:,} "
                     "steps; lower steps_per_epoch, or give a tf.data.Dataset that can be read again"
@@ -221,6 +238,11 @@ class Loop:
                 raise InputError(
                     f"Checkpoint keeps track of the steps, so leave out {name}={value}"
                 )
+        optimizers = (isinstance(x, keras.optimizers.Optimizer) for x in vars(self._model).values())
+        if len(self._model.weights) > len(Arrays._fields) or any(optimizers):
+            raise InputError(
+                "Checkpoint would not save the weights or the optimizer that you added"
+            )
         trainer, settings = self._trainer, settings | origin.settings()
         self._saver = stack.enter_context(resuming(checkpoint, trainer, settings))
         return Feed(origin.from_step(trainer.steps_done), trainer.schedule.steps_per_epoch)
@@ -247,7 +269,7 @@ class Loop:
             "step": "tensorflow" if self._trainer.tensorflow_step else "numba",
         }
         cluster.check_agreement(job | origin.settings() | settings)
-        self._meets_before_steps = any(cluster.gather(any(map(_acts_before_steps, self._given))))
+        self._may_stop_before_steps = any(cluster.gather(any(map(_acts_before_steps, self._given))))
         return share, workers
 
 
@@ -286,28 +308,28 @@ class _Guard(keras.callbacks.Callback):
 
     def __init__(self, trainer: Trainer, text: Origin | None) -> None:
         super().__init__()
-        self._trainer, self._text, self._has_looked = trainer, text, False
+        self._trainer, self._text, self._is_length_checked = trainer, text, False
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
         self._epoch = epoch
 
     def on_train_batch_end(self, batch: int, logs: dict) -> None:
-        if (batch + 1) % _STEPS_BETWEEN_LOOKS == 0:
-            self._check_loss(logs)
-        if self._trainer.schedule.pairs and not self._has_looked:
-            self._has_looked = True
+        if (batch + 1) % _STEPS_BETWEEN_CHECKS == 0:
+            self._check_loss()
+        if self._trainer.schedule.pairs and not self._is_length_checked:
+            self._is_length_checked = True
             is_fresh = abs(self._trainer.loss.result() - math.log(2)) < 0.01
             if advice := self._advice_on_length(is_fresh):
                 warn(f"the vectors are hardly trained by this run; {' and '.join(advice)}")
 
     def on_epoch_end(self, epoch: int, logs: dict) -> None:
-        self._check_loss(logs)
+        self._check_loss()
         # A step's loss is taken before its update.
         if not all(map(is_finite, self._trainer.weights.read()[:2])):
             raise self._diverged("vectors that are not finite")
 
-    def _check_loss(self, logs: dict) -> None:
-        if not (loss := float(logs.get("loss", 0))) < _DIVERGED_LOSS:
+    def _check_loss(self) -> None:
+        if not (loss := self._trainer.loss.result()) < _DIVERGED_LOSS:
             raise self._diverged(f"a loss of {loss:.3g}")
 
     def _diverged(self, symptom: str) -> DivergedError:

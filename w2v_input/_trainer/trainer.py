@@ -21,13 +21,14 @@ from .._kernel.pairs import PairKernel
 from .._kernel.panels import Panels, SharedBlock
 from .._kernel.shared_step import SharedKernel, Snapshot
 from .._kernel.step import Block, Threads, Update, Workers
-from .batches import are_columns, as_block, as_whole_rows
+from .batches import are_matrix_targets, as_block, as_whole_rows
 from .tensorflow_step import ReplicatedStep, TensorFlowStep
 from .weights import Weights
 
 _FINAL_SHARE = 0.01  # Of the starting rate.
 _UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
-_FEWEST_UPDATES, _ENOUGH_PAIRS = 128, 1 << 18  # Of a run, and of a block of single rows.
+_FEWEST_UPDATES = 128  # Of a run whose single rows are gathered.
+_MOST_ROWS, _ENOUGH_PAIRS = 64, 1 << 18  # Of a block of those.
 _IDLE_GPU = (
     "training on the CPU, since the step for GPUs has not been timed on one; "
     "--step tensorflow (step) takes the GPU, and --step numba silences this"
@@ -119,7 +120,7 @@ class Trainer:
         run_eagerly: bool,
     ) -> None:
         """Prepares the step, which is "tensorflow", or for the kernel "numba" or "auto"."""
-        self._update = update = Update(negative_weight, self.symmetric, self.word_rates)
+        self.update = update = Update(negative_weight, self.symmetric, self.word_rates)
         self.given_rate, self.schedule = learning_rate, Schedule(start_rate=learning_rate)
         self._threads, self._step_name, self.tensorflow_step = Threads(threads), step, None
         self._pair_kernel = PairKernel(update, self.weights.vector_size, self._threads)
@@ -135,16 +136,16 @@ class Trainer:
             logger.warning(_IDLE_GPU)
         self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, 0, self.given_rate)
         self.workers, self.weights.refresh = workers, workers.refresh_stale_rows
-        try:
-            yield
-        finally:
-            self.schedule = Schedule(start_rate=self.schedule.start_rate)
-            self.workers = Workers()
-            self.weights.refresh = self.workers.refresh_stale_rows
-            if workers.stale_tables and self._snapshot:  # After an error, no worker can be asked.
-                self._snapshot.copy_back(self.weights.as_arrays()[:2], workers.words)
-            self._forget_the_fit()
-            self.weights.settle()
+        with self.weights.on_loan():
+            try:
+                yield
+            finally:
+                self.schedule = Schedule(start_rate=self.schedule.start_rate)
+                self.workers = Workers()
+                self.weights.refresh = self.workers.refresh_stale_rows
+                if workers.stale_tables and self._snapshot:  # After an error, none can be asked.
+                    self._snapshot.copy_back(self.weights.as_arrays()[:2], workers.words)
+                self._forget_the_fit()
 
     @property
     def steps_done(self) -> int:
@@ -154,8 +155,11 @@ class Trainer:
     @property
     def snapshot(self) -> Snapshot | None:
         """What the kernel for shared negatives reads, or None if it must be taken afresh."""
-        is_current = self._snapshot and self._edits_at_snapshot == self.weights.edits
-        return self._snapshot if is_current else None
+        if self._snapshot:
+            self.weights.as_arrays(may_be_stale=True)  # It notices writes to the variables.
+            if self._edits_at_snapshot != self.weights.edits:
+                return None
+        return self._snapshot
 
     def take_snapshot(self) -> Snapshot:
         self._snapshot = None  # First, so that there are never two.
@@ -189,25 +193,25 @@ class Trainer:
             )
         rows = self._as_matrix_rows(block)
         if rows is None or len(rows.contexts) > 1:
-            self._update_on_waiting_rows(step)
+            self.train_waiting_rows(step)
             self._update_on(rows or block, rows is not None, step, 1)
             return
         # Copies, as a generator may fill the same arrays again.
         self._waiting_rows.append(Block(*(part.copy() for part in rows if part is not None)))
         done, in_epoch = step % self.schedule.steps_per_epoch + 1, self.schedule.steps_per_epoch
         if done % self._rows_per_block(len(rows.targets)) == 0 or done == in_epoch:
-            self._update_on_waiting_rows(step + 1)
+            self.train_waiting_rows(step + 1)
 
     def _as_matrix_rows(self, block: Block) -> Block | None:
         """Returns the block as whole rows of the matrix that this `fit` is served, or None."""
         if not self.schedule.steps_per_epoch or (rows := as_whole_rows(block)) is None:
             return None
-        if self._targets is None and are_columns(rows.targets):
+        if self._targets is None and are_matrix_targets(rows.targets):
             self._targets = rows.targets.copy()
             if self.symmetric:
                 self._panels = panels = Panels(rows.targets, self.workers.columns)
                 size = self.weights.vector_size
-                self._shared_kernel = SharedKernel(self._update, size, self._threads, panels)
+                self._shared_kernel = SharedKernel(self.update, size, self._threads, panels)
         is_served = self._targets is not None and np.array_equal(rows.targets, self._targets)
         return rows if is_served else None
 
@@ -215,9 +219,11 @@ class Trainer:
         """Returns how many single rows make an update. One alone would be several times slower."""
         if self.symmetric:
             return defaults.TEXT_ROWS_PER_STEP
-        return max(1, min(self.schedule.steps // _FEWEST_UPDATES, _ENOUGH_PAIRS // columns))
+        affordable = self.schedule.steps // _FEWEST_UPDATES
+        return max(1, min(affordable, _ENOUGH_PAIRS // columns, _MOST_ROWS))
 
-    def _update_on_waiting_rows(self, next_step: int) -> None:
+    def train_waiting_rows(self, next_step: int) -> None:
+        """Makes one update of the single rows before this step, if there are any."""
         rows, self._waiting_rows = self._waiting_rows, []
         if rows:
             targets, *parts = zip(*rows, strict=True)

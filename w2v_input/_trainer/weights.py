@@ -19,8 +19,8 @@ from .._kernel.step import Arrays, check_table_room
 
 _START_DEVIATION = np.float32(0.03)
 ON_DISK = (
-    "tables on disk go to and from one local .keras or .weights.h5 file only, through the model's "
-    "save, save_weights, load and load_weights, with no options"
+    "tables on disk are in no variable: get_weights reads them, and they go to and from one local "
+    ".keras or .weights.h5 file only, by save, save_weights, load and load_weights with no options"
 )
 
 
@@ -41,6 +41,7 @@ class Weights:
     them back. With a `folder`, the tables are mapped files there, and never move.
 
     Attributes:
+        home: Where the weights are now.
         edits: Counts the changes that no step has made, after which a snapshot is out of date.
         refresh: Called before the weights are used. In a cluster it fetches other workers' rows.
     """
@@ -53,7 +54,8 @@ class Weights:
         self.edits = 0
         self.refresh: Callable[[], None] = lambda: None
         self._seed: int | None = seed  # Until the first use. Loading would only replace the noise.
-        self._may_be_traced = False
+        self._are_variables_used, self._loans = False, 0
+        self._checksum_before: int | None = None  # If they moved to the variables during a loan.
         self.layer = Tables(self)
         self._variables = Variables(*(weight.storage for weight in self.layer.weights))
         words, contexts = (
@@ -75,7 +77,9 @@ class Weights:
             raise InputError(ON_DISK)
         if self.home is not self._variables:
             self._fill_variables(self.read())
-            self.home, self._may_be_traced = self._variables, True
+            self.home, self._are_variables_used = self._variables, True
+            if self._loans:
+                self._checksum_before = self.checksum(tables=2)
         return self._variables
 
     def as_arrays(self, may_be_stale: bool = False) -> Arrays:
@@ -83,6 +87,10 @@ class Weights:
         if not may_be_stale:
             self.refresh()
         if not isinstance(self.home, Arrays):
+            # Optimizers and TensorFlow's checkpoints write to a variable without a trace.
+            if self._checksum_before is None or self._checksum_before != self.checksum(tables=2):
+                self.edits += 1
+            self._checksum_before = None
             words, contexts, ratio, damping = self.read()
             self.move_to(Arrays(padded(words), padded(contexts), ratio.copy(), damping.copy()))
         assert isinstance(self.home, Arrays)
@@ -93,9 +101,20 @@ class Weights:
                     table[rows] = _START_DEVIATION * rng.standard_normal(table[rows].shape, "f4")
         return self.home
 
-    def settle(self) -> None:
-        """Moves the weights back into the variables, if a traced graph may expect them there."""
-        if self._may_be_traced:
+    @contextmanager
+    def on_loan(self) -> Iterator[None]:
+        """Lets the weights stay in arrays, and returns them once the outermost loan has ended."""
+        self._loans += 1
+        try:
+            yield
+        finally:
+            self._loans -= 1
+            if not self._loans:
+                self.return_to_variables()
+
+    def return_to_variables(self) -> None:
+        """Moves the weights back if anyone has used the variables, and may still hold them."""
+        if self._are_variables_used:
             self.as_variables()
 
     def read(self) -> Arrays:
@@ -119,10 +138,10 @@ class Weights:
     @contextmanager
     def editing(self) -> Iterator[Arrays]:
         """Yields the weights, to be changed in place."""
-        self.as_arrays()
-        self.edits += 1
-        yield self.read()
-        self.settle()
+        with self.on_loan():
+            self.as_arrays()
+            self.edits += 1
+            yield self.read()
 
     def write(self, weights: Sequence[Any]) -> None:
         """Replaces all weights or the two tables, in slices, from anything that can be sliced."""
@@ -189,5 +208,4 @@ class _Variable(keras.Variable):
 
     def assign(self, value: Any) -> Any:
         self._owner.as_variables()
-        self._owner.edits += 1
         return super().assign(value)
