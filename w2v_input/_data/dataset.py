@@ -1,4 +1,4 @@
-"""Mixes positive and negative rows into the elements of an epoch, from memory or from disk.
+"""Mixes positive and negative rows into a dataset, and keeps what that was made from.
 
 Each element of a dataset costs microseconds, however small. So the rows of a matrix travel in
 *bundles* of many until they are mixed, and whatever is constant is zipped in, not computed.
@@ -26,7 +26,7 @@ Dataset: TypeAlias = tf.data.Dataset
 _CELLS_AT_ONCE = 1 << 19  # In a bundle.
 _CELLS_AHEAD = 1 << 22
 _STEPS_AHEAD = (2, 16)  # The least and the most.
-_PREFIX = "w2v_input "
+_PREFIX = "w2v_input "  # Of the name that says what the ids stand for.
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
 
 

@@ -22,6 +22,7 @@ from .trainer import Trainer
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
+_WAITING_FOR_INPUT = "IteratorGetNext"  # The profiler knows the wait by this name.
 _STEPS_BETWEEN_READS = 16  # Of the loss on a device, since a read waits for all of its work.
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
 _STEPS_BETWEEN_CHECKS = 100
@@ -163,9 +164,7 @@ class Loop:
                 self._callbacks.on_train_batch_begin(step)
                 if self._may_stop_before_steps:
                     self._stop_together()
-            with tf.profiler.experimental.Trace(
-                "IteratorGetNext"
-            ):  # The profiler's name for input.
+            with tf.profiler.experimental.Trace(_WAITING_FOR_INPUT):
                 element = next(elements, None)
             if element is None:
                 raise InputError(

@@ -15,10 +15,9 @@ For a slice of G stacks of P panels, with D dimensions, each line is one batched
 No tensor of vectors is larger than a slice's positives, whatever the size of the corpus.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -296,7 +295,7 @@ def slices_for(served: Panels, most_panels: int) -> list[Slices]:
     places = np.arange(len(cohorts)) - first.repeat(counts)
     members = np.vstack([members, np.full(COHORT, ABSENT, members.dtype)])  # For index ABSENT.
     slices = []
-    for start, stop in itertools.pairwise([*_DEPTHS, len(places)]):
+    for start, stop in pairwise([*_DEPTHS, len(places)]):
         depth = _DEPTHS[start]
         tops = np.flatnonzero((start <= places) & (places < stop) & ((places - start) % depth == 0))
         if len(tops):
