@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data.from_shards import from_shards, load_matrix, naming_shards
 from .._io.arrays import release, row_slices
-from .._io.defaults import RECIPES
+from .._io.defaults import RECIPES, text_learning_rate
 from .._io.errors import InputError
 from .._io.files import array_on_disk, closing_files_on_error
 from .._io.folders import UNFINISHED
@@ -74,6 +74,9 @@ class Training:
             self._smoothing = RECIPES[lexicon.saved.kind].smoothing
         elif arguments.smoothing and not trainer.symmetric:
             raise InputError("--smoothing (smoothing) needs a corpus, or a folder from stage")
+        if trainer.symmetric:  # The record has this rate, and `fit` cannot see a short last block.
+            rows = read_manifest(staged).positive.shape[0]
+            trainer.next_default_rate = text_learning_rate(arguments.epochs * rows)
         if self._smoothing and not trainer.cluster.is_alone:
             _check_can_smooth(staged)
         self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)

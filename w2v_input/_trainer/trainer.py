@@ -93,12 +93,14 @@ class Trainer:
         symmetric: Whether the pairs come from a corpus, so that the tables can swap roles.
         needs_reverse: Whether the corpus is of histories, whose contexts' half has its own pairs.
         word_rates: 1 for each word that learns, and 0 for one that is frozen.
+        next_default_rate: For the next `fit`, in place of the rate that its first block suggests.
     """
 
     def __init__(self, weights: Weights, strategy: tf.distribute.Strategy | None) -> None:
         self.weights, self.strategy, self.cluster = weights, strategy, Cluster(place_in(strategy))
         self.symmetric = self.needs_reverse = False
         self.word_rates: NDArray[np.float32] | float = 1.0
+        self.next_default_rate: float | None = None
         self.loss, self.schedule, self.workers = MeanLoss(), Schedule(), Workers()
         self.tensorflow_step: TensorFlowStep | None = None  # Or else the kernels train.
         self._forget_the_fit()
@@ -134,7 +136,8 @@ class Trainer:
         """Keeps a schedule, and lets negatives be shared, for the length of a `fit`."""
         if self._step_name == "auto" and has_gpu():
             logger.warning(_IDLE_GPU)
-        self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, 0, self.given_rate)
+        rate, self.next_default_rate = self.given_rate or self.next_default_rate, None
+        self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, start_rate=rate)
         self.workers, self.weights.refresh = workers, workers.refresh_stale_rows
         with self.weights.on_loan():
             try:
