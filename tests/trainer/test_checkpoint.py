@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from w2v_input import Checkpoint, InputError, Word2Vec, from_matrices, from_shards
 from w2v_input._cli.profile import stock_model
@@ -157,3 +158,11 @@ def test_what_could_not_resume_exactly_is_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             model.fit(dataset, callbacks=[Checkpoint(tmp_path)], **options)
+
+
+def test_the_global_seed_does_not_make_it_other_data(saved):
+    tf.random.set_seed(5)
+    try:
+        assert own_model().fit(own_pairs(), callbacks=[Checkpoint(saved)]).epoch == []
+    finally:
+        tf.random.set_seed(None)

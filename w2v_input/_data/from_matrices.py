@@ -19,7 +19,6 @@ from .dataset import (
     Origin,
     Rows,
     RowSupply,
-    mix_rows,
     permutations,
     rows_at_once,
 )
@@ -99,15 +98,17 @@ def _serve(
 ) -> Dataset:
     supply = both_in_memory(positive, negative, narrowest_dtype(context_size))
     targets = np.arange(positive.shape[1], dtype=np.int32)
-    describe = cache(partial(_describe, targets, supply))
-    return Origin(targets, supply, serving, Ids(len(targets), context_size), describe).dataset()
+    ids = Ids(len(targets), context_size)
+    describe = cache(partial(_describe, targets, supply, ids))
+    return Origin(targets, supply, serving, ids, describe).dataset()
 
 
-def _describe(targets: NDArray[np.int32], supply: RowSupply) -> str:
+def _describe(targets: NDArray[np.int32], supply: RowSupply, ids: Ids) -> str:
     """Returns the matrices' shapes and a checksum of all their rows."""
     serving = DatasetOptions(1, rows_at_once(len(targets)), "exact", as_pairs=False, seed=0)
     digest = hashlib.sha256()
-    for (_, contexts), _ in mix_rows(targets, supply, serving).as_numpy_iterator():
+    blocks = Origin(targets, supply, serving, ids, describe_data=str).dataset()
+    for (_, contexts), _ in blocks.as_numpy_iterator():
         digest.update(contexts)
     rows = f"{supply.positive.size:,} + {supply.negative.size:,}"
     return f"{rows} rows of {len(targets):,}, sha256 {digest.hexdigest()[:16]}"
