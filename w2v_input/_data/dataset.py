@@ -206,9 +206,9 @@ def digest(words: list[str]) -> str | None:
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
 
 
-def check_same_ids(name: str, data: object, model: Ids, words: list[str] | None) -> None:
+def check_same_ids(name: str, data: Dataset, model: Ids, words: list[str] | None) -> None:
     """Refuses a dataset made for other ids. After `start_from`, a model may have more `words`."""
-    tag = data.options().dataset_name if isinstance(data, tf.data.Dataset) else None
+    tag = data.options().dataset_name
     if not tag or not tag.startswith(_PREFIX):
         return
     served = Ids(*json.loads(tag.removeprefix(_PREFIX)))

@@ -294,9 +294,10 @@ class Word2Vec(keras.Model):
 
     def _check_ids(self, **datasets: object) -> None:
         words = self._lexicon.saved.words
-        ids = Ids(self.vocab_size, self.context_size, digest(words))
         for name, dataset in datasets.items():
-            check_same_ids(name, dataset, ids, words if self._trainer.symmetric else None)
+            if isinstance(dataset, tf.data.Dataset):  # Arrays need not wait for the digest.
+                ids = Ids(self.vocab_size, self.context_size, digest(words))
+                check_same_ids(name, dataset, ids, words if self._trainer.symmetric else None)
 
     def call(self, inputs: Any) -> tf.Tensor:
         """Returns the logit of each pair in `(targets, contexts)`."""

@@ -15,6 +15,7 @@ from .._io.errors import InputError, check_ids
 from .._io.process import map_ahead
 from .._kernel.step import Block
 
+NO_WEIGHTS = "Word2Vec takes no sample or class weights; use its negative_weight"
 _KERAS_BATCH_SIZE = 32
 
 
@@ -142,7 +143,7 @@ def as_block(element: Any, sizes: tuple[int, int]) -> Block:
     if labels is None:
         raise InputError("an element must be ((targets, contexts), labels), but it has no labels")
     if sample_weight is not None:
-        raise InputError("Word2Vec takes no sample or class weights; use its negative_weight")
+        raise InputError(NO_WEIGHTS)
     targets, *contexts = map(np.asarray, checked_inputs(inputs))
     check_ids("targets", targets, sizes[0])
     for each in contexts:

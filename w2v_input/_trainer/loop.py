@@ -16,7 +16,7 @@ from .._io.arrays import is_finite
 from .._io.defaults import USUAL_ROWS, __version__
 from .._io.errors import DivergedError, InputError, check_integer, warn
 from .._kernel.step import Arrays, Workers
-from .batches import ArrayBatches, Feed
+from .batches import NO_WEIGHTS, ArrayBatches, Feed
 from .checkpoint import Checkpoint, Saver, resuming
 from .trainer import Trainer
 
@@ -58,7 +58,7 @@ class FitArguments:
         for name in ("batch_size", "initial_epoch", "steps_per_epoch"):
             check_integer(name, getattr(self, name) or 0, minimum=0)
         if self.class_weight is not None or self.sample_weight is not None:
-            raise InputError("Word2Vec takes no sample or class weights; use its negative_weight")
+            raise InputError(NO_WEIGHTS)
         if isinstance(self.x, str | list | tuple | np.ndarray | None) == (self.y is None):
             raise InputError(
                 "fit takes a dataset of ((targets, contexts), labels), or those as arrays in x and "

@@ -240,7 +240,7 @@ class Trainer:
         if schedule.steps_per_epoch and not schedule.pairs:
             schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
             pairs = "shared negatives" if shared else "the pairs as they are given"
-            logger.info("training by %s, with %s", self.describe_step(), pairs)
+            logger.info("training by %s, with %s", self._describe_step(), pairs)
         schedule.pairs, rate = max(1, block.contexts.size), schedule.rate(first_step, steps)
         own = block.columns(self.workers.columns)
         if self.tensorflow_step:
@@ -266,7 +266,7 @@ class Trainer:
         pairs = updates * max(1, block.contexts.size)
         return defaults.own_pairs_learning_rate(pairs / self.weights.sizes[0])
 
-    def describe_step(self) -> str:
+    def _describe_step(self) -> str:
         threads = self._threads.count
         on_threads = f"the CPU kernel on {threads} thread{'s' * (threads > 1)}"
         return str(self.tensorflow_step or on_threads)
