@@ -64,7 +64,7 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
     import numpy as np
 
     from w2v_input import Word2Vec, from_shards
-    from w2v_input._kernel.panels import NEGATIVES, POSITIVES
+    from w2v_input._kernel.dealing import NEGATIVES, POSITIVES
     from w2v_input._kernel.step import Workers
     from w2v_input._model.word2vec import parts_of
 

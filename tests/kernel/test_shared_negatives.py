@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from w2v_input import Checkpoint, InputError, Word2Vec, from_shards, stage
 from w2v_input._kernel import paging
-from w2v_input._kernel.panels import ABSENT, COHORT, Panels, SharedBlock
+from w2v_input._kernel.dealing import ABSENT, COHORT, Panels, SharedBlock
 from w2v_input._kernel.shared_step import Snapshot
 from w2v_input._kernel.simd import padded
 from w2v_input._kernel.step import Block, Workers

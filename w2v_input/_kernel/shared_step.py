@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from .._io.arrays import edges_of, release, row_slices
 from .._io.compiling import aligned_empty, compiled
 from .._io.files import array_on_disk
+from .dealing import COHORT, Panels, SharedBlock
 from .paging import Pager, Reads
-from .panels import COHORT, TEAM, TEAMS, Panels, Scratch, SharedBlock, descend_shared
+from .panels import TEAM, TEAMS, Scratch, descend_shared
 from .simd import padded
 from .step import Arrays, Block, Threads, Totals, Update, Workers
 
@@ -86,7 +87,7 @@ class SharedKernel:
 
     def __init__(self, update: Update, vector_size: int, threads: Threads, panels: Panels) -> None:
         self._update, self._width, self._threads = update, vector_size, threads
-        self._panels, self._tasks = panels, _divide(panels, threads.count)
+        self._panels, self._tasks = panels, divide_into_tasks(panels, threads.count)
         self._pager = Pager(threads.pool)
 
     def train(
@@ -163,7 +164,7 @@ class SharedKernel:
                     release(moving)
 
 
-def _divide(panels: Panels, threads: int) -> _Tasks:
+def divide_into_tasks(panels: Panels, threads: int) -> _Tasks:
     """Makes a task of each cohort. A large cohort is split into several tasks."""
     cohorts, first_panels = np.unique(panels.cohorts, return_index=True)
     panel_edges = np.append(first_panels, len(panels.cohorts))

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 
 from .._cluster.exchange import noticing_lost_workers
 from .._cluster.joining import outside_strategies
-from .._kernel.panels import ABSENT, COHORT, NEGATIVES, POSITIVES, Panels, SharedBlock
+from .._kernel.dealing import ABSENT, COHORT, NEGATIVES, POSITIVES, Panels, SharedBlock
 from .._kernel.step import MAX_CONTEXT_SCALE, Block, Update
 from .weights import Variables, Weights
 

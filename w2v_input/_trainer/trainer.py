@@ -17,8 +17,8 @@ from .._cluster.joining import place_in
 from .._io import defaults
 from .._io.errors import InputError, check_choice
 from .._io.progress import logger
+from .._kernel.dealing import Panels, SharedBlock
 from .._kernel.pairs import PairKernel
-from .._kernel.panels import Panels, SharedBlock
 from .._kernel.shared_step import SharedKernel, Snapshot
 from .._kernel.step import Block, Threads, Update, Workers
 from .batches import are_matrix_targets, as_block, as_whole_rows
