@@ -78,7 +78,7 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
         # Past the first steps, which publish every row.
         for step, block in enumerate(blocks, 64):
             trainer.schedule.step = step
-            trainer.train(block)
+            trainer.train(trainer.read(block))
 
     timers = {
         "step": partial(_seconds_of, take_steps),

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from w2v_input import Checkpoint, InputError, Word2Vec, from_shards, stage
 from w2v_input._kernel import paging
 from w2v_input._kernel.dealing import ABSENT, COHORT, Panels, SharedBlock
-from w2v_input._kernel.shared_step import Snapshot
+from w2v_input._kernel.shared_step import SharedKernel, Snapshot, round_rows
 from w2v_input._kernel.simd import padded
-from w2v_input._kernel.step import Block, Workers
+from w2v_input._kernel.step import Arrays, Block, Threads, Update, Workers
 from w2v_input._model.word2vec import parts_of
 from w2v_input._staging.plan import Layout
 from w2v_input._trainer.tensorflow_step import StackedBlock, descend_stacks, slices_for
@@ -80,7 +80,7 @@ def one_step(block, weights, **options):
     model.set_weights(weights)
     targets, trainer = block.panels.targets, parts_of(model)[0]
     with trainer.fitting(1, 1, Workers()), patch.object(Panels, "deal", return_value=block):
-        trainer.train(((targets, np.stack([targets] * 2)), np.ones((2, 1))))
+        trainer.train(trainer.read(((targets, np.stack([targets] * 2)), np.ones((2, 1)))))
     return model.get_weights(), trainer.loss.result()
 
 
@@ -163,12 +163,10 @@ def test_ids_out_of_range_never_reach_the_kernel(model, dataset, name, part, row
 
 
 def test_rare_rows_are_published_seldom_but_never_stay_stale_for_long():
-    table = padded(np.zeros((20_000, 1), np.float32))
-    snapshot, shares = Snapshot([table], folder=None), []
+    snapshot = Snapshot([padded(np.zeros((20_000, 1), np.float32))], folder=None)
+    ages, shares = np.zeros(20_000), []
     for step in range(128):
-        table[:] = step + 1
-        snapshot.publish(0, table, snapshot.due_rows(step))
-        ages = step + 1 - (snapshot.tables[0][:, 0].astype(np.uint32) << 16).view(np.float32)
+        ages = np.where(snapshot.are_due(step), 0, ages + 1)
         assert not ages[:1024].any()
         assert ages.max() <= min(15, step / 4)
         shares.append(np.mean(ages == 0))
@@ -176,12 +174,25 @@ def test_rare_rows_are_published_seldom_but_never_stay_stale_for_long():
     assert 0.15 < min(shares[-16:]) <= max(shares[-16:]) < 0.19
 
 
+def test_a_step_publishes_the_rows_that_are_due_and_no_others(monkeypatch):
+    block, is_due = random_block(2), np.arange(SIZE) % 3 == 0
+    *tables, ratio, damping = random_weights(20, 0.5)
+    weights = Arrays(*map(padded, tables), np.float32(ratio), damping)
+    snapshot = Snapshot(weights[:2], folder=None)
+    monkeypatch.setattr(snapshot, "are_due", lambda step: is_due)
+    kernel = SharedKernel(Update(1.0, symmetric=True), 20, Threads(2), block.panels)
+    kernel.train(weights, snapshot, block, RATE, 0, Workers())
+    for before, after, copy in zip(tables, weights, snapshot.tables, strict=False):
+        expected = as_bfloat16(np.where(is_due[:, np.newaxis], after, padded(before)))
+        np.testing.assert_array_equal((copy.astype(np.uint32) << 16).view(np.float32), expected)
+
+
 def test_after_an_error_a_worker_takes_the_others_rows_from_the_snapshot():
     (model := Word2Vec(200, 5)).compile()
     start, trainer, workers = model.get_weights()[0], parts_of(model)[0], Workers()
     with trainer.fitting(1, 1, workers):
         workers.words, workers.stale_tables = slice(50, 120), trainer.weights.as_arrays()[:2]
-        trainer.take_snapshot().publish(0, padded(2 * start), np.arange(200))
+        round_rows(padded(2 * start), trainer.take_snapshot().tables[0])
     expected = np.vstack([as_bfloat16(2 * start[:50]), start[50:120], as_bfloat16(2 * start[120:])])
     np.testing.assert_array_equal(model.get_weights()[0], expected)
 

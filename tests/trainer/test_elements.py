@@ -14,7 +14,7 @@ from w2v_input import (
     from_shards,
     train,
 )
-from w2v_input._trainer import trainer
+from w2v_input._trainer import batches
 
 
 def tables(staged, data, kind=Word2Vec, **options):
@@ -122,7 +122,7 @@ def test_negatives_that_a_map_changes_train_as_they_are_given(folder, plain, mon
     scores = found[0] @ found[1].T
     own, others = (np.diagonal(scores, shift)[:50].mean() for shift in (1, 2))
     assert own < others - 0.01
-    monkeypatch.setattr(trainer, "as_whole_rows", lambda block: None)
+    monkeypatch.setattr(batches, "as_whole_rows", lambda block: None)
     np.testing.assert_array_equal(found, tables(folder, blocks(folder).map(next_word_as_negative)))
 
 
@@ -136,7 +136,7 @@ def test_so_do_negatives_that_whole_cohorts_get_by_their_group(folder, within_gr
         return (targets, tf.where(labels == 1, contexts, negatives)), labels
 
     found = tables(folder, blocks(folder).map(from_own_group))
-    monkeypatch.setattr(trainer, "as_whole_rows", lambda block: None)
+    monkeypatch.setattr(batches, "as_whole_rows", lambda block: None)
     np.testing.assert_array_equal(found, tables(folder, blocks(folder).map(from_own_group)))
 
 

@@ -7,16 +7,18 @@ both the scores and the moves are matrix products:
     vectors (6, D) += moves (6, 16) @ panel (16, D)
 
 A 6 x 16 block of sums fills most of the registers of AVX2 and of NEON, and a load serves 6 words.
+
+For a gradient, the vectors stand still, and their moves are added up undamped.
 """
 
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numpy import float32, uint64
+from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
-from .._io.compiling import aligned_empty, compiled, fetch_and_increment, helper
+from .._io.compiling import address_of, aligned_empty, compiled, fetch_and_increment, helper
 from .dealing import ABSENT, COHORT, NEGATIVES, POSITIVES
 from .simd import (
     LANES,
@@ -42,6 +44,7 @@ class Scratch(NamedTuple):
     """A thread's working memory. It holds one cohort and one panel, and stays in the cache."""
 
     vectors: NDArray  # (COHORT, W)
+    moved: NDArray  # What the moves are added to: `vectors` itself, except for a gradient.
     rates: NDArray  # (COHORT,)
     weights: NDArray  # (COHORT,) As `target_weight`, but 0 if the panel does not serve the word.
     panel: NDArray  # (NEGATIVES, W)
@@ -55,12 +58,13 @@ class Scratch(NamedTuple):
     moves: NDArray
 
     @classmethod
-    def for_width(cls, width: int) -> "Scratch":
+    def for_width(cls, width: int, is_gradient: bool) -> "Scratch":
         def zeros(*shape: int, dtype: Any = float32) -> NDArray:
             (array := aligned_empty(shape, dtype)).fill(0)
             return array
 
-        cohort = zeros(COHORT, width), zeros(COHORT), zeros(COHORT)
+        vectors, sums = zeros(2, COHORT, width)
+        cohort = vectors, sums if is_gradient else vectors, zeros(COHORT), zeros(COHORT)
         panel = zeros(NEGATIVES, width), zeros(width, NEGATIVES), zeros(NEGATIVES)
         positives = zeros(TEAMS, LANES, dtype=np.intp), zeros(TEAMS, LANES)
         return cls(*cohort, *panel, *positives, zeros(TEAM + 1, LANES))
@@ -68,8 +72,9 @@ class Scratch(NamedTuple):
 
 @compiled
 def descend_shared(
-    moving: NDArray,  # (V, W) The table to update, padded.
-    frozen: NDArray,  # (V, W) The other table's snapshot.
+    moving: NDArray,  # (V, D or more) The table to update.
+    moved: NDArray,  # Gets the result: `moving` itself, except for a gradient.
+    frozen: NDArray,  # (V, W) The other table, padded.
     width: int,  # The dimensions, without the padding.
     targets: NDArray,  # These four are those of a `SharedBlock` and its `Panels`.
     positives: NDArray,
@@ -79,11 +84,14 @@ def descend_shared(
     context_weight: NDArray,  # (V,)
     rates: NDArray,  # (V,)
     totals: NDArray,  # (V / TEAM, 2) Gains each team's loss and weight. Empty, to skip those.
+    published: NDArray,  # (V, W) The snapshot of `moving`.
+    is_due: NDArray,  # (V,) Whether a word's row goes there.
     tasks: NDArray,  # (N, 4) A range of panels, all of one cohort; a first team, and a stride.
     tasks_taken: NDArray,  # (1,) Shared by all threads.
     own: Scratch,
 ) -> None:
     """Takes tasks until none is left, and updates their words."""
+    is_gradient = address_of(own.moved) != address_of(own.vectors)
     while True:
         task = fetch_and_increment(tasks_taken)
         if task >= len(tasks):
@@ -95,7 +103,9 @@ def descend_shared(
                 if members[first_panel, slot] != ABSENT:
                     word = targets[members[first_panel, slot]]
                     first_word, own.rates[slot] = word - slot, rates[word]
-                    _copy_row(moving, word, own.vectors, slot)
+                    for d in range(width):
+                        own.moved[slot, d] = 0
+                        own.vectors[slot, d] = moving[uint64(word), d]
 
         for panel in range(first_panel, last_panel):
             for round in range(len(negatives) // NEGATIVES):
@@ -108,7 +118,9 @@ def descend_shared(
                     if max(_six(members, panel, team * TEAM)) == ABSENT:
                         continue
                     ahead = min(team + tasks[task, 3], TEAMS - 1)
-                    loss, weight = _move_team(own, frozen, width, team, ahead, len(totals) > 0)
+                    loss, weight = _move_team(
+                        own, frozen, width, team, ahead, len(totals) > 0, is_gradient
+                    )
                     if len(totals):
                         totals[first_word // TEAM + team, 0] += loss
                         totals[first_word // TEAM + team, 1] += weight
@@ -116,7 +128,11 @@ def descend_shared(
         for team in teams:
             for slot in range(team * TEAM, (team + 1) * TEAM):
                 if members[first_panel, slot] != ABSENT:
-                    _copy_row(own.vectors, slot, moving, first_word + slot)
+                    word = first_word + slot
+                    for d in range(width):
+                        moved[uint64(word), d] = own.moved[slot, d]
+                    if is_due[word]:
+                        round_row(own.moved, slot, published, word, width)
 
 
 @helper
@@ -167,7 +183,13 @@ def _load_team_pairs(
 # and a run that compiles would get other vectors than one that loads the cache.
 @numba.njit(inline="always")
 def _move_team(
-    own: Scratch, frozen: NDArray, width: int, team: int, ahead: int, wants_totals: bool
+    own: Scratch,
+    frozen: NDArray,
+    width: int,
+    team: int,
+    ahead: int,
+    wants_totals: bool,
+    is_gradient: bool,
 ) -> tuple[float32, float32]:
     """Moves six words by one group each. Returns the loss and the weight of their pairs."""
     vectors, moves, pulls = own.vectors, own.moves, own.moves[TEAM]
@@ -202,6 +224,8 @@ def _move_team(
     for i in range(TEAM):
         errors, rate = load_lines(moves, ONE_LINE, i * LANES), own.rates[slot + i]
         damped = rate / (float32(1) + rate * (total(errors) + pulls[i] + pulls[TEAM + i]))
+        if is_gradient:
+            damped = rate
         pulls[i] *= damped
         pulls[TEAM + i] *= damped
         store_lines(moves, ONE_LINE, i * LANES, errors * -damped)
@@ -209,12 +233,12 @@ def _move_team(
     for d in range(0, stride, LANES):
         prefetch_lines(frozen, _six(own.starts, ahead, 0), d)
         prefetch_lines(frozen, _six(own.starts, ahead, TEAM), d)
-        moved = load_lines(vectors, rows, d)
+        moved = load_lines(own.moved, rows, d)
         for i in range(len(own.panel)):  # Not by the constant: unrolled, it runs out of registers.
             moved += splats(moves, _EACH_LINE, i) * load_lines(own.panel, ONE_LINE, i * stride + d)
         moved += splats(pulls, _EACH, 0) * load_lines(frozen, firsts, d)
         moved += splats(pulls, _EACH, TEAM) * load_lines(frozen, seconds, d)
-        store_lines(vectors, rows, d, moved)
+        store_lines(own.moved, rows, d, moved)
     return total(loss), total(weight)
 
 
@@ -224,6 +248,14 @@ def _copy_row(source: NDArray, row: int, target: NDArray, target_row: int) -> No
     for d in range(0, stride, LANES):
         line = load_lines(source, ONE_LINE, row * stride + d)
         store_lines(target, ONE_LINE, target_row * stride + d, line)
+
+
+@helper
+def round_row(source: NDArray, row: int, target: NDArray, target_row: int, width: int) -> None:
+    """Copies a row of float32 as bfloat16, which is its upper half."""
+    for d in range(width):
+        bits = float32(source[uint64(row), d]).view(uint32)
+        target[uint64(target_row), d] = uint32(bits + uint32(1 << 15)) >> uint32(16)
 
 
 @helper

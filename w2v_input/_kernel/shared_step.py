@@ -12,8 +12,8 @@ from .._io.compiling import aligned_empty, compiled
 from .._io.files import array_on_disk
 from .dealing import COHORT, Panels, SharedBlock
 from .paging import Pager, Reads
-from .panels import TEAM, TEAMS, Scratch, descend_shared
-from .simd import padded
+from .panels import TEAM, TEAMS, Scratch, descend_shared, round_row
+from .simd import padded, padded_width
 from .step import Arrays, Block, Threads, Totals, Update, Workers
 
 _ALWAYS_FRESH = 1024  # Rows. Each doubling of the id after them doubles the period.
@@ -41,22 +41,17 @@ class Snapshot:
         firsts = np.arange(0, shape[0], _BUNDLE)
         doublings = np.ceil(np.log2(firsts // _ALWAYS_FRESH + 1)).astype(np.int64)
         self._periods = np.minimum(2**doublings, _LONGEST_PERIOD)
-        for index, table in enumerate(tables):
-            self.publish(index, table, np.arange(len(table)))
+        for table, copy in zip(tables, self.tables, strict=True):
+            for rows in row_slices(copy):
+                round_rows(table[rows], copy[rows])
+                release(table)
 
-    def due_rows(self, step: int) -> NDArray[np.intp]:
-        """Returns the rows to publish in this step. Bundles of one period take turns."""
+    def are_due(self, step: int) -> NDArray[np.bool_]:
+        """Returns whether each row is published in this step. Bundles of one period take turns."""
         longest = 2 ** int(np.log2(1 + step * _LONGEST_SHARE))
         turns = np.arange(len(self._periods)) + step
         is_due = turns % np.minimum(self._periods, longest) == 0
-        return np.flatnonzero(is_due.repeat(_BUNDLE)[: len(self.tables[0])])
-
-    def publish(self, index: int, table: NDArray, rows: NDArray[np.intp]) -> None:
-        """Copies these sorted rows of the word table (index 0) or the context table (1)."""
-        for part in row_slices(copy := self.tables[index]):
-            first, last = rows.searchsorted([part.start, part.stop])
-            _round_rows(table.view(np.uint32), copy, rows[first:last])
-            release(table)
+        return is_due.repeat(_BUNDLE)[: len(self.tables[0])]
 
     def copy_back(self, tables: Sequence[NDArray], kept: slice) -> None:
         """Replaces all but the `kept` rows of the tables by their published values."""
@@ -68,12 +63,9 @@ class Snapshot:
 
 
 @compiled
-def _round_rows(bits: NDArray, copy: NDArray, rows: NDArray) -> None:
-    """A bfloat16 is the upper half of a float32."""
-    half, shift = np.uint32(1 << 15), np.uint32(16)
-    for row in rows:
-        for column in range(bits.shape[1]):
-            copy[row, column] = np.uint32(bits[row, column] + half) >> shift
+def round_rows(table: NDArray, copy: NDArray) -> None:
+    for row in range(len(table)):
+        round_row(table, row, copy, row, table.shape[1])
 
 
 class _Tasks(NamedTuple):
@@ -89,6 +81,8 @@ class SharedKernel:
         self._update, self._width, self._threads = update, vector_size, threads
         self._panels, self._tasks = panels, divide_into_tasks(panels, threads.count)
         self._pager = Pager(threads.pool)
+        width = padded_width(vector_size)
+        self._scratches = [Scratch.for_width(width, False) for _ in range(threads.count)]
 
     def train(
         self,
@@ -103,12 +97,12 @@ class SharedKernel:
         words, contexts, ratio, damping = weights
         self._is_paging = self._pager.is_needed(words, contexts, *snapshot.tables)
         rates = (rate / (1 + damping)).astype(np.float32)
-        due = snapshot.due_rows(step)
-        start, stop, _ = workers.words.indices(len(words))
-        own_due = due[slice(*due.searchsorted([start, stop]))]
-        # The cohorts with due rows go first, so that those travel while the rest is computed.
-        is_first = np.isin(self._tasks.cohorts, own_due // COHORT, kind="table")
-        is_first |= workers.is_alone or self._is_paging  # Paging needs the tasks in their order.
+        is_due = snapshot.are_due(step)
+        due = np.flatnonzero(is_due)
+        is_first = np.ones(len(self._tasks.cohorts), bool)
+        if not (workers.is_alone or self._is_paging):  # Paging needs the tasks in their order.
+            # The cohorts with due rows go first, so that those travel while the rest is computed.
+            is_first = np.isin(self._tasks.cohorts, due // COHORT, kind="table")
 
         workers.mark_stale([table[:, : self._width] for table in (words, contexts)])
         totals = np.zeros((-(-len(words) // TEAM), 2))
@@ -117,14 +111,14 @@ class SharedKernel:
             (block._replace(positives=block.reverse), contexts, rates, ratio, totals[:0]),
         )
         for index, (pairs, moving, own_rates, noise_ratio, sums) in enumerate(halves):
-            frozen = snapshot.tables[1 - index]
-            run = partial(self._run, pairs, own_rates, moving, frozen, noise_ratio, sums)
+            frozen, published = snapshot.tables[1 - index], snapshot.tables[index]
+            results = own_rates, sums, published, is_due
+            run = partial(self._run, pairs, moving, frozen, noise_ratio, results)
             # The collectives take no type narrower than int32.
-            published = snapshot.tables[index].view(np.int32)[:, : (self._width + 1) // 2]
-            exchange = workers.begin_exchange(published, due)
+            travelling = published.view(np.int32)[:, : (self._width + 1) // 2]
+            exchange = workers.begin_exchange(travelling, due)
             try:
                 run(is_first)
-                snapshot.publish(index, moving, own_due)
             finally:  # Or after Ctrl-C on all workers, their threads would wait for each other.
                 exchange.send((totals[:, 0].sum(), totals[:, 1].sum()))  # Complete by now.
             run(~is_first)
@@ -134,11 +128,10 @@ class SharedKernel:
     def _run(
         self,
         block: SharedBlock,
-        rates: NDArray,
         moving: NDArray,
         frozen: NDArray,
         ratio: NDArray,
-        totals: NDArray,
+        results: tuple[NDArray, ...],
         chosen: NDArray[np.bool_],
     ) -> None:
         """Runs the `chosen` tasks of a half."""
@@ -146,22 +139,19 @@ class SharedKernel:
             return
         target_weight = np.float32(self._update.negative_weight * block.rows_per_negative) * ratio
         tasks, targets, members = self._tasks, self._panels.targets, self._panels.members
-
-        def work(*arguments: object) -> None:
-            descend_shared(*arguments, Scratch.for_width(moving.shape[1]))
-
         reads = Reads(block.positives, tasks.columns), Reads(block.negatives, tasks.table[:, :2])
         for batch in self._pager.batches(frozen, reads):
             positives, negatives = batch.contexts
-            given = moving, batch.frozen, self._width, targets, positives, members
-            more = negatives, target_weight, 1 / ratio[batch.ids], rates, totals
+            given = moving, moving, batch.frozen, self._width, targets, positives, members
+            more = negatives, target_weight, 1 / ratio[batch.ids], *results
             own = tasks.table[batch.tasks][chosen[batch.tasks]]
             parts = 1 + len(own) // _TASKS_BETWEEN_RELEASES if self._is_paging else 1
             for some in np.array_split(own, parts):
-                call = partial(work, *given, *more, some, np.zeros(1, np.intp))
-                self._threads.run([call] * min(self._threads.count, len(some)))
+                call = partial(descend_shared, *given, *more, some, np.zeros(1, np.intp))
+                self._threads.run([partial(call, each) for each in self._scratches[: len(some)]])
                 if self._is_paging:
-                    release(moving)
+                    for each in (moving, *results):
+                        release(each)
 
 
 def divide_into_tasks(panels: Panels, threads: int) -> _Tasks:

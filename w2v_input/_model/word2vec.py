@@ -309,7 +309,8 @@ class Word2Vec(keras.Model):
 
     def train_step(self, data: Any) -> dict[str, Any]:
         self._check_step_applies()
-        return self._logs_after(self._trainer.train, data)
+        trainer = self._trainer
+        return self._logs_after(lambda element: trainer.train(trainer.read(element)), data)
 
     def test_step(self, data: Any) -> dict[str, Any]:
         self._check_not_overridden("call", "compute_loss", "compute_metrics")

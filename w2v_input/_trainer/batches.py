@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._io.errors import InputError, check_ids
 from .._io.process import map_ahead
+from .._kernel.dealing import Panels, SharedBlock
 from .._kernel.step import Block
 
 NO_WEIGHTS = "Word2Vec takes no sample or class weights; use its negative_weight"
@@ -104,6 +105,37 @@ class ArrayBatches:
             yield tuple(inputs), labels
 
 
+class Pairs(NamedTuple):
+    """An element, checked and ready for a step."""
+
+    block: Block
+    is_matrix: bool = False  # Whether it is whole rows of the matrix that is being served.
+    shared: SharedBlock | None = None  # The same rows, if their negatives are shared.
+
+
+class MatrixReader:
+    """Finds the rows of one matrix in a run's elements: the first that it meets."""
+
+    def __init__(self, shares_negatives: bool, own: slice = slice(None)) -> None:
+        self._shares_negatives, self._own = shares_negatives, own
+        self._targets: NDArray | None = None
+        self._panels: Panels | None = None
+
+    def read(self, block: Block) -> Pairs:
+        """A single row is not dealt out, since a panel needs both labels."""
+        if (rows := as_whole_rows(block)) is None:
+            return Pairs(block)
+        if self._targets is None and _are_matrix_targets(rows.targets):
+            self._panels = Panels(rows.targets, self._own) if self._shares_negatives else None
+            self._targets = rows.targets.copy()
+        if self._targets is None or not np.array_equal(rows.targets, self._targets):
+            return Pairs(block)
+        return self.dealt(rows) if len(rows.contexts) > 1 else Pairs(rows, True)
+
+    def dealt(self, rows: Block) -> Pairs:
+        return Pairs(rows, True, self._panels.deal(rows) if self._panels else None)
+
+
 def checked_inputs(inputs: Any) -> Any:
     """Returns `(targets, contexts)`, which for a block of histories have a third part."""
     if not isinstance(inputs, tuple | list) or len(inputs) not in (2, 3):
@@ -169,6 +201,14 @@ def as_block(element: Any, sizes: tuple[int, int]) -> Block:
     return Block(targets[0], *rows)
 
 
+def check_has_reverse(block: Block) -> None:
+    if block.reverse is None:
+        raise InputError(
+            "a model of histories learns from both of their directions, so give it the blocks "
+            "of from_shards(path, rows_per_step=6), with all three of their inputs"
+        )
+
+
 def _checked_labels(labels: NDArray) -> NDArray:
     if not np.can_cast(labels.dtype, np.float64, "same_kind"):
         kind = "string" if labels.dtype.kind in "OSU" else labels.dtype
@@ -198,6 +238,6 @@ def as_whole_rows(block: Block) -> Block | None:
     return Block(targets, contexts, first.repeat(len(contexts) // len(first), axis=0), reverse)
 
 
-def are_matrix_targets(targets: NDArray) -> bool:
+def _are_matrix_targets(targets: NDArray) -> bool:
     """Whether these are the targets of a whole matrix: every word from 0 on, in order."""
     return bool(targets[0] == 0 < targets[-1] and np.isin(np.diff(targets), (0, 1)).all())

@@ -15,6 +15,7 @@ from .._data.dataset import Origin, origin_of
 from .._io.arrays import is_finite
 from .._io.defaults import USUAL_ROWS, __version__
 from .._io.errors import DivergedError, InputError, check_integer, warn
+from .._io.process import map_ahead
 from .._kernel.step import Arrays, Workers
 from .batches import NO_WEIGHTS, ArrayBatches, Feed
 from .checkpoint import Checkpoint, Saver, resuming
@@ -104,6 +105,10 @@ class Loop:
         if not trainer.cluster.is_alone:
             data, workers = self._join_workers(origin, settings)
         feed = Feed(data, arguments.steps_per_epoch, shuffler)
+        # Or many cores would wait while one checks a block. A generator may reuse its arrays, and
+        # other pairs come in steps too short to hand from thread to thread.
+        is_dataset = isinstance(data, tf.data.Dataset)
+        self._reads_ahead = is_dataset and trainer.symmetric and not self._train_step
 
         with ExitStack() as stack:
             stack.enter_context(trainer.fitting(feed.steps, arguments.epochs, workers))
@@ -159,6 +164,8 @@ class Loop:
         model, trainer, logs = self._model, self._trainer, {}
         spacing = model.steps_per_execution
         reads = _STEPS_BETWEEN_READS if trainer.tensorflow_step else 1
+        if self._reads_ahead:
+            elements = map_ahead(trainer.read, elements, ahead=1, threads=1)
         for step in steps:
             if step % spacing == 0:
                 self._callbacks.on_train_batch_begin(step)
@@ -176,7 +183,7 @@ class Loop:
                 if self._train_step:
                     logs = self._train_step(tf.nest.map_structure(tf.convert_to_tensor, element))
                 else:
-                    trainer.train(element)
+                    trainer.train(element if self._reads_ahead else trainer.read(element))
                     if step % reads == 0 or not logs:
                         logs = {"loss": trainer.loss.result()}
             trainer.schedule.step += 1

@@ -17,11 +17,11 @@ from .._cluster.joining import place_in
 from .._io import defaults
 from .._io.errors import InputError, check_choice
 from .._io.progress import logger
-from .._kernel.dealing import Panels, SharedBlock
+from .._kernel.dealing import SharedBlock
 from .._kernel.pairs import PairKernel
 from .._kernel.shared_step import SharedKernel, Snapshot
 from .._kernel.step import Block, Threads, Update, Workers
-from .batches import are_matrix_targets, as_block, as_whole_rows
+from .batches import MatrixReader, Pairs, as_block, check_has_reverse
 from .tensorflow_step import ReplicatedStep, TensorFlowStep
 from .weights import Weights
 
@@ -107,10 +107,9 @@ class Trainer:
 
     def _forget_the_fit(self) -> None:
         self._snapshot: Snapshot | None = None
-        self._targets: NDArray | None = None  # Those of the matrix that the fit is served.
-        self._panels: Panels | None = None
         self._shared_kernel: SharedKernel | None = None
         self._waiting_rows: list[Block] = []
+        self._matrix = MatrixReader(shares_negatives=False)
 
     def compile(
         self,
@@ -139,6 +138,7 @@ class Trainer:
         rate, self.next_default_rate = self.given_rate or self.next_default_rate, None
         self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, start_rate=rate)
         self.workers, self.weights.refresh = workers, workers.refresh_stale_rows
+        self._matrix = MatrixReader(self.symmetric, workers.columns)
         with self.weights.on_loan():
             try:
                 yield
@@ -186,37 +186,25 @@ class Trainer:
         else:
             self.loss.add(self._pair_kernel.measure(self.weights.as_arrays(), block))
 
-    def train(self, element: Any) -> None:
+    def read(self, element: Any) -> Pairs:
+        """Checks and deals an element. It may do so on another thread, during the step before."""
+        block = as_block(element, self.weights.sizes)
+        if self.needs_reverse:
+            check_has_reverse(block)
+        return self._matrix.read(block) if self.schedule.steps_per_epoch else Pairs(block)
+
+    def train(self, pairs: Pairs) -> None:
         """Takes a step. A single row of a matrix waits for those that complete a block."""
-        block, step = as_block(element, self.weights.sizes), self.schedule.step
-        if self.needs_reverse and block.reverse is None:
-            raise InputError(
-                "a model of histories learns from both of their directions, so give it the blocks "
-                "of from_shards(path, rows_per_step=6), with all three of their inputs"
-            )
-        rows = self._as_matrix_rows(block)
-        if rows is None or len(rows.contexts) > 1:
+        rows, step = pairs.block, self.schedule.step
+        if not pairs.is_matrix or len(rows.contexts) > 1:
             self.train_waiting_rows(step)
-            self._update_on(rows or block, rows is not None, step, 1)
+            self._update_on(pairs, step, 1)
             return
         # Copies, as a generator may fill the same arrays again.
         self._waiting_rows.append(Block(*(part.copy() for part in rows if part is not None)))
         done, in_epoch = step % self.schedule.steps_per_epoch + 1, self.schedule.steps_per_epoch
         if done % self._rows_per_block(len(rows.targets)) == 0 or done == in_epoch:
             self.train_waiting_rows(step + 1)
-
-    def _as_matrix_rows(self, block: Block) -> Block | None:
-        """Returns the block as whole rows of the matrix that this `fit` is served, or None."""
-        if not self.schedule.steps_per_epoch or (rows := as_whole_rows(block)) is None:
-            return None
-        if self._targets is None and are_matrix_targets(rows.targets):
-            self._targets = rows.targets.copy()
-            if self.symmetric:
-                self._panels = panels = Panels(rows.targets, self.workers.columns)
-                size = self.weights.vector_size
-                self._shared_kernel = SharedKernel(self.update, size, self._threads, panels)
-        is_served = self._targets is not None and np.array_equal(rows.targets, self._targets)
-        return rows if is_served else None
 
     def _rows_per_block(self, columns: int) -> int:
         """Returns how many single rows make an update. One alone would be several times slower."""
@@ -231,21 +219,24 @@ class Trainer:
         if rows:
             targets, *parts = zip(*rows, strict=True)
             stacked = (np.concatenate(each) for each in parts if each[0] is not None)
-            self._update_on(Block(targets[0], *stacked), True, next_step - len(rows), len(rows))
+            pairs = self._matrix.dealt(Block(targets[0], *stacked))
+            self._update_on(pairs, next_step - len(rows), len(rows))
 
-    def _update_on(self, block: Block, is_matrix: bool, first_step: int, steps: int) -> None:
+    def _update_on(self, pairs: Pairs, first_step: int, steps: int) -> None:
         """Moves both tables once, by a block that stands for these steps."""
-        schedule = self.schedule
-        shared = self._panels.deal(block) if self._panels and is_matrix else None
+        schedule, (block, _, shared) = self.schedule, pairs
         if schedule.steps_per_epoch and not schedule.pairs:
             schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
-            pairs = "shared negatives" if shared else "the pairs as they are given"
-            logger.info("training by %s, with %s", self._describe_step(), pairs)
+            kind = "shared negatives" if shared else "the pairs as they are given"
+            logger.info("training by %s, with %s", self._describe_step(), kind)
         schedule.pairs, rate = max(1, block.contexts.size), schedule.rate(first_step, steps)
         own = block.columns(self.workers.columns)
         if self.tensorflow_step:
             totals = self.tensorflow_step.train(shared or own, rate)
-        elif shared and self._shared_kernel:
+        elif shared:
+            if self._shared_kernel is None:
+                size = self.weights.vector_size
+                self._shared_kernel = SharedKernel(self.update, size, self._threads, shared.panels)
             snapshot = self.snapshot or self.take_snapshot()
             given = self.weights.as_arrays(may_be_stale=True), snapshot, shared, rate
             totals = self._shared_kernel.train(*given, first_step // steps, self.workers)
