@@ -42,7 +42,7 @@ def test_tensorflow_enters_only_at_the_pipeline(module):
 
 
 def test_staging_never_imports_tensorflow(tmp_path):
-    staging = "w2v_input.stage([list('abc')] * 5, sys.argv[1])"
+    staging = "w2v_input.read_vocabulary(w2v_input.stage([list('abc')] * 5, sys.argv[1]))"
     code = f"import sys, w2v_input; {staging}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "False\n"
 

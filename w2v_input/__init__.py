@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ._sources.store import SequenceStore as SequenceStore
     from ._staging.own_matrices import write_shards as write_shards
     from ._staging.parts import seal as seal
+    from ._staging.shards import read_vocabulary as read_vocabulary
     from ._staging.stage import stage as stage
     from ._train.backtest import backtest as backtest
     from ._train.train import train as train
@@ -53,6 +54,7 @@ _HOMES = {
     "from_matrices": "._data.from_matrices",
     "from_shards": "._data.from_shards",
     "join_cluster": "._cluster.joining",
+    "read_vocabulary": "._staging.shards",
     "seal": "._staging.parts",
     "stage": "._staging.stage",
     "train": "._train.train",

@@ -16,7 +16,7 @@ from .._io.folders import MODEL, SHARD, UNFINISHED, VECTORS
 from .._io.paths import entries, folder_name
 from .._staging.manifest import Matrix, read_manifest
 from .._staging.parts import seal
-from .._staging.shards import file_problems, read_vocabulary
+from .._staging.shards import file_problems, read_vocabulary_file
 from .._staging.stage import stage, summarize
 from .._train.backtest import backtest
 from .._train.options import TrainArguments
@@ -84,7 +84,7 @@ def run_verify(path: str) -> None:
     manifest = read_manifest(folder)
     problems = file_problems(folder, manifest.shards, progress=sys.stderr.isatty())
     try:
-        vocabulary, _ = read_vocabulary(folder, manifest)
+        vocabulary, _ = read_vocabulary_file(folder, manifest)
     except InputError as error:
         problems.append(str(error))
     if problems:

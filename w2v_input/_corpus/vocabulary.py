@@ -25,6 +25,9 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} words, from {self.words[0]!r:.60}>"
+
 
 class WantedPhrases(NamedTuple):
     """The phrases to join in a corpus."""

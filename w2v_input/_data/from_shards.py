@@ -17,7 +17,7 @@ from .._io.files import PathLike
 from .._io.paths import folder_name, is_local, join
 from .._staging.manifest import Manifest, Matrix, read_manifest
 from .._staging.plan import Layout
-from .._staging.shards import check_files, read_vocabulary
+from .._staging.shards import check_files, read_vocabulary_file
 from .dataset import (
     Dataset,
     DatasetOptions,
@@ -79,7 +79,7 @@ def from_shards(
     serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed)
     folder = folder_name(path)
     manifest = read_manifest(folder)
-    vocabulary, layout = read_vocabulary(folder, manifest)
+    vocabulary, layout = read_vocabulary_file(folder, manifest)
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
     rows_for = partial(_supply, folder, manifest, layout, serving, cache)
     rows = rows_for(_ALL)  # First: only the files show that so many columns are really there.

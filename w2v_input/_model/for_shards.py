@@ -17,7 +17,7 @@ from .._io.paths import folder_name
 from .._kernel.step import rate_damping_for
 from .._staging.manifest import read_manifest
 from .._staging.plan import noise_ratio
-from .._staging.shards import read_vocabulary
+from .._staging.shards import read_vocabulary_file
 from .._vectors.contents import checked_finite, lengths
 from .._vectors.model_file import SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
@@ -77,7 +77,7 @@ def model_for_shards(
     """Makes a model with the folder's words and noise. `options` are the constructor's."""
     folder = folder_name(path)
     manifest = read_manifest(folder)
-    vocabulary, layout = read_vocabulary(folder, manifest)
+    vocabulary, layout = read_vocabulary_file(folder, manifest)
     size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
     if not manifest.is_from_corpus:
         if start_from is not None:

@@ -20,8 +20,9 @@ from numpy.typing import NDArray
 from .._corpus.vocabulary import Vocabulary, are_phrases, are_words
 from .._io.arrays import narrowest_dtype
 from .._io.errors import MAX_IDS, InputError
+from .._io.files import PathLike
 from .._io.folders import MANIFEST, PART, SHARD, VOCABULARY, shard_name
-from .._io.paths import entries, is_folder, join, opened, reading, size_of
+from .._io.paths import entries, folder_name, is_folder, join, opened, reading, size_of
 from .._io.process import thread_count
 from .._io.progress import progress_bar
 from .manifest import File, Manifest, Matrix, Shard, read_json, read_manifest, write_json
@@ -166,7 +167,22 @@ def write_vocabulary(folder: str, vocabulary: Vocabulary, layout: Layout) -> Fil
     return describe_file(folder, VOCABULARY)
 
 
-def read_vocabulary(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout]:
+def read_vocabulary(path: PathLike) -> Vocabulary:
+    """Returns a staged folder's `words`, a list, and their `counts`, an array.
+
+        vocabulary = read_vocabulary("staged")
+        table = keras.layers.Embedding(len(vocabulary), 100)
+
+    A word's id is its position in both. From `write_shards`, the counts are unknown, and 0.
+
+    Args:
+        path: A folder written by `stage` or `write_shards`.
+    """
+    folder = folder_name(path)
+    return read_vocabulary_file(folder, read_manifest(folder))[0]
+
+
+def read_vocabulary_file(folder: str, manifest: Manifest) -> tuple[Vocabulary, Layout]:
     """Reads the vocabulary file, and refuses one that is damaged or does not fit the manifest."""
     if problem := file_problem(folder, manifest.vocabulary):
         raise InputError(problem)

@@ -50,7 +50,7 @@ from .shards import (
     describe_file,
     file_problem,
     is_staged_file,
-    read_vocabulary,
+    read_vocabulary_file,
     write_vocabulary,
 )
 
@@ -325,7 +325,7 @@ def _keep_band(folder: str, receipt: str, shards: list[Shard]) -> None:
 
 def read_sizes(folder: str) -> Sizes:
     manifest = read_manifest(folder)
-    vocabulary, _ = read_vocabulary(folder, manifest)
+    vocabulary, _ = read_vocabulary_file(folder, manifest)
     rows, columns = manifest.positive.shape
     return Sizes(vocabulary, rows + manifest.negative.shape[0], columns)
 
@@ -333,7 +333,7 @@ def read_sizes(folder: str) -> Sizes:
 def summarize(folder: str) -> str:
     """Returns a line with a staged folder's sizes."""
     manifest = read_manifest(folder)
-    vocabulary, _ = read_vocabulary(folder, manifest)
+    vocabulary, _ = read_vocabulary_file(folder, manifest)
     rows, columns = manifest.positive.shape
     size = sum(shard.size for shard in manifest.shards)
     phrases = f", {len(vocabulary.phrases):,} of them phrases," * bool(vocabulary.phrases)

@@ -20,7 +20,7 @@ from .._io.progress import logger, progress_bar
 from .._model.for_shards import model_for_shards
 from .._model.word2vec import Word2Vec, WordMatch, parts_of
 from .._staging.manifest import read_manifest
-from .._staging.shards import file_problems, read_vocabulary
+from .._staging.shards import file_problems, read_vocabulary_file
 from .._trainer.checkpoint import Checkpoint
 from .._trainer.loop import split_callbacks
 from .._vectors.model_file import read_model
@@ -161,7 +161,7 @@ def _check_can_smooth(staged: str) -> None:
 def _smooth(model: Word2Vec, staged: str, share: float, threads: int) -> None:
     """Sets each word vector to `(1 - share) * itself + share * its contexts' mean word vector`."""
     trainer, manifest = parts_of(model)[0], read_manifest(staged)
-    matrix, first_columns = manifest.positive, read_vocabulary(staged, manifest)[1].word_edges
+    matrix, first_columns = manifest.positive, read_vocabulary_file(staged, manifest)[1].word_edges
     rows_used = math.ceil(_ENOUGH_CONTEXTS / (matrix.shape[1] / manifest.vocab_size))
     words, folder = trainer.weights.as_arrays().words, trainer.weights.folder
     shape = manifest.vocab_size, words.shape[1]

@@ -28,7 +28,7 @@ from .._io.options import flags
 from .._io.paths import folder_name, local_folder, local_path
 from .._staging.manifest import Manifest, read_manifest
 from .._staging.plan import SamplingOptions, make_plan
-from .._staging.shards import describe_file, read_vocabulary
+from .._staging.shards import describe_file, read_vocabulary_file
 from .._vectors.model_file import SavedWords, read_model
 from .._vectors.vectors import Vectors
 from .options import ModelOptions, TrainArguments
@@ -124,7 +124,7 @@ def _is_staged_folder(path: object) -> bool:
 def _has_phrases(folder: str, manifest: Manifest) -> bool:
     """Whether staging looked for phrases, or joined some that it inherited."""
     is_asked = not NO_PHRASES.keys().isdisjoint(manifest.settings)
-    return is_asked or bool(read_vocabulary(folder, manifest)[0].phrases)
+    return is_asked or bool(read_vocabulary_file(folder, manifest)[0].phrases)
 
 
 def defaults_for(inputs: Inputs, counts: NDArray) -> dict[str, Any]:
