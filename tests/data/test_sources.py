@@ -76,6 +76,36 @@ def test_epochs_differ_and_follow_from_the_seed(source, mix):
     assert len({*first, *two_epochs(2)}) == 4
 
 
+def pairs(dataset):
+    batches = ((*ids, labels) for ids, labels in dataset.as_numpy_iterator())
+    return [pair for batch in batches for pair in zip(*batch, strict=True)]
+
+
+def test_batches_have_each_pair_once_in_an_order_that_follows_from_the_seed(source):
+    dataset = source(num_ns=2, batch_size=70)
+    expected = [(word, row[word], 1) for row in POSITIVE for word in range(40)]
+    expected += [(word, row[word], 0) for row in NEGATIVE for word in range(40)] * 2
+    first, second = pairs(dataset), pairs(dataset)
+    assert sorted(first) == sorted(second) == sorted(expected)
+    assert len(dataset) == 29
+    assert {int(np.sum(labels)) for _, labels in dataset.take(28)} == {14}
+    assert second != first == pairs(source(num_ns=2, batch_size=9))
+    assert first != pairs(source(num_ns=2, batch_size=70, seed=2))
+
+
+@pytest.mark.parametrize("rows", [(1, 1), (1, 300), (300, 1)])
+def test_batches_end_rightly_whatever_the_share_of_a_label(rows, monkeypatch):
+    monkeypatch.setattr(mixing, "_CELLS_AT_ONCE", 50)
+    served = pairs(from_matrices(*(np.zeros((n, 1), int) for n in rows), batch_size=7))
+    assert sorted(served) == [(0, 0, 0)] * rows[1] + [(0, 0, 1)] * rows[0]
+
+
+@pytest.mark.parametrize("options", [{"rows_per_step": 6}, {"mix": "random"}])
+def test_options_of_rows_do_not_go_with_batches(options):
+    with pytest.raises(InputError, match=f"(?=.*batch_size).*{next(iter(options))}"):
+        from_matrices(POSITIVE, NEGATIVE, batch_size=8, **options)
+
+
 def test_repeating_gives_new_epochs_too(source):
     served = epoch(source(rows_per_step=6).repeat(2))
     assert served[:30] != served[30:]
@@ -95,6 +125,8 @@ def test_only_the_exact_mix_gives_every_step_the_same_share(source, mix, is_even
         ({"rows_per_step": 12}, [[(1, 40), (n, 40), (n, 1)] for n in (12, 12, 6)]),
         ({"rows_per_step": 1000}, [[(1, 40), (30, 40), (30, 1)]]),
         ({"rows_per_step": 20, "as_pairs": True}, [[(800, 1)] * 3, [(400, 1)] * 3]),
+        ({"batch_size": 700}, [[(700,)] * 3, [(500,)] * 3]),
+        ({"batch_size": 10**6, "as_pairs": True}, [[(1200, 1)] * 3]),
     ],
 )
 def test_shapes_and_types(source, options, shapes):
@@ -111,7 +143,8 @@ def test_a_stock_model_trains_on_it(source, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"num_ns": 0}, {"rows_per_step": 0}, {"mix": "even"}, {"seed": -1}]
+    "options",
+    [{"num_ns": 0}, {"rows_per_step": 0}, {"batch_size": 0}, {"mix": "even"}, {"seed": -1}],
 )
 def test_senseless_options_are_named(source, options):
     [(name, value)] = options.items()
@@ -119,9 +152,11 @@ def test_senseless_options_are_named(source, options):
         source(**options)
 
 
-@pytest.mark.parametrize("mix", MIXES)
-def test_the_graph_calls_no_python(source, mix):
-    serialized = source(rows_per_step=6, mix=mix)._as_serialized_graph().numpy()
+@pytest.mark.parametrize(
+    "options", [*({"rows_per_step": 6, "mix": mix} for mix in MIXES), {"batch_size": 8}]
+)
+def test_the_graph_calls_no_python(source, options):
+    serialized = source(**options)._as_serialized_graph().numpy()
     graph = tf.compat.v1.GraphDef.FromString(serialized)
     nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
     ops = " ".join({node.op for node in nodes})

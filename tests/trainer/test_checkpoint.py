@@ -46,6 +46,7 @@ def same_weights(first, second):
         ("numba", {}, 1),
         ("tensorflow", {}, 4),
         ("numba", {"rows_per_step": None, "mix": "random"}, 14),
+        ("numba", {"rows_per_step": None, "batch_size": 50}, 5),
     ],
 )
 def test_a_run_stopped_again_and_again_ends_as_a_plain_one(tmp_path, step, options, stride):
@@ -128,6 +129,7 @@ def test_other_data_or_settings_are_refused_with_both_values(saved, contents):
         (own_model(vector_size=8), own_pairs(), 1, "vector_size was 20 and is now 8"),
         (own_model(learning_rate=0.1), own_pairs(), 1, "was not set and is now 0.1"),
         (own_model(), own_pairs(seed=4), 1, "dataset.seed was 1 and is now 4"),
+        (own_model(), own_pairs(rows_per_step=None, batch_size=9), 1, "now .*batch_size=9"),
         (own_model(), own_pairs(POSITIVE[::-1]), 1, "data was 6 .*sha256 .* is now 6 .*sha256"),
     ]:
         with pytest.raises(InputError, match=cause):

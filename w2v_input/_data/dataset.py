@@ -26,6 +26,7 @@ Dataset: TypeAlias = tf.data.Dataset
 _CELLS_AT_ONCE = 1 << 19  # In a bundle.
 _CELLS_AHEAD = 1 << 22
 _STEPS_AHEAD = (2, 16)  # The least and the most.
+_MIXED_AHEAD = 2  # Bundles of pairs.
 _PREFIX = "w2v_input "  # Of the name that says what the ids stand for.
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
 
@@ -39,6 +40,7 @@ class DatasetOptions:
     mix: str
     as_pairs: bool
     seed: int
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("num_ns", self.num_ns)
@@ -46,6 +48,12 @@ class DatasetOptions:
             check_integer("rows_per_step", self.rows_per_step)
         check_choice("mix", self.mix, ("exact", "random"))
         check_integer("seed", self.seed, minimum=0)
+        if self.batch_size is not None:
+            check_integer("batch_size", self.batch_size)
+            if self.rows_per_step is not None:
+                raise InputError("give batch_size for shuffled pairs, or rows_per_step for rows")
+            if self.mix != "exact":
+                raise InputError(f"mix={self.mix!r} orders rows, so it has no use with batch_size")
 
 
 class Rows(NamedTuple):
@@ -92,7 +100,10 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
             rows, [1 - share, share], seed, rerandomize_each_iteration=True
         )
 
-    if serving.rows_per_step is None:
+    steps = math.ceil(total / rows_per_step)
+    if serving.batch_size is not None:
+        epoch, steps = _batches(targets, supply, by_label, serving)
+    elif serving.rows_per_step is None:
         column = targets[:, np.newaxis] if serving.as_pairs else targets
         epoch = choose([_single_rows(column, supply, by_label[y], y) for y in (0, 1)])
     else:
@@ -106,7 +117,7 @@ def mix_rows(targets: NDArray[np.int32], supply: RowSupply, serving: DatasetOpti
         ahead = np.clip(_CELLS_AHEAD // (rows_per_step * len(targets)), *_STEPS_AHEAD)
         epoch = blocks.prefetch(int(ahead))  # TensorFlow 2.18 refuses a NumPy integer.
 
-    length = tf.data.experimental.assert_cardinality(math.ceil(total / rows_per_step))
+    length = tf.data.experimental.assert_cardinality(steps)
     return epoch.apply(length).with_options(_options(serving))
 
 
@@ -118,9 +129,49 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
     options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
     # One function runs at a time, and a second thread would only spin, on a core that has work to
     # do. But waking a lone thread takes longer than serving a single row.
-    if serving.rows_per_step is not None:
+    if serving.rows_per_step or serving.batch_size:
         options.threading.private_threadpool_size = 1
     return options
+
+
+def _batches(
+    targets: NDArray[np.int32], supply: RowSupply, by_label: list[Dataset], serving: DatasetOptions
+) -> tuple[Dataset, int]:
+    """Returns batches of shuffled pairs, and their number. Each has its share of the positives."""
+    width = len(targets)
+    positives = width * supply.positive.size
+    total = positives + width * int(serving.num_ns) * supply.negative.size
+    # The labels are mixed for many batches at once, from so many pairs of each label.
+    edges = [*range(0, total, _CELLS_AT_ONCE), total]
+    positive_counts = np.diff([edge * positives // total for edge in edges])
+    counts = np.diff(edges) - positive_counts, positive_counts
+
+    def shuffle_cells(bundle: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        contexts = tf.reshape(supply.contexts(bundle), [-1])
+        order = shuffled(tf.range(tf.size(contexts)), seed)
+        return tf.gather(targets, order % width), tf.gather(contexts, order)
+
+    def pairs_of(label: int) -> Dataset:
+
+        bundles = by_label[label].rebatch(rows_at_once(width))
+        seeded = Dataset.zip(bundles, fresh_seeds(serving.seed, f"cells of label {label}"))
+        return seeded.map(shuffle_cells).rebatch(counts[label].astype(np.int64))
+
+    def interleave(negative: tuple[tf.Tensor, ...], positive: tuple[tf.Tensor, ...]) -> Any:
+        zeros, ones = (tf.size(pairs[0], tf.int64) for pairs in (negative, positive))
+        places = tf.range(zeros + ones + 1)
+        ones_before = places * ones // (zeros + ones)
+        labels = tf.cast(ones_before[1:] - ones_before[:-1], tf.int32)
+        order = tf.where(labels > 0, (zeros + ones_before)[:-1], (places - ones_before)[:-1])
+        parts = [
+            tf.gather(tf.concat(ids, 0), order) for ids in zip(negative, positive, strict=True)
+        ]
+        parts = [part[:, tf.newaxis] if serving.as_pairs else part for part in (*parts, labels)]
+        return tuple(parts[:-1]), parts[-1]
+
+    size = min(total, int(serving.batch_size or total))
+    mixed = Dataset.zip(pairs_of(0), pairs_of(1)).map(interleave).prefetch(_MIXED_AHEAD)
+    return mixed.rebatch(size), -(-total // size)
 
 
 def _single_rows(
@@ -271,6 +322,8 @@ class Origin:
     def settings(self) -> dict[str, object]:
         """Returns the data's checksum and the options: all that decides the elements."""
         serving = {f"dataset.{name}": value for name, value in asdict(self.serving).items()}
+        if size := serving.pop("dataset.batch_size"):  # Earlier checkpoints do not compare it.
+            serving["dataset.rows_per_step"] = f"replaced by batch_size={size}"
         return {"data": self.describe_data(), **serving}
 
     def share(self, columns: slice) -> Dataset:

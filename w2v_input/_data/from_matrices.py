@@ -32,6 +32,7 @@ def from_matrices(
     positive: MatrixLike,
     negative: MatrixLike,
     *,
+    batch_size: int | None = None,
     num_ns: int = 1,
     rows_per_step: int | None = None,
     mix: str = "exact",
@@ -49,7 +50,7 @@ def from_matrices(
         negative: Noise, in V columns and any number of rows.
         context_size: The number of context ids, if it is not V, as with users and items.
     """
-    serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed)
+    serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed, batch_size)
     return _serve(*checked_matrices(positive, negative, context_size), serving)
 
 

@@ -41,12 +41,14 @@ _MAX_ROW_GROUPS_OPEN = 4
 _FILES_OPEN = 16  # Unless the bands of a single row group are more.
 _TILES_AHEAD, _BUNDLES_AHEAD = 16, 4  # The most of each. A bundle has a tile of every band.
 _ROWS_EXPANDED = (4, 16)  # At once: the least and the most.
+_DRAWS_HELD = 1 << 22  # Stored negatives, to deal from. That is all of them for 100,000 words.
 _UNREADABLE = "cannot be read whole"
 
 
 def from_shards(
     path: PathLike,
     *,
+    batch_size: int | None = None,
     num_ns: int = 1,
     rows_per_step: int | None = None,
     mix: str = "exact",
@@ -56,27 +58,31 @@ def from_shards(
 ) -> tf.data.Dataset:
     """Serves a staged folder as `((targets, contexts), labels)`, all int32.
 
-        model.fit(from_shards("staged", rows_per_step=6))
+        word2vec.fit(from_shards("staged", rows_per_step=6))
+        stock_model.fit(from_shards("staged", batch_size=8192))
 
-    With C columns, the shapes are all (C,) for a row, and (1, C), (R, C) and (R, 1) for a
-    block of R rows. A block of histories has a third input, with the items that came before.
+    The shapes are all (B,) for a batch of B pairs. With C columns, they are all (C,) for a row,
+    and (1, C), (R, C) and (R, 1) for a block of R rows. A block of histories has a third input,
+    with the items that came before.
 
     Each iteration is one epoch, in a new order. Every file's checksum is checked now; in a
     cluster, `fit` checks those of each worker's share.
 
     Args:
         path: A folder written by `stage` or `write_shards`.
+        batch_size: Serve shuffled pairs in batches of this size, as a model of stock layers needs
+            them; the last one may hold fewer. It excludes `rows_per_step` and `mix`.
         num_ns: Passes over the negative matrix in an epoch. `stage` writes two negative rows
             for each positive one.
         rows_per_step: The rows in an element; the last one may hold fewer. By default an
             element is a single row.
         mix: "exact" gives every step the same share of positives, as nearly as whole rows
             allow. "random" leaves each row's label to chance, which trains worse.
-        as_pairs: Give all three the shape (pairs, 1), as a model of stock layers takes them.
+        as_pairs: Give all three the shape (pairs, 1).
         cache: Read the shards once, now, and serve them from memory.
         seed: The same seed gives the same sequence of epochs.
     """
-    serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed)
+    serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed, batch_size)
     folder = folder_name(path)
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary_file(folder, manifest)
@@ -119,6 +125,8 @@ def _supply(
     positive, negative, *reverse = (rows_of(*each) for each in wanted)
     if not is_shared:
         return RowSupply(positive, negative)
+    if serving.batch_size is not None:
+        return RowSupply(positive, _dealt_singly(negative, layout))
     if serving.rows_per_step is not None:
         # Up to 0.3.0, under 512 words shared no negatives. They now share those of half as many.
         layout = Layout(layout.columns, max(2, layout.cohort_size))
@@ -149,6 +157,29 @@ def _expanded(stored: Rows, layout: Layout, copies: int) -> Rows:
     def passes(count: int, seed: int) -> Dataset:
         bundles = stored.passes(count, seed).rebatch(height)
         return Dataset.zip(bundles, fresh_seeds(seed, "dealing")).map(expand)
+
+    return Rows(stored.size, passes)
+
+
+def _dealt_singly(stored: Rows, layout: Layout) -> Rows:
+    """As `_expanded`, but each cell takes any stored draw, so that words share no negatives.
+
+    Under Adam, words that share them become alike, and the vectors end up near noise.
+    """
+    width = int(layout.word_edges[-1])
+
+    def deal(draws: tf.Tensor, seed: tf.Tensor) -> Dataset:
+        def rows_for(numbers: tf.Tensor) -> tf.Tensor:
+            shape, key = (tf.size(numbers), width), (seed, numbers[0])
+            places = tf.random.stateless_uniform(shape, key, 0, tf.size(draws), tf.int32)
+            return tf.gather(tf.reshape(draws, [-1]), places)
+
+        return Dataset.range(tf.shape(draws, tf.int64)[0]).batch(rows_at_once(width)).map(rows_for)
+
+    def passes(count: int, seed: int) -> Dataset:
+        height = max(1, _DRAWS_HELD // int(layout.cohort_edges[-1]))
+        bundles = stored.passes(count, seed).rebatch(min(height, stored.size))
+        return Dataset.zip(bundles, fresh_seeds(seed, "dealing")).flat_map(deal)
 
     return Rows(stored.size, passes)
 
