@@ -33,6 +33,16 @@ def test_shards(stored):
     assert Word2Vec.for_shards(stored / "staged").vectors.index_to_key == WORDS
 
 
+def test_a_validation_set(stored, tmp_path):
+    """Of the line "dog naps cat", for the staged folder of version 1."""
+    dataset = from_shards(copy_of(3, tmp_path) / "validation")
+    served = [(*words, *row) for (words, row), y in dataset.as_numpy_iterator() if y[0]]
+    assert served == [(1, 3, 3, 1)] * 2
+    model = Word2Vec.for_shards(stored / "staged", 3)
+    model.compile()
+    assert model.evaluate(dataset, verbose=0) == pytest.approx(np.log(2), abs=0.01)
+
+
 def test_a_model_with_subwords_a_phrase_and_outside_vectors(tmp_path):
     folder = copy_of(2, tmp_path) / "with-subwords"
     Word2Vec.load(folder).save(alone := tmp_path / "alone.keras")

@@ -82,7 +82,7 @@ def join_phrases(
 
     Returns each joined phrase with its number, and the new count of each number.
     """
-    added, inherited = _as_numbers(wanted.added, seen), _as_numbers(wanted.inherited, seen)
+    added, inherited = as_numbers(wanted.added, seen), as_numbers(wanted.inherited, seen)
     words, found = len(seen), []
     if wanted.threshold is not None:
         counts = np.pad(counts, (0, words - len(counts)))
@@ -118,7 +118,7 @@ def join_phrases(
     return dict(zip(spelled, numbers.tolist(), strict=True)), counts[:-1]
 
 
-def _as_numbers(phrases: Sequence[Phrase], seen: Numbering) -> list[IdPhrase]:
+def as_numbers(phrases: Sequence[Phrase], seen: Numbering) -> list[IdPhrase]:
     numbers = iter(seen.numbers_of(Tokens.of_list([*chain(*phrases)])).tolist())
     return [tuple(next(numbers) for _ in phrase) for phrase in phrases]
 

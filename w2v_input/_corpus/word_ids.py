@@ -12,7 +12,7 @@ from .._io.limits import check_memory, memory_held
 from .._io.process import map_ahead
 from .._io.progress import logger
 from .options import Summary
-from .phrases import join_phrases
+from .phrases import PHRASE_SEPARATOR, Joiner, as_numbers, join_phrases
 from .tokens import BATCHES_AHEAD, SENTENCE_END, Ids, Numbering, Tokens, rewrite, with_room
 from .vocabulary import Phrase, Vocabulary, WantedPhrases
 
@@ -36,16 +36,13 @@ def encode(
     Words outside the vocabulary are left out, so windows close over them, as in gensim.
     Every sentence has a `SENTENCE_END` on either side.
     """
-    seen, counts = _write_numbers(batches, scratch, threads)
-    if not seen:
-        raise InputError(f"the corpus is empty: there are no words in {summary.source}")
+    seen, counts = _write_numbers(batches, scratch, threads, summary)
     frequent = np.flatnonzero(counts >= min_count)
     kept = _most_frequent(frequent, counts, max_words)
     if len(kept) < 2:
         raise InputError(_too_few_words(seen, counts, min_count))
-    summary.found.update({"tokens": int(counts.sum()), "distinct words": len(seen)})
     summary.left_out["rare words"] = len(seen) - len(kept)
-    logger.info(summary.line([seen[i] for i in range(min(len(seen), _WORDS_SHOWN))]))
+    _log(summary, seen, counts)
 
     joined: dict[Phrase, int] = {}
     if phrases != WantedPhrases():
@@ -70,6 +67,49 @@ def encode(
     return Vocabulary(words, counts[kept], [each for id, each in table if id != _DROPPED])
 
 
+def encode_with(
+    known: Vocabulary,
+    always_joins: bool,
+    batches: Iterable[Tokens],
+    scratch: IO[bytes],
+    threads: int,
+    summary: Summary,
+) -> Vocabulary:
+    """As `encode`, but with known words and phrases. Returns them with this corpus's counts.
+
+    Unless it `always_joins`, a phrase is sometimes left apart, as a collocation was at first.
+    """
+    seen, seen_counts = _write_numbers(batches, scratch, threads, summary)
+    phrases = as_numbers(known.phrases, seen)
+    joined = seen.numbers_of(Tokens.of_list([*map(PHRASE_SEPARATOR.join, known.phrases)]))
+    numbers = seen.numbers_of(Tokens.of_list(known.words))
+    word_id = np.full(len(seen), _DROPPED)
+    word_id[numbers] = np.arange(len(known))
+    final_id = np.concatenate([word_id, word_id[joined], [SENTENCE_END]]).astype(np.int32)
+    joiner = Joiner(phrases, len(seen), None if always_joins else set())
+    counts = np.zeros(len(known), np.int64)
+
+    def as_final_ids(piece: Ids) -> Ids:
+        ids = final_id.take(joiner.join(piece) if phrases else piece)
+        np.add.at(counts, ids[ids >= 0], 1)
+        return ids[ids != _DROPPED]
+
+    rewrite(as_final_ids, scratch, threads=1)
+    if not counts.any():
+        raise InputError(
+            f"none of the corpus's words, such as {seen[0]!r:.60}, is in the vocabulary, which "
+            f"begins with {known.words[:3]!r:.100}"
+        )
+    summary.left_out["unknown words"] = int(np.sum(word_id[: len(seen_counts)] == _DROPPED))
+    _log(summary, seen, seen_counts)
+    return Vocabulary(known.words, counts, known.phrases)
+
+
+def _log(summary: Summary, seen: Numbering, counts: NDArray) -> None:
+    summary.found.update({"tokens": int(counts.sum()), "distinct words": len(counts)})
+    logger.info(summary.line([seen[i] for i in range(min(len(counts), _WORDS_SHOWN))]))
+
+
 def _most_frequent(numbers: NDArray, counts: NDArray, limit: int | None) -> NDArray[np.intp]:
     """Sorts words by falling count. Ties go to the one seen first."""
     return numbers[np.argsort(-counts[numbers], kind="stable")][:limit]
@@ -86,7 +126,7 @@ def _too_few_words(seen: Numbering, counts: NDArray, min_count: int) -> str:
 
 
 def _write_numbers(
-    batches: Iterable[Tokens], scratch: IO[bytes], threads: int
+    batches: Iterable[Tokens], scratch: IO[bytes], threads: int, summary: Summary
 ) -> tuple[Numbering, NDArray[np.int64]]:
     """Numbers the tokens in order of first appearance, writes those numbers, and counts them.
 
@@ -101,6 +141,8 @@ def _write_numbers(
         scratch.write(np.append(numbers, np.int32(SENTENCE_END)).take(own_numbers).data)
         if len(seen) > before:
             _check_distinct(len(seen))
+    if not seen:
+        raise InputError(f"the corpus is empty: there are no words in {summary.source}")
     return seen, counts[: len(seen)]
 
 

@@ -26,7 +26,7 @@ from .._io.folders import MANIFEST, PART, SHARD, VOCABULARY, finish_replacing, i
 from .._io.paths import entries, exists, join, opened, reading, remove
 
 FORMAT = "w2v_input.shards"
-VERSION = 2
+VERSION = 3
 MATRICES = "positive", "negative", "reverse"
 RECORD_OVERHEAD = 16  # A TFRecord's length and two checksums.
 
@@ -84,7 +84,7 @@ class Manifest:
     @property
     def version(self) -> int:
         """The lowest format version that fits, so that earlier releases read what they can."""
-        return VERSION if self.reverse else 1
+        return 3 if self.is_for_validation else 2 if self.reverse else 1
 
     @property
     def matrices(self) -> dict[str, Matrix]:
@@ -93,6 +93,18 @@ class Manifest:
     @property
     def is_from_corpus(self) -> bool:
         return bool(self.settings)
+
+    @property
+    def is_for_validation(self) -> bool:
+        """Whether it has another folder's vocabulary, so that some words may have no columns."""
+        return "vocabulary" in self.settings
+
+    def check_is_for_training(self, folder: str) -> None:
+        if self.is_for_validation:
+            raise InputError(
+                f"{folder!r} is a validation set, which has the words and the noise of another "
+                "folder; give that folder, or stage this corpus without vocabulary"
+            )
 
     @property
     def shards(self) -> list[Shard]:

@@ -101,11 +101,14 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
 
 @dataclass
 class StageArguments(StagingOptions):
-    """Staging in parts"""
+    """Validation sets, and staging in parts"""
 
     path: PathLike
     """The folder to write. It must be new or empty."""
     _: KW_ONLY
+    vocabulary: PathLike | None = None
+    """Stage a validation set for this staged folder, with its words, ids, phrases, tokenizer, noise
+    and sampling options. Other words are left out."""
     part: Annotated[Part | None, check_part] = None
     """Stage only one share of the shards, for `seal` to join: its index from 0, and the count."""
     progress: bool = False

@@ -100,10 +100,13 @@ class Plan:
 
     layout: Layout
     positive_rows: int
-    negative_rows: int
     sample: float
     keep: NDArray[np.float64]  # (V,) The chance that an occurrence survives subsampling.
     noise: NDArray[np.float64]  # (V,) The distribution of negatives.
+
+    @property
+    def negative_rows(self) -> int:
+        return _NEGATIVE_ROWS_PER_POSITIVE * self.positive_rows
 
 
 def cohort_size_for(vocab_size: int) -> int:
@@ -134,7 +137,6 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     return Plan(
         layout=Layout(columns, cohort_size_for(len(counts))),
         positive_rows=rows,
-        negative_rows=_NEGATIVE_ROWS_PER_POSITIVE * rows,
         sample=sample,
         keep=keep,
         noise=_normalized(expected**options.ns_exponent),

@@ -14,7 +14,7 @@ cuts do not change what is read.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import repeat
 from typing import IO, NamedTuple
 
@@ -116,7 +116,7 @@ class PositiveSampler:
         cells = plan.positive_rows * plan.layout.columns
         wanted = -(-cells // (_DRAWS if direction else _CELLS_PER_WINDOW))
         # Rounded up to a multiple of the occurrences, so that each of them counts equally.
-        wanted = np.where(wanted > counts, wanted - wanted % -counts, wanted)
+        wanted = np.where(wanted > counts, wanted - wanted % -np.maximum(counts, 1), wanted)
 
         size, reach, offsets = _DRAWN, _DRAWS // 2, np.empty(0, np.int64)
         if window and direction:
@@ -191,6 +191,18 @@ class PositiveSampler:
         reading = self._windows, self._stretch, self._cursors, earlier
         _fill_band(cells, first, column_edges, *reading, self._cumulative_noise, own, contexts)
         return cells
+
+    def finds_contexts(self, ids: NDArray) -> NDArray[np.bool_]:
+        """Returns whether each word gets a context, by a trial of the draws that `sample` makes."""
+        cursors, found = np.zeros_like(self._cursors), np.zeros(len(self._cursors), np.int64)
+        contexts = np.empty(2 * self._windows.reach * self._windows.wanted.max(), np.int32)
+        size = max(_MIN_STRETCH, len(found))
+        with ThreadPoolExecutor(1) as pool:
+            for start in range(0, len(ids), size):
+                stretch = _index_stretch(ids, start, min(start + size, len(ids)), len(found), pool)
+                _count_contexts(self._windows, stretch, cursors, contexts, found)
+                release(ids)
+        return found > 0
 
     def close(self) -> None:
         """Lets go of the ids and of their index, even if an error's traceback keeps the sampler."""
@@ -328,6 +340,14 @@ def _read_words(
         edges[i + 1] = edges[i] + found
 
 
+@compiled
+def _count_contexts(
+    windows: _Windows, stretch: _Stretch, cursors: NDArray, scratch: NDArray, found: NDArray
+) -> None:
+    for word in range(len(found)):
+        found[word] += _read_word(windows, stretch, cursors, word, scratch)[1]
+
+
 @helper
 def _read_word(
     windows: _Windows, stretch: _Stretch, cursors: NDArray, word: int, contexts: NDArray
@@ -341,7 +361,7 @@ def _read_word(
     offsets = stretch.offsets[stretch.edges[word] : stretch.edges[word + 1]]
     done, passed = cursor.windows, cursor.occurrences
     state = cursor.state if done else stream(windows.seed, word)
-    stride = count / wanted
+    stride = count / max(wanted, 1)
     found = 0
 
     # A rare word's occurrences are followed by the next word's, which are needed next.
@@ -450,6 +470,8 @@ def _fill_band(
     for i in range(len(column_edges) - 1):
         word, first = first_word + i, column_edges[i]
         width = column_edges[i + 1] - first
+        if width == 0:
+            continue
         size = _join(earlier[0], earlier[1], i, contexts)
         state, found = _read_word(windows, stretch, cursors, word, contexts[size:])
         own = cells[: len(band) * width]

@@ -174,6 +174,7 @@ def read_vocabulary(path: PathLike) -> Vocabulary:
         table = keras.layers.Embedding(len(vocabulary), 100)
 
     A word's id is its position in both. From `write_shards`, the counts are unknown, and 0.
+    A validation set has the words of its training set, with their counts in its own corpus.
 
     Args:
         path: A folder written by `stage` or `write_shards`.
@@ -195,12 +196,13 @@ def read_vocabulary_file(folder: str, manifest: Manifest) -> tuple[Vocabulary, L
         columns = np.array(content["columns"], np.int64)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise misfit from error
+    fewest = 0 if manifest.is_for_validation else 1
     if (
         {(len(words),), counts.shape, columns.shape} != {(manifest.vocab_size,)}
         or not (are_words(words) and are_phrases(phrases))
         or len({*words}) < len(words)
-        or counts.min() < manifest.is_from_corpus
-        or not 1 <= columns.min() <= columns.max() <= MAX_IDS
+        or counts.min() < fewest * manifest.is_from_corpus
+        or not fewest <= columns.min() <= columns.max() <= MAX_IDS
     ):
         raise misfit
 

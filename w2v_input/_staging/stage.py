@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from .._corpus.corpus import OpenCorpus, TextFiles, open_corpus
 from .._corpus.options import ReadingOptions
 from .._corpus.vocabulary import Phrase, Vocabulary, WantedPhrases
-from .._corpus.word_ids import encode
+from .._corpus.word_ids import encode, encode_with
 from .._io import paths
-from .._io.defaults import __version__
+from .._io.defaults import __version__, derive_seed
 from .._io.errors import InputError
 from .._io.files import scratch_folder
 from .._io.folders import MANIFEST, PART, STAGING, writing_into
@@ -53,6 +53,7 @@ from .shards import (
     read_vocabulary_file,
     write_vocabulary,
 )
+from .validation import TrainingSet, only_words
 
 _IDS, _CORPUS = ".ids", "corpus.json"  # The corpus as ids, and their vocabulary and origin.
 _DIRECTIONS = {"positive": 1, "reverse": -1}
@@ -81,9 +82,13 @@ def stage(*args: Any, **kwargs: Any) -> str:
         memory_limited(arguments.memory),
         logging_interruption("interrupted; to go on, call stage in the same way"),
     ):
+        training = None
+        if arguments.vocabulary is not None:
+            training = TrainingSet.read(arguments.vocabulary, folder)
+            training.impose_on(arguments)
         corpus = open_corpus(arguments.corpus, arguments, folder)
         marker = PART if arguments.part else MANIFEST
-        with drafting(corpus, folder, arguments, marker=marker) as draft:
+        with drafting(corpus, folder, arguments, marker=marker, training=training) as draft:
             Job(draft, arguments, arguments.part).run()
     return folder
 
@@ -95,6 +100,7 @@ def drafting(
     options: StagingOptions,
     inherited: Sequence[Phrase] = (),
     marker: str = MANIFEST,
+    training: TrainingSet | None = None,
 ) -> Iterator["Draft"]:
     """Locks the folder and reads the corpus. What a `Job` then writes is put in place on exit."""
     kept = join(folder, STAGING)
@@ -110,7 +116,7 @@ def drafting(
         nullcontext(work) if is_local(work) else scratch_folder() as scratch,
     ):
         try:
-            draft = Draft(work, scratch, kept)
+            draft = Draft(work, scratch, kept, training)
             draft.read(corpus, options, options.wanted_phrases(inherited))
             yield draft
         finally:
@@ -126,16 +132,18 @@ class Draft:
     work: str  # Where the result is gathered. An interruption loses it.
     scratch: str  # A local folder for temporary files.
     kept: str  # What outlives an interruption: the ids, and a job's finished bands.
+    training: TrainingSet | None  # The folder that this corpus is a validation set for.
 
     def read(self, corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases) -> None:
         """Takes the ids that an earlier try has kept, or else tokenizes the corpus."""
         limits = options.min_count or 0, options.max_final_vocab
+        known = self.training and self.training.manifest.describe()
 
         def origin() -> str | None:
             """Returns a checksum of all that decides the ids, if that needs no tokenizing."""
             if isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(self.kept):
                 reading = options.values_of(ReadingOptions), options.seed * options.is_graph
-                return checksum([__version__, corpus.describe(), reading, limits, phrases])
+                return checksum([__version__, corpus.describe(), reading, limits, phrases, known])
             return None
 
         with suppress(InputError, KeyError):
@@ -150,7 +158,11 @@ class Draft:
 
         with open(join(self.scratch, _IDS), "w+b") as file:
             threads = thread_count(options.threads)
-            self.vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
+            if self.training:
+                words = self.training.vocabulary, "phrases" not in self.training.manifest.settings
+                self.vocabulary = encode_with(*words, corpus, file, threads, corpus.summary)
+            else:
+                self.vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
         self.ids_file = describe_file(self.scratch, _IDS)
         self._ids_folder = self.scratch
         self._origin = origin()
@@ -185,14 +197,18 @@ class Job:
     def __init__(self, draft: Draft, options: StagingOptions, part: Part | None = None) -> None:
         """Plans the work, and refuses it if it does not fit in memory or on the disk."""
         self._draft, self._options, self._part = draft, options, part
-        self._plan = plan = make_plan(draft.vocabulary.counts, options)
-        layout, rows = plan.layout, plan.positive_rows
-        self._settings = options.staging_settings() | {"sample": plan.sample, "rows": rows}
+        self._settings, self._seed = options.staging_settings(), options.seed
+        directions = _DIRECTIONS if options.recipe.is_ordered else {"positive": 0}
+        if draft.training:
+            self._plan_validation(draft.training, directions)
+        else:
+            self._plan = make_plan(draft.vocabulary.counts, options)
+        plan, layout, rows = self._plan, self._plan.layout, self._plan.positive_rows
+        self._settings |= {"sample": plan.sample, "rows": rows}
         del self._settings["effort"]  # It only sets the defaults of those two.
         self._vocabulary_file = write_vocabulary(draft.work, draft.vocabulary, layout)
 
         size = len(draft.vocabulary)
-        directions = _DIRECTIONS if options.recipe.is_ordered else {"positive": 0}
         tilings = [Tiling(name, rows, layout.word_edges, size) for name in directions]
         tilings.append(Tiling("negative", plan.negative_rows, layout.cohort_edges, size))
         self._tilings = {each.name: each for each in tilings}
@@ -220,7 +236,7 @@ class Job:
             ThreadPoolExecutor(self._budget.threads) as pool,
         ):
             # First, as they are few bands, which would leave most threads idle at the end.
-            draw = partial(sample_negatives, self._plan, self._options.seed)
+            draw = partial(sample_negatives, self._plan, self._seed)
             negatives = pool.map(partial(self._write, "negative", draw), self._left["negative"])
             for name, sampler in self._samplers.items():
                 once_threads_end.callback(sampler.close)
@@ -229,6 +245,21 @@ class Job:
             self._wait_for("negative", negatives)
         self._gather()
 
+    def _plan_validation(self, training: TrainingSet, directions: dict[str, int]) -> None:
+        """Takes the training set's plan, less the words for which sampling will find nothing."""
+        first = training.manifest
+        self._settings = first.settings | self._settings
+        self._settings["vocabulary"] = f"sha256 {first.vocabulary.sha256[:16]}"
+        self._seed = derive_seed(self._seed, "validation")  # Or both would draw the same negatives.
+        self._plan = training.plan_for(self._draft.vocabulary.counts, self._options)
+        for direction in directions.values():
+            found = self._new_sampler(direction).finds_contexts(self._draft.map_ids())
+            self._plan = only_words(self._plan, found)
+
+    def _new_sampler(self, direction: int) -> PositiveSampler:
+        given = self._draft.vocabulary.counts, self._plan, self._options.window, self._seed
+        return PositiveSampler(self._draft.map_ids(), *given, direction)
+
     def _make_samplers(self, directions: dict[str, int], band_cells: int) -> None:
         """Checks the disk, and divides the memory. The largest band has `band_cells`."""
         draft, options = self._draft, self._options
@@ -236,12 +267,7 @@ class Job:
         advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
         check_disk(f"shards of {self._plan.positive_rows:,} rows", needed, draft.scratch, advice)
 
-        given = draft.map_ids(), draft.vocabulary.counts, self._plan, options.window, options.seed
-        self._samplers = {}
-        # Not a comprehension, whose closure would keep the ids mapped after an error.
-        for name, direction in directions.items():
-            self._samplers[name] = PositiveSampler(*given, direction)
-
+        self._samplers = {name: self._new_sampler(each) for name, each in directions.items()}
         left = sorted({band for name in directions for band in self._left[name]})
         threads = thread_count(options.threads)
         self._budget = self._samplers["positive"].budget(left, band_cells, threads)

@@ -104,6 +104,7 @@ def resolve(arguments: TrainArguments) -> Inputs:
         )
     staged = folder_name(staged)
     manifest = read_manifest(staged)
+    manifest.check_is_for_training(staged)
     if start.phrases and not _has_phrases(staged, manifest):
         raise InputError(
             f"start_from has phrases, and {staged!r} was staged without any; give the text, or "
