@@ -77,6 +77,7 @@ def model_for_shards(
     """Makes a model with the folder's words and noise. `options` are the constructor's."""
     folder = folder_name(path)
     manifest = read_manifest(folder)
+    manifest.check_is_for_training(folder)
     vocabulary, layout = read_vocabulary_file(folder, manifest)
     size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
     if not manifest.is_from_corpus:

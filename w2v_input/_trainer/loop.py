@@ -259,10 +259,10 @@ class Loop:
         """Returns this worker's data and its part, once all are found to run the same job."""
         cluster, arguments = self._trainer.cluster, self._arguments
         with cluster.fail_together():
-            if origin is None or origin.serving.as_pairs:
+            if origin is None or origin.serving.as_pairs or origin.serving.batch_size:
                 raise InputError(
                     "workers divide the data by columns, so give fit a dataset just as from_shards "
-                    "or from_matrices returned it, without as_pairs"
+                    "or from_matrices returned it, without as_pairs or batch_size"
                 )
             workers = ClusterWorkers(cluster.place, origin.targets)
             share = origin.share(workers.columns)
