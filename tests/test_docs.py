@@ -35,6 +35,14 @@ def test_python_examples_run(page, staged, tmp_path, monkeypatch, caplog):
     assert runpy.run_path("example.py").keys() & {"w2v_input", "tf"}
 
 
+@pytest.mark.slow
+def test_the_stock_model_of_the_manual_learns(corpus_file, topic_purity, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(corpus_file, "corpus.txt")
+    Path("example.py").write_text(examples(ROOT / "docs/keras.md"), "utf-8")
+    assert topic_purity(runpy.run_path("example.py")["vectors"]) > 0.95
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
