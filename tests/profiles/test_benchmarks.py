@@ -317,7 +317,7 @@ def test_profiler():
 
 
 def test_stock_model(corpus):
-    report = run("stock_model", corpus, "--rows", 512)
+    report = run("stock_model", corpus, "--rows", 512, "--epochs", 20, "--steps", 5)
     assert_like_stored(report, "stock_model.scores", naming_columns=2)
     assert_scored(report.tables["scores"])
 
