@@ -49,6 +49,7 @@ def test_neighbouring_words_share_no_negatives(wide_staged, monkeypatch, draws_h
     assert not np.array_equal(epoch, pairs_in(dataset))
 
 
+@pytest.mark.slow
 def test_word2vec_learns_from_batches(staged, topic_purity):
     model = Word2Vec.for_shards(staged, 20)
     model.compile()

@@ -81,6 +81,7 @@ def pairs(dataset):
     return [pair for batch in batches for pair in zip(*batch, strict=True)]
 
 
+@pytest.mark.slow
 def test_batches_have_each_pair_once_in_an_order_that_follows_from_the_seed(source):
     dataset = source(num_ns=2, batch_size=70)
     expected = [(word, row[word], 1) for row in POSITIVE for word in range(40)]

@@ -1,6 +1,7 @@
 """A second corpus, staged with the vocabulary of a first."""
 
 from collections import Counter
+from functools import partial
 from itertools import permutations
 
 import keras
@@ -141,6 +142,7 @@ def test_what_cannot_give_or_take_a_vocabulary_is_refused(sentences):
             make("second")
 
 
+@pytest.mark.slow
 def test_parts_the_command_and_a_second_try_give_the_same_bytes(
     sentences, corpus_file, contents, monkeypatch
 ):
@@ -164,6 +166,7 @@ def test_parts_the_command_and_a_second_try_give_the_same_bytes(
             assert contents(stage(corpus_file, f"after {before}", vocabulary="first")) == expected
 
 
+@pytest.mark.slow
 def test_a_model_of_the_first_folder_may_go_on_with_it(staged, dataset):
     """The second corpus mixes two topics, and lacks the others."""
     words = [f"{topic}{rank}" for topic in ("fruit", "metal") for rank in range(15)]
@@ -200,3 +203,21 @@ def test_a_stock_model_is_seen_to_overfit(wide_sentences):
     assert history["loss"] == sorted(history["loss"], reverse=True)
     assert history["val_loss"][-1] > min(history["val_loss"])
     assert history["val_loss"][-1] > 2 * history["loss"][-1]
+
+
+@pytest.mark.parametrize("kind", ["events", "edges"])
+@pytest.mark.slow
+def test_other_data_inherits_its_own_options(log, kind, contents):
+    reading, first = {"user": "user", "item": "item", "time": "time"}, {"gap": 5}
+    if kind == "edges":
+        reading, first = (
+            {"columns": ["user", "item"], "bipartite": True},
+            {"walk_length": 3, "q": 2},
+        )
+    stage(log[log.user < 150], "first", format=kind, rows=8, **reading, **first)
+    second = partial(stage, log[log.user >= 150], format=kind, vocabulary="first", **reading)
+    assert contents(second("bare")) == contents(second("repeated", **first))
+    model = Word2Vec.for_shards("first", 4)
+    model.compile()
+    loss = model.evaluate(from_shards("bare", rows_per_step=6), verbose=0)
+    assert loss == pytest.approx(np.log(2), abs=0.01)
