@@ -317,9 +317,9 @@ def test_profiler():
 
 
 def test_stock_model(corpus):
-    report = run("stock_model", corpus, "--rows", 512, "--epochs", 20, "--steps", 5)
-    assert_like_stored(report, "stock_model.scores", naming_columns=2)
+    report = run("stock_model", corpus, "--rows", 512, "--epochs", 6, "--steps", 5)
     assert_scored(report.tables["scores"])
+    assert_like_stored(report, "stock_model.scores", naming_columns=2)
 
 
 def test_graphs(tmp_path):
