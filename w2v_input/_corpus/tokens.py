@@ -105,8 +105,12 @@ class Numbering:
         return self._count
 
     def __getitem__(self, number: int) -> str:
-        spelled = self._letters[self._edges[number] : self._edges[number + 1]]
-        return spelled.tobytes().decode(*_CODEC)
+        return self.spellings(np.array([number]))[0]
+
+    def spellings(self, numbers: NDArray) -> list[str]:
+        letters = self._letters.data
+        spans = zip(self._edges[numbers].tolist(), self._edges[numbers + 1].tolist(), strict=True)
+        return [str(letters[start:stop], *_CODEC) for start, stop in spans]
 
     def numbers_of(self, tokens: Tokens) -> Ids:
         """Returns each token's number, or `SENTENCE_END`. A new word gets the next number."""

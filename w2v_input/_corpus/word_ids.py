@@ -63,7 +63,7 @@ def encode(
 
     rewrite(as_final_ids, scratch, threads)
     table = sorted((final_id[number], each) for each, number in joined.items())
-    words = [seen[i] for i in kept.tolist()]
+    words = seen.spellings(kept)
     return Vocabulary(words, counts[kept], [each for id, each in table if id != _DROPPED])
 
 
@@ -107,7 +107,7 @@ def encode_with(
 
 def _log(summary: Summary, seen: Numbering, counts: NDArray) -> None:
     summary.found.update({"tokens": int(counts.sum()), "distinct words": len(counts)})
-    logger.info(summary.line([seen[i] for i in range(min(len(counts), _WORDS_SHOWN))]))
+    logger.info(summary.line(seen.spellings(np.arange(min(len(counts), _WORDS_SHOWN)))))
 
 
 def _most_frequent(numbers: NDArray, counts: NDArray, limit: int | None) -> NDArray[np.intp]:

@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 
 from .._io.defaults import derive_seed
 from .._io.errors import InputError, check_choice, check_integer
-from .._io.process import keep_freed_buffers
+from .._io.process import keep_freed_buffers, thread_count
 
 Dataset: TypeAlias = tf.data.Dataset
 
 _CELLS_AT_ONCE = 1 << 19  # In a bundle.
 _CELLS_AHEAD = 1 << 22
 _STEPS_AHEAD = (2, 16)  # The least and the most.
+_CORES_PER_CALL, _MOST_CALLS = 4, 4
 _MIXED_AHEAD = 2  # Bundles of pairs.
 _PREFIX = "w2v_input "  # Of the name that says what the ids stand for.
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
@@ -127,11 +128,17 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
     options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
-    # One function runs at a time, and a second thread would only spin, on a core that has work to
-    # do. But waking a lone thread takes longer than serving a single row.
+    # A spare thread would only spin, on a core that has work to do. But waking a lone thread takes
+    # longer than serving a single row.
     if serving.rows_per_step or serving.batch_size:
-        options.threading.private_threadpool_size = 1
+        options.threading.private_threadpool_size = parallel_calls() or 1
     return options
+
+
+def parallel_calls(cores: int | None = None) -> int | None:
+    """For the maps that copy whole rows. One thread keeps up with the kernel on a few cores."""
+    calls = min(_MOST_CALLS, thread_count(cores) // _CORES_PER_CALL)
+    return calls if calls > 1 else None
 
 
 def _batches(
@@ -152,7 +159,6 @@ def _batches(
         return tf.gather(targets, order % width), tf.gather(contexts, order)
 
     def pairs_of(label: int) -> Dataset:
-
         bundles = by_label[label].rebatch(rows_at_once(width))
         seeded = Dataset.zip(bundles, fresh_seeds(serving.seed, f"cells of label {label}"))
         return seeded.map(shuffle_cells).rebatch(counts[label].astype(np.int64))
@@ -198,7 +204,8 @@ def _stitched_blocks(
         return element(tf.dynamic_stitch(places, [negatives, positives]), block_labels)
 
     parts = (by_label[y].rebatch(counts[y]) for y in (0, 1))
-    return Dataset.zip(Dataset.from_tensors(labels).rebatch(rows), *parts).map(stitch)
+    bundles = Dataset.zip(Dataset.from_tensors(labels).rebatch(rows), *parts)
+    return bundles.map(stitch, parallel_calls())
 
 
 def _block_element(

@@ -27,6 +27,7 @@ from .dataset import (
     RowSupply,
     digest,
     fresh_seeds,
+    parallel_calls,
     permutations,
     rows_at_once,
     shuffled,
@@ -156,7 +157,7 @@ def _expanded(stored: Rows, layout: Layout, copies: int) -> Rows:
 
     def passes(count: int, seed: int) -> Dataset:
         bundles = stored.passes(count, seed).rebatch(height)
-        return Dataset.zip(bundles, fresh_seeds(seed, "dealing")).map(expand)
+        return Dataset.zip(bundles, fresh_seeds(seed, "dealing")).map(expand, parallel_calls())
 
     return Rows(stored.size, passes)
 
@@ -209,7 +210,7 @@ def _rows_on_disk(folder: str, matrix: Matrix, columns: slice) -> Rows:
         tiles = in_turn.shuffle(2, derive_seed(seed, "tiles"))
         tiles = tiles.prefetch(max(1, min(_BUNDLES_AHEAD, _TILES_AHEAD // bands)))
         if matrix.shape[0] >= _ENOUGH_TILES * matrix.tile_rows:
-            return tiles.map(reader.rows)
+            return tiles.map(reader.rows, parallel_calls())
         seeded = Dataset.zip(tiles, fresh_seeds(seed, "rows"))
         return seeded.map(lambda tile, each: _shuffled_rows(reader.rows(*tile), each))
 
