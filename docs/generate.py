@@ -16,7 +16,8 @@ from w2v_input._vectors.scoring import Score
 # In the order of the page. The rest of `__all__` would follow, so that nothing is left out.
 FIRST = ["train", "Vectors", "Recommender", "backtest", "stage", "seal", "write_shards"]
 FIRST += ["read_vocabulary", "from_shards", "from_matrices"]
-FIRST += ["build_pos_neg_dataset", "Word2Vec", "Checkpoint", "Evaluator", "StepProfiler"]
+FIRST += ["build_pos_neg_dataset", "Word2Vec", "TwoTowers", "PairLoss"]
+FIRST += ["Checkpoint", "Evaluator", "StepProfiler"]
 RETURNED = [Selection, StoreBatches, Score, Backtest]
 _NOT_CONSTRUCTED = w2v_input.Batches, w2v_input.Recommender
 HEAD = """# API reference

@@ -5,6 +5,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -41,6 +42,17 @@ def test_the_stock_model_of_the_manual_learns(corpus_file, topic_purity, tmp_pat
     shutil.copy(corpus_file, "corpus.txt")
     Path("example.py").write_text(examples(ROOT / "docs/keras.md"), "utf-8")
     assert topic_purity(runpy.run_path("example.py")["vectors"]) > 0.95
+
+
+@pytest.mark.slow
+def test_the_towers_of_the_manual_recommend_the_new_tea(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("example.py").write_text(examples(ROOT / "docs/towers.md"), "utf-8")
+    names = runpy.run_path("example.py")
+    assert (names["new"], names["best"][0][0][0]) == (["chisel", "oolong"], "oolong")
+    assert (
+        names["both"](np.zeros(1))[2].numpy().argmax(1).tolist() == names["both"].classes.tolist()
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

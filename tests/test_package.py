@@ -10,7 +10,7 @@ import w2v_input
 
 STAGES = [
     *("_io", "_corpus", "_staging", "_kernel", "_vectors", "_cluster"),
-    *("_data", "_trainer", "_model", "_train", "_sources", "_cli"),
+    *("_data", "_trainer", "_model", "_towers", "_train", "_sources", "_cli"),
 ]
 
 

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from ._staging.parts import seal as seal
     from ._staging.shards import read_vocabulary as read_vocabulary
     from ._staging.stage import stage as stage
+    from ._towers.loss import PairLoss as PairLoss
+    from ._towers.two_towers import TwoTowers as TwoTowers
     from ._train.backtest import backtest as backtest
     from ._train.train import train as train
     from ._trainer.checkpoint import Checkpoint as Checkpoint
@@ -42,11 +44,13 @@ _HOMES = {
     "ChunkedFiles": "._sources.chunked_files",
     "Evaluator": "._model.callbacks",
     "InputError": "._io.errors",
+    "PairLoss": "._towers.loss",
     "Recommender": "._vectors.recommender",
     "SampledLookups": "._sources.lookups",
     "SequenceStore": "._sources.store",
     "StepProfiler": "._model.callbacks",
     "TextLookup": "._vectors.text_lookup",
+    "TwoTowers": "._towers.two_towers",
     "Vectors": "._vectors.vectors",
     "Word2Vec": "._model.word2vec",
     "backtest": "._train.backtest",

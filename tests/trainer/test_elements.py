@@ -243,7 +243,7 @@ class BiasedWithOwnStep(Biased):
     ],
 )
 def test_a_subclass_that_would_be_ignored_is_refused(staged, kind, cause):
-    with pytest.raises(InputError, match=rf"{cause}.*keras\.Model.*as_pairs=True"):
+    with pytest.raises(InputError, match=rf"{cause}.*TwoTowers"):
         tables(staged, blocks(staged), kind)
 
 

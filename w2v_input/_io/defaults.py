@@ -16,6 +16,7 @@ MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever l
 USUAL_ROWS = 272  # Of the positive matrix.
 TEXT_LEARNING_RATE = 0.12  # For one epoch of the usual rows.
 TEXT_ROWS_PER_STEP = 6  # Two positive rows and four negative ones.
+TEXT_NEGATIVE_WEIGHT = 5
 STEPS = ("auto", "numba", "tensorflow")
 RATE_AT_ONE_PAIR, MAX_RATE = 5.5, 0.2  # For pairs other than staged text.
 

@@ -17,7 +17,7 @@ from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
 from .._io.arrays import release
-from .._io.compiling import compiled
+from .._io.compiling import address_of, compiled
 from . import simd
 from .paging import Pager, Reads
 from .simd import BATCH, as_rows, load, store, total
@@ -72,6 +72,19 @@ class PairKernel:
         pairs = _by_target(block, len(words))
         return self._half(words, contexts, pairs, rates=np.zeros(len(words), np.float32))
 
+    def gradients(
+        self, words: NDArray, contexts: NDArray, block: Block, scale: float
+    ) -> tuple[float, NDArray, NDArray]:
+        """Returns the block's summed loss, and `scale` times its gradient for each table."""
+        pairs = _by_target(block, len(words))
+        targets, cells, labels, _ = pairs
+        by_context = self._threads.pool.submit(_sorted, cells, targets, labels, len(contexts))
+        rates = np.full(max(len(words), len(contexts)), -scale, np.float32)  # Moves go downhill.
+        slopes = np.zeros_like(words), np.zeros_like(contexts)
+        loss, _ = self._half(words, contexts, pairs, rates, sums=slopes[0])
+        self._half(contexts, words, by_context.result()[0], rates, sums=slopes[1])
+        return loss, *slopes
+
     def _half(
         self,
         moving: NDArray,
@@ -79,8 +92,12 @@ class PairKernel:
         pairs: Block,
         rates: NDArray,
         ratio: NDArray | None = None,
+        sums: NDArray | None = None,
     ) -> Totals:
-        """Updates `moving` against `frozen`. With a `ratio`, negatives are reweighted by it."""
+        """Updates `moving` against `frozen`, or adds the undamped moves to `sums`.
+
+        With a `ratio`, negatives are reweighted by it.
+        """
         if ratio is None:
             ratio = np.ones(max(len(moving), len(frozen)), np.float32)
         target_weight = np.float32(self._update.negative_weight) * ratio
@@ -95,7 +112,8 @@ class PairKernel:
 
         totals = []
         for batch in self._pager.batches(frozen, [Reads(pairs.contexts, tasks)]):
-            tables, weights = (as_rows(moving), as_rows(batch.frozen)), 1 / ratio[batch.ids]
+            tables = map(as_rows, (moving, moving if sums is None else sums, batch.frozen))
+            weights = 1 / ratio[batch.ids]
             given = (*tables, ids, *batch.contexts, pairs.labels, target_weight, weights, rates)
             spans = tasks[batch.tasks].tolist()
             totals += self._threads.run([partial(work, *given, shrink, *span) for span in spans])
@@ -155,6 +173,7 @@ def _counting_sort(
 @compiled
 def descend(
     moving: NDArray,  # (V,) The table to update, `as_rows`. Only the rows of `targets` are used.
+    moved: NDArray,  # What the moves are added to: `moving` itself, except for a gradient.
     frozen: NDArray,  # (V,) The other table, `as_rows`.
     targets: NDArray,  # (C,) Sorted.
     contexts: NDArray,  # (R, C)
@@ -167,7 +186,7 @@ def descend(
     stop: int,
 ) -> tuple[float, float]:
     """Updates the words of columns `start` to `stop`. Returns their summed loss and weight."""
-    rows = contexts.shape[0]
+    rows, is_gradient = contexts.shape[0], address_of(moved) != address_of(moving)
     ids = _by_column(contexts, start, stop, uint32)
     labelled = 1 if labels.strides[1] == 0 else stop - start  # One column may stand for all.
     truths, period = _by_column(labels, start, start + labelled, float32), rows * labelled
@@ -216,14 +235,14 @@ def descend(
                 error = mass = float32(0)
                 for i in own:
                     error, mass = error + abs(pulls[i]), mass + masses[i]
-            vector, rate = load(moving, words[group]), rates[words[group]]
-            damped = rate / (float32(1) + rate * error)
-            if shrink:
+            vector, rate = load(moved, words[group]), rates[words[group]]
+            damped = rate if is_gradient else rate / (float32(1) + rate * error)
+            if shrink and not is_gradient:
                 vector *= 1 / (1 + damped * shrink * mass)
             for i in own:
                 simd.prefetch_back(frozen, ids[uint64(batch + _AHEAD) + i])
                 vector += pulls[i] * damped * load(frozen, ids[uint64(batch) + i])
-            store(moving, words[group], vector)
+            store(moved, words[group], vector)
         batch += size
     return total(loss), total(weight)
 

@@ -68,7 +68,9 @@ class Evaluator(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict | None = None) -> None:
         if not hasattr(type(self.model), "vectors"):
-            raise InputError(f"Evaluator needs a Word2Vec, got a {type(self.model).__name__}")
+            raise InputError(
+                f"Evaluator needs a Word2Vec or TwoTowers, got a {type(self.model).__name__}"
+            )
         if self._log_dir is not None:
             try:
                 self._writer = tf.summary.create_file_writer(self._log_dir)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._corpus.files import has_capitals
 from .._corpus.vocabulary import Vocabulary, check_shares_words
 from .._io.arrays import release, row_slices
-from .._io.defaults import DEFAULT_VECTOR_SIZE, RECIPES, kind_in
+from .._io.defaults import DEFAULT_VECTOR_SIZE, RECIPES, TEXT_NEGATIVE_WEIGHT, kind_in
 from .._io.errors import InputError
 from .._io.files import PathLike
 from .._io.paths import folder_name
@@ -23,7 +23,6 @@ from .._vectors.model_file import SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
 from .word2vec import Word2Vec, WordMatch, parts_of
 
-_TEXT_NEGATIVE_WEIGHT = 5
 _LENGTH, _COMMON_LENGTH = 3.2, 2.2  # About those of a word table that was trained here.
 _WORDS_JUDGED = 20_000  # For the scale of vectors from elsewhere.
 
@@ -90,7 +89,7 @@ def model_for_shards(
         raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
     settings, kind, old = manifest.settings, kind_in(manifest.settings), None
     saved, known = SavedWords([], tokenizer=tokenizer_in(settings), kind=kind), vocabulary
-    defaults: dict[str, Any] = {"negative_weight": _TEXT_NEGATIVE_WEIGHT}
+    defaults: dict[str, Any] = {"negative_weight": TEXT_NEGATIVE_WEIGHT}
     defaults["average_tables"] = RECIPES[kind].average_tables
     if start_from is not None:
         start = as_start(start_from)

@@ -1,10 +1,11 @@
 """What a model's weights give: word vectors, and the logits of pairs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +26,16 @@ _PAIRS_AT_ONCE = 1 << 16
 _CELLS_AT_ONCE = 1 << 20  # Of the vectors that are copied out of a table.
 
 
+class BothTables(NamedTuple):
+    words: NDArray[np.float32]
+    contexts: NDArray[np.float32]
+    folder: str | None = None  # If they are on disk, their copies go there too.
+
+    @classmethod
+    def of(cls, weights: Weights) -> "BothTables":
+        return cls(*weights.read()[:2], weights.folder)
+
+
 @dataclass
 class Lexicon:
     """What a model knows of its words. With the weights, that makes its `Vectors`."""
@@ -33,9 +44,11 @@ class Lexicon:
     tokenizer: Tokenizer | None = None  # A function, which no file can hold.
     fitted: FittedSubwords | None = None  # The latest subwords.
 
-    def vectors(self, weights: Weights, average_tables: bool, with_subwords: bool) -> Vectors:
+    def vectors(
+        self, tables: BothTables, average_tables: bool, with_subwords: bool = False
+    ) -> Vectors:
         """Returns the word vectors. `fit_subwords` must come first, if they are wanted."""
-        contents = self._plain_contents(weights, average_tables)
+        contents = self._plain_contents(tables, average_tables)
         if with_subwords and self.fitted:
             copy_rows(self.fitted.vectors, contents.vectors)  # A user may change the copy.
             contents = contents._replace(subwords=Subwords(self.fitted.table))
@@ -45,32 +58,32 @@ class Lexicon:
         """Fits the subwords again if the weights have changed since the last time."""
         fitted_to = weights.checksum(tables=2 if average_tables else 1)
         if not self.fitted or self.fitted.fitted_to != fitted_to:
-            plain = self._plain_contents(weights, average_tables)
+            plain = self._plain_contents(BothTables.of(weights), average_tables)
             fitted = add_subwords(plain, self.saved.placement is not None, threads)
             assert fitted.subwords
             self.fitted = FittedSubwords(fitted_to, fitted.vectors, fitted.subwords.table)
 
-    def context_vectors(self, weights: Weights, are_words: bool) -> Vectors:
+    def context_vectors(self, tables: BothTables, are_words: bool) -> Vectors:
         """Returns the context vectors, named by their ids unless they `are_words`."""
-        table = weights.read().contexts
+        table = tables.contexts
         if not are_words:
-            return Vectors(map(str, range(len(table))), centred(table, None, weights.folder))
+            return Vectors(map(str, range(len(table))), centred(table, None, tables.folder))
         words, order = _by_count(self.saved.vocabulary())
-        return Vectors(words, centred(table, None, weights.folder, order))
+        return Vectors(words, centred(table, None, tables.folder, order))
 
-    def _plain_contents(self, weights: Weights, average_tables: bool) -> Contents:
-        saved, table = self.saved, weights.read().words
+    def _plain_contents(self, tables: BothTables, average_tables: bool) -> Contents:
+        saved, table = self.saved, tables.words
         words, order = _by_count(vocabulary := saved.vocabulary())
         if saved.placement and not average_tables:
             shift, scale = np.array(saved.placement["shift"], np.float32), saved.placement["scale"]
             whole = np.ones(len(table), np.float32)
-            rows = shifted(table, shift, whole, weights.folder, order, 1 / scale)
+            rows = shifted(table, shift, whole, tables.folder, order, 1 / scale)
         else:
             # A node's count comes from the walks, and does not say how much is known of it.
             known = vocabulary.counts if vocabulary.counts.any() and saved.kind != "graph" else None
-            rows = centred(table, known, weights.folder, order)
+            rows = centred(table, known, tables.folder, order)
         if average_tables:
-            contexts = centred(weights.read().contexts, None, weights.folder, order)
+            contexts = centred(tables.contexts, None, tables.folder, order)
             for some in row_slices(rows):
                 rows[some] = (rows[some] + contexts[some]) / 2
                 release(contexts)
@@ -94,9 +107,22 @@ def as_tensors(inputs: Any, labels: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def score_tensors(weights: Weights, targets: tf.Tensor, contexts: tf.Tensor) -> tf.Tensor:
-    """Returns each pair's dot product, in the shape that targets and contexts broadcast to."""
     if tf.executing_eagerly():
         checked_arrays(weights, (targets, contexts))
+
+    def look_up(*ids: tf.Tensor) -> Any:
+        if weights.folder is None:
+            return map(tf.gather, (weights.layer.words, weights.layer.contexts), ids)
+        return tf.numpy_function(partial(_vectors, weights), ids, [tf.float32] * 2)
+
+    return score_in_slices(look_up, targets, contexts)
+
+
+def score_in_slices(look_up: Callable, targets: tf.Tensor, contexts: tf.Tensor) -> tf.Tensor:
+    """Returns each pair's dot product, in the shape that targets and contexts broadcast to.
+
+    `look_up` takes as many targets as contexts, and gives the vectors of both.
+    """
     shape = tf.broadcast_dynamic_shape(tf.shape(targets), tf.shape(contexts))
     count = tf.reduce_prod(shape)
     width = tf.clip_by_value(count, 1, _PAIRS_AT_ONCE)
@@ -106,11 +132,7 @@ def score_tensors(weights: Weights, targets: tf.Tensor, contexts: tf.Tensor) -> 
         return tf.reshape(tf.pad(flat, [[0, -count % width]]), [-1, width])
 
     def score(ids: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        if weights.folder is None:
-            rows = map(tf.gather, (weights.layer.words, weights.layer.contexts), ids)
-        else:
-            rows = tf.numpy_function(partial(_vectors, weights), ids, [tf.float32] * 2)
-        return tf.ensure_shape(tf.reduce_sum(tf.multiply(*rows), axis=1), [None])
+        return tf.ensure_shape(tf.reduce_sum(tf.multiply(*look_up(*ids)), axis=1), [None])
 
     slices = (in_slices(targets), in_slices(contexts))
     scores = tf.map_fn(score, slices, fn_output_signature=tf.float32, parallel_iterations=1)

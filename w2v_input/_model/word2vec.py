@@ -30,12 +30,12 @@ from .._vectors.model_file import SavedWords
 from .._vectors.recommender import Histories, Ranking, Recommender, check_recommends
 from .._vectors.vectors import Vectors
 from . import archive
-from .outputs import Lexicon, as_tensors, checked_arrays, score_arrays, score_tensors
+from .outputs import BothTables, Lexicon, as_tensors, checked_arrays, score_arrays, score_tensors
 
 _COMPUTED = "vectors", "context_vectors", "recommender"
 _OWN_MODEL = (
-    "its step is built in, and trains two plain tables. To train a model of your own, make it a "
-    "keras.Model with an optimizer, and fit it on from_shards(path, as_pairs=True)"
+    "its step is built in, and trains two plain tables. To train layers of your own, give them to "
+    "w2v_input.TwoTowers"
 )
 
 
@@ -194,7 +194,7 @@ class Word2Vec(keras.Model):
             if value is not None:
                 raise InputError(
                     f"Word2Vec would ignore {name}={value!r:.60}: its step is plain SGD on the "
-                    "logistic loss; call compile() or compile(learning_rate=...)"
+                    "logistic loss; call compile() or compile(learning_rate=...), or use TwoTowers"
                 )
         rate = None if learning_rate is None else check_factor("learning_rate", learning_rate)
         trainer, self._threads = self._trainer, thread_count(threads)
@@ -342,7 +342,8 @@ class Word2Vec(keras.Model):
         training fits them, which takes seconds.
         """
         self._fit_subwords()
-        return self._lexicon.vectors(self._trainer.weights, self.average_tables, self.subwords)
+        tables = BothTables.of(self._trainer.weights)
+        return self._lexicon.vectors(tables, self.average_tables, self.subwords)
 
     def _fit_subwords(self) -> None:
         if self.subwords:
@@ -356,7 +357,8 @@ class Word2Vec(keras.Model):
     @property
     def context_vectors(self) -> Vectors:
         """A centred copy of the context table. With a `context_size`, its keys are the ids."""
-        return self._lexicon.context_vectors(self._trainer.weights, self._contexts_are_words)
+        tables = BothTables.of(self._trainer.weights)
+        return self._lexicon.context_vectors(tables, self._contexts_are_words)
 
     @property
     def recommender(self) -> Recommender:

@@ -17,6 +17,10 @@ from .._kernel.dealing import Panels, SharedBlock
 from .._kernel.step import Block
 
 NO_WEIGHTS = "Word2Vec takes no sample or class weights; use its negative_weight"
+UNKNOWN_LENGTH = (
+    "the learning rate cannot decay over a dataset of unknown length; give fit steps_per_epoch, "
+    "or apply tf.data.experimental.assert_cardinality"
+)
 _KERAS_BATCH_SIZE = 32
 
 
@@ -38,10 +42,7 @@ class Feed:
         if length == 0:
             raise InputError("fit got no pairs to train on")
         if not steps_per_epoch and (length is None or length < 0):
-            raise InputError(
-                "the learning rate cannot decay over a dataset of unknown length; give fit "
-                "steps_per_epoch, or apply tf.data.experimental.assert_cardinality"
-            )
+            raise InputError(UNKNOWN_LENGTH)
         self.steps = steps_per_epoch or length
         self._passes = _repeated(self._one_pass) if steps_per_epoch else None
 

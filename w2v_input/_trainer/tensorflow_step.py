@@ -32,7 +32,7 @@ from .weights import Variables, Weights
 
 # The panels of a slice, times the dimensions. Each takes about 1 KB for its positives. So a CPU's
 # slice stays in the cache, and a GPU's is large enough to outlast the launch of its kernels.
-_SLICE_SIZE = {"CPU": 3200, "GPU": 51_200}
+SLICE_SIZE = {"CPU": 3200, "GPU": 51_200}
 # From this panel of a cohort on, stacks have this depth. A deep stack is damped more, which suits
 # frequent words alone. Shallow ones throughout would make their cohort a long chain of slices.
 _DEPTHS = {0: 1, 4: 4, 36: 32}
@@ -96,7 +96,7 @@ class TensorFlowStep:
         if isinstance(block, Block):
             return Block(*(tf.constant(part) for part in block if part is not None))
         if block.panels is not self._panels:
-            size = _SLICE_SIZE.get(self._device, _SLICE_SIZE["GPU"])
+            size = SLICE_SIZE.get(self._device, SLICE_SIZE["GPU"])
             slices = slices_for(block.panels, size // self._weights.vector_size)
             self._panels, self._slices = block.panels, tf.nest.map_structure(tf.constant, slices)
         weight = np.float32(self._update.negative_weight * block.rows_per_negative)
