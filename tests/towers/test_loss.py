@@ -145,12 +145,23 @@ def test_a_corpus_shares_its_negatives_whatever_came_before(wide_staged, staged,
     assert losses[0] == pytest.approx(expected, rel=0.02)
 
 
-def test_histories_without_their_reverse_get_the_gradient_of_the_pairs_as_given(histories):
+def test_the_rows_of_histories_train_only_with_their_reverse(histories):
     (targets, contexts, _), labels = next(iter(from_shards(histories, rows_per_step=6)))
-    layers, tables = (PairLoss.for_shards(histories), PairLoss(5)), random_tables(30, 30)
-    assert_same(
-        *(by_autodiff(lambda *x, f=f: f(*x, (targets, contexts), labels), tables) for f in layers)
+    layer, given = (
+        PairLoss.for_shards(histories),
+        (*random_tables(30, 30), (targets, contexts), labels),
     )
+    assert layer(*given, training=False) > 0
+    with pytest.raises((InputError, tf.errors.InvalidArgumentError), match="all three of their"):
+        layer(*given)
+
+
+def test_a_single_row_trains_only_as_the_last_after_blocks(staged):
+    layer, tables = PairLoss.for_shards(staged), random_tables(60, 60)
+    block, row = (next(iter(from_shards(staged, rows_per_step=n))) for n in (6, None))
+    layer(*tables, *block), layer(*tables, *row), layer(*tables, *row, training=False)
+    with pytest.raises((InputError, tf.errors.InvalidArgumentError), match="single row"):
+        layer(*tables, *row)
 
 
 @pytest.mark.parametrize(

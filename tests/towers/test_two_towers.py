@@ -16,7 +16,9 @@ from w2v_input import (
     read_vocabulary,
     stage,
 )
+from w2v_input._io.errors import DivergedError
 from w2v_input._towers.optimizer import TowerOptimizer, apply_gradients
+from w2v_input._towers.outcome import Outcome
 
 SIZE = 60  # The words of `staged`.
 slow = pytest.mark.slow
@@ -94,7 +96,7 @@ def test_other_ways_to_the_topics(staged, dataset, topic_purity, how, request):
 @pytest.mark.parametrize("optimizer", ["sgd", "rmsprop", lambda: keras.optimizers.Adam()])
 def test_an_optimizer_that_cannot_train_in_so_few_steps_is_named(staged, dataset, optimizer):
     model = compiled(staged, optimizer=optimizer() if callable(optimizer) else optimizer)
-    with pytest.warns(UserWarning, match=r"hardly trained.*After 64 steps.*compile\(\)"):
+    with pytest.warns(UserWarning, match=r"hardly trained after 64 steps.*default optimizer"):
         model.fit(dataset, epochs=4, verbose=0)
 
 
@@ -124,6 +126,58 @@ def test_a_step_is_that_of_a_stock_model_with_the_same_regularizers_and_optimize
         np.testing.assert_allclose(ours_.numpy(), theirs.numpy(), atol=1e-6)
 
 
+@slow
+def test_vectors_that_a_penalty_keeps_short_are_named(staged, dataset):
+    with pytest.warns(UserWarning, match="hardly trained.*regularizer"):
+        towers = (table(embeddings_regularizer=keras.regularizers.L2(0.01)) for _ in range(2))
+        compiled(staged, *towers).fit(dataset, epochs=4, verbose=0)
+
+
+@slow
+def test_a_feature_that_is_not_a_number_is_named(staged, dataset):
+    with pytest.raises(DivergedError, match="NaN among their features"):
+        compiled(staged, network(np.nan)).fit(dataset, verbose=0)
+
+
+def test_the_outcome_goes_by_the_loss_and_by_what_popularity_leaves():
+    rng, outcome = np.random.default_rng(0), Outcome()
+    varied, popularity = rng.normal(size=(99, 8)), rng.normal(size=(99, 1)) * np.ones(8)
+    outcome.add(0.9, 1.0, 10.0)
+    with pytest.warns(UserWarning, match="would beat their loss of 0.9"):
+        outcome.check(varied, varied, steps=1)
+    outcome.reset()
+    outcome.add(0.32, 1.0, 10.0)  # A constant has 0.325.
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        outcome.check(varied, varied, steps=1)
+    with pytest.warns(UserWarning, match="nearly alike"):
+        outcome.check(5 + popularity, popularity + varied / 99, steps=1)
+
+
+@slow
+def test_the_loss_of_a_dataset_does_not_depend_on_its_steps(staged):
+    model = compiled(staged, network(1))
+    rows, batches = (from_shards(staged, **x) for x in ({}, {"batch_size": 999}))
+    assert model.evaluate(rows, verbose=0) == pytest.approx(
+        model.evaluate(batches, verbose=0), 0.03
+    )
+
+
+def test_towers_with_the_same_weights_are_tied(staged):
+    shared = table()
+    assert compiled(staged, *(keras.Sequential([shared]) for _ in range(2))).bias is not None
+    assert compiled(staged, shared, keras.Sequential([shared, layers.Dense(16)])).bias is None
+
+
+def test_any_weight_whose_rows_are_looked_up_is_a_table():
+    variables = [keras.Variable(np.zeros((4, 4), "f4")) for _ in range(2)]
+    values = tf.constant(np.random.default_rng(0).normal(size=(4, 4)), tf.float32)
+    gradients = [tf.IndexedSlices(values, tf.range(4), tf.constant([4, 4])), values]
+    apply_gradients(TowerOptimizer(), gradients, variables, with_xla=False)
+    np.testing.assert_allclose(variables[0].numpy(), -0.1 * np.sign(values), rtol=1e-4)
+    assert np.abs(variables[1].numpy()).max() < 0.03
+
+
 @pytest.mark.parametrize("ids", [[0, 1, 2], [2, 0, 1], [0, 1], [0, 1, 2, 2]])
 def test_sparse_gradients_reach_their_rows(ids):
     variable, values = keras.Variable(np.zeros((3, 1), "f4")), np.float32(range(1, len(ids) + 1))
@@ -136,7 +190,7 @@ def test_sparse_gradients_reach_their_rows(ids):
 def test_a_matrix_moves_about_as_far_in_every_direction(shape):
     gradient = np.random.default_rng(0).normal(size=shape) + 5  # One direction is far the largest.
     variable = keras.Variable(np.zeros(shape, "f4"))
-    TowerOptimizer([]).apply([tf.constant(1e-6 * gradient, tf.float32)], [variable])
+    TowerOptimizer().apply([tf.constant(1e-6 * gradient, tf.float32)], [variable])
     move = variable.numpy().reshape(-1, shape[-1])
     lengths = np.linalg.svd(move, compute_uv=False)
     assert lengths.max() < 2 * lengths.min()
@@ -179,8 +233,10 @@ def test_own_matrices_with_contexts_of_their_own():
     model = TwoTowers(20, table(20), table(30), context_size=30)
     model.compile()
     fit(model, from_matrices(positive, negative, context_size=30, rows_per_step=16))
-    logits = model.predict((users.repeat(30), np.tile(range(30), 20)), batch_size=600, verbose=0)
-    np.testing.assert_array_equal(logits.reshape(20, 30).argmax(axis=1) // 10, users % 3)
+    logits = model.predict((users[:, np.newaxis], np.arange(30)))
+    np.testing.assert_array_equal(logits.argmax(axis=1) // 10, users % 3)
+    pairs = users.repeat(30), np.tile(range(30), 20)
+    np.testing.assert_allclose(model.predict(pairs, verbose=0), logits.ravel(), atol=1e-5)
     assert len(model.context_vectors) == 30
 
 
@@ -225,7 +281,8 @@ def test_backup_and_restore_goes_on_at_the_same_rate(staged, dataset, tmp_path):
             blocks,
             callbacks=[backup, keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)],
         )
-    assert len(fit(resumed := compiled(staged), blocks, callbacks=backup)["loss"]) == 2
+    resumed = compiled(staged)
+    assert len(fit(resumed, blocks, callbacks=backup)["loss"]) == 2
     assert_same_weights(whole, resumed)
 
 
@@ -251,6 +308,10 @@ class WithBias(TwoTowers):
         (lambda s, d: compiled(s, new_words=["x"]), "word_tower must take all ids from 0 to 60"),
         (lambda s, d: compiled(s, new_words=["fruit1"]), "'fruit1', which has an id already"),
         (lambda s, d: compiled(s, new_words="tea"), "new_words must be a list"),
+        (
+            lambda s, d: (m := TwoTowers(SIZE, table(), table()), m.compile(), m.fit(d)),
+            "for_shards",
+        ),
         (lambda s, d: compiled(s, None, layers.Embedding(SIZE, 8)), r"one size, got \[16, 8\]"),
         (lambda s, d: compiled(s, layers.Identity()), "one vector for each id"),
         (lambda s, d: compiled(s, table), "must be a Keras layer"),
@@ -283,5 +344,5 @@ def test_version_1_of_its_file_opens():
     assert model.vectors.index_to_key == ["tea", "milk", "sugar", "cream"]
     assert int(model.optimizer.iterations) == 3
     np.testing.assert_allclose(
-        model((np.int32([0, 3]), np.int32([1, 2]))), [-0.0227002, -0.01325904], rtol=1e-5
+        model((np.int32([0, 3]), np.int32([1, 2]))), [-0.05015776, -0.004174673], rtol=1e-5
     )

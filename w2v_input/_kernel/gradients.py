@@ -1,5 +1,6 @@
 """The gradients of the towers' loss on a CPU: the moves of either kernel, added up undamped."""
 
+import threading
 from collections.abc import Sequence
 from functools import partial
 
@@ -24,17 +25,19 @@ class GradientKernel:
         self._update, self._threads = Update(negative_weight, symmetric=False), Threads(threads)
         self._panels: Panels | None = None
         self._padded: dict[tuple, list[Table]] = {}
+        self._lock = threading.Lock()  # A graph may run two uses of one loss at once.
 
     def gradients(
         self, tables: Sequence[Table], ratio: NDArray, block: Block | SharedBlock, scale: float
     ) -> tuple[np.float32, Table, Table]:
         """Returns the summed loss, and its gradient for each of the two tables, times `scale`."""
-        width, copies = tables[0].shape[1], self._padded_copies(tables)
-        if isinstance(block, SharedBlock):
-            loss, *slopes = self._of_panels(copies, width, ratio, block, scale)
-        else:
-            kernel = PairKernel(self._update, width, self._threads)
-            loss, *slopes = kernel.gradients(copies[0], copies[1], block, scale)
+        with self._lock:
+            width, copies = tables[0].shape[1], self._padded_copies(tables)
+            if isinstance(block, SharedBlock):
+                loss, *slopes = self._of_panels(copies, width, ratio, block, scale)
+            else:
+                kernel = PairKernel(self._update, width, self._threads)
+                loss, *slopes = kernel.gradients(copies[0], copies[1], block, scale)
         of_words, of_contexts = (np.ascontiguousarray(each[:, :width]) for each in slopes)
         return np.float32(loss * scale), of_words, of_contexts
 

@@ -18,7 +18,7 @@ from .._kernel.gradients import GradientKernel
 from .._staging.manifest import read_manifest
 from .._staging.plan import noise_ratio
 from .._staging.shards import read_vocabulary
-from .._trainer.batches import MatrixReader, Pairs, as_block, checked_inputs
+from .._trainer.batches import MatrixReader, Pairs, as_block, check_has_reverse, checked_inputs
 from .._trainer.trainer import has_gpu
 from .._vectors.model_file import PACKAGE
 from .reference import loss_of_pairs, loss_of_panels
@@ -65,6 +65,7 @@ class PairLoss(keras.layers.Layer):
 
     It takes a vector for every target id and for every context id, and an element's two parts. It
     returns the weighted mean cross-entropy of the pairs, whose logits are their dot products.
+    Unless `training=False`, it refuses elements from which the vectors would not learn.
 
     Args:
         negative_weight: What a negative pair counts for, against 1 for a positive one.
@@ -87,7 +88,7 @@ class PairLoss(keras.layers.Layer):
         self.choose_step(step, threads)
         self._corpus: dict[str, Any] | None = None
         self._ratio: Any = None
-        self._matrix, self._has_met_a_block = MatrixReader(shares_negatives=False), False
+        self._reader, self._follows_a_block = MatrixReader(shares_negatives=False), False
         self.supports_jit = False  # XLA cannot read the element on the host.
         self.built = True
         keep_freed_buffers()
@@ -108,13 +109,17 @@ class PairLoss(keras.layers.Layer):
         layer._ratio.assign(noise_ratio(counts, settings["sample"], settings["ns_exponent"]))
         return layer
 
+    @property
+    def is_for_corpus(self) -> bool:
+        return self._corpus is not None
+
     def choose_step(self, step: str, threads: int | None) -> None:
         self.step = check_choice("step", step, defaults.STEPS)
         self._kernel = GradientKernel(self.negative_weight, thread_count(threads))
 
     def _share_negatives(self, vocab_size: int, is_ordered: bool) -> None:
         self._corpus = {"vocab_size": vocab_size, "is_ordered": is_ordered}
-        self._matrix = MatrixReader(shares_negatives=True)
+        self._reader = MatrixReader(shares_negatives=True)
         self._ratio = self.add_weight(
             shape=(vocab_size,), initializer="ones", trainable=False, name="noise_ratio"
         )
@@ -125,7 +130,7 @@ class PairLoss(keras.layers.Layer):
         context_vectors: Any,
         inputs: Any,
         labels: Any,
-        training: bool = False,
+        training: bool = True,
     ) -> tf.Tensor:
         tables = [keras.ops.cast(each, "float32") for each in (word_vectors, context_vectors)]
         element = [tf.convert_to_tensor(each) for each in (*checked_inputs(inputs), labels)]
@@ -179,18 +184,22 @@ class PairLoss(keras.layers.Layer):
         if self._corpus and {shape[0], other_shape[0]} != {size := self._corpus["vocab_size"]}:
             raise InputError(f"the folder has {size:,} words, but the vectors' shapes are {shapes}")
         block = as_block((element[:-1], element[-1]), (shape[0], other_shape[0]))
-        if not (pairs := self._matrix.read(block)).is_matrix:  # Validation has other columns.
-            self._matrix = MatrixReader(shares_negatives=self._corpus is not None)
-            pairs = self._matrix.read(block)
+        if not (pairs := self._reader.read(block)).is_matrix:  # A validation set has other columns.
+            reader = MatrixReader(shares_negatives=self.is_for_corpus)
+            if (pairs := reader.read(block)).is_matrix:
+                self._reader = reader
         if training and pairs.is_matrix:
-            self._has_met_a_block |= len(pairs.block.contexts) > 1  # The last may be one row.
-            if not self._has_met_a_block:
+            if self._corpus and self._corpus["is_ordered"]:
+                check_has_reverse(block)
+            may_be_last, self._follows_a_block = (
+                self._follows_a_block,
+                len(pairs.block.contexts) > 1,
+            )
+            if not (self._follows_a_block or may_be_last):  # An epoch may end on a single row.
                 raise InputError(
                     "a step of towers needs both labels, and this element is a single row; give "
-                    "the dataset rows_per_step, such as 6 for a staged corpus, or call its batch"
+                    "the dataset rows_per_step: 6 for a staged corpus, or 64 for your own matrices"
                 )
-        if self._corpus and self._corpus["is_ordered"] and block.reverse is None:
-            return pairs._replace(shared=None)  # Such tables cannot swap roles on the same rows.
         return pairs
 
     def get_config(self) -> dict[str, Any]:

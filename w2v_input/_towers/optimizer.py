@@ -1,7 +1,6 @@
 """How the towers' weights move: the default optimizer, its falling rate, and a fused update."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -24,33 +23,38 @@ _USUAL_STEPS, _FINAL_SHARE = 136, 0.01
 class TowerOptimizer(keras.optimizers.Adam):
     """Trains in a few large steps: Adam with a high rate, a short memory and weight decay.
 
-    That suits a *table*: an `Embedding`'s weight, or any other with one of the `table_rows`. Under
-    it, one direction would swamp a `Dense` layer's matrix. So those take Muon's update, which moves
-    as far in every direction (Jordan et al. 2024).
+    That suits a *table*, whose rows are looked up. Under it, one direction would swamp a `Dense`
+    layer's matrix. So those take Muon's update, which moves as far in every direction (Jordan et
+    al. 2024).
     """
 
-    def __init__(self, table_rows: Sequence[int], **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**_ADAM | kwargs)
-        self._table_rows = tuple(table_rows)
+        self._looked_up: set[int] = set()
         # Not the learning rate itself, which stays the user's and their callbacks' to change.
-        self.share = self.add_variable((), "ones", "float32", name="share")
+        self.decayed = self.add_variable((), "ones", "float32", name="decayed")
+
+    def note_table(self, variable: keras.Variable) -> None:
+        self._looked_up.add(self._get_variable_index(variable))
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        rate, shape = learning_rate * self.share, variable.shape
-        is_embedding = variable.name.partition(":")[0].endswith("embeddings")
-        if is_embedding or (len(shape) and shape[0] in self._table_rows):
+        rate, index = learning_rate * self.decayed, self._get_variable_index(variable)
+        # With a regularizer, an `Embedding`'s gradient does not show that it is looked up.
+        if index in self._looked_up or variable.name.partition(":")[0].endswith("embeddings"):
             self.assign_sub(variable, rate * _TABLE_DECAY * variable)
             super().update_step(gradient, variable, rate)
-        elif len(shape) < 2:
+        elif len(variable.shape) < 2:
             super().update_step(gradient, variable, rate * _OTHERS_SHARE)
         else:
-            momentum = self._momentums[self._get_variable_index(variable)]
+            momentum = self._momentums[index]
             self.assign(momentum, self.beta_1 * momentum + gradient)
             direction = _orthogonalized(self.beta_1 * momentum + gradient)
             self.assign_sub(variable, rate * (_OTHERS_SHARE * direction + _MATRIX_DECAY * variable))
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"table_rows": self._table_rows}
+
+def default_within(optimizer: keras.optimizers.Optimizer) -> TowerOptimizer | None:
+    inner = getattr(optimizer, "inner_optimizer", optimizer)  # Mixed precision wraps it.
+    return inner if isinstance(inner, TowerOptimizer) else None
 
 
 def _orthogonalized(kernel: Any) -> Any:
@@ -71,7 +75,7 @@ class Decay(keras.callbacks.Callback):
 
     def __init__(self, optimizer: TowerOptimizer) -> None:
         super().__init__()
-        self._share = optimizer.share
+        self._decayed = optimizer.decayed
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
         if not self.params["steps"]:
@@ -82,10 +86,10 @@ class Decay(keras.callbacks.Callback):
         steps = self.params["steps"] * self.params["epochs"]
         start = min(1, _USUAL_STEPS / steps) ** 0.75
         done = (self._first_step + batch) / max(1, steps - 1)
-        self._share.assign(start * (1 - (1 - _FINAL_SHARE) * done))
+        self._decayed.assign(start * (1 - (1 - _FINAL_SHARE) * done))
 
     def on_train_end(self, logs: dict | None = None) -> None:
-        self._share.assign(1)
+        self._decayed.assign(1)
 
 
 def apply_gradients(
@@ -95,6 +99,11 @@ def apply_gradients(
     if not optimizer.built:
         with tf.init_scope():
             optimizer.build(variables)
+
+    if own := default_within(optimizer):
+        for gradient, variable in zip(gradients, variables, strict=True):
+            if isinstance(gradient, tf.IndexedSlices):
+                own.note_table(variable)
 
     def apply(gradients: list) -> None:
         optimizer.apply(gradients, variables)

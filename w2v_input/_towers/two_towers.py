@@ -1,8 +1,7 @@
 """`TwoTowers`: a Keras model around a user's own layers. Saved files name this module."""
 
-import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._corpus.vocabulary import checked_words
-from .._data.dataset import Ids, check_same_ids, digest
+from .._data.dataset import Ids, check_same_ids, digest, origin_of
 from .._data.from_shards import naming_shards
 from .._io.defaults import RECIPES, kind_in
 from .._io.errors import (
@@ -21,7 +20,6 @@ from .._io.errors import (
     check_factor,
     check_integer,
     check_version,
-    warn,
 )
 from .._io.files import PathLike
 from .._io.paths import folder_name
@@ -34,14 +32,14 @@ from .._vectors.model_file import PACKAGE, SavedWords, tokenizer_in
 from .._vectors.recommender import Recommender, check_recommends
 from .._vectors.vectors import Vectors
 from .loss import PairLoss
-from .optimizer import Decay, TowerOptimizer, apply_gradients
+from .optimizer import Decay, TowerOptimizer, apply_gradients, default_within
+from .outcome import Outcome
 
 _FORMAT_VERSION = 1
 _COMPUTED = "vectors", "context_vectors", "recommender"
 _LAYERS = "word_tower", "context_tower", "pair_loss"
 _OWN_MODEL = "for other losses, labels or scores, use a PairLoss in a model of your own"
 _START_BIAS = -2.0  # About the log of the usual odds of a positive.
-_UNTRAINED = 0.95  # Of the loss of one logit for all pairs.
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
@@ -94,8 +92,9 @@ class TwoTowers(keras.Model):
         self._lexicon = Lexicon(SavedWords(_names(words, self.vocab_size, new_words)))
         self.word_tower, self.context_tower, self.pair_loss = word_tower, context_tower, pair_loss
         self.vector_size = self._build_towers()
-        self.bias = None
-        if word_tower is context_tower:  # One set of vectors cannot score most pairs below 0.
+        self._outcome, self.bias = Outcome(), None
+        own, others = ({*map(id, each.weights)} for each in (word_tower, context_tower))
+        if own == others:  # One set of vectors cannot score most pairs below 0.
             start = keras.initializers.Constant(_START_BIAS)
             self.bias = self.add_weight(shape=(), initializer=start, autocast=False, name="bias")
         self.built = True
@@ -168,8 +167,7 @@ class TwoTowers(keras.Model):
             if kwargs.get(name) is not None:
                 raise InputError(f"TwoTowers would ignore {name}; {_OWN_MODEL}")
         if optimizer is None or str(optimizer).lower() in ("adam", "adamw"):
-            rows = {self.vocab_size, self.context_size, len(self._lexicon.saved.words)}
-            optimizer = TowerOptimizer(sorted(filter(None, rows)))
+            optimizer = TowerOptimizer()
             if learning_rate is not None:
                 optimizer.learning_rate = check_factor("learning_rate", learning_rate)
         elif learning_rate is not None:
@@ -177,8 +175,6 @@ class TwoTowers(keras.Model):
         self.pair_loss.choose_step(step, threads)
         self._own_options = {"step": step, "jit_compile": jit_compile}
         super().compile(optimizer, jit_compile=False, **kwargs)
-        # The latest steps' loss, their share of positives, and their number, each halved by age.
-        self._latest = tf.Variable(tf.zeros(3), trainable=False)
 
     def fit(
         self,
@@ -190,7 +186,7 @@ class TwoTowers(keras.Model):
         callbacks: Any = None,
         **kwargs: Any,
     ) -> keras.callbacks.History:
-        """Keras's `fit`. It warns if the towers end no better than a constant."""
+        """Keras's `fit`. It warns if the towers end hardly trained."""
         if not self.compiled:
             raise InputError("call compile() before fit()")
         if not (self.word_tower.trainable_variables or self.context_tower.trainable_variables):
@@ -198,15 +194,26 @@ class TwoTowers(keras.Model):
         if overrides(self, TwoTowers, "call"):
             raise InputError(f"TwoTowers would ignore your call in training; {_OWN_MODEL}")
         callbacks = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
-        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)  # In mixed precision.
-        if isinstance(inner, TowerOptimizer):
-            callbacks.insert(0, Decay(inner))
+        if own := default_within(self.optimizer):
+            callbacks.insert(0, Decay(own))
+        origin = origin_of(x)
+        has_rows = (
+            origin and not origin.serving.batch_size and len(origin.targets) > self.vocab_size
+        )
+        if has_rows and not self.pair_loss.is_for_corpus:
+            raise InputError("for the rows of a staged corpus, use TwoTowers.for_shards")
         kwargs.setdefault("shuffle", not isinstance(x, tf.data.Dataset))  # Or Keras warns.
-        self._latest.assign(tf.zeros(3))
+        self._outcome.reset()
         with self._reading(x=x, validation_data=kwargs.get("validation_data")):
             history = super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
-        self._warn_if_untrained()
+        self._outcome.check(*self._tables()[:2], steps=int(self.optimizer.iterations))
         return history
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Returns each pair's logit. Arrays of targets and contexts broadcast together."""
+        if isinstance(x, tuple | list) and len({np.shape(each) for each in x}) > 1:
+            return np.asarray(self(tuple(map(np.asarray, x))))
+        return super().predict(x, *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Returns the weighted mean loss of the pairs, plus the towers' own losses."""
@@ -232,20 +239,6 @@ class TwoTowers(keras.Model):
                 raise InputError(found[1]) from error
             raise
 
-    def _warn_if_untrained(self) -> None:
-        loss, share, steps = self._latest.numpy().tolist()
-        if not 0 < share < steps:
-            return
-        chance = share / (share + (steps - share) * self.pair_loss.negative_weight)
-        constant = -chance * math.log(chance) - (1 - chance) * math.log(1 - chance)
-        if not loss / steps < _UNTRAINED * constant:
-            warn(
-                f"the towers are hardly trained: they end at a loss of {loss / steps:.3g}, and one "
-                f"logit for all pairs has {constant:.3g}. After {int(self.optimizer.iterations):,} "
-                "steps in all, that needs more steps or another learning rate; compile() with no "
-                "optimizer suits a run of about 136"
-            )
-
     def call(self, inputs: Any, training: bool = False, as_vectors: bool = False) -> Any:
         """Returns the logit of each pair in `(targets, contexts)`, or the two towers' vectors."""
 
@@ -255,9 +248,10 @@ class TwoTowers(keras.Model):
 
         def look_up(targets: tf.Tensor, contexts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             words = vectors_of(self.word_tower, targets)
+            is_same = self.context_tower is self.word_tower and contexts is targets
+            others = words if is_same else vectors_of(self.context_tower, contexts)
             if self.bias is None:
-                return words, vectors_of(self.context_tower, contexts)
-            others = words if contexts is targets else vectors_of(self.word_tower, contexts)
+                return words, others
             ones, other_ones = (tf.ones_like(each[:, :1]) for each in (words, others))
             return tf.concat([words, ones], 1), tf.concat([others, other_ones * self.bias], 1)
 
@@ -281,9 +275,8 @@ class TwoTowers(keras.Model):
             raise InputError("an element must be ((targets, contexts), labels), with no weights")
         vectors = self._all_vectors(self.vocab_size, training)
         loss = self.pair_loss(*vectors, x, y, training=training)
-        if training and self.compiled:
-            share = tf.reduce_mean(tf.cast(y, tf.float32))
-            self._latest.assign(self._latest / 2 + tf.stack([loss, share, 1.0]))
+        if training:
+            self._outcome.add(loss, *self._weights_of(x, y))
         return loss + sum(tf.reduce_sum(tf.cast(each, tf.float32)) for each in self.losses)
 
     def train_step(self, data: Any) -> dict[str, Any]:
@@ -294,15 +287,21 @@ class TwoTowers(keras.Model):
         variables = self.trainable_variables
         with_xla = bool(self._own_options["jit_compile"]) and not self.run_eagerly
         apply_gradients(self.optimizer, tape.gradient(scaled, variables), variables, with_xla)
-        return self._logs(loss, x)
+        return self._logs(loss, x, y)
 
     def test_step(self, data: Any) -> dict[str, Any]:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        return self._logs(self.compute_loss(x, y, None, sample_weight, training=False), x)
+        return self._logs(self.compute_loss(x, y, None, sample_weight, training=False), x, y)
 
-    def _logs(self, loss: tf.Tensor, inputs: Any) -> dict[str, Any]:
+    def _weights_of(self, inputs: Any, labels: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the summed weight of an element's positives, and that of all its pairs."""
+        pairs = tf.cast(tf.size(inputs[1]), tf.float32)
+        positives = pairs * tf.reduce_mean(tf.cast(labels, tf.float32))
+        return positives, positives + (pairs - positives) * self.pair_loss.negative_weight
+
+    def _logs(self, loss: tf.Tensor, inputs: Any, labels: Any) -> dict[str, Any]:
         mean = next(each for each in self.metrics if each.name == "loss")
-        mean.update_state(loss, sample_weight=tf.size(inputs[1]))
+        mean.update_state(loss, sample_weight=self._weights_of(inputs, labels)[1])
         return self.get_metrics_result()
 
     def _tables(self) -> BothTables:
@@ -379,9 +378,9 @@ class TwoTowers(keras.Model):
 
 
 def _names(words: Iterable[str] | None, size: int, new_words: Iterable[str]) -> list[str]:
-    names, new = checked_words(words, size), [*new_words]
-    if isinstance(new_words, str) or not all(isinstance(word, str) for word in new):
-        raise InputError(f"new_words must be a list of strings, got {new_words!r:.60}")
+    if isinstance(new_words, str | Set):
+        raise InputError(f"new_words must be a list in the order of the ids, got {new_words!r:.60}")
+    names, new = checked_words(words, size), [*map(str, new_words)]
     if known := {*names}.intersection(new):
         raise InputError(f"new_words has {min(known)!r:.60}, which has an id already")
     return checked_words(names + new, size + len(new))
