@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from . import registry, saving
 from .common.options import add_options
-from .common.processes import pin_to_cores
+from .common.processes import USUAL_CORES, pin_to_cores
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -19,6 +19,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             command.description = benchmark.__doc__
             add_options(command, benchmark.run)
             add = command.add_argument
+            add("--cores", type=int, default=USUAL_CORES, help="use so many (default: %(default)s)")
             add("--save", action="store_true", help="store the results and rewrite README.md")
             add("--label", default="", help="store them under this name, such as the corpus's")
     commands.add_parser("render", help="Rewrites the README's tables and chart from results/.")
@@ -33,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
         saving.draw_chart()
         return 0
     save, label = options.pop("save"), options.pop("label")
-    pin_to_cores()
+    pin_to_cores(options.pop("cores"))
     report = registry.load(name).run(**options)
     print(*saving.describe_machine().values(), sep="; ", end="\n\n")
     for table in report.tables.values():

@@ -34,8 +34,9 @@ _BY_FOLDER = {
         "queries",
     ),
     "inputs": ("generators", "transformed", "single_rows", "profiler", "stock_model"),
+    "towers": ("tower_text", "tower_matrices", "tower_attributes"),
     "items": ("events", "ranking", "graphs", "baskets", "many_items"),
-    "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers"),
+    "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers", "cores", "longest_path"),
     "sources": (
         "lookups",
         "lookups_in_little_memory",

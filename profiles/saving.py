@@ -18,7 +18,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from .common.processes import CORES, processor_name
+from .common.processes import core_count, processor_name
 from .common.report import Report, Table
 from .registry import BENCHMARKS
 
@@ -40,7 +40,7 @@ def describe_machine() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             versions.append(f"{name} {version(package)}")
     return {
-        "machine": f"{CORES} cores of {processor_name()}, on {platform.system()}",
+        "machine": f"{core_count()} cores of {processor_name()}, on {platform.system()}",
         "software": ", ".join([*versions, f"SQLite {sqlite3.sqlite_version}"]),
     }
 

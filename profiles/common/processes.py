@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-CORES = 2
+USUAL_CORES = 2
 VECTORS = "vectors.bin"
 _ROOT = Path(__file__).parents[2]
 
@@ -82,12 +82,16 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def pin_to_cores() -> None:
+def pin_to_cores(count: int) -> None:
     """Child processes inherit the choice."""
     cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < CORES:
-        sys.exit(f"{CORES} cores are needed, and there are {len(cores)}")
-    os.sched_setaffinity(0, cores[:CORES])
+    if not 0 < count <= len(cores):
+        sys.exit(f"--cores must be from 1 to {len(cores)} here, got {count}")
+    os.sched_setaffinity(0, cores[:count])
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def resident_bytes(peak: bool = False) -> int:

@@ -7,6 +7,7 @@ from typing import Annotated
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 import w2v_input
 from w2v_input._cli.profile import read_step_times, stock_model
@@ -20,16 +21,18 @@ BATCH_SIZE, VECTOR_SIZE, MAX_INPUT_BOUND, MARGIN = 8192, 100, 0.05, 0.02
 WARM_UP_STEPS = 20
 
 
-def write_own_matrices(corpus: Path, folder: Path, size: int, rows: int) -> str:
-    """Positives with one column for each word, and negatives by count^0.75."""
+def sample_matrices(
+    corpus: Path, folder: Path, size: int, rows: int, negative_rows: int
+) -> tuple[NDArray, NDArray, list[str]]:
+    """Returns positives with one column for each word, negatives by count^0.75, and the words."""
     plain = w2v_input.stage(
         corpus, folder / "plain", max_final_vocab=size, one_column_per_word=True, rows=rows
     )
     vocabulary, elements = w2v_input.read_vocabulary(plain), w2v_input.from_shards(plain)
     positive = np.stack([row for (_, row), labels in elements.as_numpy_iterator() if labels[0]])
-    weights, shape = vocabulary.counts**0.75, (rows // 4, len(vocabulary))
+    weights, shape = vocabulary.counts**0.75, (negative_rows, len(vocabulary))
     negative = np.random.default_rng(0).choice(len(weights), shape, p=weights / weights.sum())
-    return w2v_input.write_shards(folder / "own", positive, negative, words=vocabulary.words)
+    return positive, negative, vocabulary.words
 
 
 def input_share(model: keras.Model, dataset: tf.data.Dataset, steps: int) -> float:
@@ -57,10 +60,11 @@ def run(
     table = Table("Data", "Model", "Steps", "Seconds", "Input-bound", "Similarity", "Analogy")
     targets = {}
     with scratch_folder() as folder:
+        *matrices, words = sample_matrices(corpus, folder, vocab_size, rows, rows // 4)
         # Each with its `num_ns` and the rows in a step of `Word2Vec`.
         data = {
             "staged text": (w2v_input.stage(corpus, folder / "text"), 1, 6),
-            "own matrices": (write_own_matrices(corpus, folder, vocab_size, rows), 7, 64),
+            "own matrices": (w2v_input.write_shards(folder / "own", *matrices, words=words), 7, 64),
         }
         for name, (staged, num_ns, height) in data.items():
             words = w2v_input.read_vocabulary(staged).words

@@ -14,7 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from ..common.options import Seeds
-from ..common.processes import CORES, run_cli, scratch_folder
+from ..common.processes import core_count, run_cli, scratch_folder
 from ..common.report import Report, Table
 from ..common.scoring import load_vectors
 
@@ -55,7 +55,7 @@ def by_us(edges: Path, folder: Path, flags: str, seed: int) -> tuple[float, Keye
 
 def by_pecanpy(program: str, edges: Path, folder: Path, flags: str) -> tuple[float, KeyedVectors]:
     np.savetxt(tabbed := folder / "edges", np.loadtxt(edges, str, usecols=(0, 1)), "%s", "\t")
-    options = "--mode", _PECANPY_MODES[flags], "--workers", str(CORES), *flags.split()
+    options = "--mode", _PECANPY_MODES[flags], "--workers", str(core_count()), *flags.split()
     start = time.perf_counter()
     subprocess.run([program, "--input", tabbed, "--output", folder / "out", *options], check=True)
     return time.perf_counter() - start, KeyedVectors.load_word2vec_format(folder / "out")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..common.processes import CORES
+from ..common.processes import core_count
 
 Histories = Sequence[NDArray]
 Scorer = Callable[[slice], NDArray]  # From some of the users to their scores.
@@ -45,7 +45,7 @@ def als(histories: Histories, size: int) -> Scorer:
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, "blas"):  # As implicit asks.
-        model = AlternatingLeastSquares(64, num_threads=CORES, random_state=0)
+        model = AlternatingLeastSquares(64, num_threads=core_count(), random_state=0)
         model.fit(by_age(histories, size).sign(), show_progress=False)
     return lambda users: model.user_factors[users] @ model.item_factors.T
 
@@ -55,7 +55,7 @@ def gensim(histories: Histories, size: int) -> Scorer:
     from gensim.models import Word2Vec
 
     lists = [each.tolist() for each in histories]
-    vectors = Word2Vec(lists, sg=1, min_count=1, workers=CORES).wv
+    vectors = Word2Vec(lists, sg=1, min_count=1, workers=core_count()).wv
     table = np.zeros((size, vectors.vector_size), np.float32)
     table[vectors.index_to_key] = vectors.get_normed_vectors()
     latest = by_age(histories, size, 0.5, 20)

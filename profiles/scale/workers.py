@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from w2v_input._io.defaults import TEXT_ROWS_PER_STEP
 
 from ..common.options import Corpus, Rounds
-from ..common.processes import CORES, VECTORS, Process, checksum, run_cli, scratch_folder
+from ..common.processes import VECTORS, Process, checksum, core_count, run_cli, scratch_folder
 from ..common.report import Report, Table
 
 SPEEDUP = 1.7
@@ -43,7 +43,7 @@ def train(staged: Path, out: Path, workers: int, threads: int) -> Run:
     cores, processes, marks = sorted(os.sched_getaffinity(0)), [], []
     for index in range(workers):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        launcher = ("taskset", "-c", cores[index % CORES]) if threads == 1 else ()
+        launcher = ("taskset", "-c", cores[index % core_count()]) if threads == 1 else ()
         processes.append(Process("w2v_input", *command, launcher=launcher, TF_CONFIG=config))
 
     def mark(line: bytes) -> None:

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 import w2v_input
 
 from ..common.options import Rounds
-from ..common.processes import CORES, scratch_folder
+from ..common.processes import core_count, scratch_folder
 from ..common.rates import count_samples, drained_in_graph, median_rates
 from ..common.report import Report, Table
 
@@ -59,7 +59,7 @@ def epochs(
         folder / "lists.txt", folder, k=k, batch_size=batch, mean=mean, cache_dir=folder
     )
     dataset = PerSample(folder / "vectors.npy", lists, k, mean)
-    workers: dict[str, Any] = {"num_workers": CORES, "persistent_workers": True}
+    workers: dict[str, Any] = {"num_workers": core_count(), "persistent_workers": True}
     inputs = {
         BASELINE: DataLoader(dataset, batch, shuffle=True, **workers),
         "NumPy": lookups,

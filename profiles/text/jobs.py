@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..common.processes import CORES, VECTORS, Cost, Process
+from ..common.processes import VECTORS, Cost, Process, core_count
 
 FASTTEXT_MODEL, DOCUMENT_VECTORS = "fasttext.bin", "documents.npz"
 
@@ -21,7 +21,7 @@ def run_job(job: str, corpus: object, folder: Path, *more: object) -> Cost:
 def fasttext(corpus: str, folder: Path) -> None:
     from fasttext import train_unsupervised
 
-    model = train_unsupervised(corpus, "skipgram", thread=CORES, verbose=0)
+    model = train_unsupervised(corpus, "skipgram", thread=core_count(), verbose=0)
     model.save_model(str(folder / FASTTEXT_MODEL))
 
 
@@ -35,14 +35,14 @@ def phrases(corpus: str, folder: Path) -> None:
             lines.seek(0)
             with open(corpus := str(folder / name), "w", encoding="utf-8") as joined:
                 joined.writelines(" ".join(table[line.split()]) + "\n" for line in lines)
-    model = Word2Vec(corpus_file=corpus, sg=1, workers=CORES)
+    model = Word2Vec(corpus_file=corpus, sg=1, workers=core_count())
     model.wv.save_word2vec_format(str(folder / VECTORS), binary=True)
 
 
 def doc2vec(corpus: str, folder: Path, held_out: str, dm: str) -> None:
     from gensim.models import Doc2Vec
 
-    model = Doc2Vec(corpus_file=corpus, dm=int(dm), workers=CORES)
+    model = Doc2Vec(corpus_file=corpus, dm=int(dm), workers=core_count())
     with open(held_out, encoding="utf-8") as lines:
         inferred = [model.infer_vector(line.split()) for line in lines]
     np.savez(folder / DOCUMENT_VECTORS, model.dv.vectors, inferred)

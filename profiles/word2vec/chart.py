@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from w2v_input._vectors.plotting import marker_boxes, move_clear
 
-from ..common.processes import CORES
+from ..common.processes import USUAL_CORES
 from ..common.report import Table
 from .peers import OURS, PEERS, SETTINGS
 
@@ -39,7 +39,7 @@ def draw(runs: Table, path: Path) -> None:
             defaults.append(Point("defaults", *figures))
 
     figure = Figure(figsize=(11, 4.6), dpi=100, layout="constrained")
-    figure.suptitle(f"From text to vectors, as whole processes on {CORES} cores")
+    figure.suptitle(f"From text to vectors, as whole processes on {USUAL_CORES} cores")
     for axes, (score, name) in zip(figure.subplots(1, 2), _SCORES.items(), strict=True):
         _mark(axes, defaults, score, "w2v_input with its defaults, a point a seed", color=_OURS)
         _mark(axes, settings, score, "with other settings", edgecolor=_OURS, color="white")

@@ -1,8 +1,11 @@
-"""Checks the TensorFlow step on this machine's GPU, and times it against the kernel on 2 cores.
+"""Checks the TensorFlow step on this machine's GPU, and times it against the CPU kernel.
 
-It needs no data. Without a GPU it goes through the same motions on the CPU, and says so.
+It needs no data. Without a GPU it goes through the same motions on the CPU, and says so. For a GPU
+that TensorFlow cannot reach, `--write` leaves XLA's programs for `run_programs.py`.
 """
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -14,8 +17,9 @@ from ..common.processes import scratch_folder
 from ..common.report import Report, Table
 from ..common.training import fit
 from ..common.zipf_corpus import write_corpus
+from .programs import write_programs
 
-SPEEDUP, CHECKED_STEPS = 5, 3
+SPEEDUP, CHECKED_STEPS = 10, 3
 TOLERANCE = 0.01  # Some GPUs multiply matrices with 10 bits of precision.
 
 
@@ -34,6 +38,8 @@ def run(
     corpus: Annotated[str, "a text file to use in place of the made-up one"] = "",
     tokens: Annotated[int, "of the made-up corpus"] = 16_000_000,
     words: Annotated[int, "of the made-up corpus"] = 70_000,
+    write: Annotated[str, "only write the programs, into this folder"] = "",
+    vector_sizes: Annotated[Sequence[int], "of those programs"] = (100, 300),
 ) -> Report:
     gpus = tf.config.get_visible_devices("GPU")
     device = "GPU:0" if gpus else "CPU:0"
@@ -41,6 +47,12 @@ def run(
     with scratch_folder() as folder:
         text = corpus or write_corpus(folder / "corpus.txt", tokens, words)
         staged = stage(text, folder / "staged", min_count=5 if corpus else 1)
+        if write:
+            write_programs(staged, Path(write), vector_sizes)
+            files = Table("Program", "MB")
+            for file in sorted(Path(write).glob("*.npz")):
+                files.add(str(file), f"{file.stat().st_size / 1e6:.1f}")
+            return Report({"files": files})
         expected, found, again = (first_moves(staged, each) for each in ("CPU:0", device, device))
         fit(staged, step="numba", steps_per_epoch=1)  # Or the kernel's time includes compiling it.
         kernel, kernel_seconds = fit(staged, step="numba")

@@ -5,7 +5,7 @@ from llvmlite.binding import get_host_cpu_features
 from w2v_input import stage
 
 from ..common.options import Corpus
-from ..common.processes import CORES, scratch_folder
+from ..common.processes import core_count, scratch_folder
 from ..common.report import Report, Table
 from .phase_timers import in_a_process, time_kernel
 
@@ -21,7 +21,9 @@ def run(corpus: Corpus) -> Report:
         builds = {"AVX2" if features.get("avx2") else "this processor": {}}
     with scratch_folder() as folder:
         staged = stage(corpus, folder)
-        runs = {name: in_a_process(time_kernel, CORES, staged, **v) for name, v in builds.items()}
+        runs = {
+            name: in_a_process(time_kernel, core_count(), staged, **v) for name, v in builds.items()
+        }
     table = Table("Compiled for", "A step, ms", "GFLOP/s", "A matrix product, GFLOP/s", "Share")
     for name, each in runs.items():
         rates = (f"{each[key] / 1e9:.0f}" for key in ("flops", "peak"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..common.processes import CORES, VECTORS
+from ..common.processes import VECTORS, core_count
 
 SKIP_GRAM, FASTTEXT = "gensim skip-gram", "fastText skip-gram"
 EXTRAS = "extras.npz"
@@ -22,7 +22,7 @@ def by_gensim(
     from gensim.models import Word2Vec
 
     options |= {"vector_size": size, "window": window}
-    model = Word2Vec(corpus_file=corpus, workers=CORES, seed=seed, **options)
+    model = Word2Vec(corpus_file=corpus, workers=core_count(), seed=seed, **options)
     model.wv.save_word2vec_format(str(folder / VECTORS), binary=True)
     np.savez(folder / EXTRAS, contexts=model.syn1neg, counts=model.wv.expandos["count"])
 
@@ -33,7 +33,7 @@ def by_fasttext(corpus: str, folder: Path, seed: int, size: int, window: int) ->
 
     from w2v_input import Vectors
 
-    options = {"dim": size, "ws": window, "maxn": 0, "thread": CORES, "verbose": 0}
+    options = {"dim": size, "ws": window, "maxn": 0, "thread": core_count(), "verbose": 0}
     model = fasttext.train_unsupervised(corpus, "skipgram", **options)
     (words, counts), table = model.get_words(include_freq=True), model.get_input_matrix()
     Vectors(words, table).save(folder / VECTORS)

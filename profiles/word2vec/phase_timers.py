@@ -1,62 +1,117 @@
-"""The processes of the benchmarks `phases` and `kernel`: TIMER CORES INPUT FOLDER.
+"""The processes of the benchmarks that time a run's parts: TIMER CORES INPUT FOLDER MORE.
 
 Each leaves its figures in FOLDER.
 """
 
+import heapq
 import json
-import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
 
-from ..common.processes import VECTORS, Process, scratch_folder
+from ..common.processes import VECTORS, Process, core_count, pin_to_cores, scratch_folder
 from ..common.rates import medians_in_turns
 
-IMPORTS = "Imports"
+IMPORTS, FIT = "Imports", "`fit`"
 _FIGURES = "figures.json"
 _STEPS, _ROUNDS, _SIDE = 8, 9, 2048
+_LATER_STEP = 64  # The first steps publish every row.
 # A multiply and an add for each dimension, in the score and again in the move, in both halves.
 _FLOP_PER_PAIR_AND_DIMENSION = 8
 
 
-def time_phases(corpus: str, folder: Path) -> dict[str, float]:
-    """Returns each phase's seconds. Here they follow each other, where `train` overlaps some."""
-    seconds = {}
+class Phases(dict[str, tuple[float, float]]):
+    """Each phase's seconds, and those of them for which the main thread worked."""
 
     @contextmanager
-    def timed(phase: str) -> Iterator[None]:
-        start = time.perf_counter()
+    def timed(self, phase: str) -> Iterator[None]:
+        start, own_start = time.perf_counter(), time.thread_time()
         yield
-        seconds[phase] = time.perf_counter() - start
+        self[phase] = time.perf_counter() - start, time.thread_time() - own_start
 
-    with timed(IMPORTS):
+    def stage(self, corpus: str, staged: str) -> None:
+        with self.timed(IMPORTS):
+            from w2v_input._corpus.corpus import open_corpus
+            from w2v_input._kernel.shared_step import compile_kernel
+            from w2v_input._staging.options import StagingOptions
+            from w2v_input._staging.stage import Job, drafting
+
+            compile_kernel()  # Numba imports more at its first call.
+        options = StagingOptions(corpus, progress=False)
+        with ExitStack() as stack:
+            with self.timed("Reading and counting"):
+                reading = drafting(open_corpus(corpus, options, None), staged, options)
+                job = Job(stack.enter_context(reading), options)
+            with self.timed("Sampling and writing the shards"):
+                job.run()
+                stack.close()
+
+
+def time_without_tensorflow(corpus: str, folder: Path) -> dict[str, float]:
+    from ..scale.numpy_epoch import train
+
+    (phases := Phases()).stage(corpus, staged := str(folder / "staged"))
+    with phases.timed("Steps"):
+        vectors = train(staged)
+    vectors.save(folder / VECTORS)
+    return {f"{name.split()[0]}, s": phases[name][0] for name in phases if name != IMPORTS}
+
+
+def time_phases(corpus: str, folder: Path) -> Phases:
+    """Here the phases follow each other, where `train` overlaps some."""
+    phases, staged = Phases(), str(folder / "staged")
+    with phases.timed(IMPORTS):
         from w2v_input import Word2Vec, from_shards
-        from w2v_input._corpus.corpus import open_corpus
-        from w2v_input._io.compiling import permutation
-        from w2v_input._staging.options import StagingOptions
-        from w2v_input._staging.stage import Job, drafting
-
-        permutation(1, seed=0)  # Numba imports more at its first call.
-    options, staged = StagingOptions(corpus, progress=False), str(folder / "staged")
-    with ExitStack() as stack:
-        with timed("Reading and counting"):
-            reading = drafting(open_corpus(corpus, options, None), staged, options)
-            job = Job(stack.enter_context(reading), options)
-        with timed("Sampling and writing the shards"):
-            job.run()
-            stack.close()
+    of_tensorflow, timed = phases[IMPORTS], phases.timed
+    phases.stage(corpus, staged)
+    phases[IMPORTS] = tuple(map(sum, zip(phases[IMPORTS], of_tensorflow, strict=True)))
     with timed("Making the model and the dataset"):
         model, dataset = Word2Vec.for_shards(staged), from_shards(staged, rows_per_step=6)
-        model.compile()
-    with timed("`fit`"):
+        model.compile(threads=max(2, core_count()))  # A lone thread would be the main one.
+    with timed(FIT):
         model.fit(dataset, verbose=0)
     with timed("Saving"):
         model.save(folder / "model.keras")
         model.vectors.save(folder / VECTORS)
-    return seconds
+    return phases
+
+
+def time_tasks(staged: str, _: Path, threads: str) -> dict[str, float]:
+    """Times the parts of a step that is divided for so many threads, one task after the other."""
+    from w2v_input import Word2Vec, from_shards
+    from w2v_input._kernel.step import Threads, Workers
+    from w2v_input._model.word2vec import parts_of
+
+    model, dataset = Word2Vec.for_shards(staged), from_shards(staged, rows_per_step=6)
+    model.compile(threads=int(threads))
+    trainer, halves, steps = parts_of(model)[0], [], []
+
+    def run_alone(pool: Threads, calls: Sequence[partial]) -> None:
+        """Gives each task to the thread that would be free first. Waking them is real."""
+        *given, tasks, taken, scratch = calls[0].args
+        run(pool, [partial(each.func, *given, tasks[:0], taken, each.args[-1]) for each in calls])
+        ends, start = [0.0] * len(calls), time.perf_counter()
+        for index in range(len(tasks)):
+            task = partial(calls[0].func, *given, tasks[index:][:1], taken * 0, scratch)
+            heapq.heapreplace(ends, ends[0] + _timed(task))
+        halves.append((sum(ends), max(ends), time.perf_counter() - start))
+
+    run, data = Threads.run, _timed(lambda: sum(1 for _ in dataset)) / len(dataset)
+    with trainer.fitting(len(dataset), 1, Workers()), patch.object(Threads, "run", run_alone):
+        for step, block in enumerate(list(dataset.take(_STEPS)), _LATER_STEP):
+            trainer.schedule.step, halves[:] = step, []
+            dealing = _timed(partial(trainer.read, block))
+            whole = _timed(partial(trainer.train, trainer.read(block)))
+            tasks, longest, timing = map(sum, zip(*halves, strict=True))
+            steps.append((tasks, longest, whole - timing, dealing, data))
+    names = "All tasks", "Longest thread", "Between them", "Dealing", "tf.data"
+    return dict(zip(names, map(median, zip(*steps, strict=True)), strict=True))
 
 
 def time_kernel(staged: str, _: Path) -> dict[str, float]:
@@ -75,8 +130,7 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
     matrix = np.random.default_rng(0).random((_SIDE, _SIDE), np.float32)
 
     def take_steps() -> None:
-        # Past the first steps, which publish every row.
-        for step, block in enumerate(blocks, 64):
+        for step, block in enumerate(blocks, _LATER_STEP):
             trainer.schedule.step = step
             trainer.train(trainer.read(block))
 
@@ -92,18 +146,30 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
 
 def _seconds_of(work: Callable[[], object]) -> float:
     time.sleep(0.2)  # The other side's threads spin for a while after their work.
+    return _timed(work)
+
+
+def _timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
 
 
-def in_a_process(timer: Callable, cores: int, given: object, **variables: str) -> dict[str, float]:
-    with scratch_folder() as folder:
-        Process(__name__, timer.__name__, cores, given, folder, **variables).wait()
+def in_a_process(
+    timer: Callable,
+    cores: int,
+    given: object,
+    folder: Path | None = None,
+    more: Sequence[object] = (),
+    **variables: str,
+) -> dict[str, Any]:
+    with scratch_folder() as scratch:
+        folder = folder or scratch
+        Process(__name__, timer.__name__, cores, given, folder, *more, **variables).wait()
         return json.loads((folder / _FIGURES).read_text())
 
 
 if __name__ == "__main__":
-    name, cores, given, folder = sys.argv[1:]
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
-    Path(folder, _FIGURES).write_text(json.dumps(globals()[name](given, Path(folder))))
+    name, cores, given, folder, *more = sys.argv[1:]
+    pin_to_cores(int(cores))
+    Path(folder, _FIGURES).write_text(json.dumps(globals()[name](given, Path(folder), *more)))

@@ -36,7 +36,7 @@ GRID = np.array([[f"{row}a{column}o" for column in "bcdfghjk"] for row in "lmnpr
 
 def run(name, *arguments):
     options = vars(parse([name, *map(str, arguments)]))
-    del options["name"], options["save"], options["label"]
+    del options["name"], options["save"], options["label"], options["cores"]
     report = registry.load(name).run(**options)
     for table in report.tables.values():
         assert table.rows
@@ -292,6 +292,17 @@ def test_gpu():
     assert report.targets["its first steps are the CPU's, within 1%"]
 
 
+def test_the_programs_are_written_with_all_of_their_inputs(tmp_path):
+    """Running them needs JAX."""
+    registry.load("gpu").run(tokens=2000, words=50, write=str(tmp_path), vector_sizes=[8])
+    for name in ("Word2Vec", "towers"):
+        stored = np.load(tmp_path / f"{name}-8.npz")
+        [parameters] = re.findall(r"@main\((.*?)\) ->", stored["program"].item())
+        shapes = [re.findall(r"(\d+)x", each) for each in re.findall("tensor<.*?>", parameters)]
+        assert [[*map(int, x)] for x in shapes] == json.loads(stored["about"].item())["shapes"]
+        assert np.any(stored["output 1"] != stored["before 1"])
+
+
 def test_transformed(corpus_file):
     report = run("transformed", corpus_file, "--rounds", 1)
     assert_like_stored(report, "transformed.times")
@@ -320,6 +331,43 @@ def test_stock_model(corpus):
     report = run("stock_model", corpus, "--rows", 512, "--epochs", 6, "--steps", 5)
     assert_scored(report.tables["scores"])
     assert_like_stored(report, "stock_model.scores", naming_columns=2)
+
+
+def test_tower_text(corpus):
+    table = run("tower_text", corpus, "--seeds", 1).tables["runs"]
+    assert column(table, "Model") == ["Word2Vec", "TwoTowers", "gensim skip-gram"]
+    assert_scored(table, slice(2))
+
+
+def test_tower_matrices(corpus):
+    report = run("tower_matrices", corpus, "--rows", 512)
+    assert_like_stored(report, "tower_matrices.runs", naming_columns=2)
+    assert_scored(report.tables["runs"], slice(2))
+
+
+def test_tower_attributes(tmp_path):
+    """Each user keeps to one of 30 kinds, which have 8 items each."""
+    rng = np.random.default_rng(0)
+    lines = [[user, *user % 30 * 8 + rng.choice(8, 5, replace=False)] for user in range(600)]
+    np.savetxt(tmp_path / "log.txt", lines, "%d")
+    (tmp_path / "kinds.json").write_text(json.dumps({i: [1 + i // 8] for i in range(240)}))
+    report = run("tower_attributes", tmp_path / "log.txt", tmp_path / "kinds.json", "--seeds", 1)
+    assert_like_stored(report, "tower_attributes.scores")
+    assert numbers(report.tables["scores"], "Hit rate").min() > 0.9
+    assert float(column(report.tables["scores"], "Among withheld items")[-1]) > 0.9  # Chance: 0.4.
+
+
+def test_cores(corpus):
+    table = run("cores", corpus).tables["times"]
+    assert column(table, "Cores")[0] == "1"
+    assert_scored(table, slice(-1))
+
+
+def test_longest_path(corpus):
+    table = run("longest_path", corpus).tables["step"]
+    assert column(table, "Cores") == ["1", "8", "16", "64"]
+    assert (numbers(table, "Longest thread") <= numbers(table, "All tasks")).all()
+    assert (numbers(table, "Longest thread") > 0).all()
 
 
 def test_graphs(tmp_path):

@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "README.md").write_text(README, "utf-8")
     monkeypatch.setattr(saving, "FOLDER", tmp_path)
     monkeypatch.setattr(registry, "load", lambda name: SimpleNamespace(run=run))
-    monkeypatch.setattr(entry, "pin_to_cores", lambda: None)
+    monkeypatch.setattr(entry, "pin_to_cores", lambda count: None)
     return tmp_path
 
 
