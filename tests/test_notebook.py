@@ -15,8 +15,8 @@ import w2v_input
 NOTEBOOK = Path(__file__).parents[1] / "colab/w2v_input.ipynb"
 
 SMALL = """
-conf = {{"vocab_size": 64, "num_pos_columns": 256, "num_neg_columns": 64, "num_ns": 7}}
-VECTOR_SIZE, STEPS = 20, 5
+conf = {{"vocab_size": 60, "num_pos_columns": 128, "num_neg_columns": 128, "num_ns": 7}}
+VECTOR_SIZE = 20
 import gensim.downloader
 gensim.downloader.load = lambda name, return_path: {text8!r}
 """
@@ -48,9 +48,9 @@ def test_it_runs_from_top_to_bottom(corpus_file, tmp_path, monkeypatch):
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     printed = "".join(output.get("text", "") for output in outputs)
-    assert (printed.count("rows a second"), printed.count(", coverage ")) == (8, 3)
+    assert (printed.count(", similarity "), printed.count(", coverage ")) == (3, 3)
     assert "image/png" in outputs[-1].data
-    assert len(list(tmp_path.glob("*/logs/*/plugins/profile/*/*.xplane.pb"))) == 4
+    assert len(list(tmp_path.glob("*/logs/*/plugins/profile/*/*.xplane.pb"))) == 3
 
 
 def test_a_bare_folder_is_installed_as_a_path_and_pip_is_heard(tmp_path, monkeypatch, capsys):
