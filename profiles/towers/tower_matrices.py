@@ -32,7 +32,7 @@ def run(
     runs = {BASELINE: (stock, generator_dataset(positive.T, negative.T, NUM_NS), 1)}
     # Keras's own Adam needs thousands of steps at its default rate.
     for name, optimizer, height in [
-        ('`"adam"`', "adam", 32),
+        ('`"adam"`', "adam", 64),
         ("`Adam()`", keras.optimizers.Adam(), 12),
     ]:
         towers = (
