@@ -36,7 +36,15 @@ _BY_FOLDER = {
     "inputs": ("generators", "transformed", "single_rows", "profiler", "stock_model"),
     "towers": ("tower_text", "tower_matrices", "tower_attributes"),
     "items": ("events", "ranking", "graphs", "baskets", "many_items"),
-    "scale": ("long_runs", "large_corpus", "tables_on_disk", "workers", "cores", "longest_path"),
+    "scale": (
+        "long_runs",
+        "large_corpus",
+        "large_run",
+        "tables_on_disk",
+        "workers",
+        "cores",
+        "longest_path",
+    ),
     "sources": (
         "lookups",
         "lookups_in_little_memory",

@@ -30,7 +30,8 @@ def train(staged: str) -> Vectors:
     rng, shape = np.random.default_rng(0), (len(vocabulary), defaults.DEFAULT_VECTOR_SIZE)
     tables = [padded(0.03 * rng.standard_normal(shape, np.float32)) for _ in range(2)]
     ratio = noise_ratio(vocabulary.counts, *map(manifest.settings.get, ("sample", "ns_exponent")))
-    weights = Arrays(*tables, ratio.astype(np.float32), rate_damping_for(layout.columns))
+    damping = rate_damping_for(layout.columns, shape[1])
+    weights = Arrays(*tables, ratio.astype(np.float32), damping)
     panels, snapshot = Panels(layout.targets()), Snapshot(tables, None)
     update = Update(defaults.TEXT_NEGATIVE_WEIGHT, symmetric=True)
     kernel = SharedKernel(update, shape[1], Threads(thread_count(None)), panels)

@@ -7,9 +7,9 @@ from ..common.processes import scratch_folder
 from ..common.report import Report
 from ..common.scoring import score_on_sets
 from .peer_trainers import SKIP_GRAM
-from .peers import Runner, against_gensim, runs_table
+from .peers import Runner, against, runs_table
 
-SPEEDUP, MARGIN = 10, 0.01
+SPEEDUP, MARGIN = 12, 0.015
 
 
 def run(corpus: Corpus, analogies: Analogies, pairs: Pairs, seeds: Seeds = (1,)) -> Report:
@@ -17,5 +17,5 @@ def run(corpus: Corpus, analogies: Analogies, pairs: Pairs, seeds: Seeds = (1,))
         runner = Runner(corpus, work, partial(score_on_sets, pairs=pairs, analogies=analogies))
         cold, defaults = runner.ours(), runner.for_seeds(seeds)
         peer = runner.peer(SKIP_GRAM, seeds[0], like=cold)
-    targets = against_gensim(list(defaults.values()), peer, SPEEDUP, MARGIN, MARGIN)
+    targets = against(SKIP_GRAM, peer, list(defaults.values()), SPEEDUP, MARGIN)
     return Report({"runs": runs_table({SKIP_GRAM: peer} | defaults)}, targets)

@@ -1,6 +1,9 @@
-"""Compares `w2v_input.train` with the command line, as whole processes."""
+"""Compares `w2v_input.train` with the command line, also once TensorFlow is imported."""
 
 import sys
+import time
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 
@@ -17,8 +20,16 @@ def by_call(corpus: Path, folder: Path) -> Cost:
     return Process(__name__, corpus, folder / VECTORS).wait()
 
 
+def after_imports(corpus: Path, folder: Path) -> Cost:
+    """As in a notebook: only the call is timed."""
+    lines: list[bytes] = []
+    cost = Process(__name__, corpus, folder / VECTORS, "tensorflow", "keras").wait(lines.append)
+    return replace(cost, seconds=float(lines[-1]))
+
+
 def run(corpus: Corpus, rounds: Rounds = 3) -> Report:
     programs = {"`w2v-input train`": by_command, "`w2v_input.train()`": by_call}
+    programs["the same call, with TensorFlow imported"] = after_imports
     costs: dict[str, list[Cost]] = {name: [] for name in programs}
     checksums = set()
     with scratch_folder() as folder:
@@ -36,7 +47,12 @@ def run(corpus: Corpus, rounds: Rounds = 3) -> Report:
     return Report({"costs": table}, {"the same vectors, byte for byte": is_same})
 
 
-if __name__ == "__main__":  # The program of `by_call`: CORPUS PATH.
+if __name__ == "__main__":  # The program of the calls: CORPUS PATH MODULES.
     import w2v_input
 
-    w2v_input.train(sys.argv[1]).vectors.save(sys.argv[2])
+    corpus, path, *modules = sys.argv[1:]
+    for module in modules:
+        import_module(module)
+    start = time.perf_counter()
+    w2v_input.train(corpus).vectors.save(path)
+    print(time.perf_counter() - start)

@@ -1,8 +1,9 @@
 """Each peer of the benchmark `peers`, as a process: NAME CORPUS FOLDER SEED SIZE WINDOW.
 
-It leaves its vectors in FOLDER, with its context table and its words' counts.
+It leaves its vectors in FOLDER, and if it can, its context table and its words' counts.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,8 @@ import numpy as np
 
 from ..common.processes import VECTORS, core_count
 
-SKIP_GRAM, FASTTEXT = "gensim skip-gram", "fastText skip-gram"
+SKIP_GRAM, FASTTEXT, PWORD2VEC = "gensim skip-gram", "fastText skip-gram", "pWord2Vec"
+PROGRAM = "PWORD2VEC"  # The variable of the environment that has its path.
 EXTRAS = "extras.npz"
 
 
@@ -40,9 +42,17 @@ def by_fasttext(corpus: str, folder: Path, seed: int, size: int, window: int) ->
     np.savez(folder / EXTRAS, contexts=model.get_output_matrix(), counts=counts)
 
 
+def by_pword2vec(corpus: str, folder: Path, seed: int, size: int, window: int) -> None:
+    """It takes no seed. Its authors advise a batch of the whole window."""
+    options = {"train": corpus, "output": folder / VECTORS, "binary": 1, "debug": 0, "size": size}
+    options |= {"window": window, "batch-size": 2 * window + 1, "threads": core_count()}
+    flags = [each for name, value in options.items() for each in (f"-{name}", str(value))]
+    os.execv(os.environ[PROGRAM], [PWORD2VEC, *flags])
+
+
 PEERS: dict[str, Callable[..., None]] = {
     SKIP_GRAM: partial(by_gensim, sg=1),
-    f"{SKIP_GRAM}, sample=3e-4": partial(by_gensim, sg=1, sample=3e-4),
+    PWORD2VEC: by_pword2vec,
     "gensim CBOW": partial(by_gensim, sg=0),
     FASTTEXT: by_fasttext,
 }

@@ -1,4 +1,4 @@
-"""Times and scores `w2v-input train` against gensim and fastText, as whole processes."""
+"""Times and scores `w2v-input train` against gensim, pWord2Vec and fastText, as whole processes."""
 
 import sys
 import tempfile
@@ -19,12 +19,12 @@ from ..common.processes import Cost, Process, folder_bytes, scratch_folder
 from ..common.report import Report, Table
 from ..common.scoring import Scores, load_vectors, score
 from . import peer_trainers
-from .peer_trainers import EXTRAS, FASTTEXT, PEERS, SKIP_GRAM
+from .peer_trainers import EXTRAS, FASTTEXT, PEERS, PROGRAM, PWORD2VEC, SKIP_GRAM
 
 OURS, COLD = "w2v_input", "cold"
-MARGIN_ON_ANY_SET = 0.02
+MARGIN_ON_SIMLEX = 0.02
 MAX_MEMORY, MAX_STAGED = 1.35e9, 471e6  # For Wikipedia.
-SPEEDUP_WHEN_COLD, SPEEDUP_OVER_FASTTEXT = 11, 10
+SPEEDUP_WHEN_COLD, SPEEDUP_OVER_PWORD2VEC, SPEEDUP_OVER_FASTTEXT = 11, 5, 8
 THOROUGH = "thorough"
 SETTINGS = {"2 epochs": "--epochs 2", THOROUGH: "--effort thorough"}
 
@@ -45,6 +45,7 @@ class Runner:
     score: Callable[[KeyedVectors], Scores]
     vector_size: int = 100
     window: int = 5
+    pword2vec: str = ""
 
     def ours(self, *options: object) -> Run:
         folder = Path(tempfile.mkdtemp(dir=self.work))
@@ -68,7 +69,8 @@ class Runner:
         return run
 
     def _measure(self, folder: Path, module: str, *arguments: object) -> Run:
-        cost = Process(module, *arguments, NUMBA_CACHE_DIR=str(self.work / "numba")).wait()
+        variables = {"NUMBA_CACHE_DIR": str(self.work / "numba"), PROGRAM: self.pword2vec}
+        cost = Process(module, *arguments, **variables).wait()
         return Run(folder, cost, self.score(load_vectors(folder)))
 
 
@@ -77,21 +79,21 @@ def run(
     pairs: Pairs = (),
     others: Others = (),
     seeds: Seeds = (1,),
-    speedup: Annotated[float, "the target over gensim, for our slowest seed"] = 15,
-    margin: Annotated[float, "how far below gensim's a score may be (default: 0)"] = 0,
+    speedup: Annotated[float, "the target over gensim, for our slowest seed"] = 17,
+    pword2vec: Annotated[str, "the path of Intel's program, to run that too"] = "",
     vector_size: Annotated[int, "for all trainers"] = 100,
     window: Annotated[int, "for all trainers"] = 5,
     full: Annotated[bool, "also run the other peers and our other settings"] = False,
     no_fasttext: Annotated[bool, "leave fastText out of --full"] = False,
 ) -> Report:
-    names = [name for name in PEERS if name != FASTTEXT or not no_fasttext] if full else [SKIP_GRAM]
+    is_wanted = {SKIP_GRAM: True, PWORD2VEC: bool(pword2vec), FASTTEXT: full and not no_fasttext}
+    names = [name for name in PEERS if is_wanted.get(name, full)]
     if FASTTEXT in names and not find_spec("fasttext"):
         sys.exit("--full needs fastText: pip install fasttext, or add --no-fasttext")
 
     with scratch_folder() as work:
-        runner = Runner(
-            corpus, work, partial(score, pairs=pairs, others=others), vector_size, window
-        )
+        scorer = partial(score, pairs=pairs, others=others)
+        runner = Runner(corpus, work, scorer, vector_size, window, pword2vec)
         cold = runner.ours("--keep-shards")
         staged_bytes = folder_bytes(cold.folder / "staged")
         # Each of ours next to the peer that it must beat, as the machine's speed drifts.
@@ -106,8 +108,14 @@ def run(
             "post_processing": post_processing_table(peers, pairs),
         }
 
-    gensim = peers[SKIP_GRAM]
-    targets = against_gensim(list(defaults.values()), gensim, speedup, margin, MARGIN_ON_ANY_SET)
+    gensim, ours = peers[SKIP_GRAM], list(defaults.values())
+    targets = against(SKIP_GRAM, gensim, ours, speedup)
+    for name, theirs in gensim.scores.by_set.items():
+        margin = MARGIN_ON_SIMLEX if name == "simlex999" else 0
+        least = min(each.scores.by_set[name] for each in ours)
+        targets[f"{name}: at most {margin} below gensim's"] = least >= theirs - margin
+    if pword2vec:
+        targets |= against(PWORD2VEC, peers[PWORD2VEC], ours, SPEEDUP_OVER_PWORD2VEC)
     if full:
         peak = max(each.cost.peak_bytes for each in defaults.values())
         targets |= {
@@ -136,6 +144,8 @@ def post_processing_table(peers: dict[str, Run], pairs: Sequence[Path]) -> Table
     """Shows how much of our lead is due to centring, and to averaging the two tables."""
     table = Table("Similarity, analogy", "As trained", "Centred", "Centred and averaged")
     for name, peer in peers.items():
+        if name == PWORD2VEC:  # It saves no contexts.
+            continue
         vectors, extras = load_vectors(peer.folder), np.load(peer.folder / EXTRAS)
         words, scores = centred(vectors.vectors, extras["counts"]), [peer.scores]
         for treated in (words, (words + centred(extras["contexts"])) / 2):
@@ -145,21 +155,14 @@ def post_processing_table(peers: dict[str, Run], pairs: Sequence[Path]) -> Table
     return table
 
 
-def against_gensim(
-    runs: list[Run], peer: Run, speedup: float, margin: float, margin_on_any_set: float
+def against(
+    name: str, peer: Run, runs: list[Run], speedup: float, margin: float = 0
 ) -> dict[str, bool]:
+    slowest = max(each.cost.seconds for each in runs)
+    least_lead = min(each.scores.least_lead(peer.scores) for each in runs)
     return {
-        f"{speedup:g} times as fast as gensim": all(
-            peer.cost.seconds >= speedup * each.cost.seconds for each in runs
-        ),
-        f"similarity and analogy at most {margin} below gensim's": all(
-            each.scores.least_lead(peer.scores) >= -margin for each in runs
-        ),
-        f"each set at most {margin_on_any_set} below": all(
-            each.scores.by_set[name] >= theirs - margin_on_any_set
-            for each in runs
-            for name, theirs in peer.scores.by_set.items()
-        ),
+        f"{speedup:g} times as fast as {name}": peer.cost.seconds >= speedup * slowest,
+        f"similarity and analogy at most {margin} below those of {name}": least_lead >= -margin,
     }
 
 

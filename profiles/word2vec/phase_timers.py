@@ -119,14 +119,15 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
     import numpy as np
 
     from w2v_input import Word2Vec, from_shards
-    from w2v_input._kernel.dealing import NEGATIVES, POSITIVES
+    from w2v_input._kernel.dealing import ABSENT, NEGATIVES, POSITIVES, Panels
     from w2v_input._kernel.step import Workers
     from w2v_input._model.word2vec import parts_of
 
     model = Word2Vec.for_shards(staged)
     model.compile()
     trainer, blocks = parts_of(model)[0], list(from_shards(staged, rows_per_step=6).take(_STEPS))
-    pairs = sum((POSITIVES + NEGATIVES) * targets.shape[1] for (targets, _), _ in blocks)
+    is_served = Panels(blocks[0][0][0].numpy()[0]).members != ABSENT
+    pairs = _STEPS * int(POSITIVES * is_served.sum() + NEGATIVES * is_served[..., 0].sum())
     matrix = np.random.default_rng(0).random((_SIDE, _SIDE), np.float32)
 
     def take_steps() -> None:

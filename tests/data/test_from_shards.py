@@ -9,7 +9,8 @@ from w2v_input._staging import shards as tiles
 
 @pytest.mark.parametrize("cache", [False, True])
 def test_shared_negatives_are_dealt_afresh_at_each_use(tmp_path, cache):
-    stage([list(map(str, range(1024)))], tmp_path, min_count=1, rows=4)
+    # With even counts, the stored rows could not be told apart by their draws.
+    stage([list(map(str, [*range(1024), *range(300)]))], tmp_path, min_count=1, rows=4)
     dataset = from_shards(tmp_path, num_ns=2, cache=cache)
     rows = [row for _ in range(2) for (_, row), y in dataset.as_numpy_iterator() if y[0] == 0]
     assert len({tuple(row) for row in rows}) == 32

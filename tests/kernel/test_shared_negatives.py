@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from unittest.mock import patch
 
 import keras
@@ -26,7 +27,7 @@ from w2v_input._trainer.tensorflow_step import StackedBlock, descend_stacks, sli
 
 RATE, NEGATIVE_WEIGHT, ROWS_EACH = 0.1, 3.0, 0.3
 # Three cohorts. The last has a part of one team, and the counts are not in order.
-COLUMNS = np.concatenate([[9, 2, 70, 38], np.random.default_rng(0).integers(1, 4, 2 * COHORT)])
+COLUMNS = np.concatenate([[9, 2, 71, 38], np.random.default_rng(0).integers(1, 4, 2 * COHORT)])
 SIZE = len(COLUMNS)
 
 
@@ -35,23 +36,34 @@ def as_bfloat16(table):
     return ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
 
 
-def groups_of(columns, block, step):
-    """The columns and the round of each of a word's moves."""
+def spans_of(count):
+    """A word's columns, by the panel that serves them: the first 16 singly, and then in twos."""
+    spans = np.split(np.arange(count), [*range(1, 16), *range(16, count, 2)])
+    return [span for span in spans if len(span)]
+
+
+def groups_of(word, block, step):
+    """The panels, with their columns, and the round of each of a word's moves."""
+    cohorts = np.split(COLUMNS, range(COHORT, SIZE, COHORT))
+    first = sum(len(spans_of(cohort.max())) for cohort in cohorts[: word // COHORT])
+    panels = [(first + i, COLUMNS[:word].sum() + x) for i, x in enumerate(spans_of(COLUMNS[word]))]
     rounds = range(len(block.negatives) // 16)
     if step == "numba":
-        return [([column], round) for column in columns for round in rounds]
-    stacks = np.split(columns, [1, 2, 3, *range(4, 36, 4), *range(36, len(columns), 32)])
-    return [(stack, round) for round in rounds for stack in stacks if len(stack)]
+        return [([panel], round) for panel in panels for round in rounds]
+    edges = [0, 1, 2, 3, *range(4, 16, 4), *range(16, 26, 2), *range(26, 100, 16)]
+    stacks = [panels[start:stop] for start, stop in pairwise(edges)]
+    return [(stack, round) for round in rounds for stack in stacks if stack]
 
 
 def reference_half(moving, frozen, block, rates, ratio, step):
     moving, loss, weight = moving.copy(), 0, 0
     frozen = as_bfloat16(frozen) if step == "numba" else frozen
-    panel_of = Layout(COLUMNS, COHORT).draw_of_column()
     for word in range(SIZE):
-        for columns, round in groups_of(np.flatnonzero(block.panels.targets == word), block, step):
+        for stack, round in groups_of(word, block, step):
+            columns = np.concatenate([span for _, span in stack])
+            panels = [panel for panel, span in stack for _ in span]  # Once for each column.
             positives = block.positives[2 * round :][:2, columns].ravel()
-            ids = np.append(positives, block.negatives[16 * round :][:16, panel_of[columns]])
+            ids = np.append(positives, block.negatives[16 * round :][:16, panels])
             y = np.arange(len(ids)) < len(positives)
             weights = np.where(
                 y, 1, NEGATIVE_WEIGHT * block.rows_per_negative * ratio[word] / ratio[ids]
@@ -124,11 +136,12 @@ def test_slices_are_bounded_and_move_no_word_twice(runs, most_panels):
     columns = np.repeat(*zip(*runs, strict=True))
     targets, seen = Layout(columns, COHORT).targets(), []
     for slices in slices_for(Panels(targets), most_panels):
-        assert slices.panels[0].size <= max(most_panels, slices.panels.shape[2])
+        _, stacks, _, depth, span = slices.columns.shape
+        assert stacks == 1 or stacks * depth * span <= most_panels
         for words, own in zip(slices.words, slices.columns, strict=True):
             assert np.bincount(words[words != ABSENT]).max() == 1
             is_there = own != ABSENT
-            assert (targets[own] == words[..., np.newaxis])[is_there].all()
+            assert (targets[own] == words[..., np.newaxis, np.newaxis])[is_there].all()
             seen.append(own[is_there])
     in_order = np.concatenate(seen)
     by_word = in_order[np.argsort(targets[in_order], kind="stable")]
@@ -291,6 +304,17 @@ def test_a_subclass_with_its_own_step_gets_the_public_elements(staged):
 def test_a_longer_run_starts_at_a_lower_rate(tmp_path, rows, epochs, rate):
     model = fitted(stage([list("abcab")] * 5, tmp_path, rows=rows), epochs=epochs)
     assert parts_of(model)[0].schedule.start_rate == pytest.approx(rate, abs=1e-4)
+
+
+def test_frequent_words_learn_more_slowly_in_more_dimensions(staged):
+    def divisors(vector_size):
+        return 1 + Word2Vec.for_shards(staged, vector_size).get_weights()[3]
+
+    (targets, _), _ = next(iter(from_shards(staged)))
+    columns = np.bincount(targets)
+    assert columns.max() > 1
+    for vector_size, power in (20, 0.25), (100, 0.25), (300, 0.4):
+        np.testing.assert_allclose(divisors(vector_size), columns**power)
 
 
 def test_shorter_epochs_do_not_make_the_run_longer(wide_staged):

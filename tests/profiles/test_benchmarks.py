@@ -7,6 +7,7 @@ import gzip
 import json
 import os
 import re
+import sys
 from contextlib import nullcontext
 from importlib.util import find_spec
 from itertools import combinations, permutations
@@ -155,6 +156,14 @@ def cgroup(tmp_path, monkeypatch):
     return tmp_path
 
 
+LIKE_PWORD2VEC = """
+import sys, gensim
+given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+model = gensim.models.Word2Vec(corpus_file=given["-train"], vector_size=int(given["-size"]), sg=1)
+model.wv.save_word2vec_format(given["-output"], binary=given["-binary"] == "1")
+"""
+
+
 @pytest.fixture(scope="module")
 def peers(corpus, own_pairs):
     without = [] if find_spec("fasttext") else ["--no-fasttext"]
@@ -162,7 +171,11 @@ def peers(corpus, own_pairs):
         # fastText 0.9.3 initialises a tenth of its table for each thread. The rest of a large table
         # is fresh, zeroed memory, but that of a tiny one can hold NaN. This makes malloc zero it.
         patch.setenv("MALLOC_PERTURB_", "255")
-        return run("peers", corpus, "--others", own_pairs, "--full", *without)
+        program = corpus.with_name("pword2vec")
+        program.write_text(f"#!{sys.executable}{LIKE_PWORD2VEC}")
+        program.chmod(0o700)
+        options = "--others", own_pairs, "--full", "--pword2vec", program
+        return run("peers", corpus, *options, *without)
 
 
 @pytest.fixture(scope="module")
@@ -222,13 +235,14 @@ def test_every_benchmark_has_a_test_here():
 def test_peers(peers, tmp_path):
     runs = peers.tables["runs"]
     names = column(runs, "Trainer")
-    assert names[:3] == ["gensim skip-gram", "gensim skip-gram, sample=3e-4", "gensim CBOW"]
+    assert names[:3] == ["gensim skip-gram", "pWord2Vec", "gensim CBOW"]
+    assert "5 times as fast as pWord2Vec" in peers.targets
     settings = ["cold", "2 epochs", "thorough"]
     assert names[-4:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
     assert runs.header[6:] == ["wordsim353", "simlex999", "own"]
     assert runs.rows[-4][4:] == runs.rows[-3][4:]  # The cold run has the same seed.
-    assert_scored(runs, rows=[0, -4, -3, -2, -1])  # The other peers learn too little from it.
-    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:-4]
+    assert_scored(runs, rows=[0, 1, -4, -3, -2, -1])  # The other peers learn too little from it.
+    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:1] + names[2:-4]
     draw(runs, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
@@ -266,9 +280,9 @@ def test_kernel(corpus):
 def test_one_call(corpus):
     report = run("one_call", corpus, "--rounds", 1)
     table = report.tables["costs"]
-    assert column(table, "Program") == ["`w2v-input train`", "`w2v_input.train()`"]
+    assert column(table, "Program")[:2] == ["`w2v-input train`", "`w2v_input.train()`"]
     assert (numbers(table, "Peak GB") > 0).all()
-    assert column(table, "Same `vectors.bin`") == ["yes", "yes"]
+    assert column(table, "Same `vectors.bin`") == ["yes", "yes", "yes"]
     assert not report.missed
 
 
@@ -421,6 +435,12 @@ def test_large_corpus():
     assert_like_stored(report, "large_corpus.runs", naming_columns=0)
     assert column(report.tables["runs"], "Tokens") == ["1,000", "10,000", "10,000"]
     assert report.targets["the same bytes as with no limit"]
+
+
+def test_large_run():
+    report = run("large_run", "--tokens", 1000, "--words", 20)
+    assert column(report.tables["runs"], "Words") == ["20", "60"]
+    assert report.targets["within the limit"]
 
 
 def test_tables_on_disk(cgroup):

@@ -44,7 +44,8 @@ def window_shares(lines, window, size):
     pairs = np.zeros((size, size))
     for line in lines:
         for distance in range(1, window + 1):
-            np.add.at(pairs, (line[:-distance], line[distance:]), window + 1 - distance)
+            weight = 1 / (1 + (distance - 1) * 5 / window)  # In a window of 5, 1 / distance.
+            np.add.at(pairs, (line[:-distance], line[distance:]), weight)
     pairs += pairs.T
     return pairs / pairs.sum(axis=1, keepdims=True)
 
@@ -56,7 +57,7 @@ def walks():
     return [np.cumsum(rng.choice([1, 1, 1, 2], rng.integers(2, 12))) % 9 for _ in range(300)]
 
 
-@pytest.mark.parametrize("window", [1, 3, 50])
+@pytest.mark.parametrize("window", [1, 3, 5, 50])
 def test_positives_follow_the_weighted_window_counts(walks, window):
     shares, _ = sampled_shares(walks, window, rows=20_000)
     np.testing.assert_allclose(shares, window_shares(walks, window, 9), atol=0.005)
@@ -118,7 +119,9 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
     ones = np.ones(4, np.int64)
     contexts, edges = np.empty(10, np.int32), np.zeros(2, np.int64)
     sampling._read_words(
-        sampling._Windows(np.uint64(0), ones, ones, ones, 5, 5, np.empty((0, 2), int), ones[:0]),
+        sampling._Windows(
+            np.uint64(0), ones, ones, ones, 5, ones, 5, np.empty((0, 2), int), ones[:0]
+        ),
         sampling._index_stretch(ids, far - 2, far + 3, 4, ThreadPoolExecutor(1)),
         np.zeros(4, sampling._CURSOR),
         2,
@@ -153,6 +156,35 @@ def test_the_longest_sentence_may_span_blocks(lengths):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "_SLICE_CELLS", 5)
         assert sampling._measure_sentences(ids, 1)[0] == max(lengths)
+
+
+@pytest.mark.parametrize("rows", [5, 10, 20])
+def test_windows_of_one_pattern_do_not_beat_with_the_cells(rows):
+    """Each window gives exactly as many cells, so evenly spaced draws would skip some distances."""
+    shares, _ = sampled_shares([range(11)] * 20_000, 5, rows=rows)
+    np.testing.assert_allclose(shares[5], window_shares([range(11)], 5, 11)[5], atol=0.02)
+
+
+def test_even_a_rare_word_gets_its_share_of_the_negatives():
+    plan = plan_for(100_000 // np.arange(1, 20_001), rows=100)
+    drawn = np.bincount(sample_negatives(plan, 1, (0, 1000)).ravel())
+    expected = plan.noise * drawn.sum()
+    assert expected[-1] < 3
+    assert np.std(drawn / expected) < 0.25  # Independent draws have 0.5.
+
+
+@pytest.mark.parametrize(
+    ("tokens", "effort", "sample"),
+    [
+        (1e7, "normal", 3e-4),
+        (2.5e7, "normal", 2e-4),
+        (1e9, "normal", 1e-4),
+        (1e7, "thorough", 1e-4),
+    ],
+)
+def test_a_large_corpus_is_subsampled_more(tokens, effort, sample):
+    counts = np.full(50_000, int(tokens) // 50_000)
+    assert plan_for(counts, sample=None, effort=effort).sample == pytest.approx(sample)
 
 
 def test_a_word_that_is_always_alone_gets_noise(walks):

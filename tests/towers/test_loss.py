@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from w2v_input import InputError, PairLoss, Word2Vec, from_shards, read_vocabulary, stage
-from w2v_input._kernel.dealing import COHORT
+from w2v_input._kernel.dealing import COHORT, Panels
 from w2v_input._kernel.gradients import GradientKernel
 from w2v_input._kernel.step import Block
 from w2v_input._staging.plan import Layout
@@ -69,11 +69,10 @@ def test_the_kernel_gives_the_gradients_of_any_pairs(labels):
 
 
 def test_the_reference_for_panels_is_that_of_their_pairs_one_by_one():
-    columns = np.random.default_rng(0).integers(1, 4, COHORT + 20)
+    columns = np.append([21, 18], np.random.default_rng(0).integers(1, 4, COHORT + 20))
     layout, size, rng = Layout(columns, COHORT), len(columns), np.random.default_rng(1)
-    targets, panel_of = layout.targets(), layout.draw_of_column()
-    members = np.full((panel_of.max() + 1, COHORT), -1)
-    members[panel_of, targets % COHORT] = np.arange(len(targets))
+    targets, members = layout.targets(), Panels(layout.targets()).members
+    panel_of = np.nonzero(members >= 0)[0][np.argsort(members[members >= 0])]
     positives, reverse = rng.integers(size, size=(2, 2, len(targets)))
     negatives, ratio = rng.integers(size, size=(16, len(members))), rng.uniform(0.5, 2, size)
     tables = random_tables(size, size)

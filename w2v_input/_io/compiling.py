@@ -235,14 +235,8 @@ def stream(seed: np.uint64, key: int) -> np.uint64:
 @numba.njit
 def uniform(state: np.uint64) -> tuple[np.uint64, float]:
     """Returns the next state and a number in [0, 1), by SplitMix64, which is cheap to seed."""
-    state = skip(state, 1)
+    state += np.uint64(0x9E3779B97F4A7C15)
     return state, np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
-
-
-@numba.njit
-def skip(state: np.uint64, count: int) -> np.uint64:
-    """Returns the state after `count` calls of `uniform`."""
-    return state + np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
 
 
 @numba.njit

@@ -1,8 +1,8 @@
 """Recognises shared negatives in a step's rows, and deals them out to panels.
 
 In a staged corpus's negative row, neighbouring words have the same *draws*. A *panel* is 16 of a
-step's draws. It serves the i-th column of each word in a cohort, together with two positives of
-each such column. A step of more than two positive rows has several *rounds* of panels.
+step's draws. It serves the next one or two columns of each word in a cohort, together with two
+positives of each such column. A step of more than two positive rows has several *rounds* of panels.
 """
 
 import math
@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._io.arrays import edges_of
 from .._io.compiling import compiled
 from .._staging.plan import Layout, cohort_size_for
 from .step import Block
 
-NEGATIVES, POSITIVES = 16, 2  # For a column, in each round.
+NEGATIVES, POSITIVES = 16, 2  # In each round: for a panel, and for a column.
+# A word's first columns have a panel each. By then it has so many that `SPAN` can share one.
+SINGLE_COLUMNS, SPAN = 16, 2
 COHORT = 132  # The words that share a panel. The kernel takes them six at a time.
 ABSENT = -1
 _DEVIATIONS_OF_NOISE = 10  # How far chance may take the test in `_depend_on_cohort`.
@@ -36,18 +39,22 @@ class Panels:
 
     Attributes:
         targets: (C,) The word of each own column.
-        members: (K, COHORT) The own columns that a panel serves, at `word % COHORT`, or ABSENT.
+        members: (K, COHORT, SPAN) The own columns that a panel serves, at `word % COHORT`. Those
+            that are ABSENT come last.
         cohorts: (K,) The cohort of each panel.
     """
 
     def __init__(self, all_targets: NDArray, own: slice = slice(None)) -> None:
         columns = np.bincount(all_targets.astype(np.intp))
         self.targets, self._own = all_targets[own].astype(np.int32), own
-        own_panels = Layout(columns, COHORT).draw_of_column()[own]
-        self._numbers, panel_of_column = np.unique(own_panels, return_inverse=True)
-        self.members = np.full((len(self._numbers), COHORT), ABSENT, np.int32)
-        self.members[panel_of_column, self.targets % COHORT] = np.arange(len(self.targets))
-        self.cohorts = self.targets[self.members.max(axis=1)] // COHORT
+        cohort_edges = Layout(_panel_and_place(columns - 1)[0] + 1, COHORT).cohort_edges
+        within_word = np.arange(len(all_targets))[own] - edges_of(columns)[self.targets]
+        panel, place = _panel_and_place(within_word)
+        panel += cohort_edges[self.targets // COHORT]
+        self._numbers, own_panel = np.unique(panel, return_inverse=True)
+        self.members = np.full((len(self._numbers), COHORT, SPAN), ABSENT, np.int32)
+        self.members[own_panel, self.targets % COHORT, place] = np.arange(len(self.targets))
+        self.cohorts = self.targets[self.members.max(axis=(1, 2))] // COHORT
 
         # The shards have cohorts of their own, which are smaller.
         stored = Layout(columns, cohort_size_for(len(columns)))
@@ -80,6 +87,13 @@ class Panels:
 
     def _own_part(self, cells: NDArray, is_wanted: NDArray) -> NDArray[np.int32]:
         return np.ascontiguousarray(cells[is_wanted, self._own], np.int32)
+
+
+def _panel_and_place(within_word: NDArray) -> tuple[NDArray, NDArray]:
+    """Returns which of a word's panels serves each of these columns, and its place in the span."""
+    singles = np.minimum(within_word, SINGLE_COLUMNS)
+    spans, place = np.divmod(within_word - singles, SPAN)
+    return singles + spans, place
 
 
 def _depend_on_cohort(draws: NDArray, edges: NDArray) -> bool:

@@ -4,7 +4,7 @@ The update is that of `pairs.py`. A *team* of six words take their groups of pai
 both the scores and the moves are matrix products:
 
     scores (6, 16) = vectors (6, D) @ transposed (D, 16)
-    vectors (6, D) += moves (6, 16) @ panel (16, D)
+    vectors (6, D) += pushes (6, 16) @ panel (16, D)
 
 A 6 x 16 block of sums fills most of the registers of AVX2 and of NEON, and a load serves 6 words.
 
@@ -19,7 +19,7 @@ from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
 from .._io.compiling import address_of, aligned_empty, compiled, fetch_and_increment, helper
-from .dealing import ABSENT, COHORT, NEGATIVES, POSITIVES
+from .dealing import ABSENT, COHORT, NEGATIVES, POSITIVES, SPAN
 from .simd import (
     LANES,
     ONE_LINE,
@@ -32,12 +32,15 @@ from .simd import (
     splats,
     store_lines,
     total,
+    transposed,
 )
 
 TEAM = 6  # The words that move at once.
 TEAMS = COHORT // TEAM
+_HALF = LANES // POSITIVES  # Where a line's second positives begin.
 _EACH = tuple(range(TEAM))
 _EACH_LINE = tuple(range(0, TEAM * LANES, LANES))
+_SQUARE = tuple(range(0, NEGATIVES * LANES, LANES))
 
 
 class Scratch(NamedTuple):
@@ -46,16 +49,18 @@ class Scratch(NamedTuple):
     vectors: NDArray  # (COHORT, W)
     moved: NDArray  # What the moves are added to: `vectors` itself, except for a gradient.
     rates: NDArray  # (COHORT,)
-    weights: NDArray  # (COHORT,) As `target_weight`, but 0 if the panel does not serve the word.
-    panel: NDArray  # (NEGATIVES, W)
+    weights: NDArray  # (COHORT,) As `target_weight`.
+    served: NDArray  # (COHORT,) How many of a word's columns the panel serves.
+    panel: NDArray  # (W / LANES, NEGATIVES, LANES) The negatives' vectors, in squares.
     transposed: NDArray  # (W, NEGATIVES)
     noise: NDArray  # (NEGATIVES,) Their `context_weight`.
-    # (TEAMS, LANES) Where a team's first positives begin in `frozen`, and then its second ones.
+    # (TEAMS * SPAN, LANES) Where positives begin in `frozen`. A line is for one column of each
+    # word in a team: its first positives, and from `_HALF` on its second ones.
     starts: NDArray
     is_there: NDArray  # Like `starts`: 1 for a positive, 0 for a gap.
-    # (TEAM + 1, LANES) A team's scores, then its errors, then its moves. Each word's negatives have
-    # a line, and the last is for all their positives.
-    moves: NDArray
+    spans: NDArray  # (TEAMS,) The lines that are in use.
+    pulls: NDArray  # (SPAN, LANES) The errors of a team's positives, and then their moves.
+    pushes: NDArray  # (TEAM, LANES) Those of each word's negatives.
 
     @classmethod
     def for_width(cls, width: int, is_gradient: bool) -> "Scratch":
@@ -64,10 +69,14 @@ class Scratch(NamedTuple):
             return array
 
         vectors, sums = zeros(2, COHORT, width)
-        cohort = vectors, sums if is_gradient else vectors, zeros(COHORT), zeros(COHORT)
-        panel = zeros(NEGATIVES, width), zeros(width, NEGATIVES), zeros(NEGATIVES)
-        positives = zeros(TEAMS, LANES, dtype=np.intp), zeros(TEAMS, LANES)
-        return cls(*cohort, *panel, *positives, zeros(TEAM + 1, LANES))
+        rates, weights, served = zeros(3, COHORT)
+        cohort = vectors, sums if is_gradient else vectors, rates, weights, served
+        squares = zeros(width // LANES, NEGATIVES, LANES)
+        panel = squares, zeros(width, NEGATIVES), zeros(NEGATIVES)
+        lines = TEAMS * SPAN, LANES
+        positives = zeros(*lines, dtype=np.intp), zeros(*lines), zeros(TEAMS, dtype=np.intp)
+        team = zeros(SPAN, LANES), zeros(TEAM, LANES)
+        return cls(*cohort, *panel, *positives, *team)
 
 
 @compiled
@@ -100,22 +109,22 @@ def descend_shared(
         teams, first_word = range(tasks[task, 2], TEAMS, tasks[task, 3]), 0
         for team in teams:  # A cohort's first panel serves all of its words.
             for slot in range(team * TEAM, (team + 1) * TEAM):
-                if members[first_panel, slot] != ABSENT:
-                    word = targets[members[first_panel, slot]]
+                if members[first_panel, slot, 0] != ABSENT:
+                    word = targets[members[first_panel, slot, 0]]
                     first_word, own.rates[slot] = word - slot, rates[word]
+                    own.weights[slot] = target_weight[word]
                     for d in range(width):
-                        own.moved[slot, d] = 0
-                        own.vectors[slot, d] = moving[uint64(word), d]
+                        own.moved[uint64(slot), d] = 0
+                    for d in range(width):  # In one loop, neither would be vectorized.
+                        own.vectors[uint64(slot), d] = moving[uint64(word), d]
 
         for panel in range(first_panel, last_panel):
             for round in range(len(negatives) // NEGATIVES):
-                _pack_panel(own, frozen, width, negatives, round, panel, context_weight)
+                _pack_panel(own, frozen, negatives, round, panel, context_weight)
                 for team in teams:
-                    _load_team_pairs(
-                        own, team, members, panel, positives, round, target_weight, first_word
-                    )
+                    _load_team_pairs(own, team, members[panel], positives, round)
                 for team in teams:
-                    if max(_six(members, panel, team * TEAM)) == ABSENT:
+                    if own.spans[team] == 0:
                         continue
                     ahead = min(team + tasks[task, 3], TEAMS - 1)
                     loss, weight = _move_team(
@@ -127,10 +136,10 @@ def descend_shared(
 
         for team in teams:
             for slot in range(team * TEAM, (team + 1) * TEAM):
-                if members[first_panel, slot] != ABSENT:
+                if members[first_panel, slot, 0] != ABSENT:
                     word = first_word + slot
                     for d in range(width):
-                        moved[uint64(word), d] = own.moved[slot, d]
+                        moved[uint64(word), d] = own.moved[uint64(slot), d]
                     if is_due[word]:
                         round_row(own.moved, slot, published, word, width)
 
@@ -139,44 +148,44 @@ def descend_shared(
 def _pack_panel(
     own: Scratch,
     frozen: NDArray,
-    width: int,
     negatives: NDArray,
     round: int,
     panel: int,
     context_weight: NDArray,
 ) -> None:
-    rows, transposed = own.panel, own.transposed
+    stride = frozen.shape[1]
     for i in range(NEGATIVES):
         context = negatives[round * NEGATIVES + i, panel]
         own.noise[i] = context_weight[context]
-        _copy_row(frozen, context, rows, i)
-    for d in range(width):
-        for i in range(NEGATIVES):
-            transposed[d, i] = rows[i, d]
+        upcoming = negatives[round * NEGATIVES + i, min(panel + 1, negatives.shape[1] - 1)]
+        for d in range(0, stride, LANES):
+            prefetch_lines(frozen, ONE_LINE, upcoming * stride + d)
+            line = load_lines(frozen, ONE_LINE, context * stride + d)
+            store_lines(own.panel, ONE_LINE, (d + i) * LANES, line)
+    for d in range(0, stride, LANES):
+        square = load_lines(own.panel, _SQUARE, d * LANES)
+        store_lines(own.transposed, _SQUARE, d * LANES, transposed(square))
 
 
 @helper
 def _load_team_pairs(
-    own: Scratch,
-    team: int,
-    members: NDArray,
-    panel: int,
-    positives: NDArray,
-    round: int,
-    target_weight: NDArray,
-    first_word: int,
+    own: Scratch, team: int, members: NDArray, positives: NDArray, round: int
 ) -> None:
-    """Notes the weights and the positives of a team's words for this panel."""
-    at = uint64(team)
+    """Notes the positives of a team's words, for a panel with these `members`."""
+    span = 0
     for i in range(TEAM):
-        slot = uint64(team * TEAM + i)
-        column = members[uint64(panel), slot]
-        own.weights[slot] = 0 if column == ABSENT else target_weight[uint64(first_word) + slot]
-        for j in range(POSITIVES):
-            row, lane = uint64(round * POSITIVES + j), j * TEAM + i
-            is_there = column != ABSENT and row < len(positives)
-            context = positives[row, uint64(column)] if is_there else 0
-            own.is_there[at, lane], own.starts[at, lane] = is_there, context * own.panel.shape[1]
+        slot, served = uint64(team * TEAM + i), 0
+        for place in range(SPAN):
+            column, line = members[slot, place], uint64(team * SPAN + place)
+            served += column != ABSENT
+            for j in range(POSITIVES):
+                row, lane = uint64(round * POSITIVES + j), j * _HALF + i
+                is_there = column != ABSENT and row < len(positives)
+                context = positives[row, uint64(column)] if is_there else 0
+                own.is_there[line, lane] = is_there
+                own.starts[line, lane] = context * own.vectors.shape[1]
+        own.served[slot], span = served, max(span, served)
+    own.spans[uint64(team)] = span
 
 
 # Inlined by Numba. A function of its own would be optimized twice, in ways that round differently,
@@ -192,62 +201,70 @@ def _move_team(
     is_gradient: bool,
 ) -> tuple[float32, float32]:
     """Moves six words by one group each. Returns the loss and the weight of their pairs."""
-    vectors, moves, pulls = own.vectors, own.moves, own.moves[TEAM]
-    stride, slot = vectors.shape[1], team * TEAM
+    vectors, pulls, pushes = own.vectors, own.pulls, own.pushes
+    stride, slot, line = vectors.shape[1], team * TEAM, team * SPAN
     rows = _spaced(slot * stride, stride)
-    firsts, seconds = _six(own.starts, team, 0), _six(own.starts, team, TEAM)
 
     scores = splats(vectors, rows, 0) * load_lines(own.transposed, ONE_LINE, 0)
     for d in range(1, width):
         scores += splats(vectors, rows, d) * load_lines(own.transposed, ONE_LINE, d * LANES)
-    store_lines(moves, _EACH_LINE, 0, scores)
-    for lane, starts in ((0, firsts), (TEAM, seconds)):
-        products = load_lines(vectors, rows, 0) * load_lines(frozen, starts, 0)
-        for d in range(LANES, stride, LANES):
-            products += load_lines(vectors, rows, d) * load_lines(frozen, starts, d)
-        sums = line_totals(products)
-        for i in range(TEAM):
-            pulls[lane + i] = -sums[i]  # A positive is a negative with the opposite score.
-
+    store_lines(pushes, _EACH_LINE, 0, scores)
     noise = load_lines(own.noise, ONE_LINE, 0)
-    is_there = load_lines(own.is_there, ONE_LINE, team * LANES)
     loss = weight = noise * 0
-    for i in range(TEAM + 1):
-        weights = noise * own.weights[slot + i] if i < TEAM else is_there
-        score = load_lines(moves, ONE_LINE, i * LANES)
+    for i in range(TEAM):
+        weights = noise * (own.weights[slot + i] * own.served[slot + i])
+        score = load_lines(pushes, ONE_LINE, i * LANES)
         decayed = decay(score)
-        store_lines(moves, ONE_LINE, i * LANES, weights * sigmoid(score, decayed))
+        store_lines(pushes, ONE_LINE, i * LANES, weights * sigmoid(score, decayed))
+        if wants_totals:
+            loss += weights * softplus(score, decayed)
+            weight += weights
+
+    for place in range(own.spans[team]):
+        firsts = _products(vectors, rows, frozen, _six(own.starts, line + place, 0))
+        seconds = _products(vectors, rows, frozen, _six(own.starts, line + place, _HALF))
+        # A positive is a negative with the opposite score.
+        score = 0 - line_totals(firsts, seconds)
+        weights, decayed = load_lines(own.is_there, ONE_LINE, (line + place) * LANES), decay(score)
+        errors = weights * sigmoid(score, decayed)
+        store_lines(pulls, ONE_LINE, place * LANES, errors)
         if wants_totals:
             loss += weights * softplus(score, decayed)
             weight += weights
 
     for i in range(TEAM):
-        errors, rate = load_lines(moves, ONE_LINE, i * LANES), own.rates[slot + i]
-        damped = rate / (float32(1) + rate * (total(errors) + pulls[i] + pulls[TEAM + i]))
-        if is_gradient:
-            damped = rate
-        pulls[i] *= damped
-        pulls[TEAM + i] *= damped
-        store_lines(moves, ONE_LINE, i * LANES, errors * -damped)
+        error, rate = total(load_lines(pushes, ONE_LINE, i * LANES)), own.rates[slot + i]
+        for place in range(own.spans[team]):
+            error += pulls[place, i] + pulls[place, _HALF + i]
+        damped = rate if is_gradient else rate / (float32(1) + rate * error)
+        store_lines(pushes, ONE_LINE, i * LANES, load_lines(pushes, ONE_LINE, i * LANES) * -damped)
+        for place in range(own.spans[team]):
+            pulls[place, i] *= damped
+            pulls[place, _HALF + i] *= damped
 
     for d in range(0, stride, LANES):
-        prefetch_lines(frozen, _six(own.starts, ahead, 0), d)
-        prefetch_lines(frozen, _six(own.starts, ahead, TEAM), d)
+        for place in range(0 if d & LANES else own.spans[ahead]):  # A cache line holds two.
+            prefetch_lines(frozen, _six(own.starts, ahead * SPAN + place, 0), d)
+            prefetch_lines(frozen, _six(own.starts, ahead * SPAN + place, _HALF), d)
         moved = load_lines(own.moved, rows, d)
-        for i in range(len(own.panel)):  # Not by the constant: unrolled, it runs out of registers.
-            moved += splats(moves, _EACH_LINE, i) * load_lines(own.panel, ONE_LINE, i * stride + d)
-        moved += splats(pulls, _EACH, 0) * load_lines(frozen, firsts, d)
-        moved += splats(pulls, _EACH, TEAM) * load_lines(frozen, seconds, d)
+        for i in range(own.panel.shape[1]):  # Not NEGATIVES: unrolled, it lacks registers.
+            negative = load_lines(own.panel, ONE_LINE, (d + i) * LANES)
+            moved += splats(pushes, _EACH_LINE, i) * negative
+        for place in range(own.spans[team]):
+            for lane in (0, _HALF):
+                contexts = load_lines(frozen, _six(own.starts, line + place, lane), d)
+                moved += splats(pulls, _EACH, place * LANES + lane) * contexts
         store_lines(own.moved, rows, d, moved)
     return total(loss), total(weight)
 
 
-@helper
-def _copy_row(source: NDArray, row: int, target: NDArray, target_row: int) -> None:
-    stride = source.shape[1]
-    for d in range(0, stride, LANES):
-        line = load_lines(source, ONE_LINE, row * stride + d)
-        store_lines(target, ONE_LINE, target_row * stride + d, line)
+@numba.njit(inline="always")
+def _products(vectors: NDArray, rows: Any, frozen: NDArray, starts: Any) -> Any:
+    """Returns a line for each of six pairs, whose total is the pair's score."""
+    products = load_lines(vectors, rows, 0) * load_lines(frozen, starts, 0)
+    for d in range(LANES, vectors.shape[1], LANES):
+        products += load_lines(vectors, rows, d) * load_lines(frozen, starts, d)
+    return products
 
 
 @helper

@@ -117,12 +117,36 @@ def total(_: Any, values: Any) -> _Intrinsic:
 
 
 @intrinsic
-def line_totals(_: Any, values: Any) -> _Intrinsic:
+def line_totals(_: Any, front: Any, back: Any) -> _Intrinsic:
+    """Returns one line. Its front half has the totals of up to 8 lines, and so has its back."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        gap = [_LINE(None)] * (LANES // 2 - front.lines)
+        lines = [line for each in args for line in cgutils.unpack_tuple(builder, each) + gap]
+        while len(lines) > 1:  # Two lines make one, in which each sum has half as many terms.
+            lines = list(map(builder.fadd, *_unzipped(builder, lines, len(lines) // 2)))
+        return cgutils.pack_array(builder, lines)
+
+    return _Floats(1)(front, back), emit
+
+
+@intrinsic
+def transposed(_: Any, square: Any) -> _Intrinsic:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lines = cgutils.unpack_tuple(builder, args[0])
-        return cgutils.pack_array(builder, [_sum_of_lanes(builder, line) for line in lines])
+        for _ in range(LANES.bit_length() - 1):
+            evens, odds = _unzipped(builder, lines, 1)
+            lines = evens + odds
+        return cgutils.pack_array(builder, lines)
 
-    return types.UniTuple(types.float32, values.lines)(values), emit
+    return square(square), emit
+
+
+def _unzipped(builder: Any, lines: list[Any], run: int) -> list[list[Any]]:
+    """Cuts the lines into runs of so many values. Returns the even runs and the odd ones."""
+    masks = (_BITS([i for i in range(2 * LANES) if i // run % 2 == odd]) for odd in (0, 1))
+    pairs = list(zip(lines[::2], lines[1::2], strict=True))
+    return [[builder.shuffle_vector(*pair, mask) for pair in pairs] for mask in masks]
 
 
 @intrinsic

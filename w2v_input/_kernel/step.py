@@ -3,6 +3,7 @@
 docs/method.md explains the two kinds of update.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, Protocol
@@ -72,9 +73,12 @@ def check_table_room(
         check_disk(what, with_snapshot * sum(sizes) * padded_width(vector_size), folder, advice)
 
 
-def rate_damping_for(columns: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Divides a word's rate by columns ** 0.25. Smaller moves leave a frequent word less noisy."""
-    return columns**0.25 - 1
+def rate_damping_for(columns: NDArray[np.int64], vector_size: int) -> NDArray[np.float64]:
+    """Divides a word's rate by a power of its columns: 0.25 up to 100 dimensions, and 0.4 at 300.
+
+    Smaller moves leave a frequent word less noisy, and each further dimension adds to that noise.
+    """
+    return columns ** (0.25 + 0.15 * max(0, math.log(vector_size / 100, 3))) - 1
 
 
 class Update(NamedTuple):

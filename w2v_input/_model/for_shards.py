@@ -109,7 +109,8 @@ def model_for_shards(
     new = slice(len(vocabulary))
     with trainer.weights.editing() as arrays:
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
-        arrays.noise_ratio[new], arrays.rate_damping[new] = ratio, rate_damping_for(layout.columns)
+        arrays.noise_ratio[new] = ratio
+        arrays.rate_damping[new] = rate_damping_for(layout.columns, model.vector_size)
         if old and isinstance(start, Vectors):
             trainer.word_rates = np.ones(len(known), np.float32)
             trainer.word_rates[old_rows] = 0

@@ -19,6 +19,7 @@ from .._io.options import Options, within
 
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
+ENOUGH_OCCURRENCES = 5000  # Of a word. So a large corpus can spare more of its frequent ones.
 _MAX_COHORT, _MIN_COHORTS = 128, 256
 
 
@@ -45,8 +46,9 @@ class SamplingOptions(Options):
     """Leave out rarer words. By default {TEXT.min_count}, and 1 for items and nodes."""
     sample: Annotated[float | None, within(0, 1, check_number)] = None
     """Subsample words that make up more than about this share of the corpus; 0 keeps all. By
-    default {NORMAL.sample} ({THOROUGH.sample} if thorough), or for V words 1 / V if that is
-    more. In graphs and in events with times, all are kept."""
+    default {ENOUGH_OCCURRENCES} / tokens, between {THOROUGH.sample} and {NORMAL.sample} (the first
+    if thorough), or for V words 1 / V if that is more. In graphs and in events with times, all are
+    kept."""
     ns_exponent: Annotated[float, within(-1, 2, check_number)] = 0.75
     """Draw negatives in proportion to the subsampled counts to this power."""
     max_final_vocab: Annotated[int | None, within(2, inf)] = None
@@ -119,9 +121,10 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     effort = EFFORTS[options.effort]
     sample, rows = options.sample, options.rows
     if sample is None:
+        sample = min(effort.sample, max(THOROUGH.sample, ENOUGH_OCCURRENCES / int(counts.sum())))
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.
-        sample = max(effort.sample, 1 / len(counts)) if options.recipe.subsamples else 0.0
+        sample = max(sample, 1 / len(counts)) if options.recipe.subsamples else 0.0
     keep = keep_probability(counts, sample)
     expected = counts * keep
 

@@ -1,10 +1,10 @@
 """Samples the matrices, one band (a range of columns) at a time.
 
 A word's cells in the positive matrix follow the distribution of skip-gram's pairs: frequent words
-are subsampled, and a context at distance d has the weight `window + 1 - d`. In a history,
-`_offsets_ahead` has the weights. A word's windows are spread evenly over its occurrences, and each
-is subsampled afresh. Each word has its own random stream, so its cells do not depend on which
-thread fills them, or in what order.
+are subsampled, and a context weighs less with distance, by `_distance_weights` or in a history by
+`_offsets_ahead`. A word's windows are spread evenly over its occurrences, and each is subsampled
+afresh. Each word has its own random stream, so its cells do not depend on which thread fills them,
+or in what order.
 
 A *stretch* is as much of the corpus as can be indexed in memory. The last one stays there, and the
 contexts from those before it wait in a scratch file. So each token and each context is handled a
@@ -32,7 +32,6 @@ from .._io.compiling import (
     helper,
     prefetch_row,
     shuffle,
-    skip,
     stream,
     uniform,
 )
@@ -43,15 +42,18 @@ from .._io.limits import check_memory, memory_held, memory_size
 from .plan import Plan
 from .shards import Band
 
+METHOD = 2  # Goes up when a seed's cells change, so that no job mixes its bands with older ones.
 _CELLS_PER_WINDOW = 5
 _DRAWN = 0  # The window size that means drawing from the sentence, in place of reading outwards.
 _DRAWS = 10
 _BACKWARD_WEIGHT = 0.1
-_RESOLUTION = 1 << 12  # The offsets that stand for a history's weights.
+_RESOLUTION = 1 << 12  # Weights are counted in whole parts, of which so many make 1.
 _LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
 _MAX_PARTS = 32
 _TOKENS_PER_COUNTER = 32  # Each part of an index counts every word.
 _UNFILLED = -1
+_FRACTION_BITS = 20
+_GOLDEN = (5**0.5 - 1) / 2
 # A word's progress: its random state, and how many of its windows and occurrences are done.
 _CURSOR = np.dtype([("state", np.uint64), ("windows", np.int64), ("occurrences", np.int64)])
 
@@ -71,6 +73,7 @@ class _Windows(NamedTuple):
     wanted: NDArray[np.int64]  # (V,) How many windows.
     keep: NDArray[np.float32]  # (V,)
     size: int
+    weights: NDArray[np.int64]  # Of the nearest context on one side, the next, and so on.
     reach: int  # Half of the most contexts that a window gives.
     long_sentences: NDArray[np.int64]  # From `_measure_sentences`. Needed for baskets only.
     offsets: NDArray[np.int64]  # Sorted, to draw from. A basket has none, and takes any.
@@ -129,6 +132,7 @@ class PositiveSampler:
             wanted=wanted,
             keep=plan.keep.astype(np.float32),
             size=size,
+            weights=_distance_weights(size or 1, reach),
             reach=reach,
             long_sentences=long_sentences,
             offsets=offsets,
@@ -247,27 +251,27 @@ def _tasks_that_fit(task_bytes: NDArray[np.int64], room: int, threads: int) -> t
 
 
 def sample_negatives(plan: Plan, seed: int, band: Band) -> NDArray[np.int32]:
-    """Draws one band of the stored negative matrix from the noise distribution."""
+    """Draws one band of the stored negative matrix from the noise distribution.
+
+    A row has evenly spaced quantiles in a random order, and later rows fill the gaps between them.
+    Independent draws would leave a rare word's share of the noise off by half, for the whole run.
+    """
     start, stop = band
     rng = np.random.default_rng(derive_seed(seed, "negative", start))
     cumulative = np.cumsum(plan.noise)
     cumulative /= cumulative[-1]
     cells = np.empty((plan.negative_rows, stop - start), np.int32)
-    parts = 1 << len(cumulative).bit_length()  # A power of two, so that dividing by it is exact.
-    guide = cumulative.searchsorted(np.arange(parts) / parts, side="right")
-    for row in cells:
-        _search(cumulative, guide, rng.random(len(row)), row)
-    return cells
+    for row, phase in zip(cells, (rng.random() + _GOLDEN * np.arange(len(cells))) % 1, strict=True):
+        row[:] = cumulative[:-1].searchsorted((np.arange(len(row)) + phase) / len(row), "right")
+    return rng.permuted(cells, axis=1, out=cells)
 
 
-@compiled
-def _search(cumulative: NDArray, guide: NDArray, chances: NDArray, found: NDArray) -> None:
-    """As `searchsorted`, but `guide` has the answer at the start of equal parts of 0 to 1."""
-    for i, chance in enumerate(chances):
-        word = guide[int(chance * len(guide))]
-        while cumulative[word] <= chance:
-            word += 1
-        found[i] = word
+def _distance_weights(window: int, count: int) -> NDArray[np.int64]:
+    """Returns the weights of the nearest contexts: 1 / d at distance d, in a window of 5.
+
+    Another window stretches that curve, so that it still decides how far a typical context is.
+    """
+    return _RESOLUTION * window // (window + 5 * np.arange(count))
 
 
 def _offsets_ahead(window: int) -> NDArray[np.int64]:
@@ -479,8 +483,8 @@ def _fill_band(
             # The word never has a context. Contexts drawn from the noise teach it nothing.
             state = _draw_noise(state, cumulative_noise, own)
         else:
-            window = max(1, windows.size)
-            state = _draw_contexts(state, contexts[: size + found], window, cells, len(own))
+            found += size
+            _draw_contexts(state, contexts[:found], windows.weights, cells, len(own))
         shuffle(state, own)
         for row in range(len(band)):
             for column in range(width):
@@ -500,34 +504,33 @@ def _join(contexts: NDArray, edges: NDArray, word: int, joined: NDArray) -> int:
 
 @helper
 def _draw_contexts(
-    state: np.uint64, contexts: NDArray, window: int, cells: NDArray, count: int
-) -> np.uint64:
+    state: np.uint64, contexts: NDArray, weights: NDArray, cells: NDArray, count: int
+) -> None:
     """Fills `count` cells by weight, stratified: one from each of equal parts of the total.
 
-    A marked context weighs `window`, and each after it one less. Each context goes into the first
-    cell that draws it or a later one, so no search is needed, whose branches would be mispredicted.
+    A marked context has the first of the `weights`, and each after it the next. Each context goes
+    into the first cell that draws it or a later one, so no search is needed, whose branches would
+    be mispredicted.
     """
-    total = weight = 0
+    total = place = 0
     for context in contexts:
-        weight = window if context < 0 else weight - 1
-        total += weight
+        place = 0 if context < 0 else place + 1
+        total += weights[uint64(place)]
 
     for cell in range(count):
         cells[cell] = _UNFILLED
-    stride, parts_per_weight = total / count, count / total
-    before = 0
+    scale, before = count / total * (1 << _FRACTION_BITS), 0
     for context in contexts:
-        part = min(int(before * parts_per_weight), count - 1)
-        _, jitter = uniform(skip(state, part))
-        cells[uint64(part + ((part + jitter) * stride < before))] = max(context, ~context)
-        weight = window if context < 0 else weight - 1
-        before += weight
+        part, fraction = divmod(uint64(int(before * scale)), uint64(1 << _FRACTION_BITS))
+        jitter = stream(state, part) >> uint64(64 - _FRACTION_BITS)  # Where that part is drawn.
+        cells[part + uint64(jitter < fraction)] = max(context, ~context)
+        place = 0 if context < 0 else place + 1
+        before += weights[uint64(place)]
 
     latest = cells[0]
     for cell in range(count):
         latest += (cells[cell] != _UNFILLED) * (cells[cell] - latest)
         cells[cell] = latest
-    return skip(state, count)
 
 
 @helper

@@ -33,7 +33,7 @@ class ForOps(NamedTuple):
     targets: Any
     cells: Any  # With panels: the positives.
     labels: Any
-    members: Any = np.empty((0, 0), np.int32)
+    members: Any = np.empty((0, 0, 0), np.int32)
     reverse: Any = np.empty((0, 0), np.int32)
     negatives: Any = np.empty((0, 0), np.int32)
     rows_per_negative: Any = np.float32(0)
@@ -53,7 +53,7 @@ class ForOps(NamedTuple):
 
 
 _DTYPES = ForOps("float32", "int32", "int32", "float32", "int32", "int32", "int32", "float32")
-_RANKS = ForOps(0, 1, 2, 2, 2, 2, 2, 0)
+_RANKS = ForOps(0, 1, 2, 2, 3, 2, 2, 0)
 
 
 @keras.saving.register_keras_serializable(PACKAGE)

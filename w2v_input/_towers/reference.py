@@ -36,15 +36,16 @@ def loss_of_panels(
     positives: Tensor,
     reverse: Tensor,
     negatives: Tensor,
-    negative_weight: Tensor,  # Of one pair.
+    negative_weight: Tensor,  # Of one pair, for each column that its panel serves.
 ) -> Tensor:
     """The same for shared negatives, where each table learns as the targets' against the other.
 
     A context is drawn as a negative only now and then, but then for many words at once. So the
     contexts take their gradient from the same rows with the tables swapped, which is far steadier.
     """
-    members_words = _rows(targets, ops.maximum(members, 0))
-    weights = negative_weight * ops.cast(ops.not_equal(members, ABSENT), "float32")[..., None]
+    members_words = _rows(targets, ops.maximum(members[..., 0], 0))
+    is_served = ops.cast(ops.not_equal(members, ABSENT), "float32")
+    weights = negative_weight * ops.sum(is_served, -1, keepdims=True)
 
     def half(moving: Tensor, frozen: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
         frozen = ops.stop_gradient(frozen)

@@ -26,23 +26,31 @@ from numpy.typing import NDArray
 
 from .._cluster.exchange import noticing_lost_workers
 from .._cluster.joining import outside_strategies
-from .._kernel.dealing import ABSENT, COHORT, NEGATIVES, POSITIVES, Panels, SharedBlock
+from .._kernel.dealing import (
+    ABSENT,
+    NEGATIVES,
+    POSITIVES,
+    SINGLE_COLUMNS,
+    SPAN,
+    Panels,
+    SharedBlock,
+)
 from .._kernel.step import MAX_CONTEXT_SCALE, Block, Update
 from .weights import Variables, Weights
 
-# The panels of a slice, times the dimensions. Each takes about 1 KB for its positives. So a CPU's
-# slice stays in the cache, and a GPU's is large enough to outlast the launch of its kernels.
+# A slice's panels, times their span and the dimensions. Each takes about 1 KB for its positives. A
+# CPU's slice stays in the cache, and a GPU's is large enough to outlast the launch of its kernels.
 SLICE_SIZE = {"CPU": 3200, "GPU": 51_200}
 # From this panel of a cohort on, stacks have this depth. A deep stack is damped more, which suits
 # frequent words alone. Shallow ones throughout would make their cohort a long chain of slices.
-_DEPTHS = {0: 1, 4: 4, 36: 32}
+_DEPTHS = {0: 1, 4: 4, SINGLE_COLUMNS: 2, 26: 16}
 
 
 class Slices(NamedTuple):
     """N slices of G stacks of P panels each, padded with ABSENT. It holds tensors or arrays."""
 
     words: Any  # (N, G, COHORT)
-    columns: Any  # (N, G, COHORT, P)
+    columns: Any  # (N, G, COHORT, P, 1 or SPAN)
     panels: Any  # (N, G, P)
 
 
@@ -293,18 +301,19 @@ def slices_for(served: Panels, most_panels: int) -> list[Slices]:
     targets, members, cohorts = served.targets, served.members, served.cohorts
     first, counts = np.unique(cohorts, return_index=True, return_counts=True)[1:]
     places = np.arange(len(cohorts)) - first.repeat(counts)
-    members = np.vstack([members, np.full(COHORT, ABSENT, members.dtype)])  # For index ABSENT.
+    members = np.vstack([members, np.full_like(members[:1], ABSENT)])  # For index ABSENT.
     slices = []
     for start, stop in pairwise([*_DEPTHS, len(places)]):
-        depth = _DEPTHS[start]
+        depth, span = _DEPTHS[start], 1 if start < SINGLE_COLUMNS else SPAN
         tops = np.flatnonzero((start <= places) & (places < stop) & ((places - start) % depth == 0))
         if len(tops):
-            grid = _spread(tops, cohorts[tops], max(1, most_panels // depth))[..., np.newaxis]
+            most = max(1, most_panels // (depth * span))
+            grid = _spread(tops, cohorts[tops], most)[..., np.newaxis]
             panels = grid + np.arange(depth)
             ends = (first + counts).repeat(counts)[grid]
             panels[(grid == ABSENT) | (panels >= ends)] = ABSENT
-            columns = members[panels].swapaxes(2, 3)
-            words = np.where(columns[..., 0] == ABSENT, ABSENT, targets[columns[..., 0]])
+            columns = members[panels, :, :span].swapaxes(2, 3)
+            words = np.where(columns[..., 0, 0] == ABSENT, ABSENT, targets[columns[..., 0, 0]])
             slices.append(Slices(*(np.int32(each) for each in (words, columns, panels))))
     return slices
 
@@ -362,12 +371,12 @@ def _take_slice(
     """Axes: g is a stack, w a word, p a positive, n a negative, and d a dimension."""
     table, totals = state
     words, columns, panels = (tf.gather(each, index) for each in slices)
-    is_served = tf.cast(columns != ABSENT, tf.float32)[..., tf.newaxis]
-    positive_ids = _flat(_look_up(cells.positives, columns))
+    is_served = tf.cast(columns != ABSENT, tf.float32)
+    positive_ids = _flat(_look_up(cells.positives, _flat(columns)))
     negative_ids = _flat(_look_up(cells.negatives, panels))
-    positive_weights = _flat(is_served * cells.is_there)
+    positive_weights = _flat(_flat(is_served)[..., tf.newaxis] * cells.is_there)
     negative_weights = (
-        _flat(is_served * tf.ones(NEGATIVES))
+        _flat(tf.reduce_sum(is_served, -1, keepdims=True) * tf.ones(NEGATIVES))
         * (cells.negative_weight * _look_up(ratio, words))[..., tf.newaxis]
         / tf.gather(ratio, negative_ids)[:, tf.newaxis]
     )
