@@ -134,7 +134,7 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
 
 def test_frequent_words_are_thinned_before_windows_are_taken(walks):
     lines = [np.ravel([(word, 9, 9) for word in line]) for line in walks]
-    shares, plan = sampled_shares(lines, 2, sample=0.03, rows=1000)
+    shares, plan = sampled_shares(lines, 2, sample=0.03, rows=10_000)
     rng = np.random.default_rng(1)
     thinned = [line[rng.random(len(line)) < plan.keep[line]] for line in lines * 100]
     assert plan.keep[9] < 0.3
