@@ -1,5 +1,6 @@
 """Times and scores `w2v-input train` against gensim, pWord2Vec and fastText, as whole processes."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -90,6 +91,8 @@ def run(
     names = [name for name in PEERS if is_wanted.get(name, full)]
     if FASTTEXT in names and not find_spec("fasttext"):
         sys.exit("--full needs fastText: pip install fasttext, or add --no-fasttext")
+    if pword2vec and not os.access(pword2vec, os.X_OK):
+        sys.exit(f"--pword2vec must be the path of a program, got {pword2vec!r}")
 
     with scratch_folder() as work:
         scorer = partial(score, pairs=pairs, others=others)

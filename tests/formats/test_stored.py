@@ -103,6 +103,15 @@ def test_an_interrupted_run_of_the_command_resumes(stored, tmp_path, caplog):
     np.testing.assert_allclose(model.vectors.vectors, np.divide(expected, 1e5), atol=2e-4)
 
 
+def test_an_interrupted_run_that_lost_its_shards_starts_afresh(stored, tmp_path, caplog):
+    folder, options = copy_of(2, tmp_path) / "interrupted", {"rows": 8, "vector_size": 3}
+    (folder / ".unfinished/staged/positive-00000-00000.tfrecord").unlink()
+    model = train(stored / "corpus.txt", folder, **options)
+    assert "starting afresh" in caplog.text
+    fresh = train(stored / "corpus.txt", **options)
+    np.testing.assert_array_equal(model.vectors.vectors, fresh.vectors.vectors)
+
+
 def test_a_run_of_version_1_keeps_its_two_epochs(stored, caplog):
     def run(**more):
         return train(stored / "corpus.txt", stored / "interrupted", rows=8, vector_size=3, **more)

@@ -381,7 +381,8 @@ def test_longest_path(corpus):
     table = run("longest_path", corpus).tables["step"]
     assert column(table, "Cores") == ["1", "8", "16", "64"]
     assert (numbers(table, "Longest thread") <= numbers(table, "All tasks")).all()
-    assert (numbers(table, "Longest thread") > 0).all()
+    assert numbers(table, "Longest thread")[0] == numbers(table, "All tasks")[0]
+    assert (numbers(table, "A step") > 0).all()
 
 
 def test_graphs(tmp_path):

@@ -39,6 +39,13 @@ def test_the_commands(corpus_file, contents, capsys):
     assert contents("sealed") == contents("whole")
 
 
+def test_parts_from_two_samplers_are_refused(sentences, parts, monkeypatch):
+    monkeypatch.setattr("w2v_input._staging.stage.SAMPLER_VERSION", 3)
+    later = stage(sentences, "later", rows=8, part=(2, 3))
+    with pytest.raises(InputError, match="sampler was 2 and is now 3"):
+        seal([*parts[:2], later], "sealed")
+
+
 def test_parts_need_not_be_local(sentences, parts, contents):
     remote = stage(sentences, "ram://parts/1", rows=8, part=(1, 3))
     assert contents(seal([parts[0], remote, parts[2]], "a")) == contents(seal(parts, "b"))

@@ -74,7 +74,7 @@ class Panels:
                 return None
         if _depend_on_cohort(draws, self._draw_edges):
             return None
-        # The draws are independent, so any may go anywhere. They go to the panels in turn, so a
+        # The draws are shuffled, so any may go anywhere. They go to the panels in turn, so a
         # word meets one twice only if it has met them all, and workers deal as one process does.
         height = NEGATIVES * max(1, math.ceil(is_positive.sum() / POSITIVES))
         pool = draws.ravel() if draws.size else np.zeros(1, np.int32)

@@ -74,7 +74,7 @@ def check_table_room(
 
 
 def rate_damping_for(columns: NDArray[np.int64], vector_size: int) -> NDArray[np.float64]:
-    """Divides a word's rate by a power of its columns: 0.25 up to 100 dimensions, and 0.4 at 300.
+    """Divides a word's rate by a power of its columns: 0.25, and more past 100 dimensions.
 
     Smaller moves leave a frequent word less noisy, and each further dimension adds to that noise.
     """

@@ -81,7 +81,7 @@ def _read_part(folder: str) -> _StoredPart:
     with naming_mistakes(path):
         number, total = check_part("part", content["part"])
         manifest = content["manifest"]
-        shared = {"the count of parts": total, **manifest["settings"]}
+        shared = {"the count of parts": total, "sampler": 1, **manifest["settings"]}
         shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
         matrices = [manifest[name] for name in MATRICES if name in manifest]
         shards = [Shard.parse(shard) for matrix in matrices for shard in matrix["shards"]]

@@ -19,7 +19,7 @@ from .._io.options import Options, within
 
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
-ENOUGH_OCCURRENCES = 5000  # Of a word. So a large corpus can spare more of its frequent ones.
+FREQUENT_COUNT = 5000  # Past it a word is subsampled, so a large corpus spares more of them.
 _MAX_COHORT, _MIN_COHORTS = 128, 256
 
 
@@ -46,7 +46,7 @@ class SamplingOptions(Options):
     """Leave out rarer words. By default {TEXT.min_count}, and 1 for items and nodes."""
     sample: Annotated[float | None, within(0, 1, check_number)] = None
     """Subsample words that make up more than about this share of the corpus; 0 keeps all. By
-    default {ENOUGH_OCCURRENCES} / tokens, between {THOROUGH.sample} and {NORMAL.sample} (the first
+    default {FREQUENT_COUNT} / tokens, between {THOROUGH.sample} and {NORMAL.sample} (the first
     if thorough), or for V words 1 / V if that is more. In graphs and in events with times, all are
     kept."""
     ns_exponent: Annotated[float, within(-1, 2, check_number)] = 0.75
@@ -121,7 +121,7 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     effort = EFFORTS[options.effort]
     sample, rows = options.sample, options.rows
     if sample is None:
-        sample = min(effort.sample, max(THOROUGH.sample, ENOUGH_OCCURRENCES / int(counts.sum())))
+        sample = min(effort.sample, max(THOROUGH.sample, FREQUENT_COUNT / int(counts.sum())))
         # In a small vocabulary every word is "frequent". Subsampling them all would only
         # widen the windows, so words of average frequency are left alone.
         sample = max(sample, 1 / len(counts)) if options.recipe.subsamples else 0.0

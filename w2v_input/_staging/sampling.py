@@ -42,7 +42,7 @@ from .._io.limits import check_memory, memory_held, memory_size
 from .plan import Plan
 from .shards import Band
 
-METHOD = 2  # Goes up when a seed's cells change, so that no job mixes its bands with older ones.
+SAMPLER_VERSION = 2  # Goes up when a seed gives other cells, so that those are never mixed.
 _CELLS_PER_WINDOW = 5
 _DRAWN = 0  # The window size that means drawing from the sentence, in place of reading outwards.
 _DRAWS = 10

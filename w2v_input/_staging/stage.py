@@ -43,7 +43,7 @@ from .manifest import (
 from .options import Part, StageArguments, StagingOptions
 from .parts import write_part
 from .plan import make_plan
-from .sampling import METHOD, PositiveSampler, sample_negatives
+from .sampling import SAMPLER_VERSION, PositiveSampler, sample_negatives
 from .shards import (
     Band,
     Tiling,
@@ -204,7 +204,7 @@ class Job:
         else:
             self._plan = make_plan(draft.vocabulary.counts, options)
         plan, layout, rows = self._plan, self._plan.layout, self._plan.positive_rows
-        self._settings |= {"sample": plan.sample, "rows": rows}
+        self._settings |= {"sample": plan.sample, "rows": rows, "sampler": SAMPLER_VERSION}
         del self._settings["effort"]  # It only sets the defaults of those two.
         self._vocabulary_file = write_vocabulary(draft.work, draft.vocabulary, layout)
 
@@ -217,7 +217,7 @@ class Job:
         sampling = {name: value for name, value in self._settings.items() if name not in reading}
         files = draft.ids_file.sha256, self._vocabulary_file.sha256
         bands = [list(each.bands) for each in tilings]
-        self._name = checksum([__version__, METHOD, files, sampling, directions, bands])[:16]
+        self._name = checksum([__version__, files, sampling, directions, bands])[:16]
         self._bands_folder = join(draft.kept, self._name)
         self._left = {each.name: self._find_bands_left(each) for each in tilings}
 

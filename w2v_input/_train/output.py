@@ -22,7 +22,9 @@ from .._io.files import closing_files_on_error, replacing
 from .._io.folders import CHECKPOINT, MANIFEST, MODEL, RUN, STAGED, STAGING, UNFINISHED
 from .._io.options import flags
 from .._io.paths import entries, never_synced, remove, sync
+from .._io.progress import logger
 from .._staging.manifest import Manifest, read_manifest
+from .._staging.sampling import SAMPLER_VERSION
 from .._staging.shards import check_files, is_intact, is_staged_file
 from .._vectors.files import check_writable, checksum_of, write_into
 from .._vectors.model_file import (
@@ -70,6 +72,7 @@ class OutputFolder:
             "average_tables": (recipe if start.model is None else start).average_tables,
             "subwords": start.subwords,
             "smoothing": recipe.smoothing,
+            "sampler": SAMPLER_VERSION,
         }
         self._record: Record = {
             "version": RUN_VERSION,
@@ -157,7 +160,7 @@ class OutputFolder:
         self._record["version"] = self._resumed["version"]
         return overrides
 
-    def begin(self, defaults: Record) -> None:
+    def begin(self, defaults: Record, will_sample: bool) -> None:
         """Completes this run's record, and unless it resumes, puts it in place of any other.
 
         It comes once the corpus is read, so that a mistyped call costs an earlier run nothing. And
@@ -166,7 +169,10 @@ class OutputFolder:
         self._record["defaults"] |= defaults
         self._record["data"] = self._data.describe()
         if self._resumed:
-            return
+            sampler = self._resumed.get("defaults", {}).get("sampler")
+            if not will_sample or sampler == SAMPLER_VERSION:
+                return
+            logger.warning("starting afresh: an earlier release's shards cannot be staged again")
         shards = [f"{STAGED}/{name}" for name in entries(str(self._staged))]
         for name in (RUN, CHECKPOINT, *shards):  # The record first: without it, none is used.
             remove(str(self.unfinished / name))

@@ -172,7 +172,7 @@ def _stage(
             sizes = job.sizes if job else read_sizes(staged)
             _check_room(inputs, sizes, output)
             if output:
-                output.begin(defaults_for(inputs, sizes.vocabulary.counts))
+                output.begin(defaults_for(inputs, sizes.vocabulary.counts), job is not None)
 
             loaders = [importer]
             # A folder that is staged already may hold pairs for the other kernel.

@@ -43,7 +43,8 @@ from .weights import Variables, Weights
 SLICE_SIZE = {"CPU": 3200, "GPU": 51_200}
 # From this panel of a cohort on, stacks have this depth. A deep stack is damped more, which suits
 # frequent words alone. Shallow ones throughout would make their cohort a long chain of slices.
-_DEPTHS = {0: 1, 4: 4, SINGLE_COLUMNS: 2, 26: 16}
+# Each range holds a whole number of its stacks.
+_DEPTHS = {0: 1, 4: 4, SINGLE_COLUMNS: 2, SINGLE_COLUMNS + 10: 16}
 
 
 class Slices(NamedTuple):
