@@ -38,9 +38,10 @@ def test_words_are_matched_by_name_added_and_kept(old, later, topic_purity, tmp_
     assert model.word_match == (40, 5, 20)
     words = old.vectors.index_to_key
     np.testing.assert_array_equal(rows(model, words), rows(old, words))
-    assert topic_purity(model.vectors) < 1
+    assert model.vectors.similarity("fruit105", "fruit0") < 0.9
 
     fit(model, later)
+    assert model.vectors.similarity("fruit105", "fruit0") > 0.9
     assert topic_purity(model.vectors) == 1
     metals = [word for word in words if "metal" in word]
     np.testing.assert_array_equal(rows(model, metals), rows(old, metals))
