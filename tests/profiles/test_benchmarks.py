@@ -441,7 +441,7 @@ def test_large_corpus():
 def test_large_run():
     report = run("large_run", "--tokens", 1000, "--words", 20)
     assert column(report.tables["runs"], "Words") == ["20", "60"]
-    assert report.targets["within the limit"]
+    assert report.targets["within 4 GB"]
 
 
 def test_tables_on_disk(cgroup):
