@@ -7,11 +7,13 @@ import gzip
 import json
 import os
 import re
+import runpy
 import sys
 from contextlib import nullcontext
 from importlib.util import find_spec
 from itertools import combinations, permutations
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -145,6 +147,21 @@ def fewer_processes(monkeypatch):
 
 
 @pytest.fixture
+def modules_run_here(monkeypatch):
+    """For benchmarks that start many processes, each of which would import TensorFlow."""
+
+    def start(module, *arguments):
+        monkeypatch.setattr(sys, "argv", [module, *map(str, arguments)])
+        monkeypatch.delitem(sys.modules, module, raising=False)
+        runpy.run_module(module, run_name="__main__")
+        return Mock(wait=lambda: Cost(seconds=1, peak_bytes=10**9, epoch_ends=[]))
+
+    monkeypatch.setattr("profiles.common.processes.pin_to_cores", lambda _: None)
+    for module in ("towers.tower_text", "word2vec.phase_timers"):
+        monkeypatch.setattr(f"profiles.{module}.Process", start)
+
+
+@pytest.fixture
 def cgroup(tmp_path, monkeypatch):
     """Unless the environment names a control group, two plain files stand in for one."""
     if CGROUP:
@@ -267,7 +284,7 @@ def test_language(corpus, questions, own_pairs):
     assert_scored(runs)
 
 
-def test_phases(corpus):
+def test_phases(corpus, modules_run_here):
     table = run("phases", corpus, "--rounds", 1).tables["phases"]
     assert (numbers(table, "Serial, s") <= numbers(table, "1 core, s")).all()
     assert numbers(table, "1 core, s")[-1] > 0
@@ -347,7 +364,7 @@ def test_stock_model(corpus):
     assert_like_stored(report, "stock_model.scores", naming_columns=2)
 
 
-def test_tower_text(corpus):
+def test_tower_text(corpus, modules_run_here):
     table = run("tower_text", corpus, "--seeds", 1).tables["runs"]
     assert column(table, "Model") == ["Word2Vec", "TwoTowers", "gensim skip-gram"]
     assert_scored(table, slice(2))
@@ -377,7 +394,7 @@ def test_cores(corpus):
     assert_scored(table, slice(-1))
 
 
-def test_longest_path(corpus):
+def test_longest_path(corpus, modules_run_here):
     table = run("longest_path", corpus).tables["step"]
     assert column(table, "Cores") == ["1", "8", "16", "64"]
     assert (numbers(table, "Longest thread") <= numbers(table, "All tasks")).all()
