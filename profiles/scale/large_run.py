@@ -29,7 +29,7 @@ def train(corpus: Path, memory: str) -> tuple[Cost, int]:
 def run(
     tokens: Annotated[int, "of the smaller corpus"] = 64_000_000,
     words: Annotated[int, "of the smaller corpus"] = 160_000,
-    memory: Annotated[str, "the limit; the larger run is refused under 4G"] = "9G",
+    memory: Annotated[str, "the limit"] = "4G",
 ) -> Report:
     table, costs = Table("Tokens", "Words", "Seconds", "Peak GB", "Text GB", "More disk, GB"), []
     with scratch_folder() as folder:

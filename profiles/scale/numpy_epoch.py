@@ -15,7 +15,7 @@ from w2v_input._kernel.shared_step import SharedKernel, Snapshot
 from w2v_input._kernel.simd import padded
 from w2v_input._kernel.step import Arrays, Block, Threads, Update, Workers, rate_damping_for
 from w2v_input._staging.manifest import Manifest, Matrix, read_manifest
-from w2v_input._staging.plan import Layout, noise_ratio
+from w2v_input._staging.plan import Layout, full_columns, noise_ratio
 from w2v_input._staging.shards import read_vocabulary_file
 from w2v_input._vectors.contents import centred
 
@@ -30,7 +30,8 @@ def train(staged: str) -> Vectors:
     rng, shape = np.random.default_rng(0), (len(vocabulary), defaults.DEFAULT_VECTOR_SIZE)
     tables = [padded(0.03 * rng.standard_normal(shape, np.float32)) for _ in range(2)]
     ratio = noise_ratio(vocabulary.counts, *map(manifest.settings.get, ("sample", "ns_exponent")))
-    damping = rate_damping_for(layout.columns, shape[1])
+    full = full_columns(vocabulary.counts, manifest.settings["sample"])
+    damping = rate_damping_for(layout.columns, full, shape[1])
     weights = Arrays(*tables, ratio.astype(np.float32), damping)
     panels, snapshot = Panels(layout.targets()), Snapshot(tables, None)
     update = Update(defaults.TEXT_NEGATIVE_WEIGHT, symmetric=True)

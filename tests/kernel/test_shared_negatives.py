@@ -306,6 +306,29 @@ def test_a_longer_run_starts_at_a_lower_rate(tmp_path, rows, epochs, rate):
     assert parts_of(model)[0].schedule.start_rate == pytest.approx(rate, abs=1e-4)
 
 
+def test_a_narrowed_matrix_trains_each_word_as_a_full_one_does(sentences, tmp_path, monkeypatch):
+    def cells_and_rates(folder):
+        data = from_shards(stage(sentences, folder), rows_per_step=6)
+        model = Word2Vec.for_shards(folder, 8)
+        model.compile()
+        model.fit(data, verbose=0)
+        model.save(tmp_path / "model.keras")
+        damping = Word2Vec.load(tmp_path / "model.keras").get_weights()[3]
+        columns = np.bincount(next(iter(data))[0][0][0])
+        return columns, len(data) * columns, parts_of(model)[0].schedule.start_rate / (1 + damping)
+
+    full, *expected = cells_and_rates(tmp_path / "full")
+    monkeypatch.setattr("w2v_input._staging.plan._WIDE", 1)
+    narrow, *found = cells_and_rates(tmp_path / "narrow")
+    assert narrow.sum() < full.sum() / 2
+    np.testing.assert_allclose(found, expected, rtol=0.3)  # Columns are whole numbers.
+
+
+def test_with_one_column_each_all_words_have_one_rate(sentences, tmp_path):
+    folder = stage(sentences, tmp_path, one_column_per_word=True, rows=8)
+    assert not Word2Vec.for_shards(folder, 8).get_weights()[3].any()
+
+
 def test_frequent_words_learn_more_slowly_in_more_dimensions(staged):
     def divisors(vector_size):
         return 1 + Word2Vec.for_shards(staged, vector_size).get_weights()[3]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from w2v_input._io import arrays
 from w2v_input._staging import sampling
-from w2v_input._staging.plan import SamplingOptions, keep_probability, make_plan
+from w2v_input._staging.plan import SamplingOptions, full_columns, keep_probability, make_plan
 from w2v_input._staging.sampling import PositiveSampler, sample_negatives
 
 
@@ -236,3 +236,14 @@ def test_a_history_weighs_later_items_by_distance_and_earlier_ones_less(directio
     before, after = (0.1, 1)[::direction]
     weights = np.array([before / 2, before, 0, after, after / 2, after / 3, *[0] * 5])
     np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.005)
+
+
+@pytest.mark.parametrize(("words", "width"), [(100_000, 1 << 21), (2_000_000, 8_000_000)])
+def test_a_large_corpus_gets_more_rows_in_place_of_wider_ones(words, width):
+    counts = 2_000_000_000 // np.arange(10, 10 + words)
+    plan, full = plan_for(counts), full_columns(counts, 0)
+    assert full.sum() > 3 * width
+    assert plan.layout.columns.min() >= 1
+    assert plan.layout.columns.sum() == pytest.approx(width, rel=0.05)
+    cells = max(272 * full.sum(), 6 * counts.sum())
+    assert plan.positive_rows * plan.layout.columns.sum() == pytest.approx(cells, rel=0.01)

@@ -14,6 +14,7 @@ DEFAULT_SEED = 1
 DEFAULT_VECTOR_SIZE = 100
 MAX_VECTOR_SIZE = 4096  # The kernel is unrolled over a vector, and takes ever longer to compile.
 USUAL_ROWS = 272  # Of the positive matrix.
+LENGTH_POWER = 0.75  # By which the rate for staged text falls in a run of more rows.
 TEXT_LEARNING_RATE = 0.12  # For one epoch of the usual rows.
 TEXT_ROWS_PER_STEP = 6  # Two positive rows and four negative ones.
 TEXT_NEGATIVE_WEIGHT = 5
@@ -49,7 +50,7 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
 
 def text_learning_rate(positive_rows: float) -> float:
     """Returns the default rate for staged text, by the positive rows of all epochs together."""
-    return TEXT_LEARNING_RATE / max(1, positive_rows / USUAL_ROWS) ** 0.75
+    return TEXT_LEARNING_RATE / max(1, positive_rows / USUAL_ROWS) ** LENGTH_POWER
 
 
 def own_pairs_learning_rate(pairs_per_word: float) -> float:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from .._io.defaults import LENGTH_POWER
 from .._io.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
 from .simd import padded_width
 
@@ -73,12 +74,16 @@ def check_table_room(
         check_disk(what, with_snapshot * sum(sizes) * padded_width(vector_size), folder, advice)
 
 
-def rate_damping_for(columns: NDArray[np.int64], vector_size: int) -> NDArray[np.float64]:
-    """Divides a word's rate by a power of its columns: 0.25, and more past 100 dimensions.
+def rate_damping_for(
+    columns: NDArray[np.int64], full_columns: NDArray[np.int64], vector_size: int
+) -> NDArray[np.float64]:
+    """Divides a word's rate by a power of its full columns: 0.25, and more past 100 dimensions.
 
     Smaller moves leave a frequent word less noisy, and each further dimension adds to that noise.
+    A narrowed matrix has more rows, and so a lower rate. A word that lost columns gets that back.
     """
-    return columns ** (0.25 + 0.15 * max(0, math.log(vector_size / 100, 3))) - 1
+    power = 0.25 + 0.15 * max(0, math.log(vector_size / 100, 3))
+    return full_columns**power * (columns / full_columns) ** LENGTH_POWER - 1
 
 
 class Update(NamedTuple):

@@ -16,7 +16,7 @@ from .._io.files import PathLike
 from .._io.paths import folder_name
 from .._kernel.step import rate_damping_for
 from .._staging.manifest import read_manifest
-from .._staging.plan import noise_ratio
+from .._staging.plan import full_columns, noise_ratio
 from .._staging.shards import read_vocabulary_file
 from .._vectors.contents import checked_finite, lengths
 from .._vectors.model_file import SavedWords, tokenizer_in
@@ -110,7 +110,10 @@ def model_for_shards(
     with trainer.weights.editing() as arrays:
         ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
         arrays.noise_ratio[new] = ratio
-        arrays.rate_damping[new] = rate_damping_for(layout.columns, model.vector_size)
+        full = full_columns(vocabulary.counts, settings["sample"])
+        if settings.get("one_column_per_word"):
+            full = layout.columns
+        arrays.rate_damping[new] = rate_damping_for(layout.columns, full, model.vector_size)
         if old and isinstance(start, Vectors):
             trainer.word_rates = np.ones(len(known), np.float32)
             trainer.word_rates[old_rows] = 0

@@ -21,6 +21,7 @@ _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
 FREQUENT_COUNT = 5000  # Past it a word is subsampled, so a large corpus spares more of them.
 _MAX_COHORT, _MIN_COHORTS = 128, 256
+_WIDE, _WIDE_PER_WORD = 1 << 21, 4  # Columns. A matrix past both of these is narrowed.
 
 
 class Effort(NamedTuple):
@@ -128,9 +129,12 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
     keep = keep_probability(counts, sample)
     expected = counts * keep
 
-    columns = np.maximum(1, np.rint((expected / 8) ** 0.75)).astype(np.int64)
+    columns = full_columns(counts, sample)
     # Columns grow more slowly than the corpus, so rows make up for it in a large one.
     cells = max(USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * expected.sum())
+    # `fit` holds about a hundred rows, so their width decides its memory.
+    narrowing = max(1, columns.sum() / max(_WIDE, _WIDE_PER_WORD * len(counts)))
+    columns = np.maximum(1, np.rint(columns / narrowing)).astype(np.int64)
     if options.one_column_per_word:
         columns = np.ones_like(columns)
     if rows is None:
@@ -144,6 +148,12 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
         keep=keep,
         noise=_normalized(expected**options.ns_exponent),
     )
+
+
+def full_columns(counts: NDArray[np.int64], sample: float) -> NDArray[np.int64]:
+    """Returns each word's columns in a matrix that is not narrowed."""
+    expected = counts * keep_probability(counts, sample)
+    return np.maximum(1, np.rint((expected / 8) ** 0.75)).astype(np.int64)
 
 
 def keep_probability(counts: NDArray[np.int64], sample: float) -> NDArray[np.float64]:
