@@ -27,6 +27,7 @@ def plain_environment(monkeypatch, tmp_path):
     "line",
     ["train --help", "similar . a", "evaluate . pairs", "export . -o x", "plot . a -o x.png"],
 )
+@pytest.mark.slow
 def test_light_commands_do_not_import_tensorflow(line, monkeypatch):
     Vectors(["a", "b"], [[1], [-2]]).save("vectors.bin")
     Path("pairs").write_text("a a 2\na b 1\n")

@@ -125,6 +125,7 @@ def test_with_overwrite_a_pipe_resumes_only_if_it_is_the_same(run, earlier, monk
 
 @pytest.mark.parametrize("other", ["--epochs 1", "--no-resume", "--tokenizer whitespace"])
 @pytest.mark.parametrize("earlier", ["interrupted"], indirect=True)
+@pytest.mark.slow
 def test_another_run_takes_its_place_only_with_overwrite(run, earlier, other, contents):
     before = contents("out")
     status, _, err = run(f"{TRAIN} {other}")

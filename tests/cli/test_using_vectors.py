@@ -150,6 +150,7 @@ def test_compare_and_align(run):
     np.testing.assert_allclose(Vectors.load("aligned.bin")["the"], first["the"], atol=0.1)
 
 
+@pytest.mark.slow
 def test_cells_stay_text_in_a_csv_reader_and_in_a_spreadsheet(run):
     items = ["=2+2", "'=2+2", "@a", "-5", 'say "hi"', "a,=1"]
     cells = ["'=2+2", "''=2+2", "'@a", "-5", 'say "hi"', "a,=1"]

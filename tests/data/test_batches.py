@@ -27,6 +27,7 @@ def test_a_batch_spans_a_vocabulary_that_is_wider_than_a_bundle(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["text", "histories"])
+@pytest.mark.slow
 def test_a_staged_corpus_has_its_positives_and_as_many_negatives_as_in_rows(kind, staged, trained):
     folder = staged if kind == "text" else trained[1] / "staged"
     batches, rows = (pairs_in(from_shards(folder, num_ns=2, batch_size=n)) for n in (999, None))
@@ -39,6 +40,7 @@ def test_a_staged_corpus_has_its_positives_and_as_many_negatives_as_in_rows(kind
 
 
 @pytest.mark.parametrize("draws_held", [1 << 22, 5000])
+@pytest.mark.slow
 def test_neighbouring_words_share_no_negatives(wide_staged, monkeypatch, draws_held):
     monkeypatch.setattr(shards, "_DRAWS_HELD", draws_held)
     dataset = from_shards(wide_staged, batch_size=4096)

@@ -175,6 +175,7 @@ def test_a_file_cannot_name_another_class():
 
 
 @every_loader
+@pytest.mark.slow
 def test_an_archive_may_be_zipped_again_but_is_no_bomb(load):
     rewrite("config.json", bytes, compression=zipfile.ZIP_DEFLATED)
     load()

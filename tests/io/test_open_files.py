@@ -102,6 +102,7 @@ def test_training(corpus_file, options):
 
 @pytest.mark.parametrize("output", [None, "out"])
 @pytest.mark.parametrize("error", [KeyboardInterrupt, DivergedError, None])
+@pytest.mark.slow
 def test_training_that_stops(corpus_file, output, error):
     def stop(batch, logs):
         stopper.model.stop_training = batch == 2
@@ -114,6 +115,7 @@ def test_training_that_stops(corpus_file, output, error):
     assert os.listdir() == ["out"] * bool(output and error is not DivergedError)
 
 
+@pytest.mark.slow
 def test_replacing_what_a_run_has_read(corpus_file):
     train(corpus_file, "out", subwords=True, **QUICK)
     for start in ("out", "out/vectors.bin"):

@@ -306,6 +306,7 @@ def test_a_longer_run_starts_at_a_lower_rate(tmp_path, rows, epochs, rate):
     assert parts_of(model)[0].schedule.start_rate == pytest.approx(rate, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_narrowed_matrix_trains_each_word_as_a_full_one_does(sentences, tmp_path, monkeypatch):
     def cells_and_rates(folder):
         data = from_shards(stage(sentences, folder), rows_per_step=6)
@@ -340,6 +341,7 @@ def test_frequent_words_learn_more_slowly_in_more_dimensions(staged):
         np.testing.assert_allclose(divisors(vector_size), columns**power)
 
 
+@pytest.mark.slow
 def test_shorter_epochs_do_not_make_the_run_longer(wide_staged):
     model = Word2Vec.for_shards(wide_staged, 20)
     model.compile()

@@ -49,6 +49,7 @@ def idle_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("make_model", [word2vec, lambda: stock_model(5, 4)])
+@pytest.mark.slow
 def test_the_trace_has_step_times_and_sees_a_slow_input(make_model, dataset, idle_gpu, tmp_path):
     def delayed(pair, labels):
         with tf.control_dependencies([tf.numpy_function(lambda: time.sleep(DELAY), [], [])]):

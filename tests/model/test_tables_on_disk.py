@@ -49,6 +49,7 @@ def test_the_result_is_that_in_memory(staged, tmp_path):
 
 
 @pytest.mark.parametrize("buffer_bytes", [1, 64_000, 10**9])
+@pytest.mark.slow
 def test_so_it_is_for_any_pairs(tmp_path, monkeypatch, buffer_bytes):
     positive, negative = np.random.default_rng(0).integers(0, 900, (2, 8, 400))
 

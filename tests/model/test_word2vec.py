@@ -14,6 +14,7 @@ def test_fit_finds_the_topics(model, dataset, topic_purity):
     assert topic_purity(model.vectors) == 1
 
 
+@pytest.mark.slow
 def test_the_defaults_suit_a_dozen_words(tmp_path, topic_purity):
     rng = np.random.default_rng(0)
     lines = [[f"{topic}{i}" for i in rng.permutation(6)] for topic in "ab" * 5]
@@ -44,6 +45,7 @@ def test_vectors_lose_the_mean_as_far_as_their_counts_allow(tmp_path):
 
 
 @pytest.mark.parametrize("rows_per_step", [None, 6, 7])
+@pytest.mark.slow
 def test_predict_gives_each_pairs_logit(model, staged, rows_per_step):
     words, contexts, *_ = model.get_weights()
     dataset, twin = (from_shards(staged, rows_per_step=rows_per_step) for _ in range(2))

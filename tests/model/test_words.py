@@ -33,6 +33,7 @@ def rows(model, words):
     return [table[ids] for table in model.get_weights()[:2]]
 
 
+@pytest.mark.slow
 def test_words_are_matched_by_name_added_and_kept(old, later, topic_purity, tmp_path):
     model = Word2Vec.for_shards(later, start_from=old)
     assert model.word_match == (40, 5, 20)

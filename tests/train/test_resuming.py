@@ -256,6 +256,7 @@ def test_a_start_with_no_word_in_common_is_refused_before_sampling(monkeypatch):
 
 
 @pytest.mark.parametrize("corpus", [lambda: CORPUS[1:], lambda: iter(CORPUS[1:])])
+@pytest.mark.slow
 def test_a_retry_does_not_train_on_its_own_result_again(corpus, contents):
     first = train(CORPUS, "first", **QUICK)
     train(CORPUS[1:], "out", start_from=first, rows=8)

@@ -18,6 +18,7 @@ def table(model):
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.slow
 def test_a_graph_is_smoothed_by_the_mean_of_the_contexts(on_disk):
     plain = table(train(PATH, smoothing=0, **OPTIONS))
     smooth = table(train(PATH, tables_on_disk=on_disk, **OPTIONS))

@@ -108,6 +108,7 @@ def test_continuing_on_shards_that_are_cut_otherwise_is_refused(folder, staged):
 
 
 @pytest.mark.parametrize("tokenizer", ["whitespace", str.split])
+@pytest.mark.slow
 def test_the_tokenizer_is_inherited(tokenizer, tmp_path):
     options = {"format": "documents", "rows": 2}
     old = train(["New York, a"] * 9, tmp_path, tokenizer=tokenizer, vector_size=4, **options)
@@ -155,6 +156,7 @@ def outside(staged):
 
 
 @pytest.mark.parametrize("options", [{}, {"step": "tensorflow"}, {"tables_on_disk": True}])
+@pytest.mark.slow
 def test_new_words_join_frozen_ones(outside, staged, topic_purity, options):
     model = train(staged, start_from=outside, **options)
     assert model.word_match == (48, 12, 1)

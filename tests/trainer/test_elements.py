@@ -127,6 +127,7 @@ def test_negatives_that_a_map_changes_train_as_they_are_given(folder, plain, mon
 
 
 @pytest.mark.parametrize("within_group", [lambda noise: 1, lambda noise: noise % 18])
+@pytest.mark.slow
 def test_so_do_negatives_that_whole_cohorts_get_by_their_group(folder, within_group, monkeypatch):
     """Groups of 18 words are whole cohorts, of 2 or of 9."""
 
@@ -162,6 +163,7 @@ def test_positives_that_a_map_changes_are_those_that_train(staged):
     assert np.mean(np.argmax(words @ contexts.T, axis=1) == 59 - np.arange(60)) > 0.9
 
 
+@pytest.mark.slow
 def test_histories_keep_both_directions_in_their_blocks(trained):
     model, folder = trained[0], trained[1] / "staged"
     again = Word2Vec.for_shards(folder, model.vector_size)
@@ -189,6 +191,7 @@ def test_histories_keep_their_direction_where_a_map_changes_the_negatives(traine
 
 
 @pytest.mark.parametrize("last_step", [8, 11])
+@pytest.mark.slow
 def test_single_rows_resume_exactly_from_within_a_block(wide_staged, tmp_path, last_step):
     stop = keras.callbacks.Callback()
     stop.on_train_batch_end = lambda batch, logs: setattr(

@@ -86,6 +86,7 @@ def test_data_that_runs_out_is_an_error():
         compiled().fit((TenBatches()[i] for i in range(10)), epochs=3, steps_per_epoch=4, verbose=0)
 
 
+@pytest.mark.slow
 def test_an_epoch_is_not_read_before_the_last_one_has_ended():
     def rows():
         events.append("read")

@@ -127,6 +127,7 @@ def test_parts_and_a_fit_of_your_own_give_the_same_model(log, options, trained, 
     assert model.recommend([[3]]) == trained[0].recommend([[3]])
 
 
+@pytest.mark.slow
 def test_a_backtest_never_trains_or_chooses_on_the_last_event(log, options, monkeypatch):
     lengths = []
 
