@@ -1,6 +1,7 @@
 """A store among several processes, some of which die."""
 
 import fcntl
+import gc
 import itertools
 import multiprocessing
 import os
@@ -187,6 +188,7 @@ def test_reading_the_file_by_other_means_loses_no_write(tmp_path):
 
 
 def test_ctrl_c_anywhere_in_a_write_leaves_the_store_usable(tmp_path):
+    gc.collect()  # Or an interrupt may land in a finalizer of what earlier tests left.
     store, other = SequenceStore(tmp_path / "s.db"), SequenceStore(tmp_path / "s.db")
     store.append([0], n=0, size=1)
     kept = []  # A notebook keeps the last traceback, and all that it refers to.
