@@ -89,7 +89,8 @@ def test_test_sets(saved):
     def evaluate(text, layout):
         vectors.evaluate(saved(text), **layout)
 
-    assert_result_or_refusal(st.tuples(tables(), LAYOUTS), evaluate, 200)
+    texts = tables() | tables().map("a b 1\n0 a 2\nb 1 0\n{}".format)
+    assert_result_or_refusal(st.tuples(texts, LAYOUTS), evaluate, 200)
 
 
 def test_python_values(read):

@@ -1,4 +1,6 @@
 import io
+import os
+import subprocess
 import sys
 
 import numpy as np
@@ -175,3 +177,68 @@ def test_a_log_stages_as_its_histories_do(log, options, tmp_path, monkeypatch, c
     found = [contents(tmp_path / name) for name in ("lists", "log")]
     assert found[0].pop("manifest.json") != found[1].pop("manifest.json")
     assert found[0] == found[1]
+
+
+def test_double_colons_separate_cells(read):
+    assert read("1::10::5::978300760 / 1::7::3::978300000", user=1, item=2, time=4) == {
+        "1": ["710"]
+    }
+
+
+def test_a_first_row_with_an_unusual_id_is_an_event(read):
+    log = "ann,B00X,2024-01-01 / bob,0123,2024-01-02"
+    assert read(log, user=1, item=2, time=3) == {"ann": ["B00X"], "bob": ["0123"]}
+
+
+def test_the_nulls_of_a_database_are_no_items_and_a_missing_weight_is_1(read):
+    log = r"u,i,t,w / x,a,1,NA / x,NULL,2,1 / x,\N,3,1 / x,null,4,1 / x,b,5,2"
+    with pytest.warns(UserWarning, match="3 rows without an item"):
+        assert read(log, weight="w") == {"x": ["ab"]}
+
+
+def test_a_weight_with_thousands_in_a_comma_file(read):
+    assert read('u,i,w / x,a,"1,200" / x,b,3', time=None, weight="w") == {"x": ["a" * 8 + "b"]}
+
+
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [
+        (("11.2023", "01.2024"), "%m.%Y"),
+        (("2023.9", "2023.10"), "%Y.%m"),
+        (("31012024", "01022024"), "%d%m%Y"),
+        (("23/12/30", "24/01/05"), "%y/%m/%d"),
+    ],
+)
+def test_times_that_could_be_in_another_order_are_asked_about(read, times, form):
+    with pytest.raises(InputError, match="time_format"):
+        read(timed(*times))
+    assert read(timed(*times), time_format=form) == {"x": ["ab"]}
+
+
+def test_numbers_that_look_like_dates_can_be_declared(read):
+    assert read(timed("11.2023", "01.2024"), time_format="%s") == {"x": ["ba"]}
+
+
+def test_a_date_and_a_clock_in_two_columns(read):
+    log = "u,i,d,c / x,b,31/01/2024,10:00 / x,a,31/01/2024,9:30 / x,c,01/02/2024,8:00"
+    assert read(log, time=["d", "c"]) == {"x": ["abc"]}
+    frame = pd.DataFrame({"u": "x", "i": [*"ba"], "d": pd.Timestamp(0), "c": ["10:00", "09:30"]})
+    assert read(frame, time=["d", "c"]) == {"x": ["ab"]}
+
+
+def test_a_zone_by_its_abbreviation_is_refused_in_a_format_too(read):
+    form = "%Y-%m-%d %H:%M %Z"
+    with pytest.raises(InputError, match="BST and the like"):
+        read(timed("2024-06-01 12:00 BST", "2024-06-01 10:00 UTC"), time_format=form)
+    log = timed("2024-06-01 12:00 Europe/London", "2024-06-01 10:30 UTC")
+    assert read(log, time_format=form) == {"x": ["ba"]}
+
+
+def test_the_calendar_is_gregorian_in_any_locale():
+    code = """
+from w2v_input._corpus.events import _database
+with _database(1, None) as database:
+    print(database.sql("SELECT epoch('2024-01-01 00:00'::TIMESTAMPTZ)").fetchall()[0][0])
+"""
+    thai = os.environ | dict.fromkeys(["LANG", "LC_ALL"], "th_TH.UTF-8")
+    assert float(subprocess.check_output([sys.executable, "-c", code], env=thai)) == 1704067200

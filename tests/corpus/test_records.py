@@ -66,10 +66,12 @@ def test_edges_however_they_are_written(read, corpus):
     assert read(corpus, "edges") == read(EDGES, "edges")
 
 
-def test_a_column_that_is_not_used_is_told(read):
-    with pytest.warns(UserWarning, match="'year'"):
-        found = read("from,to,year\nNew York,#b,1999\n#b,c,5\n", "edges")
-    assert found == read([("New York", "#b"), ("#b", "c")], "edges")
+def test_a_column_that_may_hold_weights_is_asked_about(read):
+    text, edges = "from,to,year\nNew York,#b,1999\n#b,c,5\n", [("New York", "#b"), ("#b", "c")]
+    with pytest.raises(InputError, match=r"'year' .* may hold weights.*--columns"):
+        read(text, "edges")
+    assert read(text, "edges", columns="1-2") == read(edges, "edges")
+    assert read(text.replace("1999", "road"), "edges") == read(edges, "edges")
 
 
 def test_a_header_is_told_from_an_edge_with_such_names(read):
@@ -80,9 +82,11 @@ def test_a_header_is_told_from_an_edge_with_such_names(read):
         assert {*itertools.chain(*read(text, "edges"))} == nodes
 
 
-def test_a_comma_that_may_mark_thousands_is_told(read):
-    with pytest.warns(UserWarning, match="1,200 in .* is read as 1.2"):
+def test_a_comma_in_a_weight_marks_thousands_or_decimals(read):
+    with pytest.raises(InputError, match=r"'1,200', in line 2 .* thousands or decimals"):
         read("a\tb\t900\nb\tc\t1,200\n", "edges")
+    assert read('a,b,900\nb,c,"1,200"\n', "edges") == read("a,b,900\nb,c,1200\n", "edges")
+    assert read("a;b;0,5\nb;c;1,200\n", "edges") == read("a,b,0.5\nb,c,1.2\n", "edges")
 
 
 def test_walks_take_edges_by_their_weight(read):

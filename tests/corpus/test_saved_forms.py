@@ -190,7 +190,7 @@ def test_standard_input_that_trickles(staged_from, tmp_path, contents, monkeypat
         ("a", b"id,text\n1,a\n2,b, c\n", "text", "line 3 of .* 3 fields instead of 2"),
         ("a", b"id,text\n1,a\n2\n", "text", "line 3 of .* 1 fields"),
         ("a", b'id,text\n1,a\n2,"b\n3,c\n', "text", "quotes.*from line 3"),
-        ("a", TABLES["jsonl"], "body", "line 1 of .*no field 'body'.*'text'"),
+        ("a", TABLES["jsonl"], "body", "no column 'body'.*'text'"),
         ("a", TABLES["jsonl"], "id", "line 1 .*must hold text"),
         ("a", TABLES["jsonl"][:-9], "text", "line 9 of .*not a whole JSON object"),
         ("a", b'[{"text": "a b"}]', "text", "one on each line"),

@@ -98,7 +98,7 @@ def test_a_header_with_known_names_is_found(read, saved, text):
 @pytest.mark.parametrize("format", ["edges", "baskets", "adjacency"])
 def test_a_row_that_may_be_a_header_is_asked_about(names, format):
     text = "left,right / a,b / b,c / c,a / a,c"
-    with pytest.warns(UserWarning, match="line 1 .* may be a header.*--header or --no-header"):
+    with pytest.raises(InputError, match=r"line 1 .* may be a header.*--header or --no-header"):
         names(text, format)
     assert names(text, format, header=True) == {*"abc"}
     assert names(text, format, header=False) == {*"abc", "left", "right"}
@@ -126,9 +126,9 @@ def test_rows_that_lack_a_node_are_counted(names, stored):
         assert names(stored(frame)) == {"1", "2", "a"}
 
 
-def test_two_sides_are_kept_apart_or_warned_of(names, stored):
+def test_two_sides_are_kept_apart_or_asked_about(names, stored):
     log = stored(pd.DataFrame({"User": [1, 1, 2, 2], "item": [2, 3, 1, 3]}))
-    with pytest.warns(UserWarning, match="user 1 and item 1 .*--bipartite or --no-bipartite"):
+    with pytest.raises(InputError, match=r"user 1 and item 1 .*--bipartite or --no-bipartite"):
         names(log)
     assert names(log, bipartite=True) == {"user:1", "user:2", "item:1", "item:2", "item:3"}
     assert names(log, bipartite=False) == {*"123"}
@@ -139,9 +139,9 @@ def test_two_sides_are_kept_apart_or_warned_of(names, stored):
     )
 
 
-def test_the_keys_of_a_multigraph_are_warned_of(names):
+def test_the_keys_of_a_multigraph_are_asked_about(names):
     edges = nx.MultiGraph([(1, 2), (1, 2), (2, 3), (3, 4)]).edges
-    with pytest.warns(UserWarning, match=r"left out 3 edges .*--columns 1-2"):
+    with pytest.raises(InputError, match=r"may be a weight or not.*--columns 1-2"):
         names(edges)
     assert names(edges, columns="1-2") == {*"1234"}
 
@@ -212,17 +212,17 @@ def test_the_smallest_event_log_is_refused(names):
         ("{items},2020-01-{n:02}", "1-3"),
     ],
 )
-def test_a_column_of_labels_beside_baskets_is_warned_of(names, row, columns):
+def test_a_column_of_labels_beside_baskets_is_asked_about(names, row, columns):
     baskets = ["tea,milk,", "milk,honey,tea"] * 15
     text = " / ".join(row.format(n=n, items=items) for n, items in enumerate(baskets))
-    with pytest.warns(UserWarning, match="may hold ids.*--columns 2-"):
+    with pytest.raises(InputError, match=r"may hold ids.*--columns 2-"):
         names(text, "baskets")
     assert names(text, "baskets", columns=columns) == {"tea", "milk", "honey"}
     assert len(names(text, "baskets", columns="1-")) == 33
 
 
-def test_two_separators_that_fit_alike_are_warned_of(read, saved):
-    with pytest.warns(UserWarning, match="split at ';', but could be at ','.*--separator"):
+def test_two_separators_that_fit_alike_are_asked_about(read, saved):
+    with pytest.raises(InputError, match=r"by ';' or by ','.*--separator"):
         read(path := saved("1;a,b / 2;c,d"), field=2)
     assert read(path, field=2, separator=",") == [["b"], ["d"]]
 
@@ -278,15 +278,16 @@ def test_a_header_of_one_cell(names):
     assert names(pd.DataFrame({"items": [["a", "b"]]}), "baskets") == {*"ab"}
 
 
-def test_numbers_that_may_be_names_or_positions_are_warned_of(names):
+def test_numbers_that_may_be_names_or_positions_are_asked_about(names):
     frame = pd.DataFrame([("a", "b", "x")])
-    with pytest.warns(UserWarning, match="taken for names.*1-2"):
-        assert names(frame, columns=[1, 2]) == {"b", "x"}
+    with pytest.raises(InputError, match=r"names or positions.*1-2"):
+        names(frame, columns=[1, 2])
+    assert names(frame, columns="2-3") == {"b", "x"}
     assert names(frame, columns="1-2") == names(frame, columns=[0, 1]) == {"a", "b"}
 
 
-def test_times_in_the_place_of_weights_are_warned_of(names):
-    with pytest.warns(UserWarning, match="may hold times"):
+def test_times_in_the_place_of_weights_are_asked_about(names):
+    with pytest.raises(InputError, match="weights or times"):
         names("1 2 1082040961")
 
 
@@ -332,3 +333,24 @@ def test_a_long_cell_is_read_without_raising_the_limit_of_csv(read, saved):
     """This fails if Python no longer gives each copy of `_csv` a limit of its own."""
     assert len(read(saved("id,text / 1," + "word " * 50_000), field="text")[0]) == 50_000
     assert csv.field_size_limit() < 250_000
+
+
+def test_histories_that_start_with_their_user_are_asked_about(names):
+    text = " / ".join(f"{user},{user % 5},{user % 7},{user % 3}" for user in range(40, 0, -1))
+    with pytest.raises(InputError, match="--columns 2-"):
+        names(text, "histories")
+    assert names(text, "histories", columns="2-") == {*"0123456"}
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "cause"),
+    [
+        ("ann,1 2 3 / bob,2 3 4", "histories", "a whole list in one cell, as in '1 2 3'"),
+        ('ann,"[11, 12]" / bob,"[12, 13]"', "histories", "a whole list in one cell"),
+        ('ann,"tea,milk" / bob,"tea,jam"', "baskets", "longest item is 'tea,milk'.*of its own"),
+        ("ann,1 2 / bob,2 3", "histories", "longest item is '1 2'"),
+    ],
+)
+def test_a_list_in_one_cell_is_named(names, text, format, cause):
+    with pytest.raises(InputError, match=cause):
+        names(text, format, columns="2-", header=False)

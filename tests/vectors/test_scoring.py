@@ -144,14 +144,16 @@ def test_ids_can_be_the_words(score):
     assert score("11 12 13 14\n5 6 7 8\n").metric == "accuracy"
 
 
-def test_what_is_left_out_or_guessed_is_told(score):
+def test_what_is_left_out_is_told_and_more_columns_are_asked_about(score):
     with pytest.warns(UserWarning, match="line 6 is 'king.tman.tmuch'"):
         assert score(table([*PAIRS, ("king", "man", "much")])) == score(table(PAIRS))
     for row in [("king", "man", "n/a"), ("Total", "", "20")]:
         with pytest.warns(UserWarning, match="line 1 is"):
             assert score(table([row, *PAIRS])) == score(table(PAIRS))
-    with pytest.warns(UserWarning, match="1 and 2 are taken for the words, and 4 for"):
-        assert score(table([(*row[:2], "N", row[2], "7") for row in PAIRS])) == score(table(PAIRS))
+    wide = table([(*row[:2], "N", row[2], "7") for row in PAIRS])
+    with pytest.raises(InputError, match=r"has 5 columns.*--columns"):
+        score(wide)
+    assert score(wide, columns=[1, 2, 4]) == score(table(PAIRS))
 
 
 def test_no_coverage_gives_no_value(score):
@@ -164,4 +166,4 @@ def test_no_coverage_gives_no_value(score):
 )
 def test_another_file_is_refused(score, text):
     with pytest.raises(InputError, match="neither word pairs"):
-        score(text)
+        score(text, header=False)

@@ -178,6 +178,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     "separator": {"type": _character, "metavar": "TEXT|tab"},
     "shards": {"metavar": "DIR"},
     "start_from": {"metavar": "MODEL"},
+    "time": {"action": "append", "metavar": "NAME"},
     "vocabulary": {"metavar": "DIR"},
 }
 _BY_TYPE: dict[Any, dict[str, Any]] = {

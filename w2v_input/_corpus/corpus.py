@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,24 +21,21 @@ from .._io.process import map_ahead, thread_count
 from .._io.progress import progress_bar
 from .events import History, Log, histories_in_matrix, sentences_of, sorted_histories
 from .fields import checked_text, checked_tokens, column_texts, read_text
-from .files import (
-    STANDARD_INPUT,
-    as_chunks,
-    decode,
-    file_name,
-    find_files,
-    is_file_name,
-    open_file,
-    unpack,
-)
+from .files import STANDARD_INPUT, as_chunks, decode, file_name, is_file_name
+from .frames import Source, find_sources, has, is_frame, is_parquet, read_frame
+from .objects import is_column, is_matrix, is_mostly_zeros, values_of
 from .options import Corpus, FileNames, ReadingOptions, Summary
-from .records import as_sentences, edges_in_objects, records_in, records_in_text
-from .tables import is_missing, is_parquet, read_frame
+from .records import as_sentences, edges_in_objects, records_in, records_in_text, with_pairs
+from .tables import is_missing
 from .tokenizers import SpacesCheck, tokenize, tokenizing_jobs
 from .tokens import BATCHES_AHEAD, Tokens, batched
 from .walks import random_walks
 
-_KINDS = 'a path ("-" for standard input), or an iterable of paths, texts or token lists'
+_KINDS = (
+    'corpus must be a path ("-" for standard input), a data frame, a dataset, or an iterable of '
+    "paths, texts or token lists"
+)
+_LOG_KINDS = "a log must be files, a data frame, a matrix, or for histories a list for each user"
 _IF_TEXTS = '; for the texts themselves, give a list of them with format="documents"'
 
 
@@ -72,13 +68,14 @@ class TokenStream:
 class TextFiles:
     """The tokens of some files. They are hashed while read, since one may be a pipe."""
 
-    def __init__(self, files: list[Path], options: ReadingOptions) -> None:
-        self._files = files
+    def __init__(self, sources: list[Source], options: ReadingOptions) -> None:
+        self._sources = sources
         self._options = options
         self._description = ""
+        files = (file for source in sources for file in source.files)
         self.can_be_read_again = all(file != STANDARD_INPUT and file.is_file() for file in files)
-        more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-        self.summary = Summary(repr(file_name(files[0])) + more)
+        more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
+        self.summary = Summary(repr(file_name(sources[0].path)) + more)
 
     def __iter__(self) -> Iterator[Tokens]:
         if self._options.is_text:
@@ -110,7 +107,7 @@ class TextFiles:
         digest = hashlib.sha256()
         length = done = 0
         summary.begin_pass()
-        sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
+        sizes = [sum(x.stat().st_size for x in files if x.is_file()) for _, files in self._sources]
 
         def hashed(content: Iterator[Any]) -> Iterator[Any]:
             nonlocal length
@@ -118,7 +115,7 @@ class TextFiles:
                 text = str(each)
                 digest.update(text.encode())
                 length += len(text)
-                bar.update(done + source.tell() - bar.n if size else len(text))
+                bar.update(done + position() - bar.n if size else len(text))
                 yield each
             digest.update(b"\0")  # A file's end also ends a sentence.
 
@@ -134,10 +131,9 @@ class TextFiles:
             return options.format, records_in_text(name, chunks, options, summary)
 
         with progress_bar("reading", sum(sizes) or None, "B", options.progress) as bar:
-            for file, size in zip(self._files, sizes, strict=True):
-                with open_file(file) as source:
-                    for name, stream in unpack(file_name(file), source):
-                        yield name, *parse(name, stream)
+            for source, size in zip(self._sources, sizes, strict=True):
+                for name, content, position in source.contents():  # noqa: B007
+                    yield name, *parse(name, content)
                 done += size
         parts = [f"{length:,} characters, sha256 {digest.hexdigest()[:16]}"]
         if not options.is_text:
@@ -165,34 +161,45 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
                 raise InputError(f"{name}={value!r:.60} has no use with a {type(corpus).__name__}")
         return TokenStream(partial(read, items, options, summary), can_be_read_again, summary)
 
-    # Types are told by their methods, so that pandas and SciPy need not be installed.
-    if hasattr(corpus, "itertuples"):
-        return stream(_frame_tokens, corpus, True, "header", "field", "columns")
-    if hasattr(corpus, "tocoo") and not options.is_graph:
-        raise InputError('for a sparse matrix, give format="edges", or "events" for users x items')
-    if options.is_graph and hasattr(corpus, "adjacency"):
+    if is_frame(corpus):
+        return stream(_frame_tokens, corpus, _is_in_memory(corpus), "header", "field", "columns")
+    if is_matrix(corpus) and not (options.is_graph and has(corpus, "tocoo")):
+        raise InputError(
+            'for a matrix of users x items, give format="events"; for a graph\'s, give it as a '
+            'sparse matrix, with format="edges"'
+        )
+    if options.is_graph and has(corpus, "adjacency"):
         raise InputError('for a networkx graph, give graph.edges(data=True) and format="edges"')
-    if hasattr(corpus, "tocoo") or (options.is_graph and isinstance(corpus, Mapping)):
+    is_by_node = isinstance(corpus, Mapping) or (
+        options.format == "adjacency" and has(corpus, "iloc")
+    )
+    if options.is_graph and (has(corpus, "tocoo") or is_by_node):
         return stream(_list_tokens, corpus, True, "columns")
 
-    is_series = hasattr(corpus, "dropna")
+    is_series, is_dataset = is_column(corpus), has(corpus, "element_spec")
     is_documents = options.format == "documents"
-    given: Any = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus
-    is_open_file = isinstance(given, io.IOBase) and not is_documents
-    if not isinstance(given, Iterable) or isinstance(given, bytes) or is_open_file:
-        raise InputError(f"corpus must be {_KINDS}, got {type(given).__name__}")
-
+    if isinstance(corpus, io.IOBase) and not is_documents:
+        raise InputError(f"{_KINDS}, got a {type(corpus).__name__}")
+    given = values_of(
+        corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus, _KINDS, options
+    )
     first, items = _peek(given)
     can_be_read_again = is_series or isinstance(given, Sequence | np.ndarray)
     if can_be_read_again:
         items = given
-    is_list_or_path = isinstance(first, Iterable | os.PathLike) and not isinstance(first, str)
-    if is_series and not is_list_or_path and options.format in ("auto", "text"):
+    is_list_or_path = isinstance(first, Iterable | os.PathLike) and not isinstance(
+        first, str | bytes
+    )
+    if isinstance(first, bytes) and options.format in ("auto", "text"):  # As TensorFlow has texts.
+        if is_dataset and os.path.isfile(first):
+            raise InputError("this tf.data.Dataset holds names of files; give the files' pattern")
+        is_documents = is_dataset or is_series or has(corpus, "numpy")
+    elif is_series and not is_list_or_path and options.format in ("auto", "text"):
         is_documents = not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
     if isinstance(first, str | os.PathLike) and not is_documents:
         return _open_files(items, options, output)
     read = _document_tokens if is_documents else _list_tokens
-    usable = ["columns"] if options.is_graph else []
+    usable = ["columns"] * options.is_graph + ["field"] * is_dataset
     return stream(read, items, can_be_read_again, *usable)
 
 
@@ -202,26 +209,27 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
         return log
     summary = Summary(f"the {type(log).__name__}")
     is_events = options.format == "events"
-    if hasattr(log, "tocsr"):
+    if is_matrix(log) or (is_events and is_mostly_zeros(log)):
         if options.wanted or not is_events:
-            raise InputError('a sparse matrix of users and items takes format="events" alone')
+            raise InputError('a matrix of users and items takes format="events" alone')
         return Log(partial(histories_in_matrix, log, summary), True, summary)
 
     names = [log] if isinstance(log, str | os.PathLike) else log
     records: Any
     is_list = isinstance(names, list | tuple) and len(names) > 0
     if is_list and all(isinstance(each, str | os.PathLike) for each in names):
-        files = TextFiles(find_files(names, output), options)
+        files = TextFiles(find_sources(names, output), options)
         records, again, summary = files.records, files.can_be_read_again, files.summary
-    elif hasattr(log, "itertuples"):
-        records, again = partial(_frame_records, log, options, summary), True
-    elif is_events or not isinstance(log, Iterable):
+    elif is_frame(log):
+        records, again = partial(_frame_records, log, options, summary), _is_in_memory(log)
+    elif is_events:
         raise InputError(
-            f"events must be files, one DataFrame or a sparse matrix, got {type(log).__name__}"
+            f"events must be files, one data frame or a sparse matrix, got {type(log).__name__}"
             '; for a list of items for each user, give format="histories"'
         )
     else:
-        records, again = partial(_item_lists, log), not isinstance(log, Iterator)
+        lists = values_of(log.values() if isinstance(log, Mapping) else log, _LOG_KINDS, options)
+        records, again = partial(_item_lists, lists), not isinstance(lists, Iterator)
     if is_events and (options.user is None or options.item is None):
         raise InputError("name the log's columns with --user and --item (user and item)")
 
@@ -239,7 +247,7 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
 
 def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> OpenCorpus:
     advice = "" if isinstance(names, FileNames) else _IF_TEXTS
-    files = TextFiles(find_files(names, output, advice), options)
+    files = TextFiles(find_sources(names, output, advice), options)
     if callable(options.tokenizer):  # The text alone cannot show whether a function has changed.
         return TokenStream(lambda: files, files.can_be_read_again, files.summary)
     return files
@@ -255,17 +263,22 @@ def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
     return head[-1] if head else None, chain(head, rest)
 
 
+def _is_in_memory(frame: Any) -> bool:
+    """Whether a frame gives the same rows each time. A query may not, and a stream gives none."""
+    return has(frame, "iloc", "slice", "shuffle") and has(frame, "__len__")
+
+
 def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Any]:
-    return records_in(read_frame("DataFrame", frame, options), options, summary)
+    return records_in(read_frame(type(frame).__name__, frame, options), options, summary)
 
 
-def _item_lists(log: Iterable[Any]) -> Iterator[list[str]]:
-    lists = log.values() if isinstance(log, Mapping) else log
+def _item_lists(lists: Iterable[Any]) -> Iterator[list[str]]:
     return (checked_tokens(each, number, True) for number, each in enumerate(lists, 1))
 
 
 def _log_tokens(log: Log, options: ReadingOptions) -> Iterator[Tokens]:
-    return batched(each for history in log.histories() for each in sentences_of(history, options))
+    sentences = (each for history in log.histories() for each in sentences_of(history, options))
+    return batched(with_pairs(sentences, "history") if options.format == "histories" else sentences)
 
 
 def _item_tokens(records: Iterable, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
@@ -277,9 +290,13 @@ def _item_tokens(records: Iterable, options: ReadingOptions, summary: Summary) -
 def _frame_tokens(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Tokens]:
     if not options.is_text:
         return _item_tokens(_frame_records(frame, options, summary), options, summary)
-    table = read_frame("DataFrame", frame, options)
+    table = read_frame(type(frame).__name__, frame, options)
     first = next((row[0] for row in table.sample if not is_missing(row[0])), "")
-    if isinstance(first, Iterable) and not isinstance(first, str) and options.format != "documents":
+    if (
+        isinstance(first, Iterable)
+        and not isinstance(first, str | bytes)
+        and options.format != "documents"
+    ):
         return _list_tokens((each for _, cells in table.rows for each in cells), options, summary)
     return _text_tokens(table.name, column_texts(table, summary), options)
 

@@ -4,8 +4,10 @@ DuckDB sorts the events, on disk if memory runs out. It also parses their times,
 that fits all of them.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from itertools import chain, groupby, pairwise
 from math import log2
 from operator import itemgetter
@@ -17,16 +19,18 @@ from .._io.errors import InputError, importing_extra, warn
 from .._io.files import scratch_folder
 from .._io.limits import memory_held, memory_size
 from .._io.process import thread_count
+from .objects import matrix_rows
 from .options import ReadingOptions, Summary
 from .records import Events
+from .tables import MISSING
 
 _MOST_COPIES = 8
+_MOST_YEARS = 20
 _FETCHED_ROWS = 1 << 16
 _MEMORY_SHARE = 0.4
 _LEAST_MEMORY = 100_000_000
 _MEMORY_PER_THREAD = 125_000_000
-# How R, pandas and databases write a missing value. An item may well have such a name.
-_MISSING = r"('', 'NA', 'N/A', '#N/A', '<NA>', 'NaN', 'nan', 'NaT', 'None', 'NULL', 'null', '\N')"
+_MISSING = "('" + "', '".join(["", *sorted(MISSING)]) + "')"
 _LEFT_OUT = {
     "user": ("rows without a user", f"user IN {_MISSING}"),
     "item": ("rows without an item", "item = ''"),
@@ -39,7 +43,15 @@ _FLOAT = "try_cast(replace(time, ',', '.') AS DOUBLE)"
 _HAS_THOUSANDS = r"regexp_full_match(time, '[1-9]\d{0,2},\d{3}')"  # Or perhaps three decimals.
 _NUMBER = f"if(isfinite({_FLOAT}) AND NOT {_HAS_THOUSANDS}, {_FLOAT}, NULL)"
 _HAS_YEAR_FIRST = r"regexp_matches(time, '^\d{4}\D')"
-_MAY_HAVE_YEAR_FIRST = r"regexp_matches(time, '^\d\d-\d\d-\d\d\b')"
+_SHORT_DATE = r"'^(\d\d)[-/.]\d\d?[-/.](\d\d)\b'"
+# Dates that are also numbers, whose order as numbers is another. A lost first zero is put back.
+_DATES_AS_NUMBERS = {
+    r"\d\d?\.(19|20)\d\d": ["%m.%Y"],
+    r"(19|20)\d\d\.\d\d?": ["%Y.%m"],
+    r"\d\d?(19|20)\d\d": ["%m%Y"],
+    r"\d{3,4}(19|20)\d\d": ["%d%m%Y", "%m%d%Y"],
+    r"\d{5,6}": ["%d%m%y", "%m%d%y"],
+}
 _DAY_AND_CLOCK = r"'^(.*?)[ ,T]*(\d{1,2}:\d\d.*)?$'"
 _DAY = f"trim(regexp_replace(regexp_extract(time, {_DAY_AND_CLOCK}, 1), '[-/., ]+', ' ', 'g'))"
 _CLOCK = f"replace(regexp_extract(time, {_DAY_AND_CLOCK}, 2), '\u202f', ' ')"
@@ -93,17 +105,14 @@ def _with_copies(items: Sequence[str], weights: Sequence[float]) -> Sequence[str
 
 def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
     """Yields a row as a user, with its columns' numbers as items and its values as weights."""
-    matrix = matrix.tocsr().astype(np.float64)  # A copy.
-    matrix.sum_duplicates()
-    if matrix.ndim != 2 or not np.isfinite(matrix.data).all():
-        raise InputError("a matrix of users and items must have two axes, and finite weights")
-    summary.left_out["cells with a weight under 0"] += int((matrix.data < 0).sum())
-    matrix.data[matrix.data < 0] = 0
-    matrix.eliminate_zeros()
-    summary.found.update(events=matrix.nnz, users=matrix.shape[0])
-    for user, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
-        items = list(map(str, matrix.indices[start:stop].tolist()))
-        yield History(str(user), items, weights=matrix.data[start:stop].tolist())
+    for user, (columns, weights) in enumerate(matrix_rows(matrix)):
+        if not np.isfinite(weights).all():
+            raise InputError("a matrix of users and items must have finite weights")
+        is_liked = weights > 0
+        items = list(map(str, columns[is_liked].tolist()))
+        summary.left_out["cells with a weight under 0"] += len(columns) - len(items)
+        summary.found.update(events=len(items), users=1)
+        yield History(str(user), items, weights=weights[is_liked].tolist())
 
 
 def sorted_histories(
@@ -153,7 +162,9 @@ def _database(threads: int | None, folder: str | None) -> Iterator[Any]:
         }
         try:
             with duckdb.connect(config=settings) as database:
-                database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false").fetchall()
+                # By default the first two follow the machine's locale.
+                for each in ("TimeZone='UTC'", "Calendar='gregorian'", "enable_progress_bar=false"):
+                    database.execute(f"SET {each}").fetchall()
                 yield database
         except duckdb.OutOfMemoryException as error:
             raise MemoryError("sorting the events needs more memory, or more disk") from error
@@ -210,12 +221,24 @@ def _time_sql(database: Any, options: ReadingOptions, places: list[Callable[[int
         failures += filter(None, failed.values())
     else:
         furthest = max(failures)
+        if "%Z" in (options.time_format or ""):
+            raise InputError(
+                f"cannot read the time {named(*furthest)} as {options.time_format!r}; %Z takes "
+                "UTC, GMT or a name such as Europe/London, since BST and the like are ambiguous"
+            )
         raise InputError(
             f"cannot read the time {named(*furthest)}; all must be numbers, or dates such as "
             f"2024-12-31 23:59 or 31/12/2024, or else {_GIVE_FORMAT}"
         )
-    if len(rivals) > 1 and (row := first_where(_MAY_HAVE_YEAR_FIRST)):
-        raise InputError(f"the dates may have the year first, as {named(*row)}; {_GIVE_FORMAT}")
+    first: Any = first_where("true")
+    if rivals == [_NUMBER] and options.time_format is None:
+        if form := _other_order(database, first[2]):
+            raise InputError(
+                f"times such as {named(*first)} may be numbers or dates; give --time-format "
+                f"(time_format) as {form!r} for such dates, or as '%s' for numbers"
+            )
+    elif len(rivals) > 1 and _may_have_year_first(database):
+        raise InputError(f"the dates may have the year first, as {named(*first)}; {_GIVE_FORMAT}")
     if len(possible) > 1 and (row := first_where(" != ".join(possible))):
         raise InputError(
             f"the dates could have the day or the month first, as {named(*row)}; {_SAY_WHICH}"
@@ -223,10 +246,39 @@ def _time_sql(database: Any, options: ReadingOptions, places: list[Callable[[int
     return possible[0]
 
 
+def _other_order(database: Any, example: str) -> str | None:
+    """Returns a form in which all the numbers are dates, if that gives them another order."""
+    for pattern, forms in _DATES_AS_NUMBERS.items():
+        for form in forms if re.fullmatch(pattern, example) else []:
+            width = len(date(2000, 1, 1).strftime(form))
+            text = "time" if "." in form else f"lpad(time, {width}, '0')"
+            day = f"if(regexp_full_match(time, '{pattern}'), {_parsed(text, [form])}, NULL)"
+            if database.sql(f"SELECT 1 FROM events WHERE {day} IS NULL LIMIT 1").fetchall():
+                continue
+            times = "SELECT DISTINCT time FROM events"
+            ranks = f"rank() OVER (ORDER BY {day}) != rank() OVER (ORDER BY {_NUMBER})"
+            if database.sql(f"SELECT 1 FROM ({times}) QUALIFY {ranks} LIMIT 1").fetchall():
+                return form
+    return None
+
+
+def _may_have_year_first(database: Any) -> bool:
+    """Whether dates such as 23/12/30 leave it open. Days take more values than years do."""
+    first, last = (f"regexp_extract(time, {_SHORT_DATE}, {group})" for group in (1, 2))
+    middle = r"try_cast(regexp_extract(time, '^\d+\D(\d+)', 1) AS INTEGER)"
+    fits = f"bool_and({last} BETWEEN '01' AND '31' AND {middle} <= 12)"
+    counts = f"count(DISTINCT {first}), count(DISTINCT {last})"
+    could, firsts, lasts = database.sql(f"SELECT {fits}, {counts} FROM events").fetchall()[0]
+    return bool(could) and firsts <= max(lasts, _MOST_YEARS)
+
+
 def _readings(options: ReadingOptions) -> list[list[str]]:
     """Returns the ways to read a time, the plainest first. Those in one list are equally likely."""
-    if options.time_format is not None:
-        return [[_parsed("time", [options.time_format])]]
+    if options.time_format == "%s":
+        return [[_NUMBER]]
+    if form := options.time_format:
+        is_clear = r"regexp_matches(time, '\b(UTC|GMT)\b|[a-z]/[A-Z]')" if "%Z" in form else "true"
+        return [[f"if({is_clear}, {_parsed('time', [form])}, NULL)"]]
     iso = f"if({_HAS_YEAR_FIRST}, {_with_zone('time')}, NULL)"
     if options.dayfirst is None:
         return [[_NUMBER], [iso], [_any_date("%d %m"), _any_date("%m %d")]]

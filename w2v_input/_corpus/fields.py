@@ -4,41 +4,29 @@ A file holds prose, a table, JSON Lines, or candidate lists. The last are lines 
 `7 | 12, 905, 33`: an id, and then a list of ids. A lookup table's lines have numbers instead.
 """
 
-import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from numbers import Integral, Real
-from typing import NamedTuple
+from numbers import Integral, Number
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._io.errors import InputError, check_choice
-from .files import (
-    as_chunks,
-    decode,
-    decode_file,
-    file_name,
-    find_files,
-    first_surrogate,
-    open_file,
-    unpack,
-    whole_lines,
-)
+from .files import as_chunks, decode, decode_file, first_surrogate, whole_lines
+from .frames import JSON_START, as_list, find_sources, has, is_parquet, read_frame, read_json_lines
 from .options import ReadingOptions, Summary
-from .tables import Kind, Row, Table, as_cell, csv, is_missing, is_parquet, read_frame, read_table
+from .tables import Kind, Row, Table, as_cell, csv, is_missing, read_table
 
 _SUFFIX = re.compile(
     r"\.(?:(?P<csv>csv|tsv)|(?P<jsonl>jsonl?|ndjson))(?:\.(?:gz|bz2|xz|zst))?$", re.I
 )
-_JSON = re.compile(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*"')
+_JSON = re.compile(JSON_START.pattern + r'|\[\s*"[^"\n]*"\s*,\s*"')
 # A header is short names with no space beside the separator. Prose does not begin so.
 _NAME = r'(?:"[^"\n]{0,40}"|[\w#][\w .()/%#?-]{0,39}(?<! ))'
 _HEADER = re.compile(rf"{_NAME}?(?:[,;]+{_NAME})+[,;]*")
 _ROWS_BEYOND_CHANCE = 20
-_ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
 _HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it shortens a text.
 
 _ID = r"[+-]?[0-9]+"
@@ -55,15 +43,14 @@ def read_documents(names: Iterable[str], options: ReadingOptions) -> Iterator[st
     check_choice("format", options.format, ("auto", "text", "csv", "tsv", "jsonl"))
     if options.format == "text" and options.wanted:
         raise InputError("--field has no use with --format text")
-    for file in find_files(names):
-        with open_file(file) as source:
-            for name, stream in unpack(file_name(file), source):
-                format, texts = _texts_in(name, stream, options, Summary(name), keeps_empty=True)
-                yield from whole_lines(texts) if format in ("text", "candidates") else texts
+    for source in find_sources(names):
+        for name, content, _ in source.contents():
+            format, texts = _texts_in(name, content, options, Summary(name), keeps_empty=True)
+            yield from whole_lines(texts) if format in ("text", "candidates") else texts
 
 
 def read_text(
-    name: str, stream: io.BufferedReader, options: ReadingOptions, summary: Summary
+    name: str, stream: Any, options: ReadingOptions, summary: Summary
 ) -> tuple[str, Iterator[str]]:
     """Returns a file's format, and its text in chunks. Each chosen field becomes a line."""
     format, texts = _texts_in(name, stream, options, summary, keeps_empty=False)
@@ -73,7 +60,7 @@ def read_text(
 
 
 def _texts_in(
-    name: str, file: io.BufferedReader, options: ReadingOptions, summary: Summary, keeps_empty: bool
+    name: str, file: Any, options: ReadingOptions, summary: Summary, keeps_empty: bool
 ) -> tuple[str, Iterator[str]]:
     """Returns a file's format, and its chosen fields, or for "text" and "candidates" its chunks."""
     if is_parquet(file):
@@ -96,8 +83,7 @@ def _texts_in(
             f"text with --field, or give --format {formats}"
         )
     if format == "jsonl":
-        summary.layouts[f"JSON Lines, keys {', '.join(map(repr, options.wanted))}"] += 1
-        return format, _json_texts(name, whole_lines(chunks), options.wanted)
+        return format, column_texts(read_json_lines(name, chunks, options), summary)
     of_texts = Kind(_is_numbered_header, rows="texts", keeps_empty=keeps_empty)
     return format, column_texts(read_table(name, chunks, options, of_texts), summary)
 
@@ -147,31 +133,17 @@ def column_texts(table: Table, summary: Summary) -> Iterator[str]:
                 "--format tsv"
             )
         for index in chosen:
-            yield cells[index] if table.layout else checked_text(cells[index], table.place(line))
-
-
-def _json_texts(name: str, lines: Iterable[str], keys: Sequence[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if line.isspace():
-            continue
-        place = f"line {number} of {name!r}"
-        try:
-            record = json.loads(line, strict=False)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
-            raise InputError(
-                f"{place} is not a whole JSON object: {reason}; {_ONE_A_LINE}"
-            ) from error
-        if not isinstance(record, dict):
-            raise InputError(f"{place} is not a JSON object; {_ONE_A_LINE}")
-        for key in keys:
-            if key not in record:
-                raise InputError(f"{place} has no field {key!r:.60}, only {list(record)!r:.200}")
-            yield checked_text(record[key], place)
+            if table.separator:
+                yield cells[index]
+            else:
+                summary.left_out["missing texts"] += is_missing(cells[index])
+                yield checked_text(cells[index], table.place(line))
 
 
 def checked_text(text: object, place: str) -> str:
     """Returns the text as reading it from a file would give it. A missing one is empty."""
+    if isinstance(text, bytes):
+        text = _decoded(text, place)
     if not isinstance(text, str):
         if is_missing(text):
             return ""
@@ -182,11 +154,22 @@ def checked_text(text: object, place: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
 
 
-def checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
+def _decoded(data: bytes, place: str) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{place} is not valid utf-8: {data!r:.60}; decode it first") from error
+
+
+def checked_tokens(sentence: Any, number: int, is_basket: bool) -> list[str]:
     """Returns a sentence's strings or integers as strings. A basket may mix them, with gaps."""
-    if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
-        raise InputError(f"sentence {number} must be a list of tokens, got {sentence!r:.60}")
-    as_lists = "OTUf" if is_basket else "OTU"  # Objects and strings, and floats with gaps.
+    is_whole = isinstance(sentence, str | bytes | Mapping) or has(sentence, "columns")
+    if is_whole or not isinstance(sentence, Iterable):
+        advice = "; split it first" * isinstance(sentence, str)
+        raise InputError(
+            f"sentence {number} must be a list of tokens, got {sentence!r:.60}{advice}"
+        )
+    as_lists = "OSTUf" if is_basket else "OSTU"  # Objects and strings, and floats with gaps.
     if isinstance(sentence, np.ndarray) and sentence.dtype.kind not in as_lists:
         if sentence.dtype.kind not in "iu" or sentence.shape[1:] not in ((), (1,)):
             raise InputError(
@@ -194,13 +177,15 @@ def checked_tokens(sentence: object, number: int, is_basket: bool) -> list[str]:
                 f"{sentence.dtype} of shape {sentence.shape}"
             )
         return list(map(str, sentence.ravel().tolist()))
-    tokens = list(sentence)
+    tokens = sentence if type(sentence) is list else as_list(sentence)
     kinds = set(map(type, tokens))
     if all(issubclass(kind, str) for kind in kinds):
         return tokens
+    if kinds == {bytes}:
+        return [_decoded(token, f"sentence {number}") for token in tokens]
     if all(issubclass(kind, Integral) and kind is not bool for kind in kinds):
         return list(map(str, tokens))
-    if is_basket and all(isinstance(each, str | Real) or is_missing(each) for each in tokens):
+    if is_basket and all(isinstance(each, str | Number) or is_missing(each) for each in tokens):
         return list(map(as_cell, tokens))
     wrong = min(tokens, key=lambda token: (isinstance(token, str), isinstance(token, Integral)))
     raise InputError(

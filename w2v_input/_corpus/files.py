@@ -34,6 +34,9 @@ from .._io.process import retry_on_parser_race
 STANDARD_INPUT = Path("-")
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".gz", ".bz2", ".xz", ".zip", ".parquet")
 _NOT_TEXT = {"__MACOSX", "Thumbs.db", "desktop.ini"}  # Hidden on the systems that write them.
+_OF_SPARK = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(committed|started)_\w+)")
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_DOCUMENT = re.compile(r"\.(docx?|xlsx?|pptx?|od[tsp]|epub|pdf|rtf|pages|numbers)$", re.I)
 _CHUNK_BYTES = 1 << 19  # Large, as each hand-over between threads waits for the GIL.
 _CHUNK_CHARACTERS = 1 << 16
 _MANY_MARKS = re.compile(r"[^\w\s\0-\x7f]{64,}")  # In `re`, \w has no combining marks.
@@ -51,13 +54,18 @@ def find_files(
 ) -> list[Path]:
     """Expands files, folders and globs, in a fixed order.
 
-    Folders are read to any depth. Left out are hidden entries, the folder `output`, and whatever
-    else this package has written. `advice` ends the error for a name that matches nothing.
+    Folders are read to any depth. Left out are hidden entries, Spark's markers, the folder
+    `output`, and whatever else this package has written. `advice` ends the error for no match.
     """
 
     @cache
     def ours_in(folder: Path) -> set[str]:
         entries = os.listdir(folder)
+        for log in _TABLE_LOGS.keys() & entries:
+            raise InputError(
+                f"{str(folder)!r} is a {_TABLE_LOGS[log]} table, whose files also hold deleted "
+                "rows; read it with its own library, and give the frame"
+            )
         is_in_output = output and folder.resolve().is_relative_to(Path(output).resolve())
         return {*entries} if is_in_output else own_entries(entries)
 
@@ -94,7 +102,9 @@ def file_name(file: Path) -> str:
 def _matches(pattern: str) -> list[Path]:
     if "\0" in pattern or len(pattern) > MAX_PATH:  # A text, on which `glob` would fail.
         return []
-    return list(map(Path, sorted(glob.glob(pattern, recursive=True))))
+    paths = map(Path, sorted(glob.glob(pattern, recursive=True)))
+    named = {*Path(pattern).parts}
+    return [path for path in paths if not any(map(_OF_SPARK.fullmatch, {*path.parts} - named))]
 
 
 def _walk(path: Path, ours_in: Callable[[Path], set[str]]) -> Iterator[Path]:
@@ -108,7 +118,7 @@ def _walk(path: Path, ours_in: Callable[[Path], set[str]]) -> Iterator[Path]:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _NOT_TEXT
+    return name.startswith(".") or name in _NOT_TEXT or bool(_OF_SPARK.fullmatch(name))
 
 
 @contextmanager
@@ -147,6 +157,8 @@ def unpack(name: str, file: Any) -> Generator[tuple[str, io.BufferedReader], Non
     # With threads, xopen runs programs such as xz, and may miss their errors.
     with naming_errors(name), xopen(stream, "rb", threads=0) as opened:
         plain: Any = opened
+        if suffix := _DOCUMENT.search(name):
+            raise OSError(f"a {suffix[0]} file is no plain text; save it as text or CSV")
         if plain is not stream:
             # bz2 and lzma take a damaged later stream for the end of the file.
             # Only this private attribute makes them raise.
@@ -157,6 +169,8 @@ def unpack(name: str, file: Any) -> Generator[tuple[str, io.BufferedReader], Non
             if not stream.seekable():
                 raise OSError("a zip file cannot come from a pipe, or be compressed again")
             archive = zipfile.ZipFile(stream)
+            if {"[Content_Types].xml", "mimetype"} & {*archive.namelist()}:
+                raise OSError("it is an office document or a book; save it as text or CSV")
             for parts in sorted(each.split("/") for each in archive.namelist()):  # As in a folder.
                 if parts[-1] and not any(_is_hidden(part) for part in parts if part != "."):
                     yield from unpack("/".join([name, *parts]), archive.open("/".join(parts)))

@@ -28,7 +28,7 @@ USUAL_WALKS = 40
 MAX_WALK_LENGTH = 1 << 18
 _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
 _GRAPH_FORMATS = ("edges", "adjacency")
-_TIME_FORMAT = r"[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
+_TIME_FORMAT = r"%s|[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
 _LOG_FORMATS = ("events", "histories")
 _FORMATS = (*_TEXT_FORMATS, "baskets", *_LOG_FORMATS, *_GRAPH_FORMATS)
 
@@ -52,6 +52,12 @@ def _check_columns(name: str, value: Any) -> list[str]:
     if not columns or not all(isinstance(each, str | Integral) for each in columns):
         raise InputError(f"{name} must be a list of names or of numbers, got {value!r:.60}")
     return list(map(str, columns))
+
+
+def _check_time(name: str, value: Any) -> object:
+    if isinstance(value, list | tuple) and len(value) in (1, 2):
+        return [_check_field(name, each) for each in value]
+    return _check_field(name, value)
 
 
 def _check_time_format(name: str, value: object) -> object:
@@ -107,16 +113,18 @@ class ReadingOptions(Options):
     """The column of an event's user, or of its order or session."""
     item: Annotated[str | int | None, _check_field] = None
     """The column of an event's item."""
-    time: Annotated[str | int | None, _check_field] = None
+    time: Annotated[Sequence[str | int] | str | int | None, _check_time] = None
     """The column of an event's number or date. With it the model learns what comes next, and
-    without it a user's items are a basket."""
+    without it a user's items are a basket. For a date and a clock in two columns, give both: repeat
+    the flag, or in Python give a list."""
     weight: Annotated[str | int | None, _check_field] = None
     """The column of an event's quantity or rating. Rows with 0 or less, such as returns, are left
     out. In a basket, a heavier item counts for more."""
     dayfirst: Annotated[bool | None, check_bool] = None
     """Whether a date such as 03/04/2024 has the day first. By default the other dates decide."""
     time_format: Annotated[str | None, _check_time_format] = None
-    """The form of dates that are not recognised, in the codes of strptime, such as %Y%m%d."""
+    """The form of dates that are not recognised, in the codes of strptime, such as %Y%m%d. %s
+    says that the times are numbers."""
     gap: Annotated[float | None, _check_gap] = None
     """A longer pause between a user's events starts a new session. It is in seconds for dates, and
     otherwise in the unit of the times."""
@@ -153,7 +161,13 @@ class ReadingOptions(Options):
 
     @property
     def event_columns(self) -> dict[str, str]:
-        named = {"user": self.user, "item": self.item, "time": self.time, "weight": self.weight}
+        times = self.time if isinstance(self.time, list) else [self.time]
+        named = {
+            "user": self.user,
+            "item": self.item,
+            **dict(zip(("time", "clock"), times, strict=False)),
+        }
+        named["weight"] = self.weight
         return {role: str(column) for role, column in named.items() if column is not None}
 
     @property

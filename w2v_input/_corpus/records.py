@@ -1,33 +1,35 @@
 """Reads a table's rows as records: baskets, events or edges.
 
-A table that seems to hold another kind of record is refused or warned of,
-with the option that would read it.
+A table that seems to hold another kind of record is refused, with the option that would read it.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from math import inf, isfinite
+from math import isfinite
 from operator import itemgetter
 from sys import maxsize
 from typing import Any, NamedTuple
 
 from .._io.errors import InputError, warn
+from .frames import JSON_START, read_json_lines
 from .options import ReadingOptions, Summary
 from .tables import (
+    MISSING,
     SPACES,
     Kind,
     Row,
     Table,
     are_numbered,
     as_cell,
-    as_weight,
+    as_number,
     find_name,
     is_indicator_matrix,
     read_table,
 )
 
 _BATCH_EVENTS = 1 << 17
+_NO_ITEM = MISSING - {"NA", "None", "nan"}  # An item may well have such a name.
 
 _OWNER = r"basket|cart|customer|invoice|member|order|playlist|receipt|session|transaction|user"
 _ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)"
@@ -35,6 +37,11 @@ _LOG_NAME = rf"{_ID_NAME}|{_OWNER}|t?id|\w+_id|(?:item|product)s?"
 _IF_EVENTS = (
     "for an event log, with a row for each item, give --format events with --user and --item"
 )
+
+_LIST_IN_A_CELL = re.compile(r"\d+(?: \d+){2,}|[\[({](?:\d+|(['\"]).*\1),.*[\])}]")
+_ROWS_TO_JUDGE = 20
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+_WEIGHT_WORDS = {"True": 1.0, "False": 0.0} | dict.fromkeys(["", *MISSING], 1.0)
 
 _COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
 _ATTRIBUTES = re.compile(r"([ \t,;])\{(?:.*'weight': (?:np\.\w+\()?([^,})]+)|'|\}).*")  # networkx
@@ -47,6 +54,7 @@ _SOURCE, _TARGET, _WEIGHT = (  # The likelier names first.
     )
 )
 _ADVICE = "name or number the source, the target and any weight, as in --columns 1-2 (columns)"
+_IF_NO_WEIGHT = f"; if that is no weight, {_ADVICE}"
 _SECONDS_SINCE_1970 = re.compile(r"[0-9]{9,13}")
 
 _BANNER = re.compile(r"\s*%%?MatrixMarket (.*)", re.IGNORECASE)
@@ -72,7 +80,7 @@ def records_in(
     if options.format == "events":
         yield from _events_in(table, list(options.event_columns))
     elif options.format in ("baskets", "histories"):
-        yield from _baskets_in(table)
+        yield from baskets_in(table)
     elif options.format == "edges" or table.header == _MATRIX_HEADER:
         yield from _edges_in(table, bipartite, summary)
     else:
@@ -85,9 +93,11 @@ def records_in(
 def records_in_text(
     name: str, chunks: Iterator[str], options: ReadingOptions, summary: Summary
 ) -> Iterator[Record]:
-    """Reads a text file as a table, or as a Matrix Market file."""
+    """Reads a text file as a table, as JSON Lines, or as a Matrix Market file."""
     head = next(chunks, "")
     chunks = chain([head], chunks)
+    if JSON_START.match(head):
+        return records_in(read_json_lines(name, chunks, options), options, summary)
     banner = _BANNER.match(head)
     if not (options.is_graph and banner):
         table = read_table(name, chunks, options, _KINDS[options.format])
@@ -158,60 +168,127 @@ def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
         if not numbers:
             return
         batch: dict[str, list[Any]] = {role: cells[i :: len(roles)] for i, role in enumerate(roles)}
+        if table.separator and not _NO_ITEM.isdisjoint(batch["item"]):
+            batch["item"] = ["" if item in _NO_ITEM else item for item in batch["item"]]
+        if "clock" in batch:
+            batch["time"] = list(map(_date_and_clock, batch["time"], batch.pop("clock")))
         if "weight" in batch:
             batch["weight"] = _event_weights(table, numbers, batch["weight"])
         yield Events(table.place, {"number": numbers, **batch})
 
 
-def _event_weights(table: Table, numbers: list[int], cells: list[str]) -> list[float | None]:
-    weights = {cell: as_weight(cell) for cell in dict.fromkeys(cells)}
-    for cell, weight in weights.items():
-        if weight is None or not isfinite(weight):
-            place = table.place(numbers[cells.index(cell)])
-            raise InputError(f"a weight must be a number, and {place} has {cell!r:.40}")
-    return list(map(weights.get, cells))
+def _date_and_clock(date: str, clock: str) -> str:
+    if not date or not clock or date in MISSING or clock in MISSING:
+        return ""
+    return f"{date.removesuffix(' 00:00:00')} {clock}"  # pandas holds a date as its midnight.
 
 
-def as_sentences(baskets: Iterable[Iterable[str]], summary: Summary) -> Iterator[list[str]]:
+def _event_weights(table: Table, numbers: list[int], cells: list[str]) -> list[float]:
+    first_rows = dict(zip(reversed(cells), reversed(numbers), strict=True))
+    weights = {cell: _weight(cell, table, first_rows[cell]) for cell in dict.fromkeys(cells)}
+    return list(map(weights.__getitem__, cells))
+
+
+def _weight(cell: str, table: Table, number: int, advice: str = "") -> float:
+    """Parses a weight. A missing one is 1. A comma is a decimal point, or groups digits."""
+    value = as_number(cell)
+    if "," in cell and _THOUSANDS.fullmatch(cell):
+        marked = (x for cells in table.sample for x in table.pick(cells)[-1:] if "," in x)
+        if value is None or all(map(_THOUSANDS.fullmatch, marked)):
+            if value is not None and table.separator != ",":
+                raise InputError(
+                    f"the comma in {cell!r:.40}, in {table.place(number)}, may mark thousands or "
+                    "decimals; write the weights without it"
+                )
+            return float(cell.replace(",", ""))
+    if value is not None and isfinite(value):
+        return value
+    if cell in _WEIGHT_WORDS:
+        return _WEIGHT_WORDS[cell]
+    raise InputError(
+        f"a weight must be a number, and {table.place(number)} has {cell!r:.40}{advice}"
+    )
+
+
+def as_sentences(baskets: Iterable[Sequence[str]], summary: Summary) -> Iterator[list[str]]:
     """Yields each basket of two or more items, sorted so that their order changes nothing."""
-    for basket in baskets:
-        items = sorted({*basket} - {""})
+    for items in with_pairs((sorted({*basket} - {""}) for basket in baskets), "basket"):
         if len(items) > 1:
             summary.found["baskets"] += 1
             yield items
         else:
             summary.left_out["baskets of under two items"] += 1
-    if not summary.found["baskets"]:
+
+
+def with_pairs(rows: Iterable[Any], kind: str) -> Iterator[Any]:
+    """Yields the rows. At their end, refuses them unless one has two items, other than 0 and 1."""
+    rows, lone, has_ticks = iter(rows), "", False
+    for items in rows:
+        yield items
+        if len(items) > 1 and not {*items} <= {"0", "1"}:
+            return (yield from rows)
+        lone, has_ticks = max([lone, *items], key=len), has_ticks or len(items) > 1
+    if has_ticks:
         raise InputError(
-            "there are no pairs to learn from: no basket holds two items; a row is a basket, with "
-            f"--separator between its items; {_IF_EVENTS}"
+            "the only items are 0 and 1; for a matrix of users x items, give it as a NumPy array "
+            'or a sparse matrix, with format="events"'
         )
+    raise InputError(
+        f"there are no pairs to learn from: no {kind} holds two items, and the longest item is "
+        f"{lone!r:.60}; a row is a {kind}, with each item in a cell of its own, and --separator "
+        f"between them; {_IF_EVENTS}"
+    )
 
 
-def _baskets_in(table: Table) -> Iterator[list[str]]:
-    """Yields each row's items. Refuses what looks like a matrix or an event log."""
+def baskets_in(table: Table) -> Iterator[list[str]]:
+    """Yields each row's items. Refuses what looks like a matrix, an event log or lists in cells."""
     header, name = table.header, table.name
-    if table.parts or are_numbered(header) or len(header) == 1:
-        return table.picked()
-    is_numbered = are_numbered(header[1:])
-    start = 1 if is_numbered or header[:1] == [""] else 0  # After a label, or pandas' index.
-    table.parts = [slice(1, None)] if start else []
+    if not table.parts:
+        is_numbered = are_numbered(header[1:]) and not are_numbered(header)
+        start = 1 if is_numbered or header[:1] == [""] else 0  # After a label, or pandas' index.
+        table.parts = [slice(1, None)] if start else []
+        _refuse_other_tables(table, start, is_numbered or are_numbered(header) or len(header) == 1)
+    cells = [cell for row in table.sample for cell in table.pick(row)[-1:]]
+    lists = list(filter(_LIST_IN_A_CELL.fullmatch, cells))
+    if 2 * len(lists) > len(cells):
+        raise InputError(
+            f"{name!r} has a whole list in one cell, as in {lists[0]!r:.60}; give each item a cell "
+            "of its own, or in Python, give the lists"
+        )
+    return (table.pick(cells) for _, cells in table.rows)
+
+
+def _refuse_other_tables(table: Table, start: int, is_plain: bool) -> None:
+    """`is_plain` says that the header is one of a list of items."""
+    header, name = table.header, table.name
     rows = [cells[start:] for cells in table.sample if len(cells) > 1]
-    if header and not is_numbered and is_indicator_matrix(rows):
-        raise InputError(f"{name!r} has a column for each item; list each basket's items instead")
-    is_labelled = not is_numbered and _has_labels(rows)
-    if header and (is_labelled or find_name(header[start:], _LOG_NAME) is not None):
+    if header and is_indicator_matrix(rows) and table.width > start + 1 + is_plain:
+        raise InputError(
+            f"{name!r} has a column for each item; list each basket's items instead, or in Python, "
+            'give its cells as a sparse matrix, with format="events"'
+        )
+    is_labelled = _starts_with_ids(rows) or (not is_plain and _has_labels(rows))
+    if (
+        header
+        and not is_plain
+        and (is_labelled or find_name(header[start:], _LOG_NAME) is not None)
+    ):
         raise InputError(
             f"{name!r} has the columns {header!r:.120}, so its rows are not baskets; {_IF_EVENTS}. "
             "If each row is a basket after all, name the columns that hold nothing but its items "
             "with --columns, or if the first row is one too, give --no-header"
         )
-    if is_labelled:
-        warn(
-            f"the first or last column of {name!r} is read as items, but may hold ids; name the "
-            f"items' columns, as in --columns 2- (columns='2-'), or 1- for all; {_IF_EVENTS}"
+    if is_labelled and not start and table.width > 1 and len(header) != 1:
+        raise InputError(
+            f"the first or last column of {name!r} may hold ids rather than items; name the items' "
+            f"columns, as in --columns 2- (columns='2-'), or 1- for all; {_IF_EVENTS}"
         )
-    return table.picked()
+
+
+def _starts_with_ids(rows: list[list[str]]) -> bool:
+    """Whether no two rows start alike, though many go on alike. This finds ids that items share."""
+    firsts, seconds = ({cell for row in rows for cell in row[i : i + 1]} for i in (0, 1))
+    return len(firsts) == len(rows) >= _ROWS_TO_JUDGE and len(seconds) < 0.7 * len(rows)
 
 
 def _is_basket_header(rows: Sequence[Row]) -> bool:
@@ -226,9 +303,13 @@ def _has_labels(rows: list[list[str]]) -> bool:
     if len(rows) > 3 and are_numbered([row[0] for row in rows]):
         return True
     has_repeats = len({*chain(*rows)}) < 0.8 * sum(map(len, rows))  # Or any column would do.
-    return has_repeats and any(
-        {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
-        for end, rest in ((0, slice(1, None)), (-1, slice(-1)))
+    return (
+        len(rows) > 2
+        and has_repeats
+        and any(
+            {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
+            for end, rest in ((0, slice(1, None)), (-1, slice(-1)))
+        )
     )
 
 
@@ -247,7 +328,7 @@ def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterato
     are_alike = names[0][:3] == names[1][:3] or len(_find_ends(names)) == 2
     may_differ = bipartite is None and not are_alike
     if is_guessed and _SECONDS_SINCE_1970.fullmatch("".join(table.first_row[2:3])):
-        warn(f"the third column of {table.name!r} weighs the edges, but may hold times; {_ADVICE}")
+        raise InputError(f"the third column of {table.name!r} may hold weights or times; {_ADVICE}")
 
     sources, targets = set(), set()
     zeros = gaps = 0
@@ -265,30 +346,27 @@ def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterato
                 sources.add(cells[source])
                 targets.add(cells[target])
             yield left + cells[source], right + cells[target], value
+        elif is_guessed:  # It may be the key of a MultiGraph's edge.
+            raise InputError(f"the 0 in {table.place(line)} may be a weight or not; {_ADVICE}")
         else:
             zeros += 1
 
     summary.left_out.update({"edges of weight 0": zeros, "rows that lack a node": gaps})
     if gaps:
         warn(f"left out {gaps:,} rows of {table.name!r} that lack a source or a target")
-    if zeros and is_guessed:  # They may be the keys of a MultiGraph.
-        warn(f"left out {zeros:,} edges of {table.name!r} as of weight 0; to keep them, {_ADVICE}")
     if shared := min(filter(str.isdecimal, sources & targets), default=None):
-        warn(
-            f"{names[0]} {shared} and {names[1]} {shared} of {table.name!r} are read as one node; "
+        raise InputError(
+            f"{names[0]} {shared} and {names[1]} {shared} of {table.name!r} may be one node; "
             "say whether they differ with --bipartite or --no-bipartite (bipartite=True or False)"
         )
 
 
 def _edge_weight(cell: str, table: Table, line: int) -> float:
-    value = as_weight(cell)
-    if value is None or not 0 <= value < inf:
+    if (value := _weight(cell, table, line, _IF_NO_WEIGHT)) < 0:
+        place = table.place(line)
         raise InputError(
-            f"a weight must be a number of at least 0, and {table.place(line)} has {cell!r:.40}; "
-            f"if that is no weight, {_ADVICE}"
+            f"a weight must be at least 0, and {place} has {cell!r:.40}{_IF_NO_WEIGHT}"
         )
-    if "," in cell and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        warn(f"a weight such as 1,200 in {table.name!r} is read as 1.2")
     return value
 
 
@@ -302,9 +380,12 @@ def _find_columns(table: Table) -> list[int]:
         source, target = start, start + 1
         if (len(header), weight) not in ((target + 1, None), (target + 2, target + 1)):
             raise InputError(f"{table.name!r} has the columns {header!r:.160}; {_ADVICE}")
-    unused = [name for index, name in enumerate(header) if name and index not in (source, target)]
-    if unused and weight is None:
-        warn(f"all edges of {table.name!r} count alike; to use {unused[0]!r:.60}, {_ADVICE}")
+    for index, name in enumerate(header if weight is None else []):
+        cells = [cell for row in table.sample for cell in row[index : index + 1]]
+        if name and index not in (source, target) and cells and None not in map(as_number, cells):
+            raise InputError(
+                f"the column {name!r:.60} of {table.name!r} may hold weights; {_ADVICE}"
+            )
     return [source, target] if weight is None else [source, target, weight]
 
 
@@ -332,7 +413,7 @@ def _edges_of_lists(table: Table, bipartite: bool, summary: Summary) -> Iterator
         raise InputError(f"{table.name!r} is a dense matrix; give scipy.sparse.csr_array of it")
     has_arrows = all(_ARROW.search(cells[0]) for cells in table.sample if cells)
     left, right = ("source:", "target:") if bipartite else ("", "")
-    for cells in filter(None, table.picked()):
+    for cells in filter(None, (table.pick(row) for _, row in table.rows)):
         if _NUMBERS.fullmatch(text := " ".join(cells)) and cells[0]:
             cells = re.findall("[0-9]+", text) or [""]
         elif has_arrows:

@@ -1,7 +1,7 @@
-"""Reads a table: text such as CSV, a pandas DataFrame, or a Parquet file.
+"""`Table`, what its cells mean, and the reader of tables that are text, such as CSV.
 
-For text it detects the separator, the quoting, any title rows and the header. It also says what
-a cell means: an id, a number, or nothing.
+That detects the separator, the quoting, any title rows and the header. Where a file can be read in
+two ways, it stops, and names the option that settles it.
 """
 
 import io
@@ -14,13 +14,12 @@ from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
 from operator import methodcaller
 from statistics import mode
-from sys import maxsize
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._io.errors import InputError, importing_extra, warn
-from .files import composed, naming_errors, whole_lines
+from .._io.errors import InputError
+from .files import composed, whole_lines
 from .options import ReadingOptions
 
 Row = tuple[int, list[str]]  # Its line, and its cells.
@@ -31,13 +30,15 @@ _RANGE = re.compile(r"([0-9]{1,9})(-([0-9]{1,9})?)?")
 _MAX_TITLES = 20
 _ONE_COLUMN = "\x1f"  # A separator that no text has.
 _SEPARATORS = "\t;,|"  # The later ones are also punctuation, so an earlier one wins a tie.
+_DOUBLE_COLONS = re.compile(r"\w+::")  # As MovieLens has them.
 _SPACED_LINE_RATIO = 3  # From this ratio on, a separator may be just a part of some names.
 _SAY_WHICH = "say which with --separator (separator)"
 _SEPARATOR_HINT = re.compile(r'sep=([^"\n])\n')  # A first line for Excel.
 _BRACKETED = re.compile(r'\[\s*(\n|[\["\'{])|(\[.*\]|\{.*\}),? *(\n|\Z)')
 
-_PARQUET_MARK = b"PAR1\x15"  # With the first byte of what follows, since PAR1 is also a gene.
-_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
+# How R, pandas, spreadsheets and databases write a missing value.
+MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "null", "NULL", r"\N"}
+_DATE = re.compile(r"[0-9]+[-/.][0-9]+[-/.][0-9]+")
 # Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
 _AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[0-9]{2})")
 _INDICATORS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
@@ -45,28 +46,32 @@ _INDICATORS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
 
 def is_missing(value: object) -> bool:
     """Whether a value is None, NaN, or pandas' NA or NaT."""
-    is_nan = isinstance(value, float | np.floating) and value != value
+    is_nan = isinstance(value, float | np.floating | Decimal) and value != value
     return is_nan or type(value).__name__ in ("NoneType", "NAType", "NaTType")
 
 
 def as_cell(value: object) -> str:
     """Spells a Python value as a file would have it. A whole number has no decimal point."""
-    if isinstance(value, float | np.floating) and value == value:
-        return str(int(value) if value.is_integer() else float(value))
-    return "" if is_missing(value) else str(value)
+    if is_missing(value):
+        return ""
+    if isinstance(value, float | np.floating | Decimal):
+        return str(int(value) if float(value).is_integer() else float(value))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def as_ids(cells: list[str]) -> list[str]:
+def as_ids(cells: Sequence[str]) -> list[str]:
     """Strips and composes cells, writes "2" for "2.0", and drops empty last ones."""
     text = "\t".join(cells)
-    cells = list(map(str.strip, cells))
+    ids = list(map(str.strip, cells))
     if not text.isascii():
-        cells = [composed(cell).replace("\xa0", " ") for cell in cells]
+        ids = [composed(cell).replace("\xa0", " ") for cell in ids]
     if ".0" in text or ",0" in text or "e+" in text:
-        cells = [_whole(cell) if _AS_FLOAT.fullmatch(cell) else cell for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+        ids = [_whole(cell) if _AS_FLOAT.fullmatch(cell) else cell for cell in ids]
+    if "NULL" in text or r"\N" in text:  # How databases write an empty cell.
+        ids = ["" if cell in ("NULL", r"\N") else cell for cell in ids]
+    while ids and not ids[-1]:
+        ids.pop()
+    return ids
 
 
 def _whole(cell: str) -> str:
@@ -80,11 +85,6 @@ def as_number(cell: str) -> float | None:
         return float(cell.replace(",", ".").replace("\u2212", "-"))
     except ValueError:
         return None
-
-
-def as_weight(cell: str) -> float | None:
-    """Like `as_number`, but an empty cell is 1, and True and False are 1 and 0."""
-    return as_number({"": "1", "True": "1", "False": "0"}.get(cell, cell))
 
 
 def are_numbered(cells: Sequence[str]) -> bool:
@@ -115,10 +115,12 @@ def is_indicator_matrix(rows: Sequence[list[str]]) -> bool:
 class Table:
     """Rows that can be read once. `sample` holds the cells of the first ones."""
 
+    separator = ""  # Empty if the cells have types.
+
     def __init__(
         self, name: str, header: list[str], rows: Iterable[Row], wanted: Sequence[str], layout: str
     ) -> None:
-        """`layout` says in words how a text file is written, and is empty for other tables."""
+        """`layout` says in words how a file of lines is written, and is empty for other tables."""
         self.name, self.header, self.layout = name, header, layout
         rows = iter(rows)
         first = list(islice(rows, _SAMPLE_ROWS))
@@ -130,17 +132,18 @@ class Table:
         are_names = all(find_name(header, re.escape(each)) is not None for each in wanted)
         self.parts = [self._find(each, are_names) for each in wanted if self.width]
         if are_names and len(wanted) > 1 and "0" in header and "0" not in wanted:
-            warn(f"{wanted} are taken for names in {name!r}; give positions as a range, like 1-2")
+            raise InputError(
+                f"the columns {wanted} of {name!r} may be names or positions; give positions from "
+                "1 as ranges, such as 1-2, or 2-2 for one column"
+            )
 
     @property
     def columns(self) -> list[int]:
         return [index for part in self.parts for index in range(self.width)[part]]
 
-    def picked(self) -> Iterator[list[str]]:
-        """Yields each row's cells in the columns in use, which by default are all."""
-        if not self.parts:
-            return (cells for _, cells in self.rows)
-        return ([cell for part in self.parts for cell in cells[part]] for _, cells in self.rows)
+    def pick(self, cells: list[str]) -> list[str]:
+        """Returns a row's cells in the columns in use, which by default are all."""
+        return [cell for part in self.parts for cell in cells[part]] if self.parts else cells
 
     def place(self, number: int) -> str:
         return f"{'line' if self.layout else 'row'} {number:,} of {self.name!r}"
@@ -163,52 +166,13 @@ class Table:
         index = find_name(self.header, re.escape(column.strip()))
         if index is None or self.header.count(column) > 1:
             has = f"the columns {self.header!r:.200}" if self.header else f"{self.width} columns"
+            advice = "; or give --separator (separator)" * (self.width == 1 and bool(self.layout))
             raise InputError(
                 f"{self.name!r} has {'no' if index is None else 'more than one'} column "
-                f"{column!r:.60}: it has {has}; give a column's name, or its number from 1"
+                f"{column!r:.60}: it has {has}; give a column's name, or its number from 1{advice}"
             )
         index = self.header.index(column) if column in self.header else index
         return slice(index, index + 1)
-
-
-def is_parquet(stream: io.BufferedReader) -> bool:
-    return stream.peek().startswith(_PARQUET_MARK)
-
-
-def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
-    """Reads the chosen columns of a DataFrame or a Parquet stream. Texts stay Python values."""
-    is_frame = hasattr(source, "itertuples")
-    if not is_frame:
-        with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
-            from pyarrow.parquet import ParquetFile
-
-            source = ParquetFile(source)
-    labels = source.columns if is_frame else source.schema_arrow.names
-    header = [str(label) for label in labels if not str(label).startswith("__index_level_")]
-    if options.is_text and not (options.wanted and header):
-        raise InputError(f"field (--field) must name the texts of {name!r}: {header!r:.200}")
-    chosen = Table(name, header, [], options.wanted, "").columns or list(range(len(header)))
-    header = [header[index] for index in chosen]
-
-    def stored_rows() -> Iterator[Any]:
-        with naming_errors(name):
-            for batch in source.iter_batches(1 << 12, columns=[*{*header}]):
-                yield from zip(*(batch[each].to_pylist() for each in header), strict=True)
-
-    rows = source.iloc[:, chosen].itertuples(False, None) if is_frame else stored_rows()
-    table = Table(name, header, enumerate(rows if options.is_text else map(_ids, rows), 1), [], "")
-    if options.wanted:
-        table.parts = [slice(0, maxsize)]
-    return table
-
-
-def _ids(values: Sequence[Any]) -> list[str]:
-    """Returns Python values as ids. A list counts as that many cells."""
-    if _SPELLED_BY_STR.issuperset(type(value).__name__ for value in values):  # The usual case.
-        return as_ids(list(map(str, values)))
-    plain = (value.tolist() if hasattr(value, "tolist") else value for value in values)
-    lists = (value if isinstance(value, list | tuple | set) else [value] for value in plain)
-    return as_ids([as_cell(value) for each in lists for value in each])
 
 
 def _own_csv() -> Any:
@@ -286,10 +250,11 @@ def _detect_separator(name: str, head: str, names: list[str], kind: Kind) -> str
     if _SPACED_LINE_RATIO * uses[best] <= sum(" " in x and best not in x for x in lines):
         if uses[best] and kind.rows != "questions":
             raise InputError(f"{name!r} could be separated by spaces or by {best!r}; {_SAY_WHICH}")
-        return SPACES
+        whole = list(filter(None, lines[:-1] or lines))  # The last may be cut short.
+        return "::" if whole and all(map(_DOUBLE_COLONS.match, whole)) else SPACES
     is_doubtful = kind.rows == "lists" or (kind.rows == "texts" and best != "\t")
     if is_doubtful and uses[rival] == uses[best]:
-        warn(f"{name!r} is split at {best!r}, but could be at {rival!r}; {_SAY_WHICH}")
+        raise InputError(f"{name!r} could be separated by {best!r} or by {rival!r}; {_SAY_WHICH}")
     return best
 
 
@@ -344,7 +309,9 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
         layout += f", {titles} titles"
     if separator != _ONE_COLUMN:
         layout = f"separator {separator!r}, {layout}"
-    return Table(name, header, rows, options.wanted, layout)
+    table = Table(name, header, rows, options.wanted, layout)
+    table.separator = separator
+    return table
 
 
 def _find_top(
@@ -378,8 +345,8 @@ def _are_titles(above: list[list[str]], rest: list[list[str]]) -> bool:
 def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) -> bool | None:
     """Whether a row is a header, judging by the rows below.
 
-    It is if its names never recur, and are numbered or stand above numbers. If they merely never
-    recur, the answer is None.
+    It is if its names never recur, and are numbered or stand above numbers or dates. If they
+    merely never recur, the answer is None.
     """
     below = [cells for cells in below if cells != first and len(cells) > 1]
     if first[:2] == ["", "0"] and are_numbered(first[1:]):  # pandas' index has no name.
@@ -391,22 +358,27 @@ def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) ->
         # "person1, person2" heads a list of names, but may be a row among "person3" and "person4".
         alike = re.compile(rf"{re.escape(first[1][:-1])}\d+")
         return None if all(map(alike.fullmatch, cells)) else True
-    if any(as_number(cell) is not None for cell in first):
+    if any(map(_is_value, first)):
         return False
-    columns = list(zip(*below, strict=False))[: 1 if kind.rows == "lists" else len(first)]
-    is_above_numbers = len(below) > 1 and any(None not in map(as_number, x) for x in columns)
-    return True if is_above_numbers else None
+    # With a digit, the name may be an id such as B00X, above ids that are all digits.
+    columns = list(zip(first, *below, strict=False))[: 1 if kind.rows == "lists" else None]
+    named = (cells for name, *cells in columns if not re.search("[0-9]", name))
+    return (len(below) > 1 and any(all(map(_is_value, cells)) for cells in named)) or None
+
+
+def _is_value(cell: str) -> bool:
+    return cell in MISSING or as_number(cell) is not None or bool(_DATE.match(cell))
 
 
 def _watch_first_row(name: str, rows: Iterator[Row]) -> Iterator[Row]:
-    """Yields the rows, and warns if no name of the first one recurs."""
+    """Yields the rows. The first one is data only if one of its names recurs."""
     line, first = next(rows)
     yield line, first
     for row in rows:
         yield row
         if row[1] != first and not {*filter(None, first)}.isdisjoint(row[1]):
             return (yield from rows)
-    warn(
-        f"line {line} of {name!r} is read as data, though it may be a header: {first!r:.80}; "
+    raise InputError(
+        f"line {line} of {name!r} may be a header or data: {first!r:.80}; "
         "say which with --header or --no-header (header=True or False)"
     )

@@ -23,7 +23,7 @@ _ATTACHED = r"[\p{M}\p{Join_Control}]"
 _ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
 _STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
 # Longer than nearly all words, in the scripts that are written without spaces.
-_CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
+CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
 
 
 def _words_only(text: str) -> str:
@@ -75,7 +75,7 @@ class SpacesCheck:
             if not self._is_done and chunk:
                 self._seen += len(chunk)
                 sample = chunk[:2000]
-                clauses = [] if sample.isascii() else _CLAUSE.findall(sample)
+                clauses = [] if sample.isascii() else CLAUSE.findall(sample)
                 self._in_clauses += len("".join(clauses)) / len(sample) * len(chunk)
                 if self._seen >= _CHARACTERS_TO_JUDGE:
                     self.finish()

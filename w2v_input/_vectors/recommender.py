@@ -1,14 +1,19 @@
 """`Recommender`: ranks items for users' histories, without TensorFlow."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._corpus.tables import as_cell, as_ids
+from .._corpus.frames import is_frame, read_frame
+from .._corpus.objects import is_matrix, is_mostly_zeros, matrix_rows, values_of
+from .._corpus.options import ReadingOptions
+from .._corpus.records import baskets_in
+from .._corpus.tables import as_cell, as_ids, is_missing
 from .._io.defaults import RECIPES
 from .._io.errors import InputError, check_bool, check_integer, check_number, warn
 from .._io.files import PathLike
@@ -24,6 +29,7 @@ _LATEST = 50  # Older items of an ordered history do not count.
 _POPULARITY = 0.3  # Of the log count: negative sampling has taken popularity out of the scores.
 _ITEMS_TO_JUDGE = 20
 _HISTORIES_AT_ONCE = 1024
+_AS_HISTORIES = ReadingOptions(format="histories")
 
 
 class Recommender:
@@ -72,8 +78,9 @@ class Recommender:
         """Returns for each history its best items, as `(item, score)`, best first.
 
         Args:
-            histories: A list of items for each user, oldest first, or a sparse matrix of users
-                x items. Unknown items are skipped, and an empty history gets the popular items.
+            histories: A list of items for each user, oldest first, or a column or a frame of
+                them, or a matrix of users x items: sparse, or dense with 0 and 1 alone. Unknown
+                items are skipped, and an empty history gets the popular items.
             topn: How many items each gets, if there are that many.
             include_seen: Also recommend items that are in the history.
             among: Recommend only these items, such as those in stock.
@@ -118,7 +125,7 @@ class Recommender:
             recency = USUAL_RECENCY if self._is_ordered else 0
         recency = check_number("recency", recency, 0, MAX_RECENCY)
 
-        lists = _as_lists(histories)
+        lists = self._as_lists(histories)
         while batch := list(islice(lists, _HISTORIES_AT_ONCE)):
             rows = self._rows_of(list(chain.from_iterable(batch)))
             if len(rows) >= _ITEMS_TO_JUDGE and np.mean(rows == NO_ROW) > 0.9:
@@ -132,6 +139,23 @@ class Recommender:
             means = weighted_means(self._words, weights, rows, edges)
             yield np.column_stack([means, np.ones(len(means), np.float32)]), owners, rows
 
+    def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
+        if is_frame(histories):
+            return baskets_in(read_frame("histories", histories, _AS_HISTORIES))
+        if is_matrix(histories):
+            return (items[weights > 0].tolist() for items, weights in matrix_rows(histories))
+        if is_mostly_zeros(histories) and histories.shape[1] >= len(self.items):
+            raise InputError("for a matrix of users x items, give scipy.sparse.csr_array of it")
+        return map(self._checked_history, _as_items("histories", histories))
+
+    def _checked_history(self, history: Any) -> list[Any]:
+        items = [] if is_missing(history) else _as_items("a history", history)
+        if len(items) == 1 and isinstance(items[0], str) and items[0] not in self:
+            parts = re.findall(r"[^,;|\[\]'\"]+" if "," in items[0] else r"\d+|\D\S+", items[0])
+            if len(parts) > 1 and all(map(self.__contains__, parts)):
+                raise InputError(f"the history {items!r:.60} has its items in one string; split it")
+        return items
+
     def _rows_of(self, items: list[Any]) -> NDArray[np.intp]:
         """Returns each item's row, or `NO_ROW`. An id may be spelled as in the log: 17850.0."""
         try:
@@ -139,7 +163,7 @@ class Recommender:
         except TypeError as error:
             raise InputError(f"an item must be a string or a number: {error}") from error
         for item in [item for item, row in rows.items() if row == NO_ROW]:
-            if isinstance(item, tuple | bytes):
+            if isinstance(item, tuple):
                 raise InputError(f"an item must be a string or a number, got {item!r:.60}")
             rows[item] = self._rows.get("".join(as_ids([as_cell(item)])), NO_ROW)
         return np.fromiter(map(rows.__getitem__, items), np.intp, len(items))
@@ -150,15 +174,9 @@ def check_recommends(context_size: int | None) -> None:
         raise InputError("a model with a context_size cannot recommend; rank by its predict")
 
 
-def _as_lists(histories: Any) -> Iterator[list[Any]]:
-    if hasattr(histories, "tocsr"):
-        liked = (histories.tocsr() > 0).reshape(-1, histories.shape[-1]).tocsr()
-        return (liked.indices[start:stop].tolist() for start, stop in pairwise(liked.indptr))
-    return (_as_items("a history", each) for each in _as_items("histories", histories))
-
-
 def _as_items(name: str, given: Any) -> list[Any]:
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        advice = '; for one user, give [["tea", "milk"]]' * (name != "among")
-        raise InputError(f"{name} must be a list, got {given!r:.60}{advice}")
-    return given.tolist() if isinstance(given, np.ndarray) else list(given)
+    if type(given) is list:
+        return given
+    advice = ' (for one user, give [["tea", "milk"]])' * (name != "among")
+    values = values_of(given, f"{name} must be a list{advice}", _AS_HISTORIES)
+    return values.tolist() if isinstance(values, np.ndarray) else list(values)

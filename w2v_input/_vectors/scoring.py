@@ -28,7 +28,7 @@ _GUESSES = 5  # gensim looks no further for a word that is not in the question.
 _SECTION = re.compile(r'"?:(?:[ \t,;]|(?=\w\w))(?![^\s,;]+[\s,;]+[-\d.,]+\s*$)(.*)')
 _WORDS = [rf"(?:w|word|term)[ _]?{number}" for number in "123"]
 _ANSWER = r"(?:w|word|term)[ _]?4|expected|answer|target|solution"
-_RATING = r"similarity|relatedness|score|rating|human.*"
+_RATING = r"similarity|relatedness|score|rating|simlex999|human.*"
 _ANY_NAME = rf"[a-d][*']?|(?:w|word|term|col|v)[ _]?\w?|{_ANSWER}"
 _NO_RATING = r"[-+]?(?:nan|inf\w*)|n/?a|null|none|#.*|\W*"
 _ADVICE = "name two words and a rating, or four words, with --columns (columns)"
@@ -129,10 +129,7 @@ def _find_columns(table: Table, has_sections: bool) -> list[int]:
     first = int(is_indexed or (width > 3 and 0 in numbers and 1 not in numbers))
     rated = [index for index in numbers if index >= first + 2]
     if rated and width > first + 3:
-        warn(
-            f"{table.name!r} has {width} columns; {first + 1} and {first + 2} are taken for the "
-            f"words, and {rated[0] + 1} for the rating; to choose, {_ADVICE}"
-        )
+        raise InputError(f"{table.name!r} has {width} columns; {_ADVICE}")
     return [first, first + 1, *rated[:1]]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._corpus.files import has_capitals, normalize
+from .._corpus.objects import texts_of
 from .._corpus.options import ReadingOptions, Tokenizer, check_tokenizer
 from .._corpus.tables import is_missing
 from .._corpus.vocabulary import Phrase
@@ -255,20 +256,17 @@ class Vectors:
         batch = next(self._batches([text]))
         return [batch.distinct[number] for number in batch.numbers]
 
-    def embed(self, texts: Iterable[str | Iterable[str] | None]) -> NDArray[np.float32]:
+    def embed(self, texts: Any, *, field: str | int | None = None) -> NDArray[np.float32]:
         """Returns a unit vector for each text: its words' mean, with frequent ones weighed down.
 
             rows = vectors.embed(frame["text"])
 
-        A text is a string or a list of tokens, and is cut as `tokenize` does. Unknown words count
+        `texts` is a list, a column or a `tf.data.Dataset`, or a frame whose `field` holds them. A
+        text is a string or a list of tokens, and is cut as `tokenize` does. Unknown words count
         only with subwords. A text with no word that counts, or a missing one, gives zeros.
         """
-        is_frame = hasattr(texts, "columns")
-        if is_frame or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-            raise InputError(
-                f"embed takes a list or a column of texts, got a {type(texts).__name__}"
-            )
-        return np.concatenate([*self._embed_in_batches(map(self._as_text, texts))])
+        given = texts_of(texts, ReadingOptions(field=field))
+        return np.concatenate([*self._embed_in_batches(map(self._as_text, given))])
 
     def with_subwords(self, *, keep_known: bool = False, threads: int | None = None) -> "Vectors":
         """Returns a copy with character n-grams fitted to it, which give any word a vector.

@@ -1,0 +1,224 @@
+"""Reads tables whose cells have types: data frames, datasets, Parquet and JSON Lines.
+
+Each comes in batches, of which only the chosen columns become Python values. Libraries are told
+by their methods, so that none has to be installed.
+"""
+
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from sys import maxsize
+from typing import Any, NamedTuple
+
+from .._io.errors import InputError, importing_extra
+from .._io.files import PathLike
+from .files import file_name, find_files, naming_errors, open_file, unpack, whole_lines
+from .options import ReadingOptions
+from .tables import Row, Table, as_cell, as_ids
+
+Batches = Callable[[list[Any]], Iterable[Any]]  # From labels, to batches with `batch[label]`.
+
+JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
+_BATCH_ROWS = 1 << 12
+_PARQUET_MARK = b"PAR1\x15"  # With the first byte of what follows, since PAR1 is also a gene.
+_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
+_ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
+
+
+def has(value: object, *names: str) -> bool:
+    """Whether the value's type has any of the attributes. A frame itself has one for a column."""
+    return any(hasattr(type(value), name) for name in names)
+
+
+def is_frame(value: object) -> bool:
+    if has(value, "__arrow_c_stream__", "iloc", "collect_batches"):
+        return has(value, "columns", "schema")
+    return has(value, "iter", "get_fragments") and has(value, "column_names", "schema")
+
+
+def is_parquet(content: Any) -> bool:
+    """Whether what `Source.contents` gave is a Parquet file, or a folder of them."""
+    return is_frame(content) or content.peek().startswith(_PARQUET_MARK)
+
+
+class Source(NamedTuple):
+    """A file, or a folder of Parquet files, which is one table."""
+
+    path: Path
+    files: list[Path]
+
+    def contents(self) -> Iterator[tuple[str, Any, Callable[[], int]]]:
+        """Yields each name with its stream or dataset, and what tells the bytes read so far."""
+        name = file_name(self.path)
+        if self.files != [self.path]:
+            with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
+                dataset = self._as_dataset()
+            yield name, dataset, lambda: 0
+            return
+        with open_file(self.path) as file:
+            yield from ((each, stream, file.tell) for each, stream in unpack(name, file))
+
+    def _as_dataset(self) -> Any:
+        from pyarrow import dataset, schema, string
+
+        stored = dataset.dataset(self.files[0]).schema.names
+        # A folder such as `day=3` gives a column. It is text, or the id 007 would become 7.
+        keys = re.findall("([^/=]+)=", self.files[0].parent.relative_to(self.path).as_posix())
+        columns = schema([(key, string()) for key in keys if key not in stored])
+        files = [file.absolute().as_posix() for file in self.files]
+        hive, root = dataset.partitioning(columns, flavor="hive"), self.path.absolute().as_posix()
+        return dataset.dataset(files, partitioning=hive, partition_base_dir=root)
+
+
+def find_sources(
+    names: Iterable[PathLike], output: PathLike | None = None, advice: str = ""
+) -> list[Source]:
+    """Like `find_files`, but keeps a folder of Parquet files together."""
+    sources = []
+    for name in names:
+        files, folder = find_files([name], output, advice), Path(os.path.expanduser(name))
+        inside = files if folder.is_dir() and name != "-" else []
+        data = [file for file in inside if "/_" not in f"/{file.relative_to(folder).as_posix()}"]
+        is_table = data and all(map(_is_parquet_file, data))
+        sources += [Source(folder, data)] if is_table else [Source(x, [x]) for x in files]
+    return sources
+
+
+def _is_parquet_file(path: Path) -> bool:
+    if not path.is_file():  # A pipe can be read only once.
+        return False
+    with open_file(path) as file:
+        return is_parquet(file)
+
+
+def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
+    """Reads a frame, a dataset, or a stream of Parquet."""
+    with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
+        labels, batches = _open(source)
+
+    def rows(chosen: list[Any]) -> Iterator[Row]:
+        start = 1
+        with naming_errors(name):
+            for batch in batches(list(dict.fromkeys(chosen))):
+                columns = [as_list(batch[label]) for label in chosen]
+                yield from enumerate(_rows(name, columns, options), start)
+                start += len(columns[0])
+
+    labels = [label for label in labels if not str(label).startswith("__index_level_")]
+    return _chosen(name, labels, rows, options, "")
+
+
+def _open(source: Any) -> tuple[Sequence[Any], Batches]:
+    """Returns the labels of the columns, and a way to read some of them."""
+    if isinstance(source, io.IOBase):
+        from pyarrow.parquet import ParquetFile
+
+        file = ParquetFile(source)
+        return file.schema_arrow.names, lambda some: file.iter_batches(_BATCH_ROWS, columns=some)
+    if has(source, "get_fragments"):  # Of `pyarrow.dataset`, which would read far ahead.
+        pace = {"batch_size": _BATCH_ROWS, "batch_readahead": 1, "fragment_readahead": 1}
+        return source.schema.names, lambda some: source.to_batches(columns=some, **pace)
+    if has(source, "collect_batches"):  # A lazy one of Polars.
+        return source.collect_schema().names(), lambda some: source.select(some).collect_batches()
+    if has(source, "iter"):  # Of Hugging Face. A streamed one may not know its columns.
+        labels = source.column_names or list(next(iter(source), {}))
+        return labels, lambda some: source.select_columns(some).iter(_BATCH_ROWS)
+    if has(source, "iloc", "partition_by"):  # Of pandas or Polars, and read without pyarrow.
+        rows = getattr(source, "iloc", source)
+        starts = range(0, len(source), _BATCH_ROWS)
+        return source.columns, lambda _: (rows[at : at + _BATCH_ROWS] for at in starts)
+
+    from pyarrow import RecordBatchReader
+
+    reader = RecordBatchReader.from_stream(source)
+    parts = (x[at : at + _BATCH_ROWS] for x in reader for at in range(0, len(x), _BATCH_ROWS))
+    return reader.schema.names, lambda _: parts
+
+
+def as_list(column: Any) -> list[Any]:
+    """Returns the values of a column of any library."""
+    if has(column, "to_pylist"):
+        if str(column.type).startswith(("timestamp[ns", "time64[ns")):  # Python has no such times.
+            from pyarrow import time64, timestamp
+
+            coarser = timestamp("us", column.type.tz) if has(column.type, "tz") else time64("us")
+            column = column.cast(coarser, safe=False)
+        return column.to_pylist()
+    if has(column, "to_list"):
+        return column.to_list()
+    column = column.numpy() if has(column, "numpy") else column
+    return column.tolist() if has(column, "tolist") else list(column)
+
+
+def read_json_lines(name: str, chunks: Iterable[str], options: ReadingOptions) -> Table:
+    """Reads a record a line. The keys of the first batch are the columns."""
+    lines = enumerate(whole_lines(chunks), 1)
+    records = ((number, _record(name, number, line)) for number, line in lines if line.strip())
+    first = list(islice(records, _BATCH_ROWS))
+
+    def rows(chosen: list[str]) -> Iterator[Row]:
+        for batch in chain([first], iter(lambda: list(islice(records, _BATCH_ROWS)), [])):
+            numbers, objects = zip(*batch, strict=True)
+            if not options.wanted and (late := {*chain(*objects)} - {*chosen}):
+                raise InputError(
+                    f"only later lines of {name!r} have the key {min(late)!r:.60}; name the keys "
+                    "to read with --columns (columns)"
+                )
+            columns = [[each.get(key) for each in objects] for key in chosen]
+            yield from zip(numbers, _rows(name, columns, options), strict=True)
+
+    keys = dict.fromkeys(key for _, record in first for key in record)
+    return _chosen(name, list(keys), rows, options, "JSON Lines")
+
+
+def _record(name: str, number: int, line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line, strict=False)
+    except (ValueError, RecursionError) as error:
+        reason = getattr(error, "msg", error)
+        raise InputError(
+            f"line {number} of {name!r} is not a whole JSON object: {reason}; {_ONE_A_LINE}"
+        ) from error
+    if not isinstance(record, dict):
+        raise InputError(f"line {number} of {name!r} is not a JSON object; {_ONE_A_LINE}")
+    return record
+
+
+def _chosen(
+    name: str, labels: list[Any], rows: Callable, options: ReadingOptions, layout: str
+) -> Table:
+    """Returns a table of the columns that the options name, or of all."""
+    header = list(map(str, labels))
+    if options.is_text and not (options.wanted and header):
+        raise InputError(f"field (--field) must name the texts of {name!r}: {header!r:.200}")
+    chosen = Table(name, header, [], options.wanted, "").columns or range(len(header))
+    if twice := [labels[index] for index in chosen if labels.count(labels[index]) > 1]:
+        raise InputError(f"{name!r} has more than one column {twice[0]!r:.60}")
+    found = rows([labels[index] for index in chosen]) if chosen else []
+    table = Table(name, [header[index] for index in chosen], found, [], layout)
+    if options.wanted:
+        table.parts = [slice(0, maxsize)]
+    return table
+
+
+def _rows(name: str, columns: list[list[Any]], options: ReadingOptions) -> Iterable[Any]:
+    """Texts stay Python values. Other cells become ids, and a list counts as that many cells."""
+    if options.is_text:
+        return zip(*columns, strict=True)
+    if all(kind.__name__ in _SPELLED_BY_STR for each in columns for kind in {*map(type, each)}):
+        return map(as_ids, zip(*(map(str, each) for each in columns), strict=True))  # The usual.
+    return (as_ids([*_cells(name, row)]) for row in zip(*columns, strict=True))
+
+
+def _cells(name: str, values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, dict):
+            raise InputError(f"a cell of {name!r} is no id: {value!r:.60}; make its parts columns")
+        if isinstance(value, list | tuple | set) or getattr(value, "ndim", 0) > 0:
+            yield from _cells(name, value)
+        else:
+            yield as_cell(value)
