@@ -20,6 +20,18 @@ def test_every_public_name_loads():
         _ = w2v_input.fit
 
 
+def test_scikit_learn_is_optional():
+    code = """
+import sys
+sys.modules["sklearn"] = None
+import w2v_input
+assert "Word2VecVectorizer" not in w2v_input.__all__
+w2v_input.Word2VecVectorizer
+"""
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert 'pip install "w2v_input[sklearn]"' in errors
+
+
 def test_type_checkers_see_the_names_that_load():
     tree = ast.parse(Path(w2v_input.__file__).read_bytes())
     [imports] = [node.body for node in tree.body if isinstance(node, ast.If)]

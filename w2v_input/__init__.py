@@ -6,6 +6,7 @@
 Names load on first use, so TensorFlow is imported only by those that need it.
 """
 
+from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
 from ._io.defaults import __version__ as __version__
@@ -33,8 +34,10 @@ if TYPE_CHECKING:
     from ._towers.two_towers import TwoTowers as TwoTowers
     from ._train.backtest import backtest as backtest
     from ._train.train import train as train
+    from ._train.vectorizer import Word2VecVectorizer as Word2VecVectorizer
     from ._trainer.checkpoint import Checkpoint as Checkpoint
     from ._vectors.recommender import Recommender as Recommender
+    from ._vectors.text_lookup import TextEncoder as TextEncoder
     from ._vectors.text_lookup import TextLookup as TextLookup
     from ._vectors.vectors import Vectors as Vectors
 
@@ -49,10 +52,12 @@ _HOMES = {
     "SampledLookups": "._sources.lookups",
     "SequenceStore": "._sources.store",
     "StepProfiler": "._model.callbacks",
+    "TextEncoder": "._vectors.text_lookup",
     "TextLookup": "._vectors.text_lookup",
     "TwoTowers": "._towers.two_towers",
     "Vectors": "._vectors.vectors",
     "Word2Vec": "._model.word2vec",
+    "Word2VecVectorizer": "._train.vectorizer",
     "backtest": "._train.backtest",
     "build_pos_neg_dataset": "._data.from_matrices",
     "from_matrices": "._data.from_matrices",
@@ -65,7 +70,8 @@ _HOMES = {
     "write_shards": "._staging.own_matrices",
     "write_table": "._sources.lookup_table",
 }
-__all__ = list(_HOMES)
+# `import *` must work without scikit-learn.
+__all__ = [name for name in _HOMES if name != "Word2VecVectorizer" or _find_spec("sklearn")]
 
 
 def __getattr__(name: str) -> object:

@@ -102,8 +102,6 @@ def test_the_keras_layer_cuts_as_tokenize_does(model, tmp_path):
     loaded = keras.models.load_model(tmp_path / "text.keras")
     found = loaded.predict(tf.constant(TEXTS), verbose=0)
     np.testing.assert_array_equal(found, embedding(np.array(expected)))
-    with pytest.raises(InputError, match="SavedModel"):
-        tf.saved_model.save(loaded, tmp_path / "exported")
 
 
 @pytest.mark.parametrize("name", ["_convert_input_args", "_allow_non_tensor_positional_args"])

@@ -2,6 +2,8 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 
@@ -191,3 +193,21 @@ def test_the_backtest_command_works_without_times(log, tmp_path):
     printed = subprocess.check_output([*command, "--user=user", "--item=item"], text=True)
     ours, popularity = (float(line.split()[1]) for line in printed.splitlines()[-2:])
     assert ours > 0.9 > popularity
+
+
+def test_histories_in_any_form_give_the_same(recommender):
+    histories = [[3, 20], [5, 7]]
+    expected = recommender.recommend(histories)
+    matrix = np.zeros((2, 30), int)
+    matrix[[[0], [1]], histories] = 1
+    columns = {"0": [3, 5], "1": [20, 7]}
+    frames = pd.DataFrame(columns), pl.DataFrame(columns), pl.LazyFrame({"seen": histories})
+    for each in (*frames, pl.Series(histories), matrix, matrix > 0, sparse.csr_array(matrix)):
+        assert recommender.recommend(each) == expected
+    for wrong, cause in [
+        (2 * matrix, "csr_array"),
+        ([["3 20"]], "split"),
+        ([["[3, 20]"]], "split"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            recommender.recommend(wrong)

@@ -138,8 +138,12 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--columns", **_BY_NAME["columns"], help="of two words and a rating, or of four words")
 
     add = command("export", "convert vectors, or write TensorBoard's projector files", _add_vectors)
-    _add_output(add, "PATH", "the projector's folder, or a file")
-    add("--format", metavar="NAME", help="projector, text, binary or fasttext (default: by suffix)")
+    _add_output(add, "PATH", "a file, or the folder for the projector or model2vec")
+    add(
+        "--format",
+        metavar="NAME",
+        help="projector, text, binary, fasttext or model2vec (default: by suffix)",
+    )
     add("--subwords", action="store_true", help="fit subwords first; only fasttext can hold them")
     add("--align-to", metavar="VECTORS", help="rotate them onto these vectors first")
 

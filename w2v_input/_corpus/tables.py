@@ -352,7 +352,7 @@ def _has_form_of_header(first: list[str], below: list[list[str]], kind: Kind) ->
     if first[:2] == ["", "0"] and are_numbered(first[1:]):  # pandas' index has no name.
         return True
     cells = {*chain(*below)} - {""}
-    if not cells or not cells.isdisjoint(first):
+    if not cells or not cells.isdisjoint(first) or first[0] == "1":
         return False
     if len(first) >= max(map(len, below)) and (are_numbered(first) or are_numbered(first[1:])):
         # "person1, person2" heads a list of names, but may be a row among "person3" and "person4".

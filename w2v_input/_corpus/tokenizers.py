@@ -16,6 +16,7 @@ from .options import ReadingOptions, Tokenizer
 from .tokens import Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
+LINE_END = "\x1c"  # White space to Python alone, so it is in no token, and can be one elsewhere.
 _CHARACTERS_TO_JUDGE = 1 << 24
 
 _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
@@ -31,8 +32,8 @@ def _words_only(text: str) -> str:
     for character in _INVISIBLE:
         text = text.replace(character, "")
     # One table look-up over the whole chunk, where a regular expression would work word by word.
-    word_characters, is_attached = _character_maps()
-    kept = word_characters.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
+    in_words, is_attached = _character_maps()
+    kept = in_words.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
     words = kept.tobytes().decode("utf-32-le")
     if not words.isascii() and np.any(is_attached.take(kept[1:]) & (kept[:-1] <= ord(" "))):
         words = _STRAY_MARKS.sub("", words)
@@ -43,7 +44,7 @@ def _words_only(text: str) -> str:
 def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
     """Returns, by code point: itself or outside words a space; and whether it is a mark."""
     kept = np.arange(sys.maxunicode + 1, dtype="<u4")
-    every_character = kept.tobytes().decode("utf-32-le", "surrogatepass")
+    every_character = _every_character()
     # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
     for gap in regex.finditer(r"[^\w\n]+", every_character):
         kept[gap.start() : gap.end()] = ord(" ")
@@ -51,6 +52,30 @@ def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
     for marks in regex.finditer(f"{_ATTACHED}+", every_character):
         is_attached[marks.start() : marks.end()] = True
     return kept, is_attached
+
+
+def _every_character() -> str:
+    return np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def word_characters() -> list[str]:
+    return regex.findall(r"\w", _every_character())
+
+
+@cache
+def cutting_rules(tokenizer: str) -> list[tuple[str, str]]:
+    """Returns patterns for other libraries, with replacements that leave spaces between tokens."""
+    line_ends = r"[\r\n]+", f" {LINE_END} "
+    if tokenizer == "whitespace":
+        return [("\ufeff", ""), (listed(r"[^\S \r\n]|[\x1c-\x1f]") + "+", " "), line_ends]
+    gaps, stray_marks = listed(r"[^\w \r\n\ud800-\udfff]") + "+", rf"(?:\A| ){listed(_ATTACHED)}+"
+    return [(f"[\ufeff{_INVISIBLE}]", ""), (gaps, " "), line_ends, (stray_marks, " ")]
+
+
+def listed(character: str) -> str:
+    """Rewrites a pattern for one character as ranges, which mean the same in any library."""
+    runs = regex.finditer(f"(?:{character})+", _every_character())
+    return "[" + "".join(rf"\x{{{x.start():x}}}-\x{{{x.end() - 1:x}}}" for x in runs) + "]"
 
 
 # For each built-in tokenizer: a function that leaves only spaces and line feeds between the

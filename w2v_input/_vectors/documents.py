@@ -16,6 +16,7 @@ from .._corpus.tokenizers import split_lines
 from .._corpus.vocabulary import Phrase
 from .._io.errors import InputError, warn
 from .contents import Contents, unit
+from .queries import with_lower_case
 from .subwords import weighted_means
 
 _BATCH_SIZE = 1 << 20  # In characters, of which a token in a list counts as a few.
@@ -41,6 +42,30 @@ def checked_for_strings(tokenizer: Tokenizer) -> Tokenizer:
     if isinstance(tokenizer, str) and tokenizer in _LACKING:
         raise InputError(_LACKING[tokenizer])
     return tokenizer
+
+
+def built_in_tokenizer(tokenizer: Tokenizer, holder: str) -> str:
+    if tokenizer == "none":
+        raise InputError(f"{holder} is for texts, and the model was trained on items")
+    if tokenizer == "callable" or not isinstance(tokenizer, str):
+        raise InputError(
+            f"{holder} cannot hold a tokenizer in Python; set vectors.tokenizer to "
+            '"whitespace", and give it texts with spaces between your own tokens'
+        )
+    return tokenizer
+
+
+def rows_for_text(contents: Contents) -> dict[str, int]:
+    """Returns the row of each token. Those of "words" are in lower case, whatever the words are."""
+    rows = {word: row for row, word in enumerate(contents.words)}
+    return with_lower_case(rows) if contents.tokenizer == "words" else rows
+
+
+def word_weights(contents: Contents, rows: NDArray | slice = slice(None)) -> NDArray[np.float32]:
+    """Returns the weights of smooth inverse frequency (SIF)."""
+    counts = contents.likely_counts()
+    half = _HALF_WEIGHT * max(1, counts.sum())
+    return (half / (half + counts[rows])).astype(np.float32)
 
 
 class Splitter:
@@ -114,17 +139,15 @@ def embed_batches(
     spelled: Callable[[str], str],
     batches: Iterable[Batch],
 ) -> Iterator[NDArray[np.float32]]:
-    """Yields each text's unit vector, by smooth inverse frequency (SIF) weights."""
+    """Yields each text's unit vector."""
     tokens = known = 0
-    counts = contents.likely_counts()
-    half = _HALF_WEIGHT * max(1, counts.sum())
     for distinct, numbers, edges in batches:
         distinct = [word if word.islower() else spelled(word) for word in distinct]
         rows = np.array([ids.get(word, -1) for word in distinct], np.intp)
         is_known = rows >= 0
 
         weights = np.ones(len(rows))
-        weights[is_known] = half / (half + counts[rows[is_known]])
+        weights[is_known] = word_weights(contents, rows[is_known])
         table = np.zeros((len(rows), contents.vectors.shape[1]), np.float32)
         table[is_known] = contents.vectors[rows[is_known]]
         if contents.subwords:

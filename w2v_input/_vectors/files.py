@@ -1,4 +1,4 @@
-"""Saves and loads vectors: a file, the projector's folder, or that of `train`.
+"""Saves and loads vectors: a file, a folder for another program, or that of `train`.
 
 In saving, the name chooses the format. In loading, the content does.
 """
@@ -9,8 +9,8 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -72,8 +72,8 @@ def format_by_name(path: Path) -> str | None:
 
 def write_vectors(path: Path, contents: Contents, format: str | None, overwrite: bool) -> None:
     format = (format_by_name(path) or "binary") if format is None else format
-    if check_choice("format", format, [*_WRITERS, "projector"]) == "projector":
-        _write_projector(path, contents, overwrite)
+    if check_choice("format", format, [*_WRITERS, *_FOLDERS]) in _FOLDERS:
+        _FOLDERS[format](path, contents, overwrite)
         return
 
     check_replaceable(path, overwrite)
@@ -89,20 +89,33 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
         )
 
 
+@contextmanager
+def _drafts_in(folder: Path, names: Iterable[str], overwrite: bool) -> Iterator[list[Path]]:
+    """Yields a draft of each file. None replaces its file until all are written."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"this format needs a folder, and {str(folder)!r} is a file")
+    paths = [folder / name for name in names]
+    for path in paths:
+        check_replaceable(path, overwrite)
+    make_folders(str(folder))
+    with ExitStack() as stack:
+        yield [stack.enter_context(replacing(path)) for path in paths]
+
+
+def _write_model2vec(folder: Path, contents: Contents, overwrite: bool) -> None:
+    from .model2vec_format import model2vec_files  # Late: the other formats need no Numba.
+
+    files = model2vec_files(contents)
+    with _drafts_in(folder, files, overwrite) as drafts:
+        for draft, data in zip(drafts, files.values(), strict=True):
+            draft.write_bytes(data)
+
+
 def _write_projector(folder: Path, contents: Contents, overwrite: bool) -> None:
     """Writes the files of TensorBoard's projector. It keeps others, such as a run's logs."""
     if not contents.words:
         raise InputError("the projector needs at least one word")
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"the projector's files need a folder, and {str(folder)!r} is a file")
-    paths = [folder / name for name in (_CONFIG, _LABELS, _TENSOR)]
-    for path in paths:
-        check_replaceable(path, overwrite)
-    make_folders(str(folder))
-
-    # All are written before any is replaced, and the config comes last.
-    with ExitStack() as stack:
-        drafts = [stack.enter_context(replacing(path)) for path in paths]
+    with _drafts_in(folder, (_CONFIG, _LABELS, _TENSOR), overwrite) as drafts, ExitStack() as stack:
         config, labels, tensor = (
             stack.enter_context(draft.open("w", encoding="utf-8", newline="\n")) for draft in drafts
         )
@@ -116,6 +129,9 @@ def _write_projector(folder: Path, contents: Contents, overwrite: bool) -> None:
             labels.write(f"{_label(word)}\t{rank}\n")
         for _, vectors in contents.pieces():
             tensor.writelines(f"{row}\n" for row in format_rows(vectors, "\t"))
+
+
+_FOLDERS = {"projector": _write_projector, "model2vec": _write_model2vec}
 
 
 def _label(word: str) -> str:

@@ -27,8 +27,8 @@ from .._kernel.simd import (
 )
 from .contents import USUAL_LENGTHS, Contents, Subwords, as_bytes, bucket_count_for, lengths
 
-_LINE_END = b"</s>"  # fastText's word for it, which has no n-grams.
-_FNV_START, _FNV_PRIME = 2166136261, 16777619
+WITHOUT_NGRAMS = b"</s>"  # fastText's word for the end of a line.
+FNV_START, FNV_PRIME = 2166136261, 16777619
 _ROUNDS = 6  # Of conjugate gradients. With the diagonal as preconditioner, more gain nothing.
 _AHEAD = 48  # How many n-grams ahead a row is prefetched.
 # Unknown words are served best by a close fit. Known ones gain from what many words share.
@@ -45,7 +45,7 @@ def hash_ngrams(
     words: Sequence[bytes], lengths: tuple[int, int], bucket_count: int
 ) -> tuple[NDArray, NDArray]:
     """Hashes each run of so many characters in "<word>". Returns the buckets and their edges."""
-    marked = [b"" if word == _LINE_END else b"<%s>" % word for word in words]
+    marked = [b"" if word == WITHOUT_NGRAMS else b"<%s>" % word for word in words]
     letters = np.frombuffer(bytearray().join(marked), np.int8)
     cuts = np.cumsum([0, *map(len, marked)], dtype=np.int64)
     buckets = np.empty(len(letters) * max(0, lengths[1] - lengths[0] + 1), np.uint32)
@@ -70,9 +70,9 @@ def _hash(
         for start in range(first, last + 1):
             if letters[start] & 0xC0 == 0x80:  # Inside a character.
                 continue
-            bits, length = _FNV_START, 0
+            bits, length = FNV_START, 0
             for at in range(start, last + 1):
-                bits = (bits ^ letters[at]) * _FNV_PRIME & 0xFFFFFFFF
+                bits = (bits ^ letters[at]) * FNV_PRIME & 0xFFFFFFFF
                 if at < last and letters[at + 1] & 0xC0 == 0x80:
                     continue
                 length += 1

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from .documents import Batch, Splitter
+    from .text_lookup import TextEncoder
 
 _MAX_PLOTTED = 500
 
@@ -135,8 +136,9 @@ class Vectors:
         return cls._of(found)
 
     def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
-        """Writes word2vec's "binary" or "text", a "fasttext" model, or TensorBoard's "projector".
+        """Writes word2vec's "binary" or "text", a "fasttext" model, or a folder.
 
+        The folder is for TensorBoard's "projector", or for "model2vec" and sentence-transformers.
         By default a name that ends in .txt or .vec gets text, that of another format such as .npy
         is refused, and any other gets binary. With .gz, .bz2, .xz or .zst the file is compressed.
         In word2vec's formats, a space or a tab in a word becomes `_`, with a warning. Only
@@ -355,6 +357,18 @@ class Vectors:
         from .text_lookup import as_layers
 
         return as_layers(self._contents(), trainable, raw_text)
+
+    def to_encoder(self, *, trainable: bool = False) -> "TextEncoder":
+        """Returns a Keras layer that gives the rows of `embed` for raw strings.
+
+            model = keras.Sequential([keras.Input((), dtype="string"), vectors.to_encoder(), ...])
+
+        It is made of TensorFlow's own ops, so `model.export` gives a SavedModel that needs neither
+        this package nor Python. A function as the tokenizer is refused.
+        """
+        from .text_lookup import as_encoder
+
+        return as_encoder(self._contents(), trainable)
 
     def to_gensim(self) -> "KeyedVectors":
         """Returns a copy as gensim's `KeyedVectors`, with its words and counts but no subwords."""

@@ -1,0 +1,137 @@
+"""`Word2VecVectorizer`: a scikit-learn transformer from texts to the rows of `embed`."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._corpus.fields import checked_text
+from .._corpus.objects import texts_of
+from .._corpus.options import ReadingOptions
+from .._corpus.tables import is_missing
+from .._io.errors import InputError, importing_extra
+from .._io.files import PathLike
+from .._vectors.vectors import Vectors
+from .train import train
+
+with importing_extra("sklearn", "Word2VecVectorizer"):
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils.validation import check_is_fitted
+
+# The other options of `train` that apply to texts in memory. None leaves one at its default.
+_MORE_OPTIONS = (
+    *("seed", "threads", "memory", "progress", "tokenizer", "phrases", "phrase_threshold"),
+    *("add_phrases", "sample", "ns_exponent", "max_final_vocab", "rows", "one_column_per_word"),
+    *(
+        "learning_rate",
+        "rows_per_step",
+        "step",
+        "average_tables",
+        "subwords",
+        "start_from",
+        "effort",
+    ),
+)
+
+
+class Word2VecVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A scikit-learn transformer that trains vectors in `fit`, and gives the rows of `embed`.
+
+        make_pipeline(Word2VecVectorizer(), LinearSVC()).fit(texts, labels)
+
+    It takes what `Vectors.embed` takes. Its defaults suit whole documents, where those of `train`
+    suit single words. A window reaches across the lines of a text.
+
+    Args:
+        vectors: A `Vectors`, or a path to load one from. Then `fit` trains nothing.
+        field: The column of the texts, if they come in a frame.
+        vector_size, window, min_count, epochs: As for `train`, and so are the rest.
+
+    Attributes:
+        vectors_: The `Vectors`, after `fit`.
+    """
+
+    def __init__(
+        self,
+        vectors: Vectors | PathLike | None = None,
+        *,
+        field: str | int | None = None,
+        vector_size: int = 200,
+        window: int = 100,
+        min_count: int = 2,
+        epochs: int = 3,
+        **options: Any,
+    ) -> None:
+        self.vectors, self.field = vectors, field
+        self.vector_size, self.window = vector_size, window
+        self.min_count, self.epochs = min_count, epochs
+        for name in _MORE_OPTIONS:
+            setattr(self, name, options.pop(name, None))
+        if options:
+            raise TypeError(f"unexpected keyword argument {min(options)!r}; help() lists them all")
+
+    def fit(self, X: Any, y: Any = None) -> "Word2VecVectorizer":
+        """Trains on the texts, unless vectors were given. The labels are not used."""
+        self._fit(self._texts(X) if self.vectors is None else [])
+        return self
+
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        """Returns a unit vector for each text, or zeros if it has no known word."""
+        check_is_fitted(self)
+        return self.vectors_.embed(X, field=self.field)
+
+    def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
+        """Reads the texts once, so that a generator will do."""
+        texts = self._texts(X)
+        self._fit(texts)
+        return self.vectors_.embed(texts)
+
+    def _texts(self, given: Any) -> list[Any]:
+        return list(texts_of(given, ReadingOptions(field=self.field)))
+
+    def _fit(self, texts: list[Any]) -> None:
+        options = self.get_params()
+        given, _ = options.pop("vectors"), options.pop("field")
+        self.vectors_ = _trained(texts, options) if given is None else _opened(given, options)
+        self._n_features_out = self.vectors_.vector_size
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+
+def _list_options(function: Any) -> None:
+    """Puts the options in the signature, which is where scikit-learn looks for parameters."""
+    *named, _ = inspect.signature(function).parameters.values()
+    more = (
+        inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY, default=None) for x in _MORE_OPTIONS
+    )
+    function.__signature__ = inspect.Signature([*named, *more])
+
+
+_list_options(Word2VecVectorizer.__init__)
+
+
+def _trained(texts: list[Any], options: dict[str, Any]) -> Vectors:
+    texts = [text for text in texts if not is_missing(text)]
+    are_rows = all(isinstance(each, list | tuple | np.ndarray) and len(each) == 1 for each in texts)
+    texts = [each[0] for each in texts] if are_rows else texts  # As of the shape (n, 1).
+    if not any(isinstance(text, str | bytes) for text in texts):
+        return train(texts, **options).vectors
+    lines = (checked_text(text, "each text").replace("\n", " ") for text in texts)
+    return train(lines, format="documents", **options).vectors
+
+
+def _opened(given: Any, options: dict[str, Any]) -> Vectors:
+    tokenizer = options.pop("tokenizer")
+    usual = Word2VecVectorizer().get_params()
+    if unused := [name for name, value in options.items() if value != usual[name]]:
+        raise InputError(f"{unused[0]} has no use beside vectors; to train on, give start_from")
+    vectors = copy.copy(given) if isinstance(given, Vectors) else Vectors.load(given)
+    if tokenizer is not None:
+        vectors.tokenizer = tokenizer
+    return vectors
