@@ -14,7 +14,8 @@ from w2v_input._train.backtest import Backtest
 from w2v_input._vectors.scoring import Score
 
 # In the order of the page. The rest of `__all__` would follow, so that nothing is left out.
-FIRST = ["train", "Vectors", "Recommender", "backtest", "stage", "seal", "write_shards"]
+FIRST = ["train", "Vectors", "Word2VecVectorizer", "TextEncoder", "Recommender", "backtest"]
+FIRST += ["stage", "seal", "write_shards"]
 FIRST += ["read_vocabulary", "from_shards", "from_matrices"]
 FIRST += ["build_pos_neg_dataset", "Word2Vec", "TwoTowers", "PairLoss"]
 FIRST += ["Checkpoint", "Evaluator", "StepProfiler"]

@@ -30,6 +30,7 @@ _BY_FOLDER = {
         "phrases",
         "phrase_time",
         "documents",
+        "classifiers",
         "outside_vectors",
         "queries",
     ),

@@ -234,6 +234,18 @@ def test_documents(sentences, tmp_path):
     assert numbers(report.tables["accuracy"], "Accuracy")[2:].min() > 0.9
 
 
+def test_classifiers(tmp_path):
+    labels = np.arange(300) % 2
+    words = np.random.default_rng(0).integers(120, size=(300, 20)) + 120 * labels[:, None]
+    lines = (
+        f"{n}\t{' '.join(f'w{x}' for x in row)}\n" for n, row in zip(labels, words, strict=True)
+    )
+    (path := tmp_path / "texts.gz").write_bytes(gzip.compress("".join(lines).encode()))
+    assert (
+        numbers(run("classifiers", path, path, "--draws", 1).tables["accuracy"], "All").min() > 0.9
+    )
+
+
 def test_outside_vectors(words, corpus, many_pairs, tmp_path):
     Vectors(words, np.random.default_rng(0).normal(size=(len(words), 8))).save(tmp_path / "v.bin")
     rows = run("outside_vectors", tmp_path / "v.bin", corpus, many_pairs).tables["scores"].rows

@@ -362,6 +362,8 @@ def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterato
 
 
 def _edge_weight(cell: str, table: Table, line: int) -> float:
+    if cell.isdecimal() and len(cell) < 20:  # The usual case.
+        return float(cell)
     if (value := _weight(cell, table, line, _IF_NO_WEIGHT)) < 0:
         place = table.place(line)
         raise InputError(
