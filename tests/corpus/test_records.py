@@ -86,6 +86,9 @@ def test_a_comma_in_a_weight_marks_thousands_or_decimals(read):
     with pytest.raises(InputError, match=r"'1,200', in line 2 .* thousands or decimals"):
         read("a\tb\t900\nb\tc\t1,200\n", "edges")
     assert read('a,b,900\nb,c,"1,200"\n', "edges") == read("a,b,900\nb,c,1200\n", "edges")
+    for points, plain in [("1.200", "1200"), ("2.000", "2000"), ("1.200,5", "1200.5")]:
+        found = read(f"a;b;900,5\nb;c;{points}\n", "edges")
+        assert found == read(f"a,b,900.5\nb,c,{plain}\n", "edges")
     assert read("a;b;0,5\nb;c;1,200\n", "edges") == read("a,b,0.5\nb,c,1.2\n", "edges")
 
 

@@ -40,8 +40,8 @@ _IF_EVENTS = (
 
 _LIST_IN_A_CELL = re.compile(r"\d+(?: \d+){2,}|[\[({](?:\d+|(['\"]).*\1),.*[\])}]")
 _ROWS_TO_JUDGE = 20
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
-_WEIGHT_WORDS = {"True": 1.0, "False": 0.0} | dict.fromkeys(["", *MISSING], 1.0)
+_WITH_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3})*(?:[.,]\d+)?")
+_WEIGHT_WORDS = {"True": 1.0, "False": 0.0} | dict.fromkeys(["", "n/a", *MISSING], 1.0)
 
 _COMMENT = re.compile(r"\s*[#%](\s|$|[#%])")  # "#tag" is a name.
 _ATTRIBUTES = re.compile(r"([ \t,;])\{(?:.*'weight': (?:np\.\w+\()?([^,})]+)|'|\}).*")  # networkx
@@ -190,17 +190,11 @@ def _event_weights(table: Table, numbers: list[int], cells: list[str]) -> list[f
 
 
 def _weight(cell: str, table: Table, number: int, advice: str = "") -> float:
-    """Parses a weight. A missing one is 1. A comma is a decimal point, or groups digits."""
+    """Parses a weight, with either mark for decimals and for thousands. A missing one is 1."""
     value = as_number(cell)
-    if "," in cell and _THOUSANDS.fullmatch(cell):
-        marked = (x for cells in table.sample for x in table.pick(cells)[-1:] if "," in x)
-        if value is None or all(map(_THOUSANDS.fullmatch, marked)):
-            if value is not None and table.separator != ",":
-                raise InputError(
-                    f"the comma in {cell!r:.40}, in {table.place(number)}, may mark thousands or "
-                    "decimals; write the weights without it"
-                )
-            return float(cell.replace(",", ""))
+    grouped = _WITH_THOUSANDS.fullmatch(cell)
+    if grouped and (value is None or _marks_thousands(grouped["mark"], table, number, cell)):
+        value = as_number(cell.replace(grouped["mark"], ""))
     if value is not None and isfinite(value):
         return value
     if cell in _WEIGHT_WORDS:
@@ -208,6 +202,18 @@ def _weight(cell: str, table: Table, number: int, advice: str = "") -> float:
     raise InputError(
         f"a weight must be a number, and {table.place(number)} has {cell!r:.40}{advice}"
     )
+
+
+def _marks_thousands(mark: str, table: Table, number: int, cell: str) -> bool:
+    """Whether 1,200 or 1.200 is 1200. The other weights decide, or else the file's separator."""
+    if table.decimal_marks:
+        return mark not in table.decimal_marks
+    if table.separator == ";" or (mark == "," and table.separator != ","):
+        raise InputError(
+            f"the {mark!r} in {cell!r}, in {table.place(number)}, may mark thousands or decimals; "
+            "write the weights in another way"
+        )
+    return mark == ","
 
 
 def as_sentences(baskets: Iterable[Sequence[str]], summary: Summary) -> Iterator[list[str]]:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
 from operator import methodcaller
@@ -41,6 +42,7 @@ MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "null", "NU
 _DATE = re.compile(r"[0-9]+[-/.][0-9]+[-/.][0-9]+")
 # Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
 _AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[0-9]{2})")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?P<mark>[.,])[0-9]{3}")  # Thousands, or three decimals.
 _INDICATORS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
 
 
@@ -59,14 +61,14 @@ def as_cell(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def as_ids(cells: Sequence[str]) -> list[str]:
+def as_ids(cells: Sequence[str], separator: str = "") -> list[str]:
     """Strips and composes cells, writes "2" for "2.0", and drops empty last ones."""
     text = "\t".join(cells)
     ids = list(map(str.strip, cells))
     if not text.isascii():
         ids = [composed(cell).replace("\xa0", " ") for cell in ids]
     if ".0" in text or ",0" in text or "e+" in text:
-        ids = [_whole(cell) if _AS_FLOAT.fullmatch(cell) else cell for cell in ids]
+        ids = [_whole(cell, separator) if _AS_FLOAT.fullmatch(cell) else cell for cell in ids]
     if "NULL" in text or r"\N" in text:  # How databases write an empty cell.
         ids = ["" if cell in ("NULL", r"\N") else cell for cell in ids]
     while ids and not ids[-1]:
@@ -74,7 +76,9 @@ def as_ids(cells: Sequence[str]) -> list[str]:
     return ids
 
 
-def _whole(cell: str) -> str:
+def _whole(cell: str, separator: str) -> str:
+    if separator == ";" and _GROUPED.fullmatch(cell):  # In such a file, 2.000 may be 2000.
+        return cell
     number = Decimal(cell.replace(",", "."))
     return str(int(number)) if number == int(number) else cell
 
@@ -140,6 +144,13 @@ class Table:
     @property
     def columns(self) -> list[int]:
         return [index for part in self.parts for index in range(self.width)[part]]
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The marks that clearly start decimals in the last column in use."""
+        last = (cell for cells in self.sample for cell in cells[self.columns[-1] :][:1])
+        clear = (x for x in last if as_number(x) is not None and not _GROUPED.fullmatch(x))
+        return {".", ","} & {*"".join(clear)}
 
     def pick(self, cells: list[str]) -> list[str]:
         """Returns a row's cells in the columns in use, which by default are all."""
@@ -217,7 +228,9 @@ def _split_rows(
                 raise csv.Error("a cell may span lines only with --columns (columns)")
             if reader.line_num > line and not are_texts and "\t" in "".join(cells):
                 raise csv.Error("one cell holds several rows")
-            is_filled = any(map(str.strip, cells)) if are_texts else (cells := as_ids(cells))
+            is_filled = (
+                any(map(str.strip, cells)) if are_texts else (cells := as_ids(cells, separator))
+            )
             if is_filled or (cells and kind.keeps_empty):
                 yield line, cells
             line = reader.line_num + 1
