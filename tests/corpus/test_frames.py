@@ -117,6 +117,32 @@ def test_a_tf_dataset_is_a_corpus_batched_or_not(read, saved):
             read(wrong)
 
 
+def test_single_pads_are_padding_but_a_graph_has_none(read):
+    rows = [[1, 2, 3, 4], [2, 3, 1]] * 10
+    ids = tf.data.Dataset.from_tensor_slices(tf.ragged.constant(rows)).map(tf.identity)
+    assert read(ids.padded_batch(4)) == read(rows)
+    edges = [[0, 1], [1, 2], [2, 0], [0, 0]]
+    dataset = tf.data.Dataset.from_tensor_slices(edges)
+    assert read(dataset, format="edges") == read(edges, format="edges")
+
+
+def test_batches_of_texts_are_never_taken_for_tokens(read):
+    vectors, words = Vectors(["tea", "cold"], np.eye(2)), ["tea", "cold"] * 2
+    with pytest.raises(InputError, match="unbatch"):
+        vectors.embed(tf.data.Dataset.from_tensor_slices(words).batch(2))
+    texts = tf.data.Dataset.from_tensor_slices(TEXTS)
+    for each in (texts.batch(2), texts.batch(1).batch(2), tf.constant(TEXTS)[:, None]):
+        np.testing.assert_array_equal(vectors.embed(each), np.eye(2))
+    with pytest.raises(InputError, match="a batch of texts"):
+        read(texts.batch(2).as_numpy_iterator())
+
+
+def test_each_file_of_a_parquet_folder_keeps_its_types(read, tmp_path):
+    for name, items in {"a": [1, 2], "b": ["007", "x"]}.items():
+        pq.write_table(pa.table({"u": [name] * 2, "i": items, "t": [1, 2]}), tmp_path / name)
+    assert read(tmp_path, **EVENTS) == [["1", "2"], ["007", "x"]]
+
+
 def test_an_unknown_object_is_not_iterated(read):
     class Frame:
         columns = ("a", "b")
@@ -162,6 +188,8 @@ def test_bytes_and_decimals_are_spelled_as_ids(read):
 
 def test_a_record_without_the_text_is_an_empty_text(read, saved):
     assert read(saved('{"text":"good tea"} / {"stars":5}'), field="text") == [["good", "tea"]]
+    with pytest.warns(UserWarning, match="2 of the 3 texts"):
+        read(saved('{"text":"a"} / {"body":"b"} / {"body":"c"}'), field="text")
 
 
 def test_a_dense_matrix_of_0_and_1_gives_what_a_sparse_one_gives(read):

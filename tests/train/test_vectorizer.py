@@ -62,6 +62,15 @@ def test_given_vectors_are_used_as_they_are(tmp_path):
         }
 
 
+def test_a_frame_of_one_column_is_cut_alike_in_fit_and_transform():
+    frame = pl.DataFrame({"text": ["we love new\nyork"] * 30})
+    vectorizer = Word2VecVectorizer(add_phrases=["new york"], vector_size=4, epochs=1).fit(frame)
+    np.testing.assert_allclose(
+        vectorizer.transform(["new\nyork"]), vectorizer.vectors_.embed(["new_york"])
+    )
+    assert vectorizer.transform(frame).any(axis=1).all()
+
+
 def test_mistakes_are_named():
     with pytest.raises(NotFittedError):
         Word2VecVectorizer().transform(["tea"])

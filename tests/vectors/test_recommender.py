@@ -204,7 +204,9 @@ def test_histories_in_any_form_give_the_same(recommender):
     frames = pd.DataFrame(columns), pl.DataFrame(columns), pl.LazyFrame({"seen": histories})
     for each in (*frames, pl.Series(histories), matrix, matrix > 0, sparse.csr_array(matrix)):
         assert recommender.recommend(each) == expected
+    assert recommender.recommend([[1, 0, 1]]) == recommender.recommend([[*"101"]])
     for wrong, cause in [
+        (pl.DataFrame({"visitor": [4, 5], "seen": histories}), "give a column"),
         (2 * matrix, "csr_array"),
         ([["3 20"]], "split"),
         ([["[3, 20]"]], "split"),

@@ -22,8 +22,8 @@ from .._io.progress import progress_bar
 from .events import History, Log, histories_in_matrix, sentences_of, sorted_histories
 from .fields import checked_text, checked_tokens, column_texts, read_text
 from .files import STANDARD_INPUT, as_chunks, decode, file_name, is_file_name
-from .frames import Source, find_sources, has, is_frame, is_parquet, read_frame
-from .objects import is_column, is_matrix, is_mostly_zeros, values_of
+from .frames import Source, find_sources, has_any, is_frame, is_parquet, read_frame
+from .objects import is_column, is_matrix, is_mostly_zeros, kind_of, values_of
 from .options import Corpus, FileNames, ReadingOptions, Summary
 from .records import as_sentences, edges_in_objects, records_in, records_in_text, with_pairs
 from .tables import is_missing
@@ -72,7 +72,7 @@ class TextFiles:
         self._sources = sources
         self._options = options
         self._description = ""
-        files = (file for source in sources for file in source.files)
+        files = (source.path for source in sources)
         self.can_be_read_again = all(file != STANDARD_INPUT and file.is_file() for file in files)
         more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
         self.summary = Summary(repr(file_name(sources[0].path)) + more)
@@ -107,7 +107,7 @@ class TextFiles:
         digest = hashlib.sha256()
         length = done = 0
         summary.begin_pass()
-        sizes = [sum(x.stat().st_size for x in files if x.is_file()) for _, files in self._sources]
+        sizes = [path.stat().st_size if path.is_file() else 0 for path, _ in self._sources]
 
         def hashed(content: Iterator[Any]) -> Iterator[Any]:
             nonlocal length
@@ -153,7 +153,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
         if options.format == "documents":
             raise InputError('format="documents" is for a list of texts in Python, not for files')
         return _open_files(corpus if isinstance(corpus, FileNames) else [corpus], options, output)
-    summary = Summary(f"the {type(corpus).__name__}")
+    summary = Summary(f"the {kind_of(corpus)}")
 
     def stream(read: Callable, items: Any, can_be_read_again: bool, *usable: str) -> TokenStream:
         for name in {"separator", "header", "field", "columns"}.difference(usable):
@@ -163,20 +163,20 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
 
     if is_frame(corpus):
         return stream(_frame_tokens, corpus, _is_in_memory(corpus), "header", "field", "columns")
-    if is_matrix(corpus) and not (options.is_graph and has(corpus, "tocoo")):
+    if is_matrix(corpus) and not (options.is_graph and has_any(corpus, "tocoo")):
         raise InputError(
             'for a matrix of users x items, give format="events"; for a graph\'s, give it as a '
             'sparse matrix, with format="edges"'
         )
-    if options.is_graph and has(corpus, "adjacency"):
+    if options.is_graph and has_any(corpus, "adjacency"):
         raise InputError('for a networkx graph, give graph.edges(data=True) and format="edges"')
     is_by_node = isinstance(corpus, Mapping) or (
-        options.format == "adjacency" and has(corpus, "iloc")
+        options.format == "adjacency" and has_any(corpus, "iloc")
     )
-    if options.is_graph and (has(corpus, "tocoo") or is_by_node):
+    if options.is_graph and (has_any(corpus, "tocoo") or is_by_node):
         return stream(_list_tokens, corpus, True, "columns")
 
-    is_series, is_dataset = is_column(corpus), has(corpus, "element_spec")
+    is_series, is_dataset = is_column(corpus), has_any(corpus, "element_spec")
     is_documents = options.format == "documents"
     if isinstance(corpus, io.IOBase) and not is_documents:
         raise InputError(f"{_KINDS}, got a {type(corpus).__name__}")
@@ -193,13 +193,13 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     if isinstance(first, bytes) and options.format in ("auto", "text"):  # As TensorFlow has texts.
         if is_dataset and os.path.isfile(first):
             raise InputError("this tf.data.Dataset holds names of files; give the files' pattern")
-        is_documents = is_dataset or is_series or has(corpus, "numpy")
+        is_documents = is_dataset or is_series or has_any(corpus, "numpy")
     elif is_series and not is_list_or_path and options.format in ("auto", "text"):
         is_documents = not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
     if isinstance(first, str | os.PathLike) and not is_documents:
         return _open_files(items, options, output)
     read = _document_tokens if is_documents else _list_tokens
-    usable = ["columns"] * options.is_graph + ["field"] * is_dataset
+    usable = ["field", "columns"] if is_dataset else ["columns"] * options.is_graph
     return stream(read, items, can_be_read_again, *usable)
 
 
@@ -207,7 +207,7 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
     """Opens events or histories. Sorting may use the folder `output`."""
     if isinstance(log, Log):  # From `backtest`, which has taken events out.
         return log
-    summary = Summary(f"the {type(log).__name__}")
+    summary = Summary(f"the {kind_of(log)}")
     is_events = options.format == "events"
     if is_matrix(log) or (is_events and is_mostly_zeros(log)):
         if options.wanted or not is_events:
@@ -265,7 +265,10 @@ def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
 
 def _is_in_memory(frame: Any) -> bool:
     """Whether a frame gives the same rows each time. A query may not, and a stream gives none."""
-    return has(frame, "iloc", "slice", "shuffle") and has(frame, "__len__")
+    of_pandas, of_polars_and_arrow, of_hugging_face = "iloc", "slice", "shuffle"
+    return has_any(frame, "__len__") and has_any(
+        frame, of_pandas, of_polars_and_arrow, of_hugging_face
+    )
 
 
 def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Any]:
@@ -273,7 +276,8 @@ def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Ite
 
 
 def _item_lists(lists: Iterable[Any]) -> Iterator[list[str]]:
-    return (checked_tokens(each, number, True) for number, each in enumerate(lists, 1))
+    for number, each in enumerate(lists, 1):
+        yield [] if is_missing(each) else checked_tokens(each, number, True)
 
 
 def _log_tokens(log: Log, options: ReadingOptions) -> Iterator[Tokens]:

@@ -238,7 +238,10 @@ def _time_sql(database: Any, options: ReadingOptions, places: list[Callable[[int
                 f"(time_format) as {form!r} for such dates, or as '%s' for numbers"
             )
     elif len(rivals) > 1 and _may_have_year_first(database):
-        raise InputError(f"the dates may have the year first, as {named(*first)}; {_GIVE_FORMAT}")
+        raise InputError(
+            f"the dates may have the year first, as {named(*first)}; if the day "
+            f"or the month is first, {_SAY_WHICH}, or else {_GIVE_FORMAT}"
+        )
     if len(possible) > 1 and (row := first_where(" != ".join(possible))):
         raise InputError(
             f"the dates could have the day or the month first, as {named(*row)}; {_SAY_WHICH}"

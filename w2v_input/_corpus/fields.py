@@ -13,9 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._io.errors import InputError, check_choice
+from .._io.errors import InputError, check_choice, warn
 from .files import as_chunks, decode, decode_file, first_surrogate, whole_lines
-from .frames import JSON_START, as_list, find_sources, has, is_parquet, read_frame, read_json_lines
+from .frames import (
+    JSON_START,
+    as_list,
+    find_sources,
+    has_any,
+    is_parquet,
+    read_frame,
+    read_json_lines,
+)
 from .options import ReadingOptions, Summary
 from .tables import Kind, Row, Table, as_cell, csv, is_missing, read_table
 
@@ -123,7 +131,7 @@ def _looks_like_csv(lines: list[str]) -> bool:
 def column_texts(table: Table, summary: Summary) -> Iterator[str]:
     """Yields the texts in the chosen columns."""
     summary.layouts[table.describe()] += 1
-    chosen = table.columns
+    chosen, count, missing = table.columns, 0, 0
     width = max(len(table.header or table.first_row), max(chosen, default=0) + 1)
     for line, cells in table.rows:
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
@@ -133,11 +141,12 @@ def column_texts(table: Table, summary: Summary) -> Iterator[str]:
                 "--format tsv"
             )
         for index in chosen:
-            if table.separator:
-                yield cells[index]
-            else:
-                summary.left_out["missing texts"] += is_missing(cells[index])
-                yield checked_text(cells[index], table.place(line))
+            count += 1
+            missing += is_missing(cells[index])
+            yield checked_text(cells[index], table.place(line)) if table.has_types else cells[index]
+    summary.left_out["missing texts"] += missing
+    if table.layout and 2 * missing > count:  # The other lines may have another key.
+        warn(f"{missing:,} of the {count:,} texts of {table.name!r} are missing")
 
 
 def checked_text(text: object, place: str) -> str:
@@ -163,7 +172,7 @@ def _decoded(data: bytes, place: str) -> str:
 
 def checked_tokens(sentence: Any, number: int, is_basket: bool) -> list[str]:
     """Returns a sentence's strings or integers as strings. A basket may mix them, with gaps."""
-    is_whole = isinstance(sentence, str | bytes | Mapping) or has(sentence, "columns")
+    is_whole = isinstance(sentence, str | bytes | Mapping) or has_any(sentence, "columns")
     if is_whole or not isinstance(sentence, Iterable):
         advice = "; split it first" * isinstance(sentence, str)
         raise InputError(
@@ -182,6 +191,11 @@ def checked_tokens(sentence: Any, number: int, is_basket: bool) -> list[str]:
     if all(issubclass(kind, str) for kind in kinds):
         return tokens
     if kinds == {bytes}:
+        if not is_basket and 2 * sum(b" " in token for token in tokens) > len(tokens) + 1:
+            raise InputError(
+                f"sentence {number} seems to be a batch of texts, as in {tokens[0]!r:.60}; give "
+                "the tf.data.Dataset itself, or if these are tokens, decode them"
+            )
         return [_decoded(token, f"sentence {number}") for token in tokens]
     if all(issubclass(kind, Integral) and kind is not bool for kind in kinds):
         return list(map(str, tokens))

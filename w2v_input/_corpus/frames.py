@@ -29,62 +29,62 @@ _SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
 _ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
 
 
-def has(value: object, *names: str) -> bool:
+def has_any(value: object, *names: str) -> bool:
     """Whether the value's type has any of the attributes. A frame itself has one for a column."""
     return any(hasattr(type(value), name) for name in names)
 
 
 def is_frame(value: object) -> bool:
-    if has(value, "__arrow_c_stream__", "iloc", "collect_batches"):
-        return has(value, "columns", "schema")
-    return has(value, "iter", "get_fragments") and has(value, "column_names", "schema")
+    if has_any(value, "__arrow_c_stream__", "iloc", "collect_batches"):  # Or else it is a column.
+        return has_any(value, "columns", "schema")
+    return has_any(value, "iter", "get_fragments") and has_any(value, "column_names", "schema")
 
 
 def is_parquet(content: Any) -> bool:
-    """Whether what `Source.contents` gave is a Parquet file, or a folder of them."""
+    """Whether what `Source.contents` gave is Parquet."""
     return is_frame(content) or content.peek().startswith(_PARQUET_MARK)
 
 
 class Source(NamedTuple):
-    """A file, or a folder of Parquet files, which is one table."""
-
     path: Path
-    files: list[Path]
+    root: Path | None = (
+        None  # Of a Parquet table, under which a folder such as `day=3` is a column.
+    )
 
     def contents(self) -> Iterator[tuple[str, Any, Callable[[], int]]]:
         """Yields each name with its stream or dataset, and what tells the bytes read so far."""
         name = file_name(self.path)
-        if self.files != [self.path]:
-            with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
-                dataset = self._as_dataset()
-            yield name, dataset, lambda: 0
+        if self.root is None:
+            with open_file(self.path) as file:
+                yield from ((each, stream, file.tell) for each, stream in unpack(name, file))
             return
-        with open_file(self.path) as file:
-            yield from ((each, stream, file.tell) for each, stream in unpack(name, file))
+        with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
+            dataset = _partition(self.path.absolute(), self.root.absolute())
+        yield name, dataset, lambda: 0
 
-    def _as_dataset(self) -> Any:
-        from pyarrow import dataset, schema, string
 
-        stored = dataset.dataset(self.files[0]).schema.names
-        # A folder such as `day=3` gives a column. It is text, or the id 007 would become 7.
-        keys = re.findall("([^/=]+)=", self.files[0].parent.relative_to(self.path).as_posix())
-        columns = schema([(key, string()) for key in keys if key not in stored])
-        files = [file.absolute().as_posix() for file in self.files]
-        hive, root = dataset.partitioning(columns, flavor="hive"), self.path.absolute().as_posix()
-        return dataset.dataset(files, partitioning=hive, partition_base_dir=root)
+def _partition(path: Path, root: Path) -> Any:
+    """Opens one file alone: as one dataset, all would be cast to the types of the first."""
+    from pyarrow import dataset, schema, string
+
+    stored = dataset.dataset(path).schema.names
+    keys = re.findall("([^/=]+)=", path.parent.relative_to(root).as_posix())
+    columns = [(key, string()) for key in keys if key not in stored]  # Or 007 would become 7.
+    hive = dataset.partitioning(schema(columns), flavor="hive")
+    return dataset.dataset([path.as_posix()], partitioning=hive, partition_base_dir=root.as_posix())
 
 
 def find_sources(
     names: Iterable[PathLike], output: PathLike | None = None, advice: str = ""
 ) -> list[Source]:
-    """Like `find_files`, but keeps a folder of Parquet files together."""
-    sources = []
+    """Like `find_files`, but in a folder of Parquet files, names that start with _ are no data."""
+    sources: list[Source] = []
     for name in names:
         files, folder = find_files([name], output, advice), Path(os.path.expanduser(name))
         inside = files if folder.is_dir() and name != "-" else []
         data = [file for file in inside if "/_" not in f"/{file.relative_to(folder).as_posix()}"]
         is_table = data and all(map(_is_parquet_file, data))
-        sources += [Source(folder, data)] if is_table else [Source(x, [x]) for x in files]
+        sources += [Source(file, folder) for file in data] if is_table else map(Source, files)
     return sources
 
 
@@ -119,15 +119,15 @@ def _open(source: Any) -> tuple[Sequence[Any], Batches]:
 
         file = ParquetFile(source)
         return file.schema_arrow.names, lambda some: file.iter_batches(_BATCH_ROWS, columns=some)
-    if has(source, "get_fragments"):  # Of `pyarrow.dataset`, which would read far ahead.
+    if has_any(source, "get_fragments"):  # Of `pyarrow.dataset`, which would read far ahead.
         pace = {"batch_size": _BATCH_ROWS, "batch_readahead": 1, "fragment_readahead": 1}
         return source.schema.names, lambda some: source.to_batches(columns=some, **pace)
-    if has(source, "collect_batches"):  # A lazy one of Polars.
+    if has_any(source, "collect_batches"):  # A lazy one of Polars.
         return source.collect_schema().names(), lambda some: source.select(some).collect_batches()
-    if has(source, "iter"):  # Of Hugging Face. A streamed one may not know its columns.
+    if has_any(source, "iter"):  # Of Hugging Face. A streamed one may not know its columns.
         labels = source.column_names or list(next(iter(source), {}))
         return labels, lambda some: source.select_columns(some).iter(_BATCH_ROWS)
-    if has(source, "iloc", "partition_by"):  # Of pandas or Polars, and read without pyarrow.
+    if has_any(source, "iloc", "partition_by"):  # Of pandas or Polars, and read without pyarrow.
         rows = getattr(source, "iloc", source)
         starts = range(0, len(source), _BATCH_ROWS)
         return source.columns, lambda _: (rows[at : at + _BATCH_ROWS] for at in starts)
@@ -141,17 +141,19 @@ def _open(source: Any) -> tuple[Sequence[Any], Batches]:
 
 def as_list(column: Any) -> list[Any]:
     """Returns the values of a column of any library."""
-    if has(column, "to_pylist"):
+    if has_any(column, "to_pylist"):
         if str(column.type).startswith(("timestamp[ns", "time64[ns")):  # Python has no such times.
             from pyarrow import time64, timestamp
 
-            coarser = timestamp("us", column.type.tz) if has(column.type, "tz") else time64("us")
+            coarser = (
+                timestamp("us", column.type.tz) if has_any(column.type, "tz") else time64("us")
+            )
             column = column.cast(coarser, safe=False)
         return column.to_pylist()
-    if has(column, "to_list"):
+    if has_any(column, "to_list"):
         return column.to_list()
-    column = column.numpy() if has(column, "numpy") else column
-    return column.tolist() if has(column, "tolist") else list(column)
+    column = column.numpy() if has_any(column, "numpy") else column
+    return column.tolist() if has_any(column, "tolist") else list(column)
 
 
 def read_json_lines(name: str, chunks: Iterable[str], options: ReadingOptions) -> Table:

@@ -10,31 +10,42 @@ from numpy.typing import NDArray
 
 from .._io.errors import InputError
 from .files import naming_errors
-from .frames import as_list, has, is_frame, read_frame
+from .frames import as_list, has_any, is_frame, read_frame
 from .options import ReadingOptions
 from .tokenizers import CLAUSE
 
-_BATCH_ROWS, _SAMPLE_ROWS = 1 << 12, 1000
+_BATCH_ROWS, _SAMPLE_ROWS, _ROWS_TO_JUDGE = 1 << 12, 1000, 10
+_TOKENS_OR_TEXTS = (
+    "this tf.data.Dataset may hold tokens or batches of texts; for texts, give dataset.unbatch(), "
+    "and for tokens, dataset.ragged_batch(64)"
+)
 # Iterating such an object may give its columns, its keys or its groups.
 _OF_TABLES = "columns", "column_names", "schema", "shape", "__dataframe__", "agg", "keys"
 
 
+def kind_of(value: object) -> str:
+    return "tf.data.Dataset" if has_any(value, "element_spec") else type(value).__name__
+
+
 def is_column(value: object) -> bool:
     """Whether it is a table's column, whose strings are texts rather than file names."""
-    is_of_dataset = type(value).__module__.startswith("datasets.") and not has(value, "keys")
-    return is_of_dataset or has(value, "dropna", "__arrow_c_stream__", "__arrow_c_array__")
+    is_of_dataset = type(value).__module__.startswith("datasets.") and not has_any(value, "keys")
+    return is_of_dataset or has_any(value, "dropna", "__arrow_c_stream__", "to_pylist")
 
 
-def values_of(given: Any, what: str, options: ReadingOptions | None = None) -> Iterable[Any]:
+def values_of(given: Any, what: str, options: ReadingOptions) -> Iterable[Any]:
     """Returns the rows of a column, an array or a `tf.data.Dataset`, or a plain iterable itself."""
-    if has(given, "element_spec"):
-        return _dataset_rows(given, options or ReadingOptions())
-    is_array = has(given, "__array__", "nested_row_splits") and not has(given, "columns", "dims")
+    if has_any(given, "element_spec"):
+        return _dataset_rows(given, options)
+    is_array = has_any(given, "__array__", "nested_row_splits") and not has_any(
+        given, "columns", "dims"
+    )
     if is_array and len(getattr(given, "shape", [None])):
         return np.asarray(given) if isinstance(given, np.ndarray) else _Column(given)
     is_plain = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    if not is_plain or has(given, *_OF_TABLES):
-        raise InputError(f"{what}, got a {type(given).__name__}")
+    if not is_plain or has_any(given, *_OF_TABLES):
+        advice = "; give one of its values" * isinstance(given, Mapping)
+        raise InputError(f"{what}, got a {kind_of(given)}{advice}")
     return given
 
 
@@ -42,8 +53,10 @@ def texts_of(given: Any, options: ReadingOptions) -> Iterable[Any]:
     """Returns what `embed` takes as texts: each a string, a list of tokens, or missing."""
     if is_frame(given) and options.wanted:
         return (cells[0] for _, cells in read_frame(type(given).__name__, given, options).rows)
-    if options.wanted and not has(given, "element_spec"):
-        raise InputError(f"field has no use with a {type(given).__name__}")
+    if has_any(given, "element_spec"):
+        return _dataset_rows(given, options, rows_must_match=True)
+    if options.wanted:
+        raise InputError(f"field has no use with a {kind_of(given)}")
     return values_of(
         given, "embed takes a list or a column of texts, or a frame and its field", options
     )
@@ -54,7 +67,7 @@ class _Column:
 
     def __init__(self, column: Any) -> None:
         self._column = getattr(column, "iloc", column)
-        self._size = column.shape[0] if has(column, "shape") else len(column)
+        self._size = column.shape[0] if has_any(column, "shape") else len(column)
 
     def __len__(self) -> int:
         return self._size
@@ -64,16 +77,21 @@ class _Column:
             yield from as_list(self._column[start : start + _BATCH_ROWS])
 
 
-def _dataset_rows(dataset: Any, options: ReadingOptions) -> Iterator[Any]:
+def _dataset_rows(
+    dataset: Any, options: ReadingOptions, rows_must_match: bool = False
+) -> Iterator[Any]:
     """Yields texts or token lists. A batch and a sentence have one shape, so content decides."""
     import tensorflow as tf
 
-    if isinstance(dataset.element_spec, Mapping) and options.field in dataset.element_spec:
-        dataset = dataset.map(lambda record: record[options.field])
+    if options.wanted:
+        keys = list(dataset.element_spec) if isinstance(dataset.element_spec, Mapping) else []
+        if len(options.wanted) > 1 or options.wanted[0] not in keys:
+            raise InputError(f"name one key of this tf.data.Dataset, which has {keys!r:.200}")
+        dataset = dataset.map(lambda record: record[options.wanted[0]])
     spec = dataset.element_spec
     if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec):
         raise InputError(
-            f"a tf.data.Dataset must hold strings or ids alone, and has {spec!r:.120}; give field, "
+            f"a tf.data.Dataset must hold strings or ids alone, and has {spec!r:.120}; name a key, "
             "or use map, as in dataset.map(lambda text, label: text)"
         )
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
@@ -86,10 +104,20 @@ def _dataset_rows(dataset: Any, options: ReadingOptions) -> Iterator[Any]:
 
     rest = rows()
     sample = list(islice(rest, _SAMPLE_ROWS if spec.shape.rank else 1))
-    if spec.shape.rank == 0 or (spec.dtype == "string" and _are_texts(sample, options)):
-        return chain.from_iterable(chain(sample, rest))
-    padding = b"" if spec.dtype == "string" else _padding(sample)
-    return (_without(padding, row) for row in chain(sample, rest))
+    everything, is_strings = chain(sample, rest), spec.dtype == "string"
+    if spec.shape.rank == 0 or (is_strings and _are_texts(sample, spec.shape.rank, options)):
+        return chain.from_iterable(everything)
+    if (
+        rows_must_match
+        and is_strings
+        and spec.shape.rank == 1
+        and len({*map(len, sample[:-1])}) < 2
+    ):
+        raise InputError(_TOKENS_OR_TEXTS)  # Texts of one word each, in batches?
+    if options.is_graph:  # Its node 0 may well stand at the ends alone.
+        return everything
+    padding = b"" if is_strings else _padding(sample)
+    return (_without(padding, row) for row in everything)
 
 
 def _innermost(values: list[Any]) -> Iterator[list[Any]]:
@@ -98,28 +126,30 @@ def _innermost(values: list[Any]) -> Iterator[list[Any]]:
     return iter([values])
 
 
-def _are_texts(sample: list[list[bytes]], options: ReadingOptions) -> bool:
-    if options.format == "documents" or callable(options.tokenizer) or not options.is_text:
-        return options.is_text
-    strings = [each.decode(errors="replace") for row in sample for each in row if each.strip()]
-    spaced = [each for each in strings if " " in each.strip()]
-    if 2 * len(spaced) + 2 * sum(map(bool, map(CLAUSE.search, strings))) > len(strings):
+def _are_texts(sample: list[list[bytes]], rank: int, options: ReadingOptions) -> bool:
+    if not options.is_text:
+        return False
+    has_function = callable(options.tokenizer) and "tokenizer" in options.given
+    if options.format == "documents" or has_function:  # Tokens would need no tokenizer.
         return True
-    if spaced:
-        raise InputError(
-            f"this tf.data.Dataset may hold tokens or batches of texts, such as {spaced[0]!r:.40}; "
-            'for texts, give format="documents", and for tokens, dataset.as_numpy_iterator()'
-        )
-    return False
+    if rank != 1:  # The shape (batch, 1) is Keras's for texts.
+        return all(len(row) == 1 for row in sample)
+    strings = [each.decode(errors="replace") for row in sample for each in row if each.strip()]
+    texts = [each for each in strings if " " in each.strip() or CLAUSE.search(each)]
+    if 0 < 2 * len(texts) <= len(strings):
+        raise InputError(_TOKENS_OR_TEXTS)
+    return bool(texts)
 
 
 def _padding(sample: list[list[Any]]) -> int | None:
-    """Returns the id that pads the rows: 0 or -1, if it stands in runs at their ends alone."""
+    """Returns the id that pads the rows: 0 or -1, if it is at their ends and nowhere else."""
     for pad in (0, -1):
-        padded = sum([pad, pad] in (row[:2], row[-2:]) for row in sample)
-        if padded and not any(pad in _without(pad, row) for row in sample):
+        runs = sum([pad, pad] in (row[:2], row[-2:]) for row in sample)
+        fewer, more = sorted(sum(row[end] == pad for row in sample if row[2:]) for end in (0, -1))
+        is_at_one_end = not fewer and _ROWS_TO_JUDGE <= more < len(sample)
+        if (runs or is_at_one_end) and not any(pad in _without(pad, row) for row in sample):
             return pad
-        if 4 * padded > len(sample):
+        if 4 * runs > len(sample):
             raise InputError(
                 f"this tf.data.Dataset has {pad} as an id, and seems to be padded with it too; use "
                 "ragged_batch, or if it has no padding, give dataset.as_numpy_iterator()"
@@ -137,7 +167,7 @@ def _without(padding: Any, row: list[Any]) -> list[Any]:
 def is_matrix(value: Any) -> bool:
     """Whether it is a matrix of users x items: a sparse one, or a dense one of 0 and 1."""
     if not isinstance(value, list | np.ndarray) or getattr(value, "ndim", 2) != 2:
-        return has(value, "tocsr")
+        return has_any(value, "tocsr")
     width = len(value[0]) if len(value) and isinstance(value[0], list | np.ndarray) else 0
     return width > 2 and all(_is_indicator_row(row, width) for row in value)
 
@@ -155,7 +185,7 @@ def is_mostly_zeros(value: Any) -> bool:
 
 def matrix_rows(matrix: Any) -> Iterator[tuple[NDArray, NDArray]]:
     """Yields each row's columns that are not 0, and their values."""
-    if not has(matrix, "tocsr"):
+    if not has_any(matrix, "tocsr"):
         for row in np.asarray(matrix):
             yield (columns := np.flatnonzero(row)), row[columns].astype(np.float64)
         return

@@ -55,9 +55,11 @@ def _check_columns(name: str, value: Any) -> list[str]:
 
 
 def _check_time(name: str, value: Any) -> object:
-    if isinstance(value, list | tuple) and len(value) in (1, 2):
-        return [_check_field(name, each) for each in value]
-    return _check_field(name, value)
+    if not isinstance(value, list | tuple):
+        return _check_field(name, value)
+    if len(value) not in (1, 2):
+        raise InputError(f"{name} must be one column, or a date's and a clock's, got {value!r:.60}")
+    return [_check_field(name, each) for each in value]
 
 
 def _check_time_format(name: str, value: object) -> object:

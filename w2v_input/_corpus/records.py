@@ -80,7 +80,7 @@ def records_in(
     if options.format == "events":
         yield from _events_in(table, list(options.event_columns))
     elif options.format in ("baskets", "histories"):
-        yield from baskets_in(table)
+        yield from _baskets_in(table)
     elif options.format == "edges" or table.header == _MATRIX_HEADER:
         yield from _edges_in(table, bipartite, summary)
     else:
@@ -168,7 +168,7 @@ def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
         if not numbers:
             return
         batch: dict[str, list[Any]] = {role: cells[i :: len(roles)] for i, role in enumerate(roles)}
-        if table.separator and not _NO_ITEM.isdisjoint(batch["item"]):
+        if not _NO_ITEM.isdisjoint(batch["item"]):
             batch["item"] = ["" if item in _NO_ITEM else item for item in batch["item"]]
         if "clock" in batch:
             batch["time"] = list(map(_date_and_clock, batch["time"], batch.pop("clock")))
@@ -180,7 +180,8 @@ def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
 def _date_and_clock(date: str, clock: str) -> str:
     if not date or not clock or date in MISSING or clock in MISSING:
         return ""
-    return f"{date.removesuffix(' 00:00:00')} {clock}"  # pandas holds a date as its midnight.
+    day, _, zone = date.partition(" 00:00:00")  # pandas holds a date as its midnight.
+    return f"{day} {clock.removeprefix('0 days ')}{zone}"
 
 
 def _event_weights(table: Table, numbers: list[int], cells: list[str]) -> list[float]:
@@ -246,7 +247,7 @@ def with_pairs(rows: Iterable[Any], kind: str) -> Iterator[Any]:
     )
 
 
-def baskets_in(table: Table) -> Iterator[list[str]]:
+def _baskets_in(table: Table) -> Iterator[list[str]]:
     """Yields each row's items. Refuses what looks like a matrix, an event log or lists in cells."""
     header, name = table.header, table.name
     if not table.parts:
@@ -352,7 +353,7 @@ def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterato
                 sources.add(cells[source])
                 targets.add(cells[target])
             yield left + cells[source], right + cells[target], value
-        elif is_guessed:  # It may be the key of a MultiGraph's edge.
+        elif is_guessed and not table.decimal_marks:  # It may be the key of a MultiGraph's edge.
             raise InputError(f"the 0 in {table.place(line)} may be a weight or not; {_ADVICE}")
         else:
             zeros += 1
@@ -390,7 +391,8 @@ def _find_columns(table: Table) -> list[int]:
             raise InputError(f"{table.name!r} has the columns {header!r:.160}; {_ADVICE}")
     for index, name in enumerate(header if weight is None else []):
         cells = [cell for row in table.sample for cell in row[index : index + 1]]
-        if name and index not in (source, target) and cells and None not in map(as_number, cells):
+        is_other = index not in (source, target) and not re.fullmatch(r"|(.*[ _])?id", name.lower())
+        if is_other and cells and None not in map(as_number, cells):
             raise InputError(
                 f"the column {name!r:.60} of {table.name!r} may hold weights; {_ADVICE}"
             )

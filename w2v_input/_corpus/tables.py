@@ -119,7 +119,7 @@ def is_indicator_matrix(rows: Sequence[list[str]]) -> bool:
 class Table:
     """Rows that can be read once. `sample` holds the cells of the first ones."""
 
-    separator = ""  # Empty if the cells have types.
+    separator, has_types = "", True  # Until `read_table` sets them.
 
     def __init__(
         self, name: str, header: list[str], rows: Iterable[Row], wanted: Sequence[str], layout: str
@@ -323,7 +323,7 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
     if separator != _ONE_COLUMN:
         layout = f"separator {separator!r}, {layout}"
     table = Table(name, header, rows, options.wanted, layout)
-    table.separator = separator
+    table.separator, table.has_types = separator, False
     return table
 
 

@@ -2,15 +2,17 @@
 
 import copy
 import inspect
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._corpus.fields import checked_text
+from .._corpus.frames import is_frame
 from .._corpus.objects import texts_of
 from .._corpus.options import ReadingOptions
-from .._corpus.tables import is_missing
 from .._io.errors import InputError, importing_extra
 from .._io.files import PathLike
 from .._vectors.vectors import Vectors
@@ -74,24 +76,28 @@ class Word2VecVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def fit(self, X: Any, y: Any = None) -> "Word2VecVectorizer":
         """Trains on the texts, unless vectors were given. The labels are not used."""
-        self._fit(self._texts(X) if self.vectors is None else [])
+        self._fit(self._texts(X))
         return self
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """Returns a unit vector for each text, or zeros if it has no known word."""
         check_is_fitted(self)
-        return self.vectors_.embed(X, field=self.field)
+        return self.vectors_.embed(self._texts(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
         """Reads the texts once, so that a generator will do."""
-        texts = self._texts(X)
+        texts = list(self._texts(X))
         self._fit(texts)
         return self.vectors_.embed(texts)
 
-    def _texts(self, given: Any) -> list[Any]:
-        return list(texts_of(given, ReadingOptions(field=self.field)))
+    def _texts(self, given: Any) -> Iterable[Any]:
+        field = self.field
+        if field is None and is_frame(given) and getattr(given, "shape", ())[1:] == (1,):
+            field = "1-1"  # As `ColumnTransformer` gives one column.
+        texts = texts_of(given, ReadingOptions(field=field))
+        return map(_as_one_line, texts) if self.vectors is None else texts
 
-    def _fit(self, texts: list[Any]) -> None:
+    def _fit(self, texts: Iterable[Any]) -> None:
         options = self.get_params()
         given, _ = options.pop("vectors"), options.pop("field")
         self.vectors_ = _trained(texts, options) if given is None else _opened(given, options)
@@ -116,22 +122,33 @@ def _list_options(function: Any) -> None:
 _list_options(Word2VecVectorizer.__init__)
 
 
-def _trained(texts: list[Any], options: dict[str, Any]) -> Vectors:
-    texts = [text for text in texts if not is_missing(text)]
-    are_rows = all(isinstance(each, list | tuple | np.ndarray) and len(each) == 1 for each in texts)
-    texts = [each[0] for each in texts] if are_rows else texts  # As of the shape (n, 1).
-    if not any(isinstance(text, str | bytes) for text in texts):
-        return train(texts, **options).vectors
-    lines = (checked_text(text, "each text").replace("\n", " ") for text in texts)
-    return train(lines, format="documents", **options).vectors
+def _as_one_line(text: Any) -> Any:
+    if isinstance(text, np.ndarray) and text.shape == (1,):  # A row of the shape (n, 1).
+        text = text[0]
+    return (
+        checked_text(text, "a text").replace("\n", " ") if isinstance(text, str | bytes) else text
+    )
+
+
+def _trained(texts: Iterable[Any], options: dict[str, Any]) -> Vectors:
+    if options["start_from"] is not None and options["vector_size"] == _usual("vector_size"):
+        del options["vector_size"]
+    texts = list(texts)
+    format = "documents" if any(isinstance(text, str) for text in texts) else "auto"
+    return train(texts, format=format, **options).vectors
 
 
 def _opened(given: Any, options: dict[str, Any]) -> Vectors:
-    tokenizer = options.pop("tokenizer")
-    usual = Word2VecVectorizer().get_params()
-    if unused := [name for name, value in options.items() if value != usual[name]]:
-        raise InputError(f"{unused[0]} has no use beside vectors; to train on, give start_from")
+    if not isinstance(given, Vectors | str | os.PathLike):
+        raise InputError(f"vectors must be a path or such as model.vectors, got {given!r:.60}")
+    for name in options.keys() - {"tokenizer", "seed", "threads", "memory", "progress"}:
+        if options[name] != _usual(name):
+            raise InputError(f"{name} has no use beside vectors; to train on, give start_from")
     vectors = copy.copy(given) if isinstance(given, Vectors) else Vectors.load(given)
-    if tokenizer is not None:
-        vectors.tokenizer = tokenizer
+    if options["tokenizer"] is not None:
+        vectors.tokenizer = options["tokenizer"]
     return vectors
+
+
+def _usual(name: str) -> Any:
+    return getattr(Word2VecVectorizer(), name)

@@ -93,7 +93,7 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
 def _drafts_in(folder: Path, names: Iterable[str], overwrite: bool) -> Iterator[list[Path]]:
     """Yields a draft of each file. None replaces its file until all are written."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"this format needs a folder, and {str(folder)!r} is a file")
+        raise InputError(f"this format's files need a folder, and {str(folder)!r} is a file")
     paths = [folder / name for name in names]
     for path in paths:
         check_replaceable(path, overwrite)

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._corpus.frames import is_frame, read_frame
+from .._corpus.frames import has_any, is_frame, read_frame
 from .._corpus.objects import is_matrix, is_mostly_zeros, matrix_rows, values_of
 from .._corpus.options import ReadingOptions
-from .._corpus.records import baskets_in
-from .._corpus.tables import as_cell, as_ids, is_missing
+from .._corpus.tables import are_numbered, as_cell, as_ids, is_missing
 from .._io.defaults import RECIPES
 from .._io.errors import InputError, check_bool, check_integer, check_number, warn
 from .._io.files import PathLike
@@ -78,9 +77,9 @@ class Recommender:
         """Returns for each history its best items, as `(item, score)`, best first.
 
         Args:
-            histories: A list of items for each user, oldest first, or a column or a frame of
-                them, or a matrix of users x items: sparse, or dense with 0 and 1 alone. Unknown
-                items are skipped, and an empty history gets the popular items.
+            histories: A list of items for each user, oldest first, a column of such lists, or a
+                matrix of users x items: sparse, or dense with 0 and 1 alone. Unknown items are
+                skipped, and an empty history gets the popular items.
             topn: How many items each gets, if there are that many.
             include_seen: Also recommend items that are in the history.
             among: Recommend only these items, such as those in stock.
@@ -141,8 +140,17 @@ class Recommender:
 
     def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
         if is_frame(histories):
-            return baskets_in(read_frame("histories", histories, _AS_HISTORIES))
-        if is_matrix(histories):
+            table = read_frame("histories", histories, _AS_HISTORIES)
+            if table.width > 1 and not are_numbered(table.header):
+                raise InputError(
+                    f"histories has the columns {table.header!r:.120}, which may not all be items; "
+                    "give a column that has a list of items for each user"
+                )
+            return (self._checked_history(cells) for _, cells in table.rows)
+        # A dense one that is narrower than the catalogue holds the ids 0 and 1.
+        if is_matrix(histories) and (
+            has_any(histories, "tocsr") or len(histories[0]) >= len(self.items)
+        ):
             return (items[weights > 0].tolist() for items, weights in matrix_rows(histories))
         if is_mostly_zeros(histories) and histories.shape[1] >= len(self.items):
             raise InputError("for a matrix of users x items, give scipy.sparse.csr_array of it")

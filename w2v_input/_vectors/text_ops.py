@@ -135,7 +135,8 @@ class _Normalizer:
 
 @cache
 def _normalizer() -> _Normalizer:
-    return _Normalizer()
+    with tf.init_scope():  # It outlives any graph that is being traced.
+        return _Normalizer()
 
 
 def _latest(is_set: tf.Tensor) -> tf.Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._corpus.fields import checked_text
 from .._corpus.files import has_capitals, normalize
 from .._corpus.objects import texts_of
 from .._corpus.options import ReadingOptions, Tokenizer, check_tokenizer
@@ -401,6 +402,8 @@ class Vectors:
         if not is_row or len(text) != 1 or self._tokenizer == "none":
             return text
         cell = text[0]
+        if isinstance(cell, bytes):
+            return self._as_text([checked_text(cell, "a text")])
         if not isinstance(cell, str):
             return None if is_missing(cell) else text
         is_token = cell in self or (self._tokenizer == "callable" and " " not in cell)
