@@ -7,7 +7,17 @@ import keras
 import numpy as np
 import pytest
 
-from w2v_input import Checkpoint, InputError, Recommender, Vectors, Word2Vec, from_shards, train
+from w2v_input import (
+    Checkpoint,
+    InputError,
+    Recommender,
+    TextEncoder,
+    TextLookup,
+    Vectors,
+    Word2Vec,
+    from_shards,
+    train,
+)
 from w2v_input._cli.main import main
 
 WORDS = ["thé", "cat", "sat", "dog"]
@@ -31,6 +41,18 @@ def test_shards(stored):
     assert sorted(row[1:] for row in served if row[0]) == POSITIVE
     assert sorted(sorted(row[1:]) for row in served if not row[0]) == NEGATIVE
     assert Word2Vec.for_shards(stored / "staged").vectors.index_to_key == WORDS
+
+
+def test_the_layers_for_raw_text(tmp_path):
+    """Of the, new_york and café, whose vectors are the axes."""
+    texts = np.array(["New York", "CAFÉ!"], object)
+    for path, kind in [
+        (copy_of(1, tmp_path) / "text-encoder.keras", TextEncoder),
+        (copy_of(2, tmp_path) / "text-lookup.keras", TextLookup),
+    ]:
+        model = keras.models.load_model(path)
+        assert isinstance(model.layers[0], kind)
+        np.testing.assert_allclose(model.predict(texts, verbose=0).squeeze(), np.eye(3)[1:], 1e-6)
 
 
 def test_a_validation_set(stored, tmp_path):

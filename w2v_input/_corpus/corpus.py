@@ -170,35 +170,25 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
         )
     if options.is_graph and has_any(corpus, "adjacency"):
         raise InputError('for a networkx graph, give graph.edges(data=True) and format="edges"')
-    is_by_node = isinstance(corpus, Mapping) or (
-        options.format == "adjacency" and has_any(corpus, "iloc")
-    )
-    if options.is_graph and (has_any(corpus, "tocoo") or is_by_node):
+    is_by_node = has_any(corpus, "iloc") and options.format == "adjacency"  # A Series's index.
+    if is_by_node or (options.is_graph and (is_matrix(corpus) or isinstance(corpus, Mapping))):
         return stream(_list_tokens, corpus, True, "columns")
 
-    is_series, is_dataset = is_column(corpus), has_any(corpus, "element_spec")
     is_documents = options.format == "documents"
     if isinstance(corpus, io.IOBase) and not is_documents:
         raise InputError(f"{_KINDS}, got a {type(corpus).__name__}")
-    given = values_of(
-        corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus, _KINDS, options
-    )
+    given = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus
+    given = values_of(given, _KINDS, options)
     first, items = _peek(given)
-    can_be_read_again = is_series or isinstance(given, Sequence | np.ndarray)
+    can_be_read_again = is_column(corpus) or isinstance(given, Sequence | np.ndarray)
     if can_be_read_again:
         items = given
-    is_list_or_path = isinstance(first, Iterable | os.PathLike) and not isinstance(
-        first, str | bytes
-    )
-    if isinstance(first, bytes) and options.format in ("auto", "text"):  # As TensorFlow has texts.
-        if is_dataset and os.path.isfile(first):
-            raise InputError("this tf.data.Dataset holds names of files; give the files' pattern")
-        is_documents = is_dataset or is_series or has_any(corpus, "numpy")
-    elif is_series and not is_list_or_path and options.format in ("auto", "text"):
-        is_documents = not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
+    if options.format in ("auto", "text"):
+        is_documents = _holds_texts(corpus, first, items)
     if isinstance(first, str | os.PathLike) and not is_documents:
         return _open_files(items, options, output)
     read = _document_tokens if is_documents else _list_tokens
+    is_dataset = has_any(corpus, "element_spec")
     usable = ["field", "columns"] if is_dataset else ["columns"] * options.is_graph
     return stream(read, items, can_be_read_again, *usable)
 
@@ -263,12 +253,25 @@ def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
     return head[-1] if head else None, chain(head, rest)
 
 
+def _holds_texts(corpus: Any, first: Any, items: Iterable[Any]) -> bool:
+    """Whether the values are texts, rather than file names or token lists. A list's never are."""
+    if isinstance(first, bytes):  # As TensorFlow has texts.
+        if has_any(corpus, "element_spec") and os.path.isfile(first):
+            raise InputError("this tf.data.Dataset holds names of files; give the files' pattern")
+        return is_column(corpus) or has_any(corpus, "element_spec", "numpy")
+    if not is_column(corpus) or isinstance(first, os.PathLike) or _is_list(first):
+        return False
+    return not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
 def _is_in_memory(frame: Any) -> bool:
     """Whether a frame gives the same rows each time. A query may not, and a stream gives none."""
-    of_pandas, of_polars_and_arrow, of_hugging_face = "iloc", "slice", "shuffle"
-    return has_any(frame, "__len__") and has_any(
-        frame, of_pandas, of_polars_and_arrow, of_hugging_face
-    )
+    # Of pandas, of Polars and Arrow, and of Hugging Face.
+    return has_any(frame, "iloc", "slice", "shuffle") and has_any(frame, "__len__")
 
 
 def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Iterator[Any]:
@@ -296,11 +299,7 @@ def _frame_tokens(frame: Any, options: ReadingOptions, summary: Summary) -> Iter
         return _item_tokens(_frame_records(frame, options, summary), options, summary)
     table = read_frame(type(frame).__name__, frame, options)
     first = next((row[0] for row in table.sample if not is_missing(row[0])), "")
-    if (
-        isinstance(first, Iterable)
-        and not isinstance(first, str | bytes)
-        and options.format != "documents"
-    ):
+    if _is_list(first) and options.format != "documents":
         return _list_tokens((each for _, cells in table.rows for each in cells), options, summary)
     return _text_tokens(table.name, column_texts(table, summary), options)
 

@@ -46,10 +46,10 @@ def is_parquet(content: Any) -> bool:
 
 
 class Source(NamedTuple):
+    """A file. Under the `root` of a Parquet table, a folder such as `day=3` gives it a column."""
+
     path: Path
-    root: Path | None = (
-        None  # Of a Parquet table, under which a folder such as `day=3` is a column.
-    )
+    root: Path | None = None
 
     def contents(self) -> Iterator[tuple[str, Any, Callable[[], int]]]:
         """Yields each name with its stream or dataset, and what tells the bytes read so far."""

@@ -229,20 +229,21 @@ def as_sentences(baskets: Iterable[Sequence[str]], summary: Summary) -> Iterator
 
 def with_pairs(rows: Iterable[Any], kind: str) -> Iterator[Any]:
     """Yields the rows. At their end, refuses them unless one has two items, other than 0 and 1."""
-    rows, lone, has_ticks = iter(rows), "", False
+    rows, longest, has_only_marks = iter(rows), "", False
     for items in rows:
         yield items
         if len(items) > 1 and not {*items} <= {"0", "1"}:
             return (yield from rows)
-        lone, has_ticks = max([lone, *items], key=len), has_ticks or len(items) > 1
-    if has_ticks:
+        longest = max([longest, *items], key=len)
+        has_only_marks |= len(items) > 1
+    if has_only_marks:
         raise InputError(
             "the only items are 0 and 1; for a matrix of users x items, give it as a NumPy array "
             'or a sparse matrix, with format="events"'
         )
     raise InputError(
         f"there are no pairs to learn from: no {kind} holds two items, and the longest item is "
-        f"{lone!r:.60}; a row is a {kind}, with each item in a cell of its own, and --separator "
+        f"{longest!r:.60}; a row is a {kind}, with each item in a cell of its own, and --separator "
         f"between them; {_IF_EVENTS}"
     )
 
@@ -275,11 +276,8 @@ def _refuse_other_tables(table: Table, start: int, is_plain: bool) -> None:
             'give its cells as a sparse matrix, with format="events"'
         )
     is_labelled = _starts_with_ids(rows) or (not is_plain and _has_labels(rows))
-    if (
-        header
-        and not is_plain
-        and (is_labelled or find_name(header[start:], _LOG_NAME) is not None)
-    ):
+    has_log_names = find_name(header[start:], _LOG_NAME) is not None
+    if header and not is_plain and (is_labelled or has_log_names):
         raise InputError(
             f"{name!r} has the columns {header!r:.120}, so its rows are not baskets; {_IF_EVENTS}. "
             "If each row is a basket after all, name the columns that hold nothing but its items "
@@ -309,14 +307,11 @@ def _has_labels(rows: list[list[str]]) -> bool:
     """Whether the first column numbers the rows, or it or the last shares nothing with the rest."""
     if len(rows) > 3 and are_numbered([row[0] for row in rows]):
         return True
-    has_repeats = len({*chain(*rows)}) < 0.8 * sum(map(len, rows))  # Or any column would do.
-    return (
-        len(rows) > 2
-        and has_repeats
-        and any(
-            {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
-            for end, rest in ((0, slice(1, None)), (-1, slice(-1)))
-        )
+    if len(rows) < 3 or len({*chain(*rows)}) >= 0.8 * sum(map(len, rows)):
+        return False  # With so few repeats, any column would do.
+    return any(
+        {row[end] for row in rows}.isdisjoint(chain(*(row[rest] for row in rows)))
+        for end, rest in ((0, slice(1, None)), (-1, slice(-1)))
     )
 
 

@@ -25,6 +25,7 @@ from .queries import NO_ROW, with_lower_case
 from .subwords import WITHOUT_NGRAMS
 from .text_ops import GraphSplitter, Index, hashed_ngrams
 
+_ENCODER_VERSION = 1
 _RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
 
 
@@ -64,6 +65,8 @@ class TextEncoder(_TextLayer):
         super().__init__(**{"dtype": "float32"} | kwargs)
         self._vocabulary = vocabulary
         saved = json.loads(vocabulary)
+        if saved["format_version"] > _ENCODER_VERSION:
+            raise InputError("this TextEncoder is from a later release; upgrade w2v_input")
         self._split = GraphSplitter(saved["tokenizer"], list(map(tuple, saved["phrases"])))
         self._row = Index(saved["rows"], NO_ROW)
         self._lengths = saved["ngram_lengths"]
@@ -105,6 +108,7 @@ def as_encoder(contents: Contents, trainable: bool) -> TextEncoder:
     if subwords and codecs.lookup(subwords.file_encoding or "utf-8").name != "utf-8":
         raise InputError(f"an encoder has no subwords in {subwords.file_encoding}, only in UTF-8")
     saved = {
+        "format_version": _ENCODER_VERSION,
         "tokenizer": built_in_tokenizer(contents.tokenizer, "an encoder"),
         "phrases": contents.phrases,
         "rows": rows_for_text(contents),
