@@ -12,7 +12,6 @@ from .._io.errors import InputError
 from .files import naming_errors
 from .frames import as_list, has_any, is_frame, read_frame
 from .options import ReadingOptions
-from .tokenizers import CLAUSE
 
 _BATCH_ROWS, _SAMPLE_ROWS, _ROWS_TO_JUDGE = 1 << 12, 1000, 10
 _TOKENS_OR_TEXTS = (
@@ -127,6 +126,8 @@ def _innermost(values: list[Any]) -> Iterator[list[Any]]:
 
 
 def _are_texts(sample: list[list[bytes]], rank: int, options: ReadingOptions) -> bool:
+    from .tokenizers import CLAUSE  # Late: `Vectors` imports this module, and needs no Numba.
+
     if not options.is_text:
         return False
     has_function = callable(options.tokenizer) and "tokenizer" in options.given
