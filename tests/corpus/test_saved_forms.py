@@ -243,3 +243,9 @@ def test_any_damage_gives_words_or_one_clear_line(read, tmp_path, forms, field):
 
     check()
     assert 0.2 < np.mean(was_read) < 0.9
+
+
+@pytest.mark.parametrize("text", ["Report / 2025 / 7 | 12, 33 / 12 | 7", "7 | 12, 33| / 12 | 7|"])
+def test_candidates_with_titles_or_stray_bars_are_not_read_as_prose(read, saved, text):
+    with pytest.raises(InputError, match=r"line 1 .* is malformed"):
+        read(saved(text, "lists.txt"))

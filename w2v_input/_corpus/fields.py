@@ -39,7 +39,7 @@ _HALF_AN_EMOJI = re.compile("[\ud800-\udbff]")  # What JavaScript leaves when it
 
 _ID = r"[+-]?[0-9]+"
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*")
+_IDS_ONLY = re.compile(rf"\s*{_ID}\s*\|[0-9\s,+-]*(?:\|\s*)?")
 _EMPTY_LIST = re.compile(rf"\s*{_ID}\s*\|[\s,]*")
 _DECORATION = str.maketrans("\"'[]", "    ")  # From a spreadsheet, and from printing a list.
 _CHUNK_CHARACTERS = 1 << 20
@@ -111,7 +111,9 @@ def _recognise(name: str, head: str, options: ReadingOptions) -> str:
     if options.wanted or options.separator or options.header is not None:
         return "csv"
     lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
-    if any(map(_IDS_ONLY.fullmatch, islice(lines, 2))):  # Two, so that a bad first one is reported.
+    are_ids = list(map(_IDS_ONLY.fullmatch, islice(lines, _ROWS_BEYOND_CHANCE)))
+    # Not the first alone, so that a bad one or a title is reported.
+    if any(are_ids[:2]) or 2 * sum(map(bool, are_ids)) >= len(are_ids) > 0:
         return "candidates"
     return "csv" if _looks_like_csv(head[:50_000].splitlines()) else "text"
 
