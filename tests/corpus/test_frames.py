@@ -202,6 +202,11 @@ def test_a_dense_matrix_of_0_and_1_gives_what_a_sparse_one_gives(read):
             read(matrix, format=format)
 
 
+def test_a_sparse_vector_is_no_matrix(read):
+    with pytest.raises(InputError, match="two axes"):
+        read(sparse.coo_array([1, 0, 1]), format="events")
+
+
 def test_a_word_file_is_refused(read, tmp_path):
     for name in ("letter.docx", "letter"):
         with zipfile.ZipFile(tmp_path / name, "w") as archive:

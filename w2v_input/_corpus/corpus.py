@@ -23,7 +23,15 @@ from .events import History, Log, histories_in_matrix, sentences_of, sorted_hist
 from .fields import checked_text, checked_tokens, column_texts, read_text
 from .files import STANDARD_INPUT, as_chunks, decode, file_name, is_file_name
 from .frames import Source, find_sources, has_any, is_frame, is_parquet, read_frame
-from .objects import is_column, is_matrix, is_mostly_zeros, kind_of, values_of
+from .objects import (
+    is_column,
+    is_list,
+    is_matrix,
+    is_mostly_zeros,
+    is_tf_dataset,
+    kind_of,
+    values_of,
+)
 from .options import Corpus, FileNames, ReadingOptions, Summary
 from .records import as_sentences, edges_in_objects, records_in, records_in_text, with_pairs
 from .tables import is_missing
@@ -163,7 +171,8 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
 
     if is_frame(corpus):
         return stream(_frame_tokens, corpus, _is_in_memory(corpus), "header", "field", "columns")
-    if is_matrix(corpus) and not (options.is_graph and has_any(corpus, "tocoo")):
+    is_sparse = has_any(corpus, "tocoo")
+    if is_matrix(corpus) and not (options.is_graph and is_sparse):
         raise InputError(
             'for a matrix of users x items, give format="events"; for a graph\'s, give it as a '
             'sparse matrix, with format="edges"'
@@ -171,7 +180,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     if options.is_graph and has_any(corpus, "adjacency"):
         raise InputError('for a networkx graph, give graph.edges(data=True) and format="edges"')
     is_by_node = has_any(corpus, "iloc") and options.format == "adjacency"  # A Series's index.
-    if is_by_node or (options.is_graph and (is_matrix(corpus) or isinstance(corpus, Mapping))):
+    if is_by_node or (options.is_graph and (is_sparse or isinstance(corpus, Mapping))):
         return stream(_list_tokens, corpus, True, "columns")
 
     is_documents = options.format == "documents"
@@ -188,8 +197,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     if isinstance(first, str | os.PathLike) and not is_documents:
         return _open_files(items, options, output)
     read = _document_tokens if is_documents else _list_tokens
-    is_dataset = has_any(corpus, "element_spec")
-    usable = ["field", "columns"] if is_dataset else ["columns"] * options.is_graph
+    usable = ["field", "columns"] if is_tf_dataset(corpus) else ["columns"] * options.is_graph
     return stream(read, items, can_be_read_again, *usable)
 
 
@@ -206,8 +214,8 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
 
     names = [log] if isinstance(log, str | os.PathLike) else log
     records: Any
-    is_list = isinstance(names, list | tuple) and len(names) > 0
-    if is_list and all(isinstance(each, str | os.PathLike) for each in names):
+    is_filled = isinstance(names, list | tuple) and len(names) > 0
+    if is_filled and all(isinstance(each, str | os.PathLike) for each in names):
         files = TextFiles(find_sources(names, output), options)
         records, again, summary = files.records, files.can_be_read_again, files.summary
     elif is_frame(log):
@@ -256,16 +264,12 @@ def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
 def _holds_texts(corpus: Any, first: Any, items: Iterable[Any]) -> bool:
     """Whether the values are texts, rather than file names or token lists. A list's never are."""
     if isinstance(first, bytes):  # As TensorFlow has texts.
-        if has_any(corpus, "element_spec") and os.path.isfile(first):
+        if is_tf_dataset(corpus) and os.path.isfile(first):
             raise InputError("this tf.data.Dataset holds names of files; give the files' pattern")
-        return is_column(corpus) or has_any(corpus, "element_spec", "numpy")
-    if not is_column(corpus) or isinstance(first, os.PathLike) or _is_list(first):
+        return is_column(corpus) or is_tf_dataset(corpus) or has_any(corpus, "numpy")
+    if not is_column(corpus) or isinstance(first, os.PathLike) or is_list(first):
         return False
     return not (os.path.isfile(str(first)) or all(map(is_file_name, items)))
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
 def _is_in_memory(frame: Any) -> bool:
@@ -299,7 +303,7 @@ def _frame_tokens(frame: Any, options: ReadingOptions, summary: Summary) -> Iter
         return _item_tokens(_frame_records(frame, options, summary), options, summary)
     table = read_frame(type(frame).__name__, frame, options)
     first = next((row[0] for row in table.sample if not is_missing(row[0])), "")
-    if _is_list(first) and options.format != "documents":
+    if is_list(first) and options.format != "documents":
         return _list_tokens((each for _, cells in table.rows for each in cells), options, summary)
     return _text_tokens(table.name, column_texts(table, summary), options)
 

@@ -105,6 +105,8 @@ def _with_copies(items: Sequence[str], weights: Sequence[float]) -> Sequence[str
 
 def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
     """Yields a row as a user, with its columns' numbers as items and its values as weights."""
+    if getattr(matrix, "ndim", 2) != 2:
+        raise InputError("a matrix of users and items must have two axes")
     for user, (columns, weights) in enumerate(matrix_rows(matrix)):
         if not np.isfinite(weights).all():
             raise InputError("a matrix of users and items must have finite weights")

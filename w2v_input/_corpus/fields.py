@@ -143,9 +143,12 @@ def column_texts(table: Table, summary: Summary) -> Iterator[str]:
                 "--format tsv"
             )
         for index in chosen:
-            count += 1
-            missing += is_missing(cells[index])
-            yield checked_text(cells[index], table.place(line)) if table.has_types else cells[index]
+            if table.has_types:
+                count += 1
+                missing += is_missing(cells[index])
+                yield checked_text(cells[index], table.place(line))
+            else:
+                yield cells[index]
     summary.left_out["missing texts"] += missing
     if table.layout and 2 * missing > count:  # The other lines may have another key.
         warn(f"{missing:,} of the {count:,} texts of {table.name!r} are missing")

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -128,15 +129,19 @@ def _open(source: Any) -> tuple[Sequence[Any], Batches]:
         labels = source.column_names or list(next(iter(source), {}))
         return labels, lambda some: source.select_columns(some).iter(_BATCH_ROWS)
     if has_any(source, "iloc", "partition_by"):  # Of pandas or Polars, and read without pyarrow.
-        rows = getattr(source, "iloc", source)
-        starts = range(0, len(source), _BATCH_ROWS)
-        return source.columns, lambda _: (rows[at : at + _BATCH_ROWS] for at in starts)
+        return source.columns, lambda _: in_batches(source, len(source))
 
     from pyarrow import RecordBatchReader
 
     reader = RecordBatchReader.from_stream(source)
-    parts = (x[at : at + _BATCH_ROWS] for x in reader for at in range(0, len(x), _BATCH_ROWS))
+    parts = (part for batch in reader for part in in_batches(batch, len(batch)))
     return reader.schema.names, lambda _: parts
+
+
+def in_batches(rows: Any, count: int) -> Iterator[Any]:
+    """Slices a frame or a column of any library."""
+    by_position = getattr(rows, "iloc", rows)
+    return (by_position[start : start + _BATCH_ROWS] for start in range(0, count, _BATCH_ROWS))
 
 
 def as_list(column: Any) -> list[Any]:
@@ -198,7 +203,8 @@ def _chosen(
     if options.is_text and not (options.wanted and header):
         raise InputError(f"field (--field) must name the texts of {name!r}: {header!r:.200}")
     chosen = Table(name, header, [], options.wanted, "").columns or range(len(header))
-    if twice := [labels[index] for index in chosen if labels.count(labels[index]) > 1]:
+    uses = Counter(labels)
+    if twice := [labels[index] for index in chosen if uses[labels[index]] > 1]:
         raise InputError(f"{name!r} has more than one column {twice[0]!r:.60}")
     found = rows([labels[index] for index in chosen]) if chosen else []
     table = Table(name, [header[index] for index in chosen], found, [], layout)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from .._io.errors import InputError
 from .files import naming_errors
-from .frames import as_list, has_any, is_frame, read_frame
+from .frames import as_list, has_any, in_batches, is_frame, read_frame
 from .options import ReadingOptions
 
-_BATCH_ROWS, _SAMPLE_ROWS, _ROWS_TO_JUDGE = 1 << 12, 1000, 10
+_SCALARS_AT_ONCE, _SAMPLE_ROWS, _ROWS_TO_JUDGE = 1 << 12, 1000, 10
 _TOKENS_OR_TEXTS = (
     "this tf.data.Dataset may hold tokens or batches of texts; for texts, give dataset.unbatch(), "
     "and for tokens, dataset.ragged_batch(64)"
@@ -22,8 +22,16 @@ _TOKENS_OR_TEXTS = (
 _OF_TABLES = "columns", "column_names", "schema", "shape", "__dataframe__", "agg", "keys"
 
 
+def is_tf_dataset(value: object) -> bool:
+    return has_any(value, "element_spec")
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
 def kind_of(value: object) -> str:
-    return "tf.data.Dataset" if has_any(value, "element_spec") else type(value).__name__
+    return "tf.data.Dataset" if is_tf_dataset(value) else type(value).__name__
 
 
 def is_column(value: object) -> bool:
@@ -34,15 +42,14 @@ def is_column(value: object) -> bool:
 
 def values_of(given: Any, what: str, options: ReadingOptions) -> Iterable[Any]:
     """Returns the rows of a column, an array or a `tf.data.Dataset`, or a plain iterable itself."""
-    if has_any(given, "element_spec"):
+    if is_tf_dataset(given):
         return _dataset_rows(given, options)
     is_array = has_any(given, "__array__", "nested_row_splits") and not has_any(
         given, "columns", "dims"
     )
     if is_array and len(getattr(given, "shape", [None])):
         return np.asarray(given) if isinstance(given, np.ndarray) else _Column(given)
-    is_plain = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    if not is_plain or has_any(given, *_OF_TABLES):
+    if not is_list(given) or has_any(given, *_OF_TABLES):
         advice = "; give one of its values" * isinstance(given, Mapping)
         raise InputError(f"{what}, got a {kind_of(given)}{advice}")
     return given
@@ -52,7 +59,7 @@ def texts_of(given: Any, options: ReadingOptions) -> Iterable[Any]:
     """Returns what `embed` takes as texts: each a string, a list of tokens, or missing."""
     if is_frame(given) and options.wanted:
         return (cells[0] for _, cells in read_frame(type(given).__name__, given, options).rows)
-    if has_any(given, "element_spec"):
+    if is_tf_dataset(given):
         return _dataset_rows(given, options, rows_must_match=True)
     if options.wanted:
         raise InputError(f"field has no use with a {kind_of(given)}")
@@ -65,15 +72,14 @@ class _Column:
     """Gives a column's values, of which only a batch at a time is in Python's memory."""
 
     def __init__(self, column: Any) -> None:
-        self._column = getattr(column, "iloc", column)
+        self._column = column
         self._size = column.shape[0] if has_any(column, "shape") else len(column)
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, self._size, _BATCH_ROWS):
-            yield from as_list(self._column[start : start + _BATCH_ROWS])
+        return chain.from_iterable(map(as_list, in_batches(self._column, self._size)))
 
 
 def _dataset_rows(
@@ -98,7 +104,7 @@ def _dataset_rows(
 
     def rows() -> Iterator[Any]:
         with naming_errors("the tf.data.Dataset"):
-            for element in dataset.batch(_BATCH_ROWS) if spec.shape.rank == 0 else dataset:
+            for element in dataset.batch(_SCALARS_AT_ONCE) if spec.shape.rank == 0 else dataset:
                 yield from _innermost(as_list(element) if element.shape.rank else [element.numpy()])
 
     rest = rows()

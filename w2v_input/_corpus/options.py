@@ -163,12 +163,8 @@ class ReadingOptions(Options):
 
     @property
     def event_columns(self) -> dict[str, str]:
-        times = self.time if isinstance(self.time, list) else [self.time]
-        named = {
-            "user": self.user,
-            "item": self.item,
-            **dict(zip(("time", "clock"), times, strict=False)),
-        }
+        time, clock = [*self.time, None][:2] if isinstance(self.time, list) else (self.time, None)
+        named = {"user": self.user, "item": self.item, "time": time, "clock": clock}
         named["weight"] = self.weight
         return {role: str(column) for role, column in named.items() if column is not None}
 

@@ -42,7 +42,7 @@ MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "null", "NU
 _DATE = re.compile(r"[0-9]+[-/.][0-9]+[-/.][0-9]+")
 # Whole numbers as pandas, NumPy and R write floats. Zeros in front show that it is text.
 _AS_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,40})(?:\.0+|,0)|[0-9](?:\.[0-9]+)?e\+[0-9]{2})")
-_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?P<mark>[.,])[0-9]{3}")  # Thousands, or three decimals.
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")  # Thousands, or three decimals.
 _INDICATORS = {"0", "1", "true", "false", "t", "f", "yes", "no", "x", "?"}
 
 
@@ -119,7 +119,7 @@ def is_indicator_matrix(rows: Sequence[list[str]]) -> bool:
 class Table:
     """Rows that can be read once. `sample` holds the cells of the first ones."""
 
-    separator, has_types = "", True  # Until `read_table` sets them.
+    separator = ""  # `read_table` sets it.
 
     def __init__(
         self, name: str, header: list[str], rows: Iterable[Row], wanted: Sequence[str], layout: str
@@ -144,6 +144,11 @@ class Table:
     @property
     def columns(self) -> list[int]:
         return [index for part in self.parts for index in range(self.width)[part]]
+
+    @property
+    def has_types(self) -> bool:
+        """Whether the cells came as Python values, and not as text between separators."""
+        return not self.separator
 
     @cached_property
     def decimal_marks(self) -> set[str]:
@@ -323,7 +328,7 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
     if separator != _ONE_COLUMN:
         layout = f"separator {separator!r}, {layout}"
     table = Table(name, header, rows, options.wanted, layout)
-    table.separator, table.has_types = separator, False
+    table.separator = separator
     return table
 
 

@@ -26,15 +26,8 @@ with importing_extra("sklearn", "Word2VecVectorizer"):
 _MORE_OPTIONS = (
     *("seed", "threads", "memory", "progress", "tokenizer", "phrases", "phrase_threshold"),
     *("add_phrases", "sample", "ns_exponent", "max_final_vocab", "rows", "one_column_per_word"),
-    *(
-        "learning_rate",
-        "rows_per_step",
-        "step",
-        "average_tables",
-        "subwords",
-        "start_from",
-        "effort",
-    ),
+    *("learning_rate", "rows_per_step", "step", "average_tables", "subwords", "start_from"),
+    "effort",
 )
 
 
@@ -151,4 +144,4 @@ def _opened(given: Any, options: dict[str, Any]) -> Vectors:
 
 
 def _usual(name: str) -> Any:
-    return getattr(Word2VecVectorizer(), name)
+    return inspect.signature(Word2VecVectorizer.__init__).parameters[name].default

@@ -61,9 +61,8 @@ def rows_for_text(contents: Contents) -> dict[str, int]:
     return with_lower_case(rows) if contents.tokenizer == "words" else rows
 
 
-def word_weights(contents: Contents, rows: NDArray | slice = slice(None)) -> NDArray[np.float32]:
+def word_weights(counts: NDArray, rows: NDArray | slice = slice(None)) -> NDArray[np.float32]:
     """Returns the weights of smooth inverse frequency (SIF)."""
-    counts = contents.likely_counts()
     half = _HALF_WEIGHT * max(1, counts.sum())
     return (half / (half + counts[rows])).astype(np.float32)
 
@@ -141,13 +140,14 @@ def embed_batches(
 ) -> Iterator[NDArray[np.float32]]:
     """Yields each text's unit vector."""
     tokens = known = 0
+    counts = contents.likely_counts()
     for distinct, numbers, edges in batches:
         distinct = [word if word.islower() else spelled(word) for word in distinct]
         rows = np.array([ids.get(word, -1) for word in distinct], np.intp)
         is_known = rows >= 0
 
         weights = np.ones(len(rows))
-        weights[is_known] = word_weights(contents, rows[is_known])
+        weights[is_known] = word_weights(counts, rows[is_known])
         table = np.zeros((len(rows), contents.vectors.shape[1]), np.float32)
         table[is_known] = contents.vectors[rows[is_known]]
         if contents.subwords:

@@ -37,7 +37,8 @@ def model2vec_files(contents: Contents) -> dict[str, bytes]:
     phrases = [each for each in contents.phrases if all(_is_token(word, kind) for word in each)]
     rows = [-1, *(known.get(word, -1) for word in [*words, *map(PHRASE_SEPARATOR.join, phrases)])]
     weighted = checked_finite(contents.words, np.asarray(contents.vectors))
-    weighted = np.pad(weighted * word_weights(contents)[:, np.newaxis], [(0, 1), (0, 0)])
+    weighted = weighted * word_weights(contents.likely_counts())[:, np.newaxis]
+    weighted = np.pad(weighted, [(0, 1), (0, 0)])  # Row -1 is zeros.
 
     config = {"model_type": "model2vec", "normalize": True, "max_length": None}
     modules = [
@@ -54,11 +55,9 @@ def model2vec_files(contents: Contents) -> dict[str, bytes]:
 
 def _is_token(word: str, kind: str) -> bool:
     """Whether the tokenizer can give this word."""
-    return (
-        word == normalize(word)
-        if word.isalnum() and kind == "words"
-        else split_lines(word, kind) == [[word]]
-    )
+    if kind == "words" and word.isalnum():  # The usual case, and far quicker.
+        return word == normalize(word)
+    return split_lines(word, kind) == [[word]]
 
 
 def _tokenizer(kind: str, words: Sequence[str], phrases: Sequence[str]) -> Any:

@@ -118,7 +118,7 @@ def as_encoder(contents: Contents, trainable: bool) -> TextEncoder:
     }
     encoder = TextEncoder(json.dumps(saved), trainable=trainable)
     encoder.vectors.assign(checked_finite(contents.words, np.asarray(contents.vectors)))
-    encoder.word_weights.assign(word_weights(contents))
+    encoder.word_weights.assign(word_weights(contents.likely_counts()))
     if subwords:
         encoder.ngrams.assign(np.asarray(subwords.table, np.float32))
     return encoder

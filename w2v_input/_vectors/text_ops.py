@@ -24,12 +24,10 @@ class Index:
     """Maps strings or integers to integers, by binary search. Strings go by a 63-bit hash."""
 
     def __init__(self, values: Mapping[Any, int], default: int) -> None:
-        keys = _as_keys(
-            tf.constant(list(values) or [-1], None if _has_strings(values) else "int64")
-        )
+        keys = _as_keys(tf.constant(list(values)))
         order = tf.argsort(keys)
         self._keys = tf.gather(keys, order)
-        self._values = tf.gather(tf.constant([*values.values(), default], tf.int64), order)
+        self._values = tf.gather(tf.constant(list(values.values()), tf.int64), order)
         self._default = default
 
     def __call__(self, given: tf.Tensor) -> tf.Tensor:
@@ -38,10 +36,6 @@ class Index:
         return tf.where(
             tf.gather(self._keys, at) == keys, tf.gather(self._values, at), self._default
         )
-
-
-def _has_strings(values: Mapping[Any, int]) -> bool:
-    return isinstance(next(iter(values), None), str)
 
 
 def _as_keys(given: tf.Tensor) -> tf.Tensor:
