@@ -138,7 +138,7 @@ def test_a_small_file_cannot_ask_for_gigabytes(load):
     ("member", "keys", "values", "cause"),
     [
         ("config.json", ["config"], {"table_dir": "made"}, "unknown key 'table_dir'"),
-        ("config.json", ["config"], {"format_version": 3}, "version 3"),
+        ("config.json", ["config"], {"format_version": 4}, "version 4"),
         ("config.json", ["config"], {"vocab_size": 10**9}, "wrong words"),
         ("config.json", ["config"], {"context_size": 9}, "symmetric"),
         ("config.json", ["config"], {"vector_size": "4"}, "vector_size is '4'"),

@@ -78,8 +78,8 @@ def test_backup_and_restore_resumes_at_the_next_epoch(model, dataset, tmp_path):
 
 
 def test_a_newer_format_is_refused_by_its_number():
-    with pytest.raises(InputError, match="version 3"):
-        Word2Vec.from_config(Word2Vec(5).get_config() | {"format_version": 3})
+    with pytest.raises(InputError, match="version 4"):
+        Word2Vec.from_config(Word2Vec(5).get_config() | {"format_version": 4})
 
 
 def test_a_variable_that_was_taken_earlier_follows_the_kernel(dataset):

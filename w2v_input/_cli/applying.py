@@ -1,10 +1,8 @@
 """The commands that apply a model to files of texts or of events: `embed` and `recommend`."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
-from .._corpus.corpus import open_log
 from .._corpus.fields import read_documents
 from .._corpus.files import NpyWriter
 from .._corpus.options import ReadingOptions
@@ -13,12 +11,11 @@ from .._io.files import check_replaceable, replacing
 from .._io.options import flags
 from .._io.paths import local_path
 from .._vectors.queries import close_spellings
-from .._vectors.recommender import Recommender
+from .._vectors.recommender import Recommender, _read
 from .._vectors.word2vec_format import format_rows
 from .output import report, tell
 from .vectors import open_vectors
 
-_USERS_AT_ONCE = 1 << 13
 _OF_RANKING = {"topn", "include_seen", "recency"}
 
 
@@ -68,8 +65,10 @@ def run_recommend(
             each.strip() for each in read_documents([among], ReadingOptions(format="text"))
         ]
     if log:
-        check_choice("format", options.setdefault("format", "events"), ("events", "histories"))
-        _recommend_for_all(recommender, log, ReadingOptions(**options), ranking)
+        histories = _read(log, recommender._log_options(options, ranking.get("recency")))
+        for user, best in recommender._rankings(histories, **ranking):
+            for item, score in best:
+                print(f"{as_text_cell(user)}\t{as_text_cell(item)}\t{score:.3f}")
         return
     if unknown := [item for item in items if item not in recommender]:
         rest = "; these are the popular items" if len(unknown) == len(items) else ""
@@ -77,16 +76,3 @@ def run_recommend(
         tell(f"skipped {unknown!r:.200}, which the model does not know{hint}{rest}")
     for item, score in recommender.recommend([items], **ranking)[0]:
         print(f"{as_text_cell(item)}\t{score:.3f}")
-
-
-def _recommend_for_all(
-    recommender: Recommender, log: Sequence[str], options: ReadingOptions, ranking: dict[str, Any]
-) -> None:
-    if recommender._is_ordered and not options.is_ordered and ranking.get("recency") != 0:
-        raise InputError("this model weighs the latest items most, so give --time, or --recency 0")
-    histories = iter(open_log(log, options).histories())
-    while batch := list(islice(histories, _USERS_AT_ONCE)):
-        rankings = recommender.recommend([each.items for each in batch], **ranking)
-        for history, best in zip(batch, rankings, strict=True):
-            for item, score in best:
-                print(f"{as_text_cell(history.user)}\t{as_text_cell(item)}\t{score:.3f}")

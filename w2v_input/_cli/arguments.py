@@ -106,13 +106,13 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("items", nargs="*", metavar="ITEM", help="oldest first (default: none, for the popular)")
     add("--log", nargs="+", metavar="FILE", help="recommend for every user of these event logs")
     add("--among", metavar="FILE", help="recommend only these items, one a line")
-    add("--recency", **_REAL, help="the n-th latest item weighs n^-X (default: 1.4 with times)")
+    add("--recency", **_REAL, help="the n-th latest order weighs n^-X (default: as fitted)")
     _add_ranking(add)
 
-    summary = "train without each user's last event, and score the recommendations on it"
+    summary = "train on a log up to a moment, and score the recommendations on the next orders"
     add = command("backtest", summary, partial(_add_declared, TrainArguments, _FOR_A_BACKTEST))
     add("log", nargs="+", metavar="FILE", help="event logs, or histories with --format")
-    add("--tune-recency", action="store_true", help="choose the recency on earlier events")
+    add("--cut", metavar="TIME", help="that moment, or last for each user's last order")
     _add_ranking(add)
 
     add = command("embed", "write a vector for each line or row of some files", _add_vectors)

@@ -102,6 +102,7 @@ def _run(command: str, **options: Any) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if command in ("backtest", "demo", "profile") or "://" in str(options):
         import_tensorflow_quietly()
-    with hiding_packages("scipy"):  # Numba would import it, and no command uses it.
+    ranks = command in ("recommend", "backtest") or options.get("format") in ("events", "histories")
+    with hiding_packages("" if ranks else "scipy"):  # Numba would import it, for nothing.
         module = import_large(f".{_MODULES.get(command, 'training')}", __package__)
         getattr(module, f"run_{command}")(**options)

@@ -18,7 +18,6 @@ from .._staging.manifest import Matrix, read_manifest
 from .._staging.parts import seal
 from .._staging.shards import file_problems, read_vocabulary_file
 from .._staging.stage import stage, summarize
-from .._train.backtest import backtest
 from .._train.options import TrainArguments
 from .._train.output import check_result
 from .._train.train import find_cluster, run_training, train
@@ -54,13 +53,9 @@ def _let_signals_kill_a_worker() -> None:
 
 
 def run_backtest(log: list[str], **options: Any) -> None:
-    result = backtest(log, **options)
-    print(f"\n{result.users:,} users tested, on the top {options.get('topn', 10)}")
-    if not options.get("include_seen"):
-        print("a user whose last item is a repeat is tested only with --include-seen")
-    print(f"{'':<12}{'hit rate':>8}{'NDCG':>8}")
-    print(f"{'model':<12}{result.hit_rate:8.4f}{result.ndcg:8.4f}")
-    print(f"{'popularity':<12}{result.popularity_hit_rate:8.4f}{result.popularity_ndcg:8.4f}")
+    from .._train.backtest import backtest  # Only now, since it needs SciPy.
+
+    print(backtest(log, **options))
 
 
 def run_stage(corpus: list[str], output: str, **options: Any) -> None:

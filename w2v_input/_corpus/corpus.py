@@ -203,7 +203,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
 
 def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Log:
     """Opens events or histories. Sorting may use the folder `output`."""
-    if isinstance(log, Log):  # From `backtest`, which has taken events out.
+    if isinstance(log, Log):
         return log
     summary = Summary(f"the {kind_of(log)}")
     is_events = options.format == "events"
@@ -238,9 +238,10 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
         else:
             for number, items in enumerate(records(), 1):
                 summary.found["histories"] += 1
-                yield History(str(number), list(filter(None, items)))
+                present = list(filter(None, items))
+                yield History(str(number), present, range(len(present)))
 
-    return Log(histories, again, summary)
+    return Log(histories, again, summary, may_have_clock=options.time is not None)
 
 
 def _open_files(names: Iterable[Any], options: ReadingOptions, output: str | None) -> OpenCorpus:

@@ -4,6 +4,7 @@ DuckDB sorts the events, on disk if memory runs out. It also parses their times,
 that fits all of them.
 """
 
+import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -70,7 +71,7 @@ class History(NamedTuple):
 
     user: str
     items: Sequence[str]  # Oldest first, or without an order each item once.
-    times: Sequence[float] = ()  # Empty unless the log has times.
+    times: Sequence[float] = ()  # Equal within an order. Empty for items without an order.
     weights: Sequence[float] = ()  # Only for items without an order.
 
 
@@ -80,11 +81,15 @@ class Log(NamedTuple):
     histories: Callable[[], Iterable[History]]
     can_be_read_again: bool
     summary: Summary
+    may_have_clock: bool = False  # Whether different users' times can be compared.
 
 
 def sentences_of(history: History, options: ReadingOptions) -> Iterator[Sequence[str]]:
     """Yields a history as a basket, as a sequence, or cut into sessions."""
-    _, items, times, weights = history
+    user, items, times, weights = history
+    if len({*times}) < len(times):  # Any item of an order is as likely to be next to any other.
+        draw = random.Random(user).random
+        items = [item for *_, item in sorted(zip(times, iter(draw, None), items, strict=False))]
     if not options.is_ordered:
         yield _with_copies(items, weights)
     elif options.gap is None:
@@ -120,12 +125,13 @@ def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
 def sorted_histories(
     batches: Iterable[Events], options: ReadingOptions, summary: Summary, folder: str | None
 ) -> Iterator[History]:
-    """Yields the histories, by the users' names. Events at one time keep the order of the rows."""
+    """Yields the histories, by the users' names, and an order's items by theirs."""
     with _database(options.threads, folder) as database:
         places = _load(database, batches, summary)
         if options.time is not None:
             time = _time_sql(database, options, places)
-            query = f"SELECT user, item, {time} AS t FROM events ORDER BY user, t, batch, number"
+            summary.has_dates = time != _NUMBER
+            query = f"SELECT user, item, {time} AS t FROM events ORDER BY user, t, item"
         else:
             weight = "1" if options.weight is None else "fsum(weight)"
             query = f"SELECT user, item, {weight} FROM events GROUP BY ALL ORDER BY user, item"

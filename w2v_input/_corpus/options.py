@@ -209,6 +209,7 @@ class Summary:
     def __init__(self, source: str) -> None:
         self.source = source
         self.layouts = Counter[str]()
+        self.has_dates = False  # Whether a log's times are seconds since 1970.
         self.found, self.left_out = Counter[str](), Counter[str]()  # By unit, such as "edges".
         self._before = Counter[str](), Counter[str]()
 

@@ -85,6 +85,12 @@ def thread_count(threads: int | None) -> int:
     return os.cpu_count() or 1
 
 
+def in_lists(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
+    """Yields `size` items at a time, as `itertools.batched` does from Python 3.12 on."""
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
 def map_ahead(
     function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int, threads: int
 ) -> Iterator[Result]:

@@ -38,6 +38,16 @@ def progress_bar(label: str, total: int | None, unit: str, show: bool | None) ->
 
 
 @contextmanager
+def quietly() -> Iterator[None]:
+    """Logs only warnings."""
+    logger.addFilter(is_shown := lambda record: record.levelno >= logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
+
+
+@contextmanager
 def logging_interruption(line: str) -> Iterator[None]:
     """Logs a line, unless it is empty, if the `with` is interrupted.
 

@@ -14,16 +14,20 @@ from .._io.defaults import DEFAULT_VECTOR_SIZE, RECIPES, TEXT_NEGATIVE_WEIGHT, k
 from .._io.errors import InputError
 from .._io.files import PathLike
 from .._io.paths import folder_name
+from .._io.progress import logger
 from .._kernel.step import rate_damping_for
 from .._staging.manifest import read_manifest
 from .._staging.plan import full_columns, noise_ratio
 from .._staging.shards import read_vocabulary_file
+from .._trainer.rehearsal import Rehearsal
 from .._vectors.contents import checked_finite, lengths
 from .._vectors.model_file import SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
 from .word2vec import Word2Vec, WordMatch, parts_of
 
 _LENGTH, _COMMON_LENGTH = 3.2, 2.2  # About those of a word table that was trained here.
+_OF_USERS = "histories", "baskets"
+_ITEMS_SLOWING = 1.5  # A power. Rehearsed pairs are only an estimate of the old ones.
 _WORDS_JUDGED = 20_000  # For the scale of vectors from elsewhere.
 
 
@@ -99,8 +103,8 @@ def model_for_shards(
         old = Earlier.of(start)
         if saved.tokenizer == "words" and not is_tokenizer_chosen:
             _check_same_spelling(folder, old.saved, vocabulary.words)
-        known, old_rows = _merged(old.saved.vocabulary(), vocabulary)
-        saved = old.saved._replace(tokenizer=saved.tokenizer, kind=kind)
+        known, old_rows = _merged(old.saved.vocabulary(), vocabulary, kind in _OF_USERS)
+        saved = old.saved._replace(tokenizer=saved.tokenizer, kind=kind, scoring=None)
         defaults |= old.options
 
     model = model_class(len(known), size, **{**defaults, "words": known.words, **options})
@@ -108,8 +112,8 @@ def model_for_shards(
     trainer.symmetric, trainer.needs_reverse = True, RECIPES[kind].is_ordered
     new = slice(len(vocabulary))
     with trainer.weights.editing() as arrays:
-        ratio = noise_ratio(vocabulary.counts, settings["sample"], settings["ns_exponent"])
-        arrays.noise_ratio[new] = ratio
+        sampling = settings["sample"], settings["ns_exponent"]
+        arrays.noise_ratio[new] = noise_ratio(vocabulary.counts, *sampling)
         full = full_columns(vocabulary.counts, settings["sample"])
         if settings.get("one_column_per_word"):
             full = layout.columns
@@ -119,14 +123,21 @@ def model_for_shards(
             trainer.word_rates[old_rows] = 0
             saved = saved._replace(placement=_place(start, arrays.words, old_rows, len(vocabulary)))
         elif old:
-            # A word's rate falls by its count in the old corpora over that in the new one.
-            now = np.pad(vocabulary.counts, (0, len(known) - len(vocabulary)))
-            seen_before = (known.counts - now) / np.maximum(now, 1)
-            arrays.rate_damping[:] = (1 + arrays.rate_damping) * (1 + seen_before) - 1
             for source, target in zip(old.arrays[:2], arrays[:2], strict=True):
                 for rows in row_slices(source):
                     target[old_rows[rows]] = source[rows]
                     release(target)
+            # A word's rate falls by its count in the old corpora over that in the new one.
+            now = np.pad(vocabulary.counts, (0, len(known) - len(vocabulary)))
+            before = np.zeros_like(now)
+            before[old_rows] = old.saved.vocabulary().counts
+            slowing = 1 + before / np.maximum(now, 1)
+            if kind in _OF_USERS and old.saved.has_counts:
+                slowing **= _ITEMS_SLOWING
+                if (past := known.counts - now).any():
+                    arrays.noise_ratio[:] = noise_ratio(np.maximum(known.counts, 1), *sampling)
+                    trainer.rehearsal = Rehearsal(arrays[:2], past, vocabulary.counts, *sampling)
+            arrays.rate_damping[:] = (1 + arrays.rate_damping) * slowing - 1
     if old:
         kept, added = len(known) - len(vocabulary), len(known) - len(old_rows)
         model.word_match = WordMatch(len(old_rows) - kept, added, kept)
@@ -135,16 +146,21 @@ def model_for_shards(
     return model
 
 
-def _merged(old: Vocabulary, new: Vocabulary) -> tuple[Vocabulary, NDArray[np.int64]]:
+def _merged(
+    old: Vocabulary, new: Vocabulary, may_repeat: bool
+) -> tuple[Vocabulary, NDArray[np.int64]]:
     """Returns all words with their counts summed, and each old word's row among them.
 
-    The new words come first, so that the shards' ids hold.
+    The new words come first, so that the shards' ids hold. A log `may_repeat` the old one.
     """
     check_shares_words(old.words, new.words)
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     counts = np.pad(new.counts, (0, len(ids) - len(new)))
-    counts[rows] += old.counts
+    if may_repeat and (counts[rows] >= old.counts).all():
+        logger.info("no item is rarer than before, so the old events are taken to be among these")
+    else:
+        counts[rows] += old.counts
     return Vocabulary(list(ids), counts, [*dict.fromkeys([*new.phrases, *old.phrases])]), rows
 
 

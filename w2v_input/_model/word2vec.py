@@ -27,7 +27,7 @@ from .._trainer.weights import Weights
 from .._vectors import model_file
 from .._vectors.contents import FittedSubwords
 from .._vectors.model_file import SavedWords
-from .._vectors.recommender import Histories, Ranking, Recommender, check_recommends
+from .._vectors.recommender import Recommender, check_recommends
 from .._vectors.vectors import Vectors
 from . import archive
 from .outputs import BothTables, Lexicon, as_tensors, checked_arrays, score_arrays, score_tensors
@@ -366,8 +366,8 @@ class Word2Vec(keras.Model):
         check_recommends(None if self._contexts_are_words else self.context_size)
         return Recommender(self._lexicon.saved, *self._trainer.weights.read()[:2])
 
-    def recommend(self, histories: Histories, topn: int = 10, **options: Any) -> list[Ranking]:
-        """Returns each history's best items, as `Recommender.recommend` does, with its options."""
+    def recommend(self, histories: Any, topn: int = 10, **options: Any) -> Any:
+        """Returns each user's best items, as `Recommender.recommend` does, with its options."""
         return self.recommender.recommend(histories, topn, **options)
 
     @property
@@ -443,7 +443,7 @@ class Word2Vec(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": model_file.MODEL_VERSION,
+            "format_version": model_file.MODEL_VERSION if self._lexicon.saved.scoring else 2,
             "name": self.name,
             "vocab_size": self.vocab_size,
             "vector_size": self.vector_size,

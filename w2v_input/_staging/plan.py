@@ -146,7 +146,7 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
         positive_rows=rows,
         sample=sample,
         keep=keep,
-        noise=_normalized(expected**options.ns_exponent),
+        noise=noise_of(counts, sample, options.ns_exponent),
     )
 
 
@@ -164,12 +164,15 @@ def keep_probability(counts: NDArray[np.int64], sample: float) -> NDArray[np.flo
     return np.minimum(1, np.sqrt(ratio) + ratio)
 
 
+def noise_of(counts: NDArray[np.int64], sample: float, ns_exponent: float) -> NDArray[np.float64]:
+    return _normalized((counts * keep_probability(counts, sample)) ** ns_exponent)
+
+
 def noise_ratio(
     counts: NDArray[np.int64], sample: float, ns_exponent: float
 ) -> NDArray[np.float64]:
     """Returns each word's probability as a negative, divided by its probability as a context."""
-    expected = counts * keep_probability(counts, sample)
-    return _normalized(expected**ns_exponent) / _normalized(expected)
+    return noise_of(counts, sample, ns_exponent) / noise_of(counts, sample, 1)
 
 
 def _normalized(weights: NDArray[np.float64]) -> NDArray[np.float64]:

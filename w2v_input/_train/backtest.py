@@ -1,39 +1,45 @@
-"""`backtest`: scores recommendations on events that were held out of training."""
+"""`backtest`: trains on a log's past, and scores recommendations on the orders that came next."""
 
-import json
 import math
-import random
-import tempfile
-from collections import Counter
-from collections.abc import Iterator
-from functools import partial
-from itertools import islice
-from typing import IO, Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
 from .._corpus.corpus import open_log
-from .._corpus.events import History, Log
+from .._corpus.events import History
 from .._corpus.options import Corpus
-from .._io.errors import InputError, check_bool, check_integer, warn
+from .._corpus.timeline import Timeline
+from .._io.errors import InputError, check_bool, check_integer
 from .._io.limits import memory_limited
-from .._io.progress import logger
-from .._vectors.recommender import USUAL_RECENCY, Recommender
+from .._io.process import in_lists
+from .._vectors.recommender import Recommender
 from .options import TrainArguments
 from .train import train
 
-_RECENCIES = 0.0, 0.6, 1.0, 1.2, USUAL_RECENCY, 1.6, 2.0, 3.0
-_USERS_AT_ONCE = 1 << 13
-_FEW_TIES = 0.1
+_MODEL, _POPULARITY = "model", "recent popularity"
+_MEASURES = "hit_rate", "precision", "ndcg"
+_MOST_USERS, _CELLS_AT_ONCE = 50_000, 1 << 22
+_Z = 1.96  # For 95%.
 
 
 class Backtest(NamedTuple):
-    """The result of `backtest`.
+    """The result of `backtest`. Printing it shows the `report`.
 
     Attributes:
-        users: How many were tested.
-        hit_rate: The share of them whose held-out item was among their recommendations.
-        ndcg: The mean of 1 / log2(1 + that item's rank), with 0 for a miss.
-        popularity_hit_rate, popularity_ndcg: The same for recommending the most frequent items.
-        recency: The value that `tune_recency` chose, or None.
+        users: How many were tested on new items, or with `include_seen` on all items.
+        hit_rate: The share of them who were recommended an item of their next order.
+        ndcg: Their mean NDCG.
+        popularity_hit_rate, popularity_ndcg: The same for recent popularity.
+        scores: All figures, as records for a data frame. Each has `items` ("new", "repeat" or
+            "all"), `method`, `users`, `hit_rate`, `precision` and `ndcg`, and for each of those
+            three half the width of its 95% interval, as in `precision_margin`.
+        report: The cut, those figures as a table, and which method wins.
     """
 
     users: int
@@ -41,119 +47,163 @@ class Backtest(NamedTuple):
     ndcg: float
     popularity_hit_rate: float
     popularity_ndcg: float
-    recency: float | None
+    scores: list[dict[str, Any]]
+    report: str
 
-
-class _Scores(NamedTuple):
-    users: int
-    hit_rate: float
-    ndcg: float
+    def __repr__(self) -> str:
+        return self.report
 
 
 def backtest(
-    log: Corpus,
-    *,
-    topn: int = 10,
-    include_seen: bool = False,
-    tune_recency: bool = False,
-    **options: Any,
+    log: Corpus, *, cut: Any = None, topn: int = 10, include_seen: bool = False, **options: Any
 ) -> Backtest:
-    """Trains without each user's last event, and reports how often that item is recommended.
+    """Trains on the log up to one moment, and asks for each returning user's next order.
 
-        backtest("log.csv", user="customer", item="product", time="date").hit_rate
+        print(backtest("log.csv", user="customer", item="product", time="date", cut="2024-10-01"))
 
-    Without times, one of each user's items is held out at random. Nothing is saved.
+    It scores three simple methods as well, and says when one of them wins. Nothing is saved.
 
     Args:
         log: An event log, as for `train`.
+        cut: The first moment that training does not see: a date such as "2024-10-01 12:00", or a
+            number if the times are numbers. By default it leaves out the last tenth of the events.
+            "last" holds out each user's last order, as papers do, or without times a random item.
+            That is the default if the users have no common clock.
         topn: The recommendations for each user, from the whole catalogue.
-        include_seen: Also recommend items that the user has had. Without it, a user whose last
-            event repeats an earlier item is not tested.
-        tune_recency: First train without the last two events, and choose the `recency` of
-            `recommend` on the last but one.
+        include_seen: Let the result's first five attributes be of all items, and not of new ones.
         options: Those of `train`, but for `output` and `start_from`. `format` is "events" by
             default, and may be "histories".
     """
     options.setdefault("format", "events")
     arguments = TrainArguments(log, **options)
     topn = check_integer("topn", topn)
-    include_seen = check_bool("include_seen", include_seen)
+    headline = "all" if check_bool("include_seen", include_seen) else "new"
     if not arguments.is_log or arguments.output is not None:
         raise InputError('backtest takes the format "events" or "histories", and has no output')
     if arguments.start_from is not None:
         raise InputError("backtest takes no start_from, which may have seen the held-out events")
-    if tune_recency and not arguments.is_ordered:
-        raise InputError("--tune-recency (tune_recency) needs --time (time)")
+    if cut not in (None, "last") and arguments.time is None:
+        raise InputError("a cut at a moment needs --time (time)")
 
-    with tempfile.TemporaryFile("w+") as spool, memory_limited(arguments.memory):
-        histories, _, summary = open_log(log, arguments)
-        for history in histories():
-            in_order = history if arguments.is_ordered else _shuffled(history, arguments.seed)
-            spool.write(json.dumps(in_order) + "\n")
-
-        _warn_of_ties(spool)
-
-        def trained_without(latest: int) -> Recommender:
-            earlier = Log(partial(_read, spool, latest), True, summary.carried_over())
-            return train(earlier, **options).recommender
-
-        def score(recommender: Recommender, latest: int, recency: float | None) -> _Scores:
-            tests = _tests(spool, latest, include_seen)
-            return _score(recommender, tests, topn=topn, include_seen=include_seen, recency=recency)
-
-        if not any(_tests(spool, int(tune_recency), include_seen)):
-            raise InputError("no user can be tested: each has too few events, or repeats an item")
-        recency = None
-        if tune_recency:
-            earlier = trained_without(2)
-            recency = max(_RECENCIES, key=lambda each: score(earlier, 1, each).ndcg)
-            logger.info("chose the recency %s, on each user's last event but one", recency)
-        recommender = trained_without(1)
-        ours = score(recommender, 0, recency)
-        baseline = score(recommender._without_vectors(), 0, None)
-    return Backtest(*ours, baseline.hit_rate, baseline.ndcg, recency)
+    with closing(Timeline(arguments.seed)) as timeline, memory_limited(arguments.memory):
+        opened = timeline.recording(open_log(log, arguments))
+        deque(opened.histories(), maxlen=0)
+        has_dates = opened.summary.has_dates
+        moment = timeline.usual_cut if cut is None else _as_moment(cut, has_dates)
+        title = _describe(moment, has_dates, arguments.is_ordered)
+        if not (users := sum(1 for _ in timeline.tests(moment))):
+            advice = "" if moment is None else '; choose another --cut (cut), such as "last"'
+            raise InputError(f"no user can be tested on {title}: none has that and a past{advice}")
+        known = timeline.before(moment)
+        recommender = train(known, **options).recommender
+        tests = timeline.tests(moment, math.ceil(users / _MOST_USERS))
+        results = defaultdict[str, Any](lambda: defaultdict(list))
+        for items, method, measures in _measure(recommender, known.histories(), tests, topn):
+            results[items][method] += measures.tolist()
+    return _summarize(results, headline, f"The top {topn}, tested on {title}.")
 
 
-def _shuffled(history: History, seed: int) -> History:
-    user, items, _, weights = history
-    order = random.Random(f"{seed} {user}").sample(range(len(items)), len(items))
-    return History(user, [items[i] for i in order], weights=[weights[i] for i in order])
+def _as_moment(cut: Any, has_dates: bool) -> float | None:
+    if cut == "last":
+        return None
+    try:
+        if not has_dates:
+            return float(cut)
+        date = datetime.fromisoformat(str(cut))
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    except (TypeError, ValueError):
+        form = "a date such as 2024-10-01" if has_dates else "a number, as the log's times are"
+        raise InputError(f'cut must be "last" or {form}, got {cut!r:.60}') from None
 
 
-def _read(spool: IO[str], latest: int) -> Iterator[History]:
-    """Yields the histories less their latest events. Each keeps its first, which is no test."""
-    spool.seek(0)
-    for user, *columns in map(json.loads, spool):
-        kept = max(1, len(columns[0]) - latest)
-        yield History(user, *(each[:kept] for each in columns))
+def _describe(moment: float | None, has_dates: bool, is_ordered: bool) -> str:
+    if moment is None:
+        return "each user's last order" if is_ordered else "a random item of each user"
+    shown = datetime.fromtimestamp(moment, UTC) if has_dates else f"{moment:.15g}"
+    return f"each user's first order from {shown} on"
 
 
-def _warn_of_ties(spool: IO[str]) -> None:
-    is_tied = Counter(x.times[-1] == x.times[-2] for x in _read(spool, 0) if len(x.times) > 1)
-    if is_tied[True] > _FEW_TIES * is_tied.total():
-        warn(
-            f"{is_tied[True] / is_tied.total():.0%} of the users' last events have the time of the "
-            "one before, as in one order; for them the test is to guess the order's next line, "
-            "which is far easier than the next order"
+def _measure(
+    recommender: Recommender,
+    known: Iterable[History],
+    tests: Iterable[tuple[History, History]],
+    topn: int,
+) -> Iterator[tuple[str, str, NDArray]]:
+    """Yields a kind of items, a method, and the measures of some users who took such items."""
+    catalogue, scorer = recommender._catalogue, recommender._scorer
+    has = sparse.vstack([catalogue.pasts(each).summed().sign() for each in in_lists(known, 1024)])
+    unit = sparse.csr_array(has / np.sqrt(has.sum(axis=0)))
+    recent = np.float32(scorer.selling / (scorer.selling.max() + 1))  # It only breaks ties.
+
+    for batch in in_lists(tests, 1 + _CELLS_AT_ONCE // max(has.shape)):
+        pasts, orders = map(catalogue.pasts, zip(*batch, strict=True))
+        wanted = orders.summed().toarray() > 0
+        own, queries = pasts.summed().toarray(), scorer.queries(pasts)
+        methods = {
+            _MODEL: queries @ scorer.item_vectors.T,
+            _POPULARITY: np.broadcast_to(recent, own.shape),
+            "own most bought": own + recent,
+            "item to item": (unit.T @ (unit @ own.T)).T,
+        }
+        owners, rows, scores, _ = scorer.repeats(pasts, queries)
+        methods[_MODEL][owners, rows] = scores
+
+        # Counted by name, so that an item which the model has never seen is a miss.
+        sizes = np.array([len({*order.items}) for _, order in batch])
+        new = np.array([len({*order.items} - {*past.items}) for past, order in batch])
+        kinds = {"new": (new, own == 0), "repeat": (sizes - new, own > 0), "all": (sizes, own >= 0)}
+        for items, (counts, is_allowed) in kinds.items():
+            users = np.flatnonzero(counts)
+            for method, all_scores in methods.items() if len(users) else ():
+                hits = _hits(all_scores[users], is_allowed[users], wanted[users], topn)
+                gains = 1 / np.log2(2 + np.arange(min(topn, max(hits.shape[1], counts.max()))))
+                ideal = gains.cumsum()[np.minimum(counts[users], topn) - 1]
+                ndcg = hits @ gains[: hits.shape[1]] / ideal
+                yield items, method, np.column_stack([hits.any(1), hits.sum(1) / topn, ndcg])
+
+
+def _hits(scores: NDArray, is_allowed: NDArray, wanted: NDArray, topn: int) -> NDArray[np.bool_]:
+    """Returns whether each place of each user's ranking holds a wanted item."""
+    costs = np.where(is_allowed, -scores, np.inf)
+    best = np.argpartition(costs, min(topn, costs.shape[1]) - 1)[:, :topn]
+    best = np.take_along_axis(best, np.take_along_axis(costs, best, 1).argsort(), 1)
+    return np.take_along_axis(wanted & is_allowed, best, 1)
+
+
+def _summarize(results: dict[str, Any], headline: str, title: str) -> Backtest:
+    lines, records = [f"{title} Each +/- spans a 95% interval."], []
+    first: Any = 0, 0.0, 0.0, 0.0, 0.0
+    for items in ("new", "repeat", "all"):
+        if not (methods := {name: np.array(each) for name, each in results[items].items()}):
+            continue
+        users, means = (
+            len(methods[_MODEL]),
+            {name: x.mean(0).tolist() for name, x in methods.items()},
         )
+        if items == headline:
+            first = users, *means[_MODEL][::2], *means[_POPULARITY][::2]
+        table = ["", f"{f'{items} items, {users:,} users':26}{'hit rate':18}{'precision':18}NDCG"]
+        for method, measures in methods.items():
+            record = {"items": items, "method": method, "users": users}
+            table.append(f"  {method:21}")
+            for name, mean, margin in zip(_MEASURES, means[method], _margin(measures), strict=True):
+                record |= {name: mean, f"{name}_margin": margin}
+                table[-1] += f"   {mean:.3f} +/- {margin:.3f}"
+            records.append(record)
+        if items != "all" or (results["new"] and results["repeat"]):  # Or it has nothing to add.
+            lines += *table, _verdict({name: each[:, 1] for name, each in methods.items()})
+    return Backtest._make([*first, records, "\n".join(lines)])
 
 
-def _tests(spool: IO[str], latest: int, include_seen: bool) -> Iterator[tuple[list[str], str]]:
-    """Yields each history that can be tested, with the item that came next."""
-    for _, items, *_ in _read(spool, latest):
-        if len(items) > 1 and (include_seen or items[-1] not in items[:-1]):
-            yield list(items[:-1]), items[-1]
+def _margin(values: NDArray) -> Any:
+    return (_Z * values.std(axis=0) / math.sqrt(max(1, len(values) - 1))).tolist()
 
 
-def _score(recommender: Recommender, tests: Iterator[tuple[list[str], str]], **how: Any) -> _Scores:
-    users = hits = 0
-    gain = 0.0
-    while batch := list(islice(tests, _USERS_AT_ONCE)):
-        known, truths = zip(*batch, strict=True)
-        for ranking, truth in zip(recommender.recommend(known, **how), truths, strict=True):
-            users += 1
-            for rank, (item, _) in enumerate(ranking, 1):
-                if item == truth:
-                    hits += 1
-                    gain += 1 / math.log2(1 + rank)
-    return _Scores(users, hits / max(1, users), gain / max(1, users))
+def _verdict(precisions: dict[str, NDArray]) -> str:
+    """Compares the model with its best rival, user by user."""
+    ours = precisions.pop(_MODEL)
+    rival = max(precisions, key=lambda name: precisions[name].mean())
+    lead, margin = (ours - precisions[rival]).mean(), _margin(ours - precisions[rival])
+    if abs(lead) <= margin:
+        return f"The model and {rival} are too close to call."
+    return f"The model beats {rival}." if lead > 0 else f"{rival.capitalize()} beats the model."

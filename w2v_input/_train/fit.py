@@ -68,7 +68,7 @@ class Training:
             jit_compile=arguments.step == "tensorflow" or "auto",  # Keras leaves XLA off on a CPU.
         )
         trainer, lexicon = parts_of(model)
-        self.model, self.words = model, lexicon.saved.words
+        self.model, self.lexicon = model, lexicon
         self._arguments, self._staged, self._smoothing = arguments, staged, arguments.smoothing
         if arguments.smoothing is None:
             self._smoothing = RECIPES[lexicon.saved.kind].smoothing

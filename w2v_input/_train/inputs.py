@@ -9,16 +9,16 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .._corpus.corpus import OpenCorpus, open_corpus
+from .._corpus.corpus import OpenCorpus, open_corpus, open_log
 from .._corpus.options import PhraseOptions, ReadingOptions, Tokenizer
-from .._corpus.vocabulary import Phrase
+from .._corpus.timeline import Timeline
 from .._corpus.walks import usual_walks
 from .._io import defaults
 from .._io.arrays import row_slices
@@ -41,12 +41,11 @@ class Start(NamedTuple):
     """What is known of the starting model before it is loaded."""
 
     vector_size: int
-    words: Sequence[str] = ()
+    saved: SavedWords = SavedWords([])
     model: Any = None  # A `Word2Vec`, its file, or a `Vectors`.
     checksum: str | None = None
     average_tables: bool = False
     subwords: bool = False
-    phrases: Sequence[Phrase] = ()
     tokenizer: Tokenizer = "words"
     in_place: str | None = None  # "model" or "vectors", if it is the result that the run replaces.
 
@@ -78,8 +77,11 @@ class Inputs(NamedTuple):
         return settings
 
 
-def resolve(arguments: TrainArguments) -> Inputs:
-    """Opens what the arguments name. Unless they have a tokenizer, they get the old model's."""
+def resolve(arguments: TrainArguments, timeline: Timeline) -> Inputs:
+    """Opens what the arguments name. Unless they have a tokenizer, they get the old model's.
+
+    A log fills the `timeline` when it is read.
+    """
     folder = None if arguments.output is None else local_folder(arguments.output, "train")
     start = _inspect_start(arguments.start_from, arguments.vector_size, folder)
     if arguments.is_text and "tokenizer" not in arguments.given:
@@ -88,8 +90,10 @@ def resolve(arguments: TrainArguments) -> Inputs:
     names = arguments.corpus if isinstance(arguments.corpus, list | tuple) else [arguments.corpus]
     staged = arguments.format != "documents" and next(filter(_is_staged_folder, names), None)
     if not staged:
-        corpus = open_corpus(arguments.corpus, arguments, folder)
-        return Inputs(arguments, start, corpus, None, folder)
+        corpus: Any = arguments.corpus
+        if arguments.is_log:
+            corpus = timeline.recording(open_log(corpus, arguments, folder))
+        return Inputs(arguments, start, open_corpus(corpus, arguments, folder), None, folder)
 
     if len(names) > 1:
         raise InputError(
@@ -105,7 +109,7 @@ def resolve(arguments: TrainArguments) -> Inputs:
     staged = folder_name(staged)
     manifest = read_manifest(staged)
     manifest.check_is_for_training(staged)
-    if start.phrases and not _has_phrases(staged, manifest):
+    if start.saved.phrases and not _has_phrases(staged, manifest):
         raise InputError(
             f"start_from has phrases, and {staged!r} was staged without any; give the text, or "
             "stage it with add_phrases=vectors.phrases"
@@ -172,12 +176,11 @@ def _inspect_start(given: Any, vector_size: int | None, output: str | None) -> S
     kind = "vectors" if isinstance(start, Vectors) else "model"
     return Start(
         vector_size=size,
-        words=saved.words,
+        saved=saved,
         model=start,
         checksum=f"sha256 {checksum[:16]}",
         average_tables=options.get("average_tables", False),
         subwords=options.get("subwords", False),
-        phrases=saved.phrases,
         tokenizer=_tokenizer_of(saved, function),
         in_place=kind if output and _is_result_in(output, given, checksum) else None,
     )

@@ -5,16 +5,27 @@ every worker takes the same steps, but only the chief has an `OutputFolder`.
 """
 
 import json
+import math
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._cluster.cluster import Cluster, Place
+from .._corpus.events import Log
+from .._corpus.timeline import Timeline
 from .._corpus.vocabulary import check_shares_words
 from .._io.errors import check_backend
 from .._io.files import scratch_folder
@@ -26,7 +37,7 @@ from .._io.process import import_tensorflow, warning_filters_restored
 from .._io.progress import logger, logging_interruption
 from .._kernel.shared_step import compile_kernel
 from .._kernel.step import check_table_room
-from .._staging.manifest import Manifest
+from .._staging.manifest import Manifest, read_manifest
 from .._staging.stage import Job, Sizes, drafting, read_sizes, summarize
 from .._vectors.contents import bucket_count_for
 from .inputs import Inputs, defaults_for, resolve
@@ -79,9 +90,12 @@ def train(*args: Any, **kwargs: Any) -> "Word2Vec":
 
 
 def run_training(
-    arguments: TrainArguments, importer: Importer = import_tensorflow
+    arguments: TrainArguments, importer: Importer = import_tensorflow, trial_in: str | None = None
 ) -> "Word2Vec | None":
-    """Returns the trained model, or None if the output folder holds this run, finished."""
+    """Returns the trained model, or None if the output folder holds this run, finished.
+
+    The trial run for a log works in the scratch folder `trial_in` of the real one.
+    """
     check_backend(_keras_backend())
     scope, cluster = find_cluster(importer, arguments.listen_everywhere)
     with suppress(_AlreadyFinished), ExitStack() as cleanup:
@@ -90,7 +104,8 @@ def run_training(
             cleanup.enter_context(memory_limited(arguments.memory))
             if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
                 importer()
-            inputs = resolve(arguments)
+            timeline = cleanup.enter_context(closing(Timeline(arguments.seed)))
+            inputs = resolve(arguments, timeline)
             folder = inputs.folder
             output = OutputFolder(folder, inputs) if folder and cluster.is_chief else None
             if arguments.callbacks:
@@ -106,7 +121,7 @@ def run_training(
             scratch = cleanup.enter_context(output.claim()) if output else ""
         with cluster.fail_together():
             if not folder:
-                scratch = cleanup.enter_context(scratch_folder())
+                scratch = cleanup.enter_context(scratch_folder(trial_in))
                 cleanup.enter_context(never_synced(scratch))
             elif not output:
                 scratch = cleanup.enter_context(worker_folder(folder, cluster.place.rank))
@@ -116,10 +131,18 @@ def run_training(
         # Fit.
         from .fit import Training
 
+        if timeline.events:
+            from .trial import fitted_weights, with_scoring
+
+            trial = None if trial_in else partial(_trial_run, inputs, staged, scratch)
+            weights = fitted_weights(timeline, inputs.start.saved, trial)
         with cluster.fail_together():
             training = Training(inputs.arguments, inputs.start, staged, inputs.table_dir, scope)
+            lexicon = training.lexicon
+            if timeline.events:
+                lexicon.saved = with_scoring(lexicon.saved, weights, timeline, inputs)
             if output:
-                output.check_words(training.words)
+                output.check_words(lexicon.saved.words)
         del inputs  # `start_from` may map a file that the result replaces.
         training.fit()
 
@@ -136,6 +159,15 @@ def run_training(
     tell = logger.info if arguments.resume else logger.warning  # Without it, this may surprise.
     tell("nothing to do: the run in %s is finished", arguments.output)
     return None
+
+
+def _trial_run(inputs: Inputs, staged: str, scratch: str, log: Log) -> Any:
+    """Returns the recommender of a shorter run on `log`, which starts afresh and saves nothing."""
+    rows = math.ceil(read_manifest(staged).positive.shape[0] / 2)
+    arguments = inputs.arguments.with_values(corpus=log, output=None, callbacks=(), start_from=None)
+    shorter = {"vector_size": inputs.start.vector_size, "rows": rows, "epochs": 1}
+    model: Any = run_training(arguments.with_values(**shorter), trial_in=scratch)
+    return model.recommender
 
 
 def _stop_if_finished(cluster: Cluster, output: OutputFolder | None, is_corpus_read: bool) -> None:
@@ -158,7 +190,7 @@ def _stage(
         with cluster.fail_together():
             if not (isinstance(inputs.data, Manifest) or (output and output.can_reuse_shards())):
                 options = inputs.arguments.with_values(overwrite=True)
-                reading = drafting(inputs.data, staged, options, inputs.start.phrases)
+                reading = drafting(inputs.data, staged, options, inputs.start.saved.phrases)
                 draft = staging.enter_context(reading)
         _stop_if_finished(cluster, output, is_corpus_read=True)
 
@@ -191,9 +223,9 @@ def _check_room(inputs: Inputs, sizes: Sizes, output: OutputFolder | None) -> No
     """Checks, before the long work, that there is memory and disk for the whole run."""
     arguments, start = inputs.arguments, inputs.start
     words = sizes.vocabulary.words
-    if start.words:  # The model keeps them too.
-        check_shares_words(start.words, words)
-        words = list({*words, *start.words})
+    if old := start.saved.words:  # The model keeps them too.
+        check_shares_words(old, words)
+        words = list({*words, *old})
     rows = _STEPS_HELD * min(arguments.rows_per_step, sizes.rows) + _ROWS_READ_AHEAD
     steps = _CODE_BYTES + 4 * rows * sizes.columns
     check_table_room((len(words), len(words)), start.vector_size, inputs.table_dir, steps)

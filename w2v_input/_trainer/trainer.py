@@ -22,6 +22,7 @@ from .._kernel.pairs import PairKernel
 from .._kernel.shared_step import SharedKernel, Snapshot
 from .._kernel.step import Block, Threads, Update, Workers
 from .batches import MatrixReader, Pairs, as_block, check_has_reverse
+from .rehearsal import Rehearsal
 from .tensorflow_step import ReplicatedStep, TensorFlowStep
 from .weights import Weights
 
@@ -93,6 +94,7 @@ class Trainer:
         symmetric: Whether the pairs come from a corpus, so that the tables can swap roles.
         needs_reverse: Whether the corpus is of histories, whose contexts' half has its own pairs.
         word_rates: 1 for each word that learns, and 0 for one that is frozen.
+        rehearsal: Of the log before this one, for steps with shared negatives.
         next_default_rate: For the next `fit`, in place of the rate that its first block suggests.
     """
 
@@ -101,6 +103,7 @@ class Trainer:
         self.symmetric = self.needs_reverse = False
         self.word_rates: NDArray[np.float32] | float = 1.0
         self.next_default_rate: float | None = None
+        self.rehearsal: Rehearsal | None = None
         self.loss, self.schedule, self.workers = MeanLoss(), Schedule(), Workers()
         self.tensorflow_step: TensorFlowStep | None = None  # Or else the kernels train.
         self._forget_the_fit()
@@ -230,6 +233,8 @@ class Trainer:
             kind = "shared negatives" if shared else "the pairs as they are given"
             logger.info("training by %s, with %s", self._describe_step(), kind)
         schedule.pairs, rate = max(1, block.contexts.size), schedule.rate(first_step, steps)
+        if shared and self.rehearsal:
+            shared = self.rehearsal.mixed_into(shared, first_step)
         own = block.columns(self.workers.columns)
         if self.tensorflow_step:
             totals = self.tensorflow_step.train(shared or own, rate)

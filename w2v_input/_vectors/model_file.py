@@ -30,7 +30,7 @@ from .._io.folders import MODEL, RUN, VOCABULARY, finish_replacing
 from .contents import FIT_ASSETS, Contents, FittedSubwords
 
 PACKAGE = "w2v_input"
-MODEL_VERSION = RUN_VERSION = 2
+MODEL_VERSION, RUN_VERSION = 3, 2
 WEIGHTS_MEMBER, TABLES_GROUP = "model.weights.h5", "layers/tables/vars"
 
 _MAX_COUNT = 1 << 62
@@ -74,7 +74,9 @@ _LATER_WORDS_KEYS = {
     "placement": dict | None,
     "are_counts_guessed": bool,
     "kind": str,
+    "scoring": dict,
 }
+_SCORING_KEYS = {"new": list, "repeat": list, "tallies": list, "columns": dict}
 
 
 class SavedWords(NamedTuple):
@@ -87,6 +89,7 @@ class SavedWords(NamedTuple):
     placement: dict[str, Any] | None = None  # The scale and the shift of vectors from elsewhere.
     are_counts_guessed: bool = False  # Those vectors had none.
     kind: str = "text"  # Of the data that it was last trained on: a key of `RECIPES`.
+    scoring: dict[str, Any] | None = None  # From a log: see `item_scores`.
 
     @classmethod
     def parse(cls, saved: dict[str, Any]) -> "SavedWords":
@@ -96,7 +99,7 @@ class SavedWords(NamedTuple):
     def checked(cls, what: str, content: Any, size: int, width: int) -> "SavedWords":
         """Parses a file's content, for a model of `size` words and `width` dimensions."""
         check_keys(what, content, {"words": list}, _LATER_WORDS_KEYS)
-        words, counts, tokenizer, phrases, placement, _, kind = cls(**content)
+        words, counts, tokenizer, phrases, placement, _, kind, scoring = cls(**content)
         is_right = {
             "words": are_words(words) and len({*words}) == len(words) == size,
             "counts": counts is None or (len(counts) == size and _are_counts(counts)),
@@ -104,6 +107,7 @@ class SavedWords(NamedTuple):
             "phrases": are_phrases(list(phrases)),
             "placement": placement is None or _is_placement(placement, width),
             "kind": kind in RECIPES,
+            "scoring": scoring is None or _is_scoring(what, scoring, size),
         }
         for key in is_right:
             if not is_right[key]:
@@ -118,7 +122,10 @@ class SavedWords(NamedTuple):
         return cls(given.words, counts, tokenizer, given.phrases, are_counts_guessed=is_guess)
 
     def as_json(self) -> str:
-        return json.dumps(self._asdict())
+        content = self._asdict()
+        if not self.scoring:  # Then it is of version 2, which earlier releases open.
+            del content["scoring"]
+        return json.dumps(content)
 
     def vocabulary(self) -> Vocabulary:
         """Returns the words with their counts, which are 0 if they are not known."""
@@ -144,6 +151,13 @@ def _is_placement(placement: dict[str, Any], width: int) -> bool:
     if not (isinstance(scale, float) and isinstance(shift, list) and len(shift) == width):
         return False
     return scale > 0 and all(isinstance(x, float) and math.isfinite(x) for x in [scale, *shift])
+
+
+def _is_scoring(what: str, scoring: dict[str, Any], size: int) -> bool:
+    check_keys(what, scoring, _SCORING_KEYS, {})
+    new, repeat, tallies = (np.array(scoring[key], float) for key in ("new", "repeat", "tallies"))
+    fits = (new.shape, repeat.shape, tallies.shape) == ((8,), (6,), (4, size))
+    return fits and math.isfinite(new.sum() + repeat.sum() + tallies.sum()) and tallies.min() >= 0
 
 
 class SavedModel(NamedTuple):

@@ -1,34 +1,88 @@
 """`Recommender`: ranks items for users' histories, without TensorFlow."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
-from copy import copy
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._corpus.events import History
 from .._corpus.frames import has_any, is_frame, read_frame
 from .._corpus.objects import is_matrix, is_mostly_zeros, matrix_rows, values_of
 from .._corpus.options import ReadingOptions
 from .._corpus.tables import are_numbered, as_cell, as_ids, is_missing
 from .._io.defaults import RECIPES
-from .._io.errors import InputError, check_bool, check_integer, check_number, warn
+from .._io.errors import (
+    InputError,
+    check_bool,
+    check_choice,
+    check_integer,
+    check_number,
+    importing_extra,
+    warn,
+)
 from .._io.files import PathLike
 from .._io.paths import local_path
+from .._io.process import in_lists
+from .item_scores import Pasts, Scorer
 from .model_file import SavedWords, read_model
 from .queries import NO_ROW, Ranking, as_rankings, best_rows
-from .subwords import weighted_means
 
-Histories = Iterable[Iterable[str | int]]
-
-USUAL_RECENCY, MAX_RECENCY = 1.4, 10
-_LATEST = 50  # Older items of an ordered history do not count.
-_POPULARITY = 0.3  # Of the log count: negative sampling has taken popularity out of the scores.
+_MAX_RECENCY = 10
 _ITEMS_TO_JUDGE = 20
 _HISTORIES_AT_ONCE = 1024
 _AS_HISTORIES = ReadingOptions(format="histories")
+_ORDERS = {list, set, frozenset, np.ndarray}  # A tuple is more likely an item and its rating.
+
+
+class Catalogue:
+    """Finds a model's items in what users give."""
+
+    def __init__(self, items: list[str]) -> None:
+        self.rows = {item: row for row, item in enumerate(items)}
+
+    @cached_property
+    def _by_number(self) -> dict[str, str]:
+        return {item.lstrip("0"): item for item in self.rows if re.fullmatch("0*[1-9][0-9]*", item)}
+
+    def rows_of(self, items: Sequence[Any]) -> NDArray[np.intp]:
+        """Returns each item's row, or `NO_ROW`. An id may be spelled as in the log: 17850.0."""
+        try:
+            rows = {item: self.rows.get(item, NO_ROW) for item in {*items}}
+        except TypeError as error:
+            raise InputError(f"an item must be a string or a number: {error}") from error
+        for item in [item for item, row in rows.items() if row == NO_ROW]:
+            if isinstance(item, tuple):
+                raise InputError(f"an item must be a string or a number, got {item!r:.60}")
+            rows[item] = self.rows.get(_as_id(item), NO_ROW)
+        return np.fromiter(map(rows.__getitem__, items), np.intp, len(items))
+
+    def check_spelling(self, items: Sequence[Any]) -> None:
+        """Tells of items that seem unknown only because of how they are written."""
+        unknown = list(compress(items, self.rows_of(items) == NO_ROW))
+        for item in dict.fromkeys(unknown):
+            if meant := self._by_number.get(_as_id(item).lstrip("0")):
+                message = f"the model has no item {item!r}, but {meant!r}; keep such ids as text"
+                if not isinstance(item, str):
+                    raise InputError(message)
+                warn(message)  # As text, it may well be another item.
+                break
+        if len(items) >= _ITEMS_TO_JUDGE and len(unknown) > 0.9 * len(items):
+            warn("nearly all of these items are unknown; are they the model's ids?")
+
+    def pasts(self, histories: Sequence[History]) -> Pasts:
+        rows = self.rows_of([*chain.from_iterable(each.items for each in histories)])
+        owners = np.repeat(np.arange(len(histories)), [len(each.items) for each in histories])
+        all_times = chain.from_iterable(each.times or [0] * len(each.items) for each in histories)
+        owners, rows, times = (x[rows != NO_ROW] for x in (owners, rows, np.array([*all_times])))
+        begins_order = (np.diff(times, prepend=np.nan) != 0) | (np.diff(owners, prepend=-1) != 0)
+        orders = np.cumsum(begins_order)
+        nth_latest = 1 + orders[owners.searchsorted(owners, "right") - 1] - orders
+        return Pasts((len(histories), len(self.rows)), owners, rows, times, nth_latest)
 
 
 class Recommender:
@@ -38,8 +92,8 @@ class Recommender:
 
         Recommender.load("out").recommend([["tea", "milk"]], topn=3)
 
-    An item's score is `mean(history's word vectors) @ context vector + 0.3 * log(count)`, which is
-    its row of `item_vectors` times the history's row of `query_vectors`. Only its rank has meaning.
+    The score of an item that is new to a user is its row of `item_vectors` times the history's row
+    of `query_vectors`. Only its rank has meaning.
 
     Attributes:
         items: The items' names.
@@ -47,12 +101,10 @@ class Recommender:
     """
 
     def __init__(self, saved: SavedWords, words: NDArray, contexts: NDArray) -> None:
-        self.items = saved.words
-        self._words = np.array(words, np.float32)
-        popularity = _POPULARITY * np.log(np.maximum(saved.vocabulary().counts, 1))
-        self.item_vectors = np.column_stack([contexts, popularity.astype(np.float32)])
+        self._catalogue, self._scorer = Catalogue(saved.words), Scorer(saved, words, contexts)
+        self.items, self.item_vectors = saved.words, self._scorer.item_vectors
         self._is_ordered = RECIPES[saved.kind].is_ordered
-        self._rows = {item: row for row, item in enumerate(self.items)}
+        self._columns = saved.scoring["columns"] if saved.scoring else {}
 
     @classmethod
     def load(cls, path: PathLike) -> "Recommender":
@@ -63,80 +115,129 @@ class Recommender:
             return cls(saved.words, words[:], contexts[:])
 
     def __contains__(self, item: str | int) -> bool:
-        return self._rows_of([item])[0] != NO_ROW
+        return self._catalogue.rows_of([item])[0] != NO_ROW
 
     def recommend(
         self,
-        histories: Histories,
+        histories: Any,
         topn: int = 10,
         *,
         include_seen: bool = False,
         among: Iterable[str | int] | None = None,
         recency: float | None = None,
-    ) -> list[Ranking]:
-        """Returns for each history its best items, as `(item, score)`, best first.
+        **reading: Any,
+    ) -> Any:
+        """Returns each user's best items, best first.
+
+        For a log that is a pandas DataFrame with the columns user, rank, item and score. For other
+        histories it is a list of `(item, score)` for each.
 
         Args:
-            histories: A list of items for each user, oldest first, a column of such lists, or a
+            histories: A log, as a frame or as files. Or a list of items for each user, oldest
+                first, in which an inner list or set is one order. Or a column of such lists, or a
                 matrix of users x items: sparse, or dense with 0 and 1 alone. Unknown items are
-                skipped, and an empty history gets the popular items.
+                skipped, and an empty history gets what is selling now.
             topn: How many items each gets, if there are that many.
             include_seen: Also recommend items that are in the history.
             among: Recommend only these items, such as those in stock.
-            recency: The n-th latest item weighs `n ** -recency`, up to the 50th. By default 1.4.
-                With 0, the default for a model without times, all items count alike.
+            recency: Let the n-th latest order weigh `n ** -recency`, in place of the fitted mix.
+                With 0, all count alike.
+            reading: The options by which `train` reads a log. Without `user` and `item`, the
+                columns are those that the model was trained on.
         """
+        how = topn, include_seen, among, recency
+        if not (reading or self._is_log(histories)):
+            return [best for _, best in self._rankings(self._listed(histories, recency), *how)]
+        with importing_extra("events", "a table of recommendations"):
+            import pandas as pd
+
+        options = self._log_options(reading, recency)
+        rankings = self._rankings(_read(histories, options), *how)
+        rows = [(user, n, *each) for user, best in rankings for n, each in enumerate(best, 1)]
+        table = pd.DataFrame(rows, columns=["user", "rank", "item", "score"])
+        if isinstance(histories, pd.DataFrame) and {options.user, options.item} <= {*histories}:
+            # Its own ids, so that the table joins with it.
+            users, items = histories[options.user].unique(), histories[options.item]
+            table["user"] = table.user.map({_as_id(each): each for each in users})
+            if pd.api.types.is_numeric_dtype(items):
+                table["item"] = table.item.astype(items.dtype, errors="ignore")
+        return table
+
+    def query_vectors(self, histories: Any, *, recency: float | None = None) -> NDArray[np.float32]:
+        """Returns a row for each list of items, for an index of `item_vectors` by inner product."""
+        batches = self._batches(self._listed(histories, recency), recency)
+        return np.concatenate([self.item_vectors[:0], *(queries for *_, queries in batches)])
+
+    def _rankings(
+        self,
+        histories: Iterable[History],
+        topn: int = 10,
+        include_seen: bool = False,
+        among: Iterable[str | int] | None = None,
+        recency: float | None = None,
+    ) -> Iterator[tuple[str, Ranking]]:
         check_bool("include_seen", include_seen)
         topn = check_integer("topn", topn)
-        allowed = np.arange(len(self.items))
-        table = self.item_vectors
+        allowed, table = np.arange(len(self.items)), self.item_vectors
         if among is not None:
-            allowed = np.setdiff1d(self._rows_of(_as_items("among", among)), [NO_ROW])
+            self._catalogue.check_spelling(among := _as_items("among", among))
+            allowed = np.setdiff1d(self._catalogue.rows_of(among), [NO_ROW])
+            if among and not len(allowed):
+                raise InputError(f"the model knows no item of among, such as {among[0]!r:.60}")
             table = table[allowed]
-        to_skip = np.full(len(self.items), NO_ROW)  # A seen item's row in `table`.
-        if not include_seen:
-            to_skip[allowed] = np.arange(len(allowed))
+        place = np.full(len(self.items), NO_ROW)  # An item's row in `table`.
+        place[allowed] = np.arange(len(allowed))
 
-        rankings = []
-        for queries, owners, rows in self._batches(histories, recency):
-            skipped = np.array([owners, to_skip[rows]])
-            best, scores = best_rows(queries, table, topn, skipped, len(table))
-            rankings += as_rankings(self.items, allowed[best], scores)
-        return rankings
+        for batch, pasts, queries in self._batches(histories, recency):
+            seen = np.array([pasts.owners, place[pasts.rows]])
+            best, scores = best_rows(queries, table, topn, seen, len(table))
+            rankings = as_rankings(self.items, allowed[best], scores)
+            if include_seen:
+                for owner, row, score, _ in zip(*self._scorer.repeats(pasts, queries), strict=True):
+                    if place[row] != NO_ROW:
+                        rankings[owner].append((self.items[row], float(score)))
+                rankings = [sorted(each, key=lambda pair: -pair[1])[:topn] for each in rankings]
+            yield from zip((each.user for each in batch), rankings, strict=True)
 
-    def query_vectors(
-        self, histories: Histories, *, recency: float | None = None
-    ) -> NDArray[np.float32]:
-        """Returns a row for each history, for an index of `item_vectors` by inner product."""
-        queries = (batch for batch, _, _ in self._batches(histories, recency))
-        return np.concatenate([self.item_vectors[:0], *queries])
+    def _batches(
+        self, histories: Iterable[History], recency: float | None
+    ) -> Iterator[tuple[list[History], Pasts, NDArray]]:
+        """Yields some histories, with their known events and their query vectors."""
+        if recency is not None:
+            recency = check_number("recency", recency, 0, _MAX_RECENCY)
+        for batch in in_lists(histories, _HISTORIES_AT_ONCE):
+            pasts = self._catalogue.pasts(batch)
+            if len(pasts.rows) < sum(len(each.items) for each in batch):
+                self._catalogue.check_spelling([item for each in batch for item in each.items])
+            yield batch, pasts, self._scorer.queries(pasts, recency)
 
-    def _without_vectors(self) -> "Recommender":
-        """Returns the baseline that ranks by popularity alone."""
-        baseline = copy(self)
-        baseline._words = self._words[:, :0]
-        baseline.item_vectors = self.item_vectors[:, -1:]
-        return baseline
+    def _is_log(self, given: Any) -> bool:
+        if is_frame(given):
+            names = getattr(given, "column_names", None) or getattr(given, "columns", ())
+            return {self._columns.get("user"), self._columns.get("item")} <= {*names}
+        first = given[0] if isinstance(given, list) and given else given
+        is_path = isinstance(first, str | os.PathLike)
+        return is_path and (first is given or os.path.isfile(first))
 
-    def _batches(self, histories: Any, recency: float | None) -> Iterator[tuple[NDArray, ...]]:
-        """Yields some histories' query vectors, and each known item's history and row."""
-        if recency is None:
-            recency = USUAL_RECENCY if self._is_ordered else 0
-        recency = check_number("recency", recency, 0, MAX_RECENCY)
+    def _log_options(self, reading: dict[str, Any], recency: float | None) -> ReadingOptions:
+        is_named = reading.keys() & {"user", "item"} or reading.get("format") == "histories"
+        given: Any = {"format": "events"} | ({} if is_named else self._columns) | reading
+        options = ReadingOptions(**given)
+        check_choice("format", options.format, ("events", "histories"))
+        if self._is_ordered and not options.is_ordered and recency != 0:
+            raise InputError(
+                "this model weighs the latest orders most, so give --time (time), or --recency 0"
+            )
+        return options
 
-        lists = self._as_lists(histories)
-        while batch := list(islice(lists, _HISTORIES_AT_ONCE)):
-            rows = self._rows_of(list(chain.from_iterable(batch)))
-            if len(rows) >= _ITEMS_TO_JUDGE and np.mean(rows == NO_ROW) > 0.9:
-                warn("nearly all items of these histories are unknown; are they the model's ids?")
-            owners = np.repeat(np.arange(len(batch)), list(map(len, batch)))
-            owners, rows = owners[rows != NO_ROW], rows[rows != NO_ROW]
-            edges = np.searchsorted(owners, np.arange(len(batch) + 1))
-
-            nth_latest = edges[1:][owners] - np.arange(len(rows))
-            weights = nth_latest**-recency * ((nth_latest <= _LATEST) | (recency == 0))
-            means = weighted_means(self._words, weights, rows, edges)
-            yield np.column_stack([means, np.ones(len(means), np.float32)]), owners, rows
+    def _listed(self, histories: Any, recency: float | None) -> Iterator[History]:
+        for orders in self._as_lists(histories):
+            items = orders
+            times: Sequence[int] = range(len(orders))
+            if not _ORDERS.isdisjoint(map(type, orders)):
+                lists = [[*each] if type(each) in _ORDERS else [each] for each in orders]
+                items, times = [*chain(*lists)], [n for n, each in enumerate(lists) for _ in each]
+            yield History("", items, times if self._is_ordered or recency else ())
 
     def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
         if is_frame(histories):
@@ -144,7 +245,7 @@ class Recommender:
             if table.width > 1 and not are_numbered(table.header):
                 raise InputError(
                     f"histories has the columns {table.header!r:.120}, which may not all be items; "
-                    "give a column that has a list of items for each user"
+                    "for a log name its user and item, or else give a column of lists of items"
                 )
             return (self._checked_history(cells) for _, cells in table.rows)
         # A dense one that is narrower than the catalogue holds the ids 0 and 1.
@@ -164,17 +265,15 @@ class Recommender:
                 raise InputError(f"the history {items!r:.60} has its items in one string; split it")
         return items
 
-    def _rows_of(self, items: list[Any]) -> NDArray[np.intp]:
-        """Returns each item's row, or `NO_ROW`. An id may be spelled as in the log: 17850.0."""
-        try:
-            rows = {item: self._rows.get(item, NO_ROW) for item in {*items}}
-        except TypeError as error:
-            raise InputError(f"an item must be a string or a number: {error}") from error
-        for item in [item for item, row in rows.items() if row == NO_ROW]:
-            if isinstance(item, tuple):
-                raise InputError(f"an item must be a string or a number, got {item!r:.60}")
-            rows[item] = self._rows.get("".join(as_ids([as_cell(item)])), NO_ROW)
-        return np.fromiter(map(rows.__getitem__, items), np.intp, len(items))
+
+def _as_id(item: Any) -> str:
+    return "".join(as_ids([as_cell(item)]))
+
+
+def _read(log: Any, options: ReadingOptions) -> Iterable[History]:
+    from .._corpus.corpus import open_log  # Only now, since lists need no Numba.
+
+    return open_log(log, options).histories()
 
 
 def check_recommends(context_size: int | None) -> None:
