@@ -36,7 +36,7 @@ _BY_FOLDER = {
     ),
     "inputs": ("generators", "transformed", "single_rows", "profiler", "stock_model"),
     "towers": ("tower_text", "tower_matrices", "tower_attributes"),
-    "items": ("events", "ranking", "graphs", "baskets", "many_items"),
+    "items": ("orders", "events", "ranking", "graphs", "baskets", "many_items"),
     "scale": (
         "long_runs",
         "large_corpus",

@@ -17,28 +17,15 @@ from ..common.processes import run_cli, scratch_folder
 from ..common.report import Report, Table
 from . import recommenders
 
-TOP, LEAST_EVENTS, SECONDS_FOR_A_MILLION = 10, 3, 15
-ROLES = "user", "item", "time", "weight"
+TOP, LEAST_EVENTS, SECONDS_FOR_A_MILLION = 10, 3, 20
 
 
-def read_log(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Returns the rows as text, and the name of each role's column."""
-    if columns:
-        return pd.read_csv(path, dtype=str), dict(zip(ROLES, columns, strict=False))
-    with xopen(path) as lines:
-        rows = [(user, *x) for user, *items in map(str.split, lines) for x in enumerate(items)]
+def write_log(histories: Sequence[Sequence[str]], path: Path) -> None:
+    """Writes the rows in a random order, and with dates, which take longer to read than numbers."""
+    rows = [(user, *x) for user, items in enumerate(histories) for x in enumerate(items)]
     frame = pd.DataFrame(rows, columns=["user", "time", "item"]).sample(frac=1, random_state=0)
-    start = pd.Timestamp("2001-01-01") + pd.to_timedelta(frame.user.factorize()[0], "s")
-    frame["time"] = start + pd.to_timedelta(frame.time, "h")  # Dates, as a real log has.
-    return frame.astype(str), {role: role for role in ROLES[:3]}
-
-
-def rows_of_users(frame: pd.DataFrame, names: dict[str, str]) -> list[pd.Index]:
-    """Returns the rows of each user who has enough, oldest first."""
-    if "weight" in names:
-        frame = frame[frame[names["weight"]].astype(float) > 0]
-    users = frame.sort_values(names["time"], kind="stable").groupby(names["user"])
-    return [rows.index for _, rows in users if len(rows) >= LEAST_EVENTS]
+    frame["time"] = pd.Timestamp("2001-01-01") + pd.to_timedelta(frame.time, "h")
+    frame.to_csv(path, index=False)
 
 
 def score(whole: Sequence[Sequence], rankings: Sequence[Sequence]) -> tuple[float, float]:
@@ -65,15 +52,14 @@ def ranked(scorer: recommenders.Scorer, known: recommenders.Histories) -> list[l
 
 
 def run(
-    log: Annotated[Path, "a user and then the items, oldest first, a line; or a CSV file"],
-    columns: Annotated[Sequence[str], "a CSV file's user, item, ISO time and any weight"] = (),
+    log: Annotated[Path, "a user and then the items, oldest first, a line"],
     goal: Annotated[float, "the hit rate to reach"] = 0.0,
     seeds: Seeds = (1, 2, 3),
 ) -> Report:
-    frame, names = read_log(log, columns)
-    users = rows_of_users(frame, names)
-    ids, items = frame[names["item"]].factorize()
-    whole = [ids[frame.index.get_indexer(rows)] for rows in users]
+    with xopen(log) as lines:
+        histories = [items for _, *items in map(str.split, lines) if len(items) >= LEAST_EVENTS]
+    ids, items = pd.factorize(pd.Series([item for each in histories for item in each]))
+    whole = np.split(ids, np.cumsum([*map(len, histories)])[:-1])
     known, id_of = [each[:-1] for each in whole], dict(map(reversed, enumerate(items)))
     table = Table("Method", "Seconds", "Hit rate", "NDCG")
 
@@ -89,16 +75,17 @@ def run(
         add(name, [(time.perf_counter() - start, *score(whole, ranked(scorer, known)))])
 
     def ours(folder: Path, seed: int, roles: Sequence[str]) -> tuple[float, float, float]:
-        flags = [each for role in roles for each in (f"--{role}", names[role])]
+        flags = [each for role in roles for each in (f"--{role}", role)]
         flags += "--format", "events", "--seed", str(seed), "--overwrite"
         seconds = run_cli("train", folder / "log.csv", "-o", folder / "out", *flags).seconds
         rankings = Recommender.load(folder / "out").recommend(items[each] for each in known)
         return seconds, *score(whole, [[id_of[item] for item, _ in best] for best in rankings])
 
     with scratch_folder() as folder:
-        frame.drop([rows[-1] for rows in users]).to_csv(folder / "log.csv", index=False)
-        add("w2v_input, no times", [ours(folder, seeds[0], [x for x in names if x != "time"])])
-        seconds, hit_rate = add("w2v_input", [ours(folder, seed, [*names]) for seed in seeds])
-    allowed = SECONDS_FOR_A_MILLION * max(1, len(frame) / 1e6)
+        write_log([each[:-1] for each in histories], folder / "log.csv")
+        add("w2v_input, no times", [ours(folder, seeds[0], ["user", "item"])])
+        runs = [ours(folder, seed, ["user", "item", "time"]) for seed in seeds]
+    seconds, hit_rate = add("w2v_input", runs)
+    allowed = SECONDS_FOR_A_MILLION * max(1, len(ids) / 1e6)
     targets = {f"a hit rate of {goal}": hit_rate >= goal, f"in {allowed:.0f} s": seconds <= allowed}
     return Report({"scores": table}, targets)

@@ -43,10 +43,19 @@ def test_every_form_gives_the_histories_by_time(read, form, tmp_path, monkeypatc
     monkeypatch.setattr(records, "_BATCH_EVENTS", 4)
     monkeypatch.setattr(events, "_FETCHED_ROWS", 2)
     log = pd.DataFrame({"i": [*"cxbyaz"], "more": 1, "u": [7.0, 8.0] * 3})
-    log["t"] = pd.to_datetime([3, 5, 2, 5, 1, 4], unit="D", utc=True)
+    log["t"] = pd.to_datetime([3, 5, 2, 6, 1, 4], unit="D", utc=True)
     if form != "frame":
         getattr(log, f"to_{form}")(log := tmp_path / "log")
-    assert read(log) == {"7": ["abc"], "8": ["zxy"]}  # A tie keeps the order of the rows.
+    assert read(log) == {"7": ["abc"], "8": ["zxy"]}
+
+
+def test_the_lines_of_an_order_are_shuffled_alike_whatever_their_rows(read):
+    rows = [(user, item, item // 4) for user in range(300) for item in range(8)]
+    log = pd.DataFrame(rows, columns=[*"uit"])
+    sentences = read(log)
+    assert read(log.sample(frac=1, random_state=0)) == sentences
+    assert all(sorted(each[:4]) == [*"0123"] for [each] in sentences.values())
+    assert len({each[:4] for [each] in sentences.values()}) == 24
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ from w2v_input._staging.shards import describe_file
 FORMATS = Path(__file__).parent
 MODEL, WORDS = "out/model.keras", "layers/tables/vars/0"
 CORPUS = [list("abcd")] * 9
+SCORING = {"new": [0] * 9, "repeat": [0] * 6, "tallies": [[0] * 4] * 4, "columns": {}}
 LOADERS = {
     "Word2Vec": lambda: Word2Vec.load("out"),
     "on disk": lambda: Word2Vec.load("out", table_dir="tables"),
@@ -150,6 +151,10 @@ def test_a_small_file_cannot_ask_for_gigabytes(load):
         ("assets/vocabulary.json", [], {"phrases": [[]]}, "wrong phrases"),
         ("assets/vocabulary.json", [], {"kind": "x"}, "wrong kind"),
         ("assets/vocabulary.json", [], {"placement": {"scale": 0.0}}, "wrong placement"),
+        ("assets/vocabulary.json", [], {"scoring": {"new": []}}, "lacks 'columns'"),
+        ("assets/vocabulary.json", [], {"scoring": SCORING | {"new": [1]}}, "wrong scoring"),
+        ("assets/vocabulary.json", [], {"scoring": SCORING | {"new": ["x"] * 9}}, "damaged"),
+        ("assets/vocabulary.json", [], {"scoring": SCORING | {"columns": {"x": 1}}}, "key 'x'"),
         ("run.json", [], {"version": 3}, "version 3"),
         ("run.json", [], {"match": [1]}, "match"),
     ],

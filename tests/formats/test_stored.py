@@ -16,6 +16,7 @@ from w2v_input import (
     Vectors,
     Word2Vec,
     from_shards,
+    read_vocabulary,
     train,
 )
 from w2v_input._cli.main import main
@@ -162,6 +163,28 @@ def test_shards_and_a_model_of_histories(tmp_path):
     folder, histories = copy_of(2, tmp_path) / "of-histories", [["a"], ["c"]]
     for source in (Recommender.load(folder), train(folder / "staged", vector_size=4)):
         assert [best[0][0] for best in source.recommend(histories)] == ["b", "d"]
+
+
+def test_a_model_of_version_2_ranks_by_the_score_of_its_release(tmp_path):
+    folder = copy_of(2, tmp_path) / "of-histories"
+    model, recommender = Word2Vec.load(folder), Recommender.load(folder)
+    words, contexts = model.get_weights()[:2]
+    counts = read_vocabulary(folder / "staged").counts
+    query = np.average(words[[2, 0]], axis=0, weights=[2**-1.4, 1])
+    expected = dict(zip(recommender.items, contexts @ query + 0.3 * np.log(counts), strict=True))
+    history = [recommender.items[2], recommender.items[0]]
+    assert dict(recommender.recommend([history], include_seen=True)[0]) == pytest.approx(expected)
+    assert recommender.item_vectors.shape[1] == model.vector_size + 1
+    assert model.get_config()["format_version"] == 2
+
+
+def test_a_model_with_a_scoring(tmp_path):
+    """Each user takes milk with every step round a ring of 8 items. Item 7 sells at the end."""
+    path = copy_of(3, tmp_path) / "with-scoring.keras"
+    for each in (Recommender.load(path), Word2Vec.load(path), keras.saving.load_model(path)):
+        assert [item for item, _ in each.recommend([[]], 2)[0]] == ["7", "milk"]
+        [best] = each.recommend([[{"milk", 2}]], 3, include_seen=True)
+        assert dict(best) == pytest.approx({"3": -17.350, "milk": -19.121, "4": -19.545}, abs=1e-3)
 
 
 def test_a_model_of_version_1_recommends(stored):

@@ -432,6 +432,22 @@ def test_events(tmp_path):
     assert hit_rates["w2v_input"] == hit_rates["counting"] == 1 > 0.5 > hit_rates["popularity"]
 
 
+def test_orders(tmp_path):
+    """Each month a user takes the own staple, and the next of a ring of 60 items."""
+    rows = [
+        f"{user},{item},2024-0{month}-{10 + user % 9}"
+        for user in range(120)
+        for month in range(1, 6)
+        for item in (f"staple{user % 30}", (user + month) % 60)
+    ]
+    (tmp_path / "log.csv").write_text("\n".join(["u,i,t", *rows]))
+    options = "--columns", *"uit", "--cuts", "2024-05-01", "--seeds", 1
+    table = run("orders", tmp_path / "log.csv", *options).tables["scores"]
+    figures = {method: cells for _, method, *cells in table.rows}
+    assert figures["w2v_input"] == ["0.100", "0.200"]  # All that an order has.
+    assert float(figures["popular in the last 30 days"][1]) < 0.1
+
+
 def test_ranking():
     assert_like_stored(run("ranking", "--users", 50, "--items", 30), "ranking.times")
 

@@ -23,9 +23,9 @@ from .options import TrainArguments
 from .train import train
 
 _MODEL, _POPULARITY = "model", "recent popularity"
-_MEASURES = "hit_rate", "precision", "ndcg"
+_MEASURES = {"hit_rate": "hit rate", "precision": "precision", "ndcg": "NDCG"}
 _MOST_USERS, _CELLS_AT_ONCE = 50_000, 1 << 22
-_Z = 1.96  # For 95%.
+_Z, _FEWEST_TO_JUDGE = 1.96, 20  # For 95%, which holds only with some users.
 
 
 class Backtest(NamedTuple):
@@ -171,27 +171,23 @@ def _hits(scores: NDArray, is_allowed: NDArray, wanted: NDArray, topn: int) -> N
 
 
 def _summarize(results: dict[str, Any], headline: str, title: str) -> Backtest:
-    lines, records = [f"{title} Each +/- spans a 95% interval."], []
+    lines, records = [title, "Each +/- spans a 95% interval."], []
     first: Any = 0, 0.0, 0.0, 0.0, 0.0
-    for items in ("new", "repeat", "all"):
-        if not (methods := {name: np.array(each) for name, each in results[items].items()}):
-            continue
-        users, means = (
-            len(methods[_MODEL]),
-            {name: x.mean(0).tolist() for name, x in methods.items()},
-        )
+    for items in filter(results.get, ("new", "repeat", "all")):
+        methods = {name: np.array(each) for name, each in results[items].items()}
+        means = {name: each.mean(axis=0).tolist() for name, each in methods.items()}
+        users = len(methods[_MODEL])
         if items == headline:
             first = users, *means[_MODEL][::2], *means[_POPULARITY][::2]
-        table = ["", f"{f'{items} items, {users:,} users':26}{'hit rate':18}{'precision':18}NDCG"]
+        table = [f"\n{items} items, {users:,} users", f"{'':22}{'hit rate':20}{'precision':20}NDCG"]
         for method, measures in methods.items():
-            record = {"items": items, "method": method, "users": users}
-            table.append(f"  {method:21}")
+            records.append({"items": items, "method": method, "users": users})
+            table.append(f"  {method:17}")
             for name, mean, margin in zip(_MEASURES, means[method], _margin(measures), strict=True):
-                record |= {name: mean, f"{name}_margin": margin}
-                table[-1] += f"   {mean:.3f} +/- {margin:.3f}"
-            records.append(record)
-        if items != "all" or (results["new"] and results["repeat"]):  # Or it has nothing to add.
-            lines += *table, _verdict({name: each[:, 1] for name, each in methods.items()})
+                records[-1] |= {name: mean, f"{name}_margin": margin}
+                table[-1] += f"   {mean:.4f} +/- {margin:.4f}"
+        if items != "all" or len(results) == 3:  # Or it has nothing to add.
+            lines += *table, *_verdicts(methods)
     return Backtest._make([*first, records, "\n".join(lines)])
 
 
@@ -199,11 +195,15 @@ def _margin(values: NDArray) -> Any:
     return (_Z * values.std(axis=0) / math.sqrt(max(1, len(values) - 1))).tolist()
 
 
-def _verdict(precisions: dict[str, NDArray]) -> str:
-    """Compares the model with its best rival, user by user."""
-    ours = precisions.pop(_MODEL)
-    rival = max(precisions, key=lambda name: precisions[name].mean())
-    lead, margin = (ours - precisions[rival]).mean(), _margin(ours - precisions[rival])
-    if abs(lead) <= margin:
-        return f"The model and {rival} are too close to call."
-    return f"The model beats {rival}." if lead > 0 else f"{rival.capitalize()} beats the model."
+def _verdicts(methods: dict[str, NDArray]) -> list[str]:
+    """Compares the model with its best rival in each measure, user by user."""
+    verdicts = defaultdict(list)
+    for column, measure in enumerate(_MEASURES.values()):
+        leads = {name: (methods[_MODEL] - x)[:, column] for name, x in methods.items()}
+        rival = min([*leads][1:], key=lambda name: leads[name].mean())
+        lead, margin = leads[rival].mean(), _margin(leads[rival])
+        verdict = f"The model beats {rival}" if lead > 0 else f"{rival} beats the model"
+        if abs(lead) <= margin or len(leads[rival]) < _FEWEST_TO_JUDGE:
+            verdict = f"The model and {rival} are too close to call"
+        verdicts[verdict[0].upper() + verdict[1:]].append(measure)
+    return [f"{verdict} in {' and '.join(names)}." for verdict, names in verdicts.items()]

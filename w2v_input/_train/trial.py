@@ -17,20 +17,19 @@ from .._io.errors import InputError
 from .._io.process import in_lists
 from .._io.progress import logger, quietly
 from .._vectors.item_scores import HALF_LIVES, RECENCIES, Pasts, Scorer, scoring_of
-from .._vectors.model_file import SavedWords
+from .._vectors.model_file import LOG_OPTIONS, SavedWords
 from .._vectors.queries import NO_ROW, best_rows
 from .._vectors.recommender import Catalogue, Recommender
 from .inputs import Inputs
 
-_FEWEST_USERS, _MOST_USERS, _MOST_EVENTS = 20, 10_000, 2_000_000  # To fit on.
+_FEWEST_USERS, _MOST_USERS, _MOST_EVENTS = 20, 15_000, 2_000_000  # To fit on.
 _CANDIDATES = 200  # New items, for each user.
 _FOCUS = 0.3  # Near 0 it is the likelihood, which items far from any top ten would sway.
-_REMEMBERED = "format", "user", "item", "time", "weight", "dayfirst", "time_format", "columns"
 
 
 def first_guess(cut: float | None) -> dict[str, Any]:
     """Fitting starts here, and stays near where the log says little."""
-    popularity = [0.3, 0, 0, 0] if cut is None else [-0.3, 0, 0.6, 0]
+    popularity = [0.3, 0, 0, 0, 0] if cut is None else [-0.3, 0, 0, 0.6, 0]
     return {"new": [0, 0, 1, 0, *popularity], "repeat": [1, 0, 0, 0, 1, 0]}
 
 
@@ -54,7 +53,7 @@ def fitted_weights(
     every = 1 + int(users * max(1 / _MOST_USERS, timeline.events / timeline.users / _MOST_EVENTS))
     pasts, orders = map(trial._catalogue.pasts, zip(*timeline.tests(cut, every), strict=True))
     logger.info("fitting the items' score to the next orders of %s users", f"{pasts.shape[0]:,}")
-    trial._scorer.popularities[:, 1:] *= cut is not None  # Without a clock, nothing is recent.
+    trial._scorer.popularities[:, 2:] *= cut is not None  # Without a clock, nothing is recent.
     return _fit(trial._scorer, pasts, orders, first_guess(cut))
 
 
@@ -110,7 +109,7 @@ def with_scoring(
             np.add.at(tally, pasts.rows, 0.5 ** (ages / half_life))
         np.add.at(tallies[-1], had.indices, had.data - 1)
     columns = {
-        name: x for name in _REMEMBERED if (x := getattr(inputs.arguments, name)) is not None
+        name: x for name in LOG_OPTIONS if (x := getattr(inputs.arguments, name)) is not None
     }
     return saved._replace(
         scoring=weights | {"tallies": tallies.round(3).tolist(), "columns": columns}

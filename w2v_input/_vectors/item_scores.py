@@ -12,7 +12,7 @@ from .model_file import SavedWords
 
 RECENCIES = 0.0, 0.7, 1.4, 3.0
 HALF_LIVES = np.array([1 / 4, 1 / 16, 1 / 64])  # As shares of the log's events.
-_PLAIN = {"new": [0, 0, 1, 0, 0.3, 0, 0, 0], "repeat": [1, 0, 0, 0, 0, 0]}
+_PLAIN = {"new": [0, 0, 1, 0, 0.3, 0, 0, 0, 0], "repeat": [1, 0, 0, 0, 0, 0]}
 _LATEST = 50  # Older orders count only with the recency 0.
 
 
@@ -49,9 +49,9 @@ class Scorer:
 
     def __init__(self, saved: SavedWords, words: NDArray, contexts: NDArray) -> None:
         scoring, counts = scoring_of(saved), np.maximum(saved.vocabulary().counts, 1)
-        *recent, repeats = np.array(scoring["tallies"])
+        (*recent, repeats), logs = np.array(scoring["tallies"]), np.log(counts)
         self.words, self.selling = np.array(words, np.float32), recent[1]
-        self.popularities = np.column_stack([np.log(counts), *np.log1p(recent)])
+        self.popularities = np.column_stack([logs, logs**2 / 5, *np.log1p(recent)])
         self._repeat_rates = np.log((repeats + 1) / (counts + 5))
         self._repeat_weights = np.array(scoring["repeat"])
         # Fitted weights may favour rare items, so a user without a history needs another column.

@@ -33,6 +33,8 @@ PACKAGE = "w2v_input"
 MODEL_VERSION, RUN_VERSION = 3, 2
 WEIGHTS_MEMBER, TABLES_GROUP = "model.weights.h5", "layers/tables/vars"
 
+LOG_OPTIONS = "format", "user", "item", "time", "weight", "dayfirst", "time_format", "columns"
+
 _MAX_COUNT = 1 << 62
 _NUMBER = int | float
 _NAME = f"{PACKAGE}>Word2Vec"
@@ -155,8 +157,9 @@ def _is_placement(placement: dict[str, Any], width: int) -> bool:
 
 def _is_scoring(what: str, scoring: dict[str, Any], size: int) -> bool:
     check_keys(what, scoring, _SCORING_KEYS, {})
+    check_keys(what, scoring["columns"], {}, dict.fromkeys(LOG_OPTIONS, object))
     new, repeat, tallies = (np.array(scoring[key], float) for key in ("new", "repeat", "tallies"))
-    fits = (new.shape, repeat.shape, tallies.shape) == ((8,), (6,), (4, size))
+    fits = (new.shape, repeat.shape, tallies.shape) == ((9,), (6,), (4, size))
     return fits and math.isfinite(new.sum() + repeat.sum() + tallies.sum()) and tallies.min() >= 0
 
 
