@@ -24,7 +24,8 @@ def write_log(histories: Sequence[Sequence[str]], path: Path) -> None:
     """Writes the rows in a random order, and with dates, which take longer to read than numbers."""
     rows = [(user, *x) for user, items in enumerate(histories) for x in enumerate(items)]
     frame = pd.DataFrame(rows, columns=["user", "time", "item"]).sample(frac=1, random_state=0)
-    frame["time"] = pd.Timestamp("2001-01-01") + pd.to_timedelta(frame.time, "h")
+    start = pd.Timestamp("2001-01-01") + pd.to_timedelta(frame.user.factorize()[0], "s")
+    frame["time"] = start + pd.to_timedelta(frame.time, "h")
     frame.to_csv(path, index=False)
 
 

@@ -71,8 +71,12 @@ def precisions(known: pd.DataFrame, later: pd.DataFrame, seeds: Seeds) -> dict[s
 
 def run(
     log: Annotated[Path, "a CSV or Parquet file"],
-    columns: Annotated[Sequence[str], "its user, item, ISO time and any weight"],
-    cuts: Annotated[Sequence[str], "the dates at which to cut it"],
+    columns: Annotated[Sequence[str], "its user, item, ISO time and any weight"] = (
+        "user",
+        "item",
+        "time",
+    ),
+    cuts: Annotated[Sequence[str], "the dates at which to cut it"] = ("2011-10-01",),
     seeds: Seeds = (1, 2, 3),
 ) -> Report:
     events, table, targets = read_log(log, columns), Table("Cut", "Method", "New", "All"), {}

@@ -46,7 +46,7 @@ def als(histories: Histories, size: int) -> Scorer:
 
     with threadpool_limits(1, "blas"):  # As implicit asks.
         model = AlternatingLeastSquares(64, num_threads=core_count(), random_state=0)
-        model.fit(by_age(histories, size).sign(), show_progress=False)
+        model.fit(by_age(histories, size), show_progress=False)
     return lambda users: model.user_factors[users] @ model.item_factors.T
 
 
