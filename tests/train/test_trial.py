@@ -83,6 +83,13 @@ def test_a_log_too_short_for_a_trial_still_trains(caplog):
     assert best(model, [[4]]) == [["5"]]
 
 
+def test_the_trial_run_does_not_speak(shop, caplog, recwarn):
+    with caplog.at_level(logging.INFO, "w2v_input"):
+        train(shop[0], **SMALL | {"rows": 1})
+    assert sum("hardly trained" in str(each.message) for each in recwarn) == 1
+    assert caplog.text.count("epoch 1/1") == 1
+
+
 def test_the_score_is_saved_with_the_model(shop, tmp_path):
     log, model = shop
     model.save(path := tmp_path / "model.keras")
@@ -119,7 +126,7 @@ def test_training_on_keeps_the_old_rankings_and_ranks_new_items(ring, step):
 def test_training_on_the_whole_log_again_does_not_count_it_twice(ring, caplog):
     log, old = ring
     with caplog.at_level(logging.INFO, "w2v_input"):
-        again = train(log, start_from=old, **COLUMNS)
+        again = train(log[log.user > 0], start_from=old, **COLUMNS)  # One user has been deleted.
     assert "taken to be among these" in caplog.text
     assert again.vectors.get_vecattr("100", "count") == (log.item == 100).sum()
     more = train(log[log.user < 50], start_from=old, **SMALL | {"vector_size": None})

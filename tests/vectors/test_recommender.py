@@ -76,7 +76,8 @@ def test_a_query_is_a_mean_weighted_by_the_recency_of_orders(trained, recommende
         ([[3]], {"among": "3"}, "among must be a list"),
         ([[3]], {"among": ["new"]}, "no item of among, such as 'new'"),
         ([[3]], {"user": "u", "item": "i", "time": "t"}, "events must be files"),
-        ("log.csv", {"user": "u", "item": "i"}, "give --time"),
+        (pd.DataFrame({"u": [1], "i": [3]}), {"user": "u", "item": "i"}, "give --time"),
+        (["missing.csv"], {}, "missing.csv"),
         ("log.csv", {"format": "text"}, "format"),
     ],
 )
@@ -116,6 +117,36 @@ def test_a_log_gets_a_table_with_its_users(log, recommender, tmp_path):
     renamed = log.astype(str).rename(columns=str.upper)
     named = recommender.recommend(renamed, 2, user="USER", item="ITEM", time="TIME")
     pd.testing.assert_frame_equal(named, as_text)
+
+
+@pytest.mark.parametrize("kind", ["int8", "float64", "Int64", "category", "object"])
+def test_a_frame_gets_its_own_ids_back(log, recommender, kind):
+    some = log[log.user < 3]  # It lacks most items.
+    table = recommender.recommend(some.astype({"user": kind, "item": kind}), 20)
+    assert table.values.tolist() == recommender.recommend(some, 20).values.tolist()
+    assert {*table.user} == {0, 1, 2}
+    assert {*table.item} <= {*range(30)}
+
+
+def test_a_log_is_read_as_it_was_for_training(log, options):
+    returns = log.assign(item=(log.item + 1) % 30, amount=-1)
+    both = pd.concat([log.assign(amount=1), returns])
+    model = train(both, **options | {"user": 1, "item": 2, "time": 3}, weight=4, rows=32)
+    expected = model.recommend(log.assign(amount=1))
+    assert {*expected.user} == {*log.user}
+    assert model.recommend(both).equals(expected)
+    assert model.recommend(both, user=1, item=2, time=3).equals(expected)
+
+
+def test_a_model_without_times_ignores_them(log, options):
+    model = train(log, **options | {"time": None}, rows=32)
+    assert model.recommend(log, time="time").equals(model.recommend(log))
+
+
+def test_a_frame_of_one_column_keeps_its_orders(recommender):
+    histories = [[[3], [10, 20]], [[5, 6]]]
+    for frame in (pd.DataFrame({"seen": histories}), pl.DataFrame({"seen": histories})):
+        assert recommender.recommend(frame) == recommender.recommend(histories)
 
 
 def test_histories_of_other_ids_are_warned_of(recommender):
@@ -173,7 +204,7 @@ def test_the_commands(log, trained, tmp_path, capsys, monkeypatch):
     assert run("recommend MODEL --log log.csv --topn 1")[0] == lines
     following = {str(x.user): str((x.item + 1) % 30) for x in log[log.time == 5].itertuples()}
     assert {user: item for user, item, _ in lines} == following
-    assert "give --time" in run(f"recommend MODEL --log log.csv {flags}", 1)[1]
+    assert "give --time" in run("recommend MODEL --log log.csv --user 2 --item 3", 1)[1]
     assert "without --log" in run(f"recommend MODEL {flags}", 1)[1]
 
 
@@ -196,7 +227,7 @@ def test_histories_in_any_form_give_the_same(recommender):
         assert recommender.recommend(each) == expected
     assert recommender.recommend([[1, 0, 1]]) == recommender.recommend([[*"101"]])
     for wrong, cause in [
-        (pl.DataFrame({"visitor": [4, 5], "seen": histories}), "give a column"),
+        (pl.DataFrame({"visitor": [4, 5], "seen": histories}), "no column 'user'"),
         (2 * matrix, "csr_array"),
         ([["3 20"]], "split"),
         ([["[3, 20]"]], "split"),

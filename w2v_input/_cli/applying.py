@@ -11,7 +11,7 @@ from .._io.files import check_replaceable, replacing
 from .._io.options import flags
 from .._io.paths import local_path
 from .._vectors.queries import close_spellings
-from .._vectors.recommender import Recommender, _read
+from .._vectors.recommender import Recommender
 from .._vectors.word2vec_format import format_rows
 from .output import report, tell
 from .vectors import open_vectors
@@ -65,8 +65,8 @@ def run_recommend(
             each.strip() for each in read_documents([among], ReadingOptions(format="text"))
         ]
     if log:
-        histories = _read(log, recommender._log_options(options, ranking.get("recency")))
-        for user, best in recommender._rankings(histories, **ranking):
+        _, histories = recommender._open_log(log, options, ranking.get("recency"))
+        for user, best in recommender._rank(histories, **ranking):
             for item, score in best:
                 print(f"{as_text_cell(user)}\t{as_text_cell(item)}\t{score:.3f}")
         return

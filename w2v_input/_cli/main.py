@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from .._io.errors import InputError
@@ -103,6 +103,6 @@ def _run(command: str, **options: Any) -> None:
     if command in ("backtest", "demo", "profile") or "://" in str(options):
         import_tensorflow_quietly()
     ranks = command in ("recommend", "backtest") or options.get("format") in ("events", "histories")
-    with hiding_packages("" if ranks else "scipy"):  # Numba would import it, for nothing.
+    with nullcontext() if ranks else hiding_packages("scipy"):  # Numba would import it for nothing.
         module = import_large(f".{_MODULES.get(command, 'training')}", __package__)
         getattr(module, f"run_{command}")(**options)

@@ -88,8 +88,9 @@ def sentences_of(history: History, options: ReadingOptions) -> Iterator[Sequence
     """Yields a history as a basket, as a sequence, or cut into sessions."""
     user, items, times, weights = history
     if len({*times}) < len(times):  # Any item of an order is as likely to be next to any other.
-        draw = random.Random(user).random
-        items = [item for *_, item in sorted(zip(times, iter(draw, None), items, strict=False))]
+        rng = random.Random(user)
+        places = [(time, rng.random()) for time in times]
+        items = [item for _, item in sorted(zip(places, items, strict=True))]
     if not options.is_ordered:
         yield _with_copies(items, weights)
     elif options.gap is None:

@@ -99,7 +99,7 @@ def _is_parquet_file(path: Path) -> bool:
 def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
     """Reads a frame, a dataset, or a stream of Parquet."""
     with naming_errors(name), importing_extra("parquet", f"reading {name!r}"):
-        labels, batches = _open(source)
+        labels, batches = open_frame(source)
 
     def rows(chosen: list[Any]) -> Iterator[Row]:
         start = 1
@@ -113,7 +113,7 @@ def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
     return _chosen(name, labels, rows, options, "")
 
 
-def _open(source: Any) -> tuple[Sequence[Any], Batches]:
+def open_frame(source: Any) -> tuple[Sequence[Any], Batches]:
     """Returns the labels of the columns, and a way to read some of them."""
     if isinstance(source, io.IOBase):
         from pyarrow.parquet import ParquetFile

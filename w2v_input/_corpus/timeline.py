@@ -1,5 +1,6 @@
 """`Timeline`: keeps a log that has been read, and cuts it into a past and the next orders."""
 
+import io
 import pickle
 import random
 import tempfile
@@ -7,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import groupby, islice
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,7 @@ from .events import History, Log
 
 _TIMES_SAMPLED = 100_000
 _LATE_SHARE = 0.1  # Of the events, which the usual cut leaves out.
-_AS_IF_COUNTED = 0.99  # The correlation of an order's time with its number in its history.
+_COUNTER_CORRELATION = 0.99  # Of an order's time with its number in its history.
 
 
 class Timeline:
@@ -25,7 +27,8 @@ class Timeline:
     """
 
     def __init__(self, seed: int) -> None:
-        self._file, self._seed = tempfile.TemporaryFile(), seed  # noqa: SIM115
+        self._file: IO[bytes] = io.BytesIO()  # A run on text needs no file.
+        self._seed = seed
         self.users = self.events = 0
 
     def close(self) -> None:
@@ -35,7 +38,8 @@ class Timeline:
         """Returns the same log. Reading it fills this timeline."""
 
         def histories() -> Iterator[History]:
-            self.users = self.events = self._file.seek(0)
+            self._file.seek(0)
+            self.users = self.events = 0
             for each in log.histories():
                 if each.items:
                     pickle.dump(each, self._file)
@@ -43,7 +47,7 @@ class Timeline:
                     self.events += len(each.items)
                 yield each
 
-        self._log = log
+        self._log, self._file = log, tempfile.TemporaryFile()  # noqa: SIM115
         return log._replace(histories=histories)
 
     def __iter__(self) -> Iterator[History]:
@@ -63,7 +67,7 @@ class Timeline:
         sample = np.array([*islice(events, 0, None, 1 + self.events // _TIMES_SAMPLED)])
         times, spread = np.sort(sample[:, 1]), np.cov(sample.T, bias=True)
         # Times that only count each user's orders end wherever that user's history does.
-        if spread[0, 1] > _AS_IF_COUNTED * np.sqrt(spread.diagonal().prod()):
+        if spread[0, 1] > _COUNTER_CORRELATION * np.sqrt(spread.diagonal().prod()):
             late = _late_moment(times)
             if sum(each.times[-1] >= late for each in self) < self.users / 2:
                 return np.empty(0)

@@ -8,6 +8,7 @@ import logging
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,10 +40,12 @@ def progress_bar(label: str, total: int | None, unit: str, show: bool | None) ->
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Logs only warnings."""
-    logger.addFilter(is_shown := lambda record: record.levelno >= logging.WARNING)
+    """Drops the package's log lines and warnings."""
+    logger.addFilter(is_shown := lambda record: False)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="w2v_input")
+            yield
     finally:
         logger.removeFilter(is_shown)
 

@@ -27,6 +27,7 @@ from .word2vec import Word2Vec, WordMatch, parts_of
 
 _LENGTH, _COMMON_LENGTH = 3.2, 2.2  # About those of a word table that was trained here.
 _OF_USERS = "histories", "baskets"
+_MOSTLY = 0.8  # An export of the whole log may have lost some users, or its oldest month.
 _ITEMS_SLOWING = 1.5  # A power. Rehearsed pairs are only an estimate of the old ones.
 _WORDS_JUDGED = 20_000  # For the scale of vectors from elsewhere.
 
@@ -157,9 +158,12 @@ def _merged(
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     counts = np.pad(new.counts, (0, len(ids) - len(new)))
-    if may_repeat and (counts[rows] >= old.counts).all():
-        logger.info("no item is rarer than before, so the old events are taken to be among these")
+    if may_repeat and np.minimum(counts[rows], old.counts).sum() > _MOSTLY * old.counts.sum():
+        logger.info("the old events are taken to be among these, and are not counted twice")
+        counts[rows] = np.maximum(counts[rows], old.counts)
     else:
+        if may_repeat:
+            logger.info("these events are taken to be new, and their counts are added to the old")
         counts[rows] += old.counts
     return Vocabulary(list(ids), counts, [*dict.fromkeys([*new.phrases, *old.phrases])]), rows
 

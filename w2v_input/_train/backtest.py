@@ -82,6 +82,7 @@ def backtest(
         raise InputError('backtest takes the format "events" or "histories", and has no output')
     if arguments.start_from is not None:
         raise InputError("backtest takes no start_from, which may have seen the held-out events")
+    cut = None if cut is None else str(cut)
     if cut not in (None, "last") and arguments.time is None:
         raise InputError("a cut at a moment needs --time (time)")
 
@@ -94,24 +95,25 @@ def backtest(
         if not (users := sum(1 for _ in timeline.tests(moment))):
             advice = "" if moment is None else '; choose another --cut (cut), such as "last"'
             raise InputError(f"no user can be tested on {title}: none has that and a past{advice}")
+        share = f"{users:,} of {timeline.users:,} users have that and a past."
         known = timeline.before(moment)
         recommender = train(known, **options).recommender
         tests = timeline.tests(moment, math.ceil(users / _MOST_USERS))
         results = defaultdict[str, Any](lambda: defaultdict(list))
         for items, method, measures in _measure(recommender, known.histories(), tests, topn):
             results[items][method] += measures.tolist()
-    return _summarize(results, headline, f"The top {topn}, tested on {title}.")
+    return _summarize(results, headline, f"The top {topn}, tested on {title}.\n{share}")
 
 
-def _as_moment(cut: Any, has_dates: bool) -> float | None:
+def _as_moment(cut: str, has_dates: bool) -> float | None:
     if cut == "last":
         return None
     try:
         if not has_dates:
             return float(cut)
-        date = datetime.fromisoformat(str(cut))
+        date = datetime.fromisoformat(cut)
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    except (TypeError, ValueError):
+    except ValueError:
         form = "a date such as 2024-10-01" if has_dates else "a number, as the log's times are"
         raise InputError(f'cut must be "last" or {form}, got {cut!r:.60}') from None
 
@@ -171,14 +173,15 @@ def _hits(scores: NDArray, is_allowed: NDArray, wanted: NDArray, topn: int) -> N
 
 
 def _summarize(results: dict[str, Any], headline: str, title: str) -> Backtest:
-    lines, records = [title, "Each +/- spans a 95% interval."], []
+    lines, records = [f"{title} Each +/- spans a 95% interval."], []
     first: Any = 0, 0.0, 0.0, 0.0, 0.0
     for items in filter(results.get, ("new", "repeat", "all")):
         methods = {name: np.array(each) for name, each in results[items].items()}
         means = {name: each.mean(axis=0).tolist() for name, each in methods.items()}
         users = len(methods[_MODEL])
         if items == headline:
-            first = users, *means[_MODEL][::2], *means[_POPULARITY][::2]
+            (hit_rate, _, ndcg), popular = means[_MODEL], means[_POPULARITY]
+            first = users, hit_rate, ndcg, popular[0], popular[2]
         table = [f"\n{items} items, {users:,} users", f"{'':22}{'hit rate':20}{'precision':20}NDCG"]
         for method, measures in methods.items():
             records.append({"items": items, "method": method, "users": users})

@@ -5,7 +5,6 @@ every worker takes the same steps, but only the chief has an `OutputFolder`.
 """
 
 import json
-import math
 import os
 import sys
 import tempfile
@@ -34,7 +33,7 @@ from .._io.limits import check_disk, memory_limited, memory_size
 from .._io.options import flags, with_signature
 from .._io.paths import never_synced
 from .._io.process import import_tensorflow, warning_filters_restored
-from .._io.progress import logger, logging_interruption
+from .._io.progress import logger, logging_interruption, quietly
 from .._kernel.shared_step import compile_kernel
 from .._kernel.step import check_table_room
 from .._staging.manifest import Manifest, read_manifest
@@ -61,6 +60,7 @@ _SPARE_BYTES = 1 << 16
 _CODE_BYTES = 150_000_000  # The compiled kernels and graphs of `fit`, as measured.
 _STEPS_HELD = 5  # Prefetched, being stitched together, and in use.
 _ROWS_READ_AHEAD = 80
+_FEWEST_TRIAL_ROWS = 136
 
 
 class _AlreadyFinished(Exception):
@@ -163,10 +163,19 @@ def run_training(
 
 def _trial_run(inputs: Inputs, staged: str, scratch: str, log: Log) -> Any:
     """Returns the recommender of a shorter run on `log`, which starts afresh and saves nothing."""
-    rows = math.ceil(read_manifest(staged).positive.shape[0] / 2)
-    arguments = inputs.arguments.with_values(corpus=log, output=None, callbacks=(), start_from=None)
-    shorter = {"vector_size": inputs.start.vector_size, "rows": rows, "epochs": 1}
-    model: Any = run_training(arguments.with_values(**shorter), trial_in=scratch)
+    rows = read_manifest(staged).positive.shape[0]
+    arguments = inputs.arguments.with_values(
+        corpus=log,
+        rows=max(rows // 2, min(rows, _FEWEST_TRIAL_ROWS)),
+        epochs=1,
+        vector_size=inputs.start.vector_size,
+        tables_on_disk=False,  # Ranking would load them anyway. This way, their room is checked.
+        output=None,
+        start_from=None,
+        callbacks=(),
+    )
+    with quietly():
+        model: Any = run_training(arguments, trial_in=scratch)
     return model.recommender
 
 

@@ -15,7 +15,7 @@ from .._corpus.events import Log
 from .._corpus.timeline import Timeline
 from .._io.errors import InputError
 from .._io.process import in_lists
-from .._io.progress import logger, quietly
+from .._io.progress import logger
 from .._vectors.item_scores import HALF_LIVES, RECENCIES, Pasts, Scorer, scoring_of
 from .._vectors.model_file import LOG_OPTIONS, SavedWords
 from .._vectors.queries import NO_ROW, best_rows
@@ -45,15 +45,15 @@ def fitted_weights(
     else:
         return first_guess(timeline.usual_cut)
     try:
-        with quietly():
-            trial = train(timeline.before(cut))
+        trial = train(timeline.before(cut))
     except InputError as error:
         logger.warning("the items' score is not fitted, as the trial run has failed: %s", error)
         return first_guess(timeline.usual_cut)
     every = 1 + int(users * max(1 / _MOST_USERS, timeline.events / timeline.users / _MOST_EVENTS))
     pasts, orders = map(trial._catalogue.pasts, zip(*timeline.tests(cut, every), strict=True))
     logger.info("fitting the items' score to the next orders of %s users", f"{pasts.shape[0]:,}")
-    trial._scorer.popularities[:, 2:] *= cut is not None  # Without a clock, nothing is recent.
+    if cut is None:  # Then nothing is recent, and those weights stay 0.
+        trial._scorer.popularities[:, -len(HALF_LIVES) :] = 0
     return _fit(trial._scorer, pasts, orders, first_guess(cut))
 
 
@@ -99,9 +99,11 @@ def with_scoring(
 ) -> SavedWords:
     """Adds the weights, the log's columns, and the tallies: for each half-life, and of repeats."""
     catalogue, tallies = Catalogue(saved.words), np.zeros((len(HALF_LIVES) + 1, len(saved.words)))
-    share = min(1, timeline.events / saved.vocabulary().counts.sum())  # This log's, of all.
-    if (old := inputs.start.saved).has_counts and share < 1:
-        fading = np.append(0.5 ** (share / HALF_LIVES), 1)[:, np.newaxis]
+    old, total = inputs.start.saved, saved.vocabulary().counts.sum()
+    share = min(1, timeline.events / total)  # This log's, of all events.
+    if old.has_counts:
+        not_in_this_log = min(1, (1 - share) * total / old.vocabulary().counts.sum())
+        fading = not_in_this_log * np.append(0.5 ** (share / HALF_LIVES), 1)[:, np.newaxis]
         tallies[:, catalogue.rows_of(old.words)] = fading * scoring_of(old)["tallies"]
     for pasts in map(catalogue.pasts, in_lists(timeline, 1024)):
         ages, had = share * timeline.ages(pasts.times), pasts.summed()

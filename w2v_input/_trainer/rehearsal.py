@@ -45,6 +45,7 @@ class Rehearsal:
 
     def mixed_into(self, block: SharedBlock, step: int) -> SharedBlock:
         """What a cell becomes does not depend on how the columns are divided among workers."""
+        # The strides 49 and sqrt(2) spread neighbouring columns and ids evenly.
         rng, targets = np.random.default_rng(step), block.panels.targets
         within_word = np.arange(len(targets)) - targets.searchsorted(targets)
         places = (rng.integers(_DRAWS, size=(len(block.positives), 1)) + 49 * within_word) % _DRAWS

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._corpus.events import History
-from .._corpus.frames import has_any, is_frame, read_frame
-from .._corpus.objects import is_matrix, is_mostly_zeros, matrix_rows, values_of
+from .._corpus.files import is_file_name
+from .._corpus.frames import as_list, has_any, is_frame, open_frame, read_frame
+from .._corpus.objects import is_list, is_matrix, is_mostly_zeros, matrix_rows, values_of
 from .._corpus.options import ReadingOptions
-from .._corpus.tables import are_numbered, as_cell, as_ids, is_missing
+from .._corpus.tables import Table, are_numbered, as_cell, as_ids, is_missing
 from .._io.defaults import RECIPES
 from .._io.errors import (
     InputError,
@@ -142,33 +143,31 @@ class Recommender:
             among: Recommend only these items, such as those in stock.
             recency: Let the n-th latest order weigh `n ** -recency`, in place of the fitted mix.
                 With 0, all count alike.
-            reading: The options by which `train` reads a log. Without `user` and `item`, the
-                columns are those that the model was trained on.
+            reading: The options by which `train` reads a log. By default they are those that
+                the model was trained with, unless `user` or `item` names another column.
         """
-        how = topn, include_seen, among, recency
+        ranking = topn, include_seen, among, recency
         if not (reading or self._is_log(histories)):
-            return [best for _, best in self._rankings(self._listed(histories, recency), *how)]
+            return [best for _, best in self._rank(self._listed(histories), *ranking)]
         with importing_extra("events", "a table of recommendations"):
             import pandas as pd
 
-        options = self._log_options(reading, recency)
-        rankings = self._rankings(_read(histories, options), *how)
+        options, log = self._open_log(histories, reading, recency)
+        rankings = self._rank(log, *ranking)
         rows = [(user, n, *each) for user, best in rankings for n, each in enumerate(best, 1)]
         table = pd.DataFrame(rows, columns=["user", "rank", "item", "score"])
-        if isinstance(histories, pd.DataFrame) and {options.user, options.item} <= {*histories}:
-            # Its own ids, so that the table joins with it.
-            users, items = histories[options.user].unique(), histories[options.item]
-            table["user"] = table.user.map({_as_id(each): each for each in users})
-            if pd.api.types.is_numeric_dtype(items):
-                table["item"] = table.item.astype(items.dtype, errors="ignore")
+        if isinstance(histories, pd.DataFrame) and options.format == "events":
+            places = Table("", [*map(str, histories)], [], options.wanted, "").columns
+            for role, place in zip(("user", "item"), places, strict=False):
+                table[role] = _as_in(histories.iloc[:, place].unique(), table[role])
         return table
 
     def query_vectors(self, histories: Any, *, recency: float | None = None) -> NDArray[np.float32]:
         """Returns a row for each list of items, for an index of `item_vectors` by inner product."""
-        batches = self._batches(self._listed(histories, recency), recency)
+        batches = self._batches(self._listed(histories), recency)
         return np.concatenate([self.item_vectors[:0], *(queries for *_, queries in batches)])
 
-    def _rankings(
+    def _rank(
         self,
         histories: Iterable[History],
         topn: int = 10,
@@ -206,43 +205,54 @@ class Recommender:
         if recency is not None:
             recency = check_number("recency", recency, 0, _MAX_RECENCY)
         for batch in in_lists(histories, _HISTORIES_AT_ONCE):
+            if not self._is_ordered and recency is None:  # Then a history is one order.
+                batch = [History(each.user, each.items) for each in batch]
             pasts = self._catalogue.pasts(batch)
             if len(pasts.rows) < sum(len(each.items) for each in batch):
                 self._catalogue.check_spelling([item for each in batch for item in each.items])
             yield batch, pasts, self._scorer.queries(pasts, recency)
 
     def _is_log(self, given: Any) -> bool:
-        if is_frame(given):
-            names = getattr(given, "column_names", None) or getattr(given, "columns", ())
-            return {self._columns.get("user"), self._columns.get("item")} <= {*names}
-        first = given[0] if isinstance(given, list) and given else given
-        is_path = isinstance(first, str | os.PathLike)
-        return is_path and (first is given or os.path.isfile(first))
+        if is_frame(given):  # Numbered columns hold items, unless the model's own log had such.
+            names, user = [*map(str, open_frame(given)[0])], str(self._columns.get("user"))
+            is_wide = len(names) > 1 and "user" in self._columns
+            return is_wide and (user.isdecimal() or not are_numbered(names))
+        is_many = isinstance(given, list | tuple) and len(given) and is_file_name(given[0])
+        return bool(is_many) or isinstance(given, str | os.PathLike)
 
-    def _log_options(self, reading: dict[str, Any], recency: float | None) -> ReadingOptions:
-        is_named = reading.keys() & {"user", "item"} or reading.get("format") == "histories"
-        given: Any = {"format": "events"} | ({} if is_named else self._columns) | reading
+    def _open_log(
+        self, log: Any, reading: dict[str, Any], recency: float | None
+    ) -> tuple[ReadingOptions, Iterable[History]]:
+        from .._corpus.corpus import open_log  # Only now, since lists need no Numba.
+
+        own, named = self._columns, reading.keys() & {"format", "user", "item"}
+        is_same_layout = all(str(reading[name]) == str(own.get(name)) for name in named)
+        given: Any = {"format": "events"} | (own if is_same_layout else {}) | reading
         options = ReadingOptions(**given)
         check_choice("format", options.format, ("events", "histories"))
+        histories = open_log(log, options).histories()
         if self._is_ordered and not options.is_ordered and recency != 0:
             raise InputError(
                 "this model weighs the latest orders most, so give --time (time), or --recency 0"
             )
-        return options
+        return options, histories
 
-    def _listed(self, histories: Any, recency: float | None) -> Iterator[History]:
-        for orders in self._as_lists(histories):
-            items = orders
-            times: Sequence[int] = range(len(orders))
-            if not _ORDERS.isdisjoint(map(type, orders)):
-                lists = [[*each] if type(each) in _ORDERS else [each] for each in orders]
-                items, times = [*chain(*lists)], [n for n, each in enumerate(lists) for _ in each]
-            yield History("", items, times if self._is_ordered or recency else ())
+    def _listed(self, histories: Any) -> Iterator[History]:
+        for given in self._as_lists(histories):
+            if _ORDERS.isdisjoint(map(type, given)):
+                yield History("", given, range(len(given)))
+                continue
+            orders = [[*each] if type(each) in _ORDERS else [each] for each in given]
+            yield History("", [*chain(*orders)], [n for n, each in enumerate(orders) for _ in each])
 
     def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
         if is_frame(histories):
+            labels, batches = open_frame(histories)
+            if len(labels) == 1:  # A table's cells would lose their inner lists.
+                cells = (x for batch in batches([*labels]) for x in as_list(batch[labels[0]]))
+                return (self._checked_history(x if is_list(x) else [x]) for x in cells)
             table = read_frame("histories", histories, _AS_HISTORIES)
-            if table.width > 1 and not are_numbered(table.header):
+            if not are_numbered(table.header):
                 raise InputError(
                     f"histories has the columns {table.header!r:.120}, which may not all be items; "
                     "for a log name its user and item, or else give a column of lists of items"
@@ -270,10 +280,12 @@ def _as_id(item: Any) -> str:
     return "".join(as_ids([as_cell(item)]))
 
 
-def _read(log: Any, options: ReadingOptions) -> Iterable[History]:
-    from .._corpus.corpus import open_log  # Only now, since lists need no Numba.
-
-    return open_log(log, options).histories()
+def _as_in(given: Any, ids: Any) -> list[Any]:
+    """Spells ids as in the user's own column, so that the two join."""
+    own = {_as_id(each): each for each in given if not is_missing(each)}
+    if not any(isinstance(each, str) for each in own.values()):
+        own = {x: int(x) for x in {*ids} if re.fullmatch("0|-?[1-9][0-9]*", x)} | own
+    return [own.get(each, each) for each in ids]
 
 
 def check_recommends(context_size: int | None) -> None:
