@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from w2v_input import Recommender
 from w2v_input._cli.main import main
 
 OPTIONS = ["--vector-size", "20", "--rows", "200", "--resume"]
@@ -42,6 +43,22 @@ def test_a_job_that_lost_a_worker_resumes_to_the_same_vectors(corpus_file, tmp_p
         assert "resuming after step" in out
     assert sorted(os.listdir(tmp_path / "out")) == ["model.keras", "vectors.bin"]
     assert len({path.read_bytes() for path in tmp_path.glob("*/vectors.bin")}) == 1
+
+
+@pytest.mark.slow
+def test_workers_continue_a_log_as_one_process_does(log, trained, tmp_path, start_cluster):
+    """It has new items and is long enough for a trial run."""
+    log.assign(item=log.item + 20).to_csv(path := tmp_path / "log.csv")
+    line = ["train", path, "--start-from", trained[1], "--format=events", "--rows=136"]
+    line += "--user=user", "--item=item", "--time=time"
+    assert main([*map(str, line), "-o", str(tmp_path / "plain")]) == 0
+    for out, errors, status in finish(
+        start_cluster(*[["-m", "w2v_input", *line, "-o", "out"]] * 2)
+    ):
+        assert (status, errors) == (0, "")
+        assert "fitting the items' score" in out
+    plain, ours = (Recommender.load(tmp_path / each).recommend(path) for each in ("plain", "out"))
+    assert ours.equals(plain)
 
 
 @pytest.mark.slow

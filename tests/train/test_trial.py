@@ -8,6 +8,7 @@ import pytest
 
 from w2v_input import Recommender, Word2Vec, train
 from w2v_input._train import train as training
+from w2v_input._train import trial
 
 COLUMNS = {"format": "events", "user": "user", "item": "item", "time": "time"}
 SMALL = COLUMNS | {"vector_size": 16, "rows": 136}
@@ -81,6 +82,12 @@ def test_a_log_too_short_for_a_trial_still_trains(caplog):
     model = train([[n % 9, (n + 1) % 9] for n in range(40)], format="histories", rows=136)
     assert "not fitted" in caplog.text
     assert best(model, [[4]]) == [["5"]]
+
+
+def test_a_fit_that_memory_cannot_hold_is_left_out(shop, caplog, monkeypatch):
+    monkeypatch.setattr(trial, "_CANDIDATE_BYTES", 1 << 40)
+    assert best(train(shop[0], **SMALL), [[]]) == [["fashion2"]]
+    assert "not fitted" in caplog.text
 
 
 def test_the_trial_run_does_not_speak(shop, caplog, recwarn):

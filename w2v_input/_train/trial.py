@@ -14,6 +14,7 @@ from scipy import linalg, optimize
 from .._corpus.events import Log
 from .._corpus.timeline import Timeline
 from .._io.errors import InputError
+from .._io.limits import check_memory, memory_held
 from .._io.process import in_lists
 from .._io.progress import logger
 from .._vectors.item_scores import HALF_LIVES, RECENCIES, Pasts, Scorer, scoring_of
@@ -23,7 +24,7 @@ from .._vectors.recommender import Catalogue, Recommender
 from .inputs import Inputs
 
 _FEWEST_USERS, _MOST_USERS, _MOST_EVENTS = 20, 15_000, 2_000_000  # To fit on.
-_CANDIDATES = 200  # New items, for each user.
+_CANDIDATES, _CANDIDATE_BYTES = 200, 200  # New items for each user, and what one takes to fit.
 _FOCUS = 0.3  # Near 0 it is the likelihood, which items far from any top ten would sway.
 
 
@@ -44,13 +45,15 @@ def fitted_weights(
             break
     else:
         return first_guess(timeline.usual_cut)
+    every = 1 + int(users * max(1 / _MOST_USERS, timeline.events / timeline.users / _MOST_EVENTS))
     try:
         trial = train(timeline.before(cut))
+        pasts, orders = map(trial._catalogue.pasts, zip(*timeline.tests(cut, every), strict=True))
+        needed = _CANDIDATE_BYTES * (_CANDIDATES * pasts.shape[0] + len(pasts.rows))
+        check_memory("this process and that fit", memory_held() + needed, "raise --memory")
     except InputError as error:
         logger.warning("the items' score is not fitted, as the trial run has failed: %s", error)
         return first_guess(timeline.usual_cut)
-    every = 1 + int(users * max(1 / _MOST_USERS, timeline.events / timeline.users / _MOST_EVENTS))
-    pasts, orders = map(trial._catalogue.pasts, zip(*timeline.tests(cut, every), strict=True))
     logger.info("fitting the items' score to the next orders of %s users", f"{pasts.shape[0]:,}")
     if cut is None:  # Then nothing is recent, and those weights stay 0.
         trial._scorer.popularities[:, -len(HALF_LIVES) :] = 0
