@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from w2v_input import Recommender, Word2Vec, train
+from w2v_input import Recommender, Word2Vec, stage, train
 from w2v_input._train import train as training
 from w2v_input._train import trial
 
@@ -138,6 +138,17 @@ def test_training_on_the_whole_log_again_does_not_count_it_twice(ring, caplog):
     assert again.vectors.get_vecattr("100", "count") == (log.item == 100).sum()
     more = train(log[log.user < 50], start_from=old, **SMALL | {"vector_size": None})
     assert more.vectors.get_vecattr("100", "count") > (log.item == 100).sum()
+
+
+def test_training_on_replaces_the_plain_score(shop, tmp_path):
+    plain = train(stage(shop[0], tmp_path, rows=136, **COLUMNS), vector_size=16)
+    month = as_log([(n, item, 100 + n % 9) for n in range(150) for item in ("fashion3", n % 40)])
+    newer = train(month, start_from=plain, rows=136, **COLUMNS).recommender
+    [as_if_new] = newer.query_vectors([["7"]]) @ newer.item_vectors.T
+    scores = dict(newer.recommend([["7"]], 99, include_seen=True)[0])
+    assert scores["7"] > as_if_new[newer.items.index("7")] + 0.5
+    bias = dict(zip(newer.items, newer.item_vectors[:, 16], strict=True))
+    assert bias["fashion3"] > bias["fashion0"]  # Which has sold three times as much, long ago.
 
 
 def test_training_on_knows_what_sells_now(shop):

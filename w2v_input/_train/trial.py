@@ -39,7 +39,7 @@ def fitted_weights(
 ) -> dict[str, Any]:
     """Returns the weights of the score. A small addition to an `old` model leaves them alone."""
     if old.has_counts and timeline.events < old.vocabulary().counts.sum() / 2:
-        return scoring_of(old)
+        return old.scoring or first_guess(timeline.usual_cut)
     for cut in dict.fromkeys([timeline.usual_cut, None]):
         if train and (users := sum(1 for _ in timeline.tests(cut))) >= _FEWEST_USERS:
             break
