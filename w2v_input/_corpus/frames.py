@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from .._io.errors import InputError, importing_extra
 from .._io.files import PathLike
+from .._io.process import in_lists
 from .files import file_name, find_files, naming_errors, open_file, unpack, whole_lines
 from .options import ReadingOptions
 from .tables import Row, Table, as_cell, as_ids
@@ -168,7 +169,7 @@ def read_json_lines(name: str, chunks: Iterable[str], options: ReadingOptions) -
     first = list(islice(records, _BATCH_ROWS))
 
     def rows(chosen: list[str]) -> Iterator[Row]:
-        for batch in chain([first], iter(lambda: list(islice(records, _BATCH_ROWS)), [])):
+        for batch in chain([first], in_lists(records, _BATCH_ROWS)):
             numbers, objects = zip(*batch, strict=True)
             if not options.wanted and (late := {*chain(*objects)} - {*chosen}):
                 raise InputError(

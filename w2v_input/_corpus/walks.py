@@ -1,6 +1,5 @@
 """Turns a graph into sentences by random walks, as DeepWalk and node2vec do."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from .._io.compiling import compiled_off_main_thread, helper, stream, uniform
 from .._io.defaults import derive_seed
 from .._io.errors import InputError
 from .._io.limits import check_memory, memory_held
-from .._io.process import map_ahead, thread_count
+from .._io.process import in_lists, map_ahead, thread_count
 from .options import MAX_WALK_LENGTH, USUAL_WALKS, ReadingOptions, Summary
 from .records import Edge
 from .tokens import BATCHES_AHEAD, SENTENCE_END, Numbering, Tokens
@@ -61,7 +60,7 @@ def usual_walks(nodes: int, length: int) -> int:
 def _build(edges: Iterator[Edge], names: Numbering, directed: bool, summary: Summary) -> _Graph:
     """Numbers the nodes in `names`, and sorts the edges by their source."""
     ends, weights, count = [], [], 0
-    while batch := list(itertools.islice(edges, _BATCH_EDGES)):
+    for batch in in_lists(edges, _BATCH_EDGES):
         ends.append(names.numbers_of(Tokens.of_list([end for edge in batch for end in edge[:2]])))
         weights.append(np.array([edge[2] for edge in batch]))
         count += len(batch)

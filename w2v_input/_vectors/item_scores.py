@@ -40,8 +40,10 @@ class Pasts(NamedTuple):
 
 def scoring_of(saved: SavedWords) -> dict[str, Any]:
     """A model that has seen no times gets plain weights, and tallies as if all had sold evenly."""
+    if saved.scoring:
+        return saved.scoring
     even = np.outer([*HALF_LIVES / np.log(2), 0], saved.vocabulary().counts)
-    return saved.scoring or _PLAIN | {"tallies": even, "columns": {}}
+    return _PLAIN | {"tallies": even, "columns": {}}
 
 
 class Scorer:

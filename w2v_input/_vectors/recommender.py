@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -62,9 +62,10 @@ class Catalogue:
             rows[item] = self.rows.get(_as_id(item), NO_ROW)
         return np.fromiter(map(rows.__getitem__, items), np.intp, len(items))
 
-    def check_spelling(self, items: Sequence[Any]) -> None:
-        """Tells of items that seem unknown only because of how they are written."""
-        unknown = list(compress(items, self.rows_of(items) == NO_ROW))
+    def checked_rows_of(self, items: Sequence[Any]) -> NDArray[np.intp]:
+        """Also tells of items that seem unknown only because of how they are written."""
+        rows = self.rows_of(items)
+        unknown = [items[i] for i in np.flatnonzero(rows == NO_ROW).tolist()]
         for item in dict.fromkeys(unknown):
             if meant := self._by_number.get(_as_id(item).lstrip("0")):
                 message = f"the model has no item {item!r}, but {meant!r}; keep such ids as text"
@@ -74,9 +75,11 @@ class Catalogue:
                 break
         if len(items) >= _ITEMS_TO_JUDGE and len(unknown) > 0.9 * len(items):
             warn("nearly all of these items are unknown; are they the model's ids?")
+        return rows
 
-    def pasts(self, histories: Sequence[History]) -> Pasts:
-        rows = self.rows_of([*chain.from_iterable(each.items for each in histories)])
+    def pasts(self, histories: Sequence[History], check_spelling: bool = False) -> Pasts:
+        rows_of = self.checked_rows_of if check_spelling else self.rows_of
+        rows = rows_of([*chain.from_iterable(each.items for each in histories)])
         owners = np.repeat(np.arange(len(histories)), [len(each.items) for each in histories])
         all_times = chain.from_iterable(each.times or [0] * len(each.items) for each in histories)
         owners, rows, times = (x[rows != NO_ROW] for x in (owners, rows, np.array([*all_times])))
@@ -179,8 +182,8 @@ class Recommender:
         topn = check_integer("topn", topn)
         allowed, table = np.arange(len(self.items)), self.item_vectors
         if among is not None:
-            self._catalogue.check_spelling(among := _as_items("among", among))
-            allowed = np.setdiff1d(self._catalogue.rows_of(among), [NO_ROW])
+            among = _as_items("among", among)
+            allowed = np.setdiff1d(self._catalogue.checked_rows_of(among), [NO_ROW])
             if among and not len(allowed):
                 raise InputError(f"the model knows no item of among, such as {among[0]!r:.60}")
             table = table[allowed]
@@ -207,9 +210,7 @@ class Recommender:
         for batch in in_lists(histories, _HISTORIES_AT_ONCE):
             if not self._is_ordered and recency is None:  # Then a history is one order.
                 batch = [History(each.user, each.items) for each in batch]
-            pasts = self._catalogue.pasts(batch)
-            if len(pasts.rows) < sum(len(each.items) for each in batch):
-                self._catalogue.check_spelling([item for each in batch for item in each.items])
+            pasts = self._catalogue.pasts(batch, check_spelling=True)
             yield batch, pasts, self._scorer.queries(pasts, recency)
 
     def _is_log(self, given: Any) -> bool:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from .._corpus.files import check_encoding, encoding_of, first_surrogate
 from .._io.arrays import copy_rows, release, row_slices
 from .._io.errors import InputError, check_choice, check_integer, warn
+from .._io.process import in_lists
 from .contents import Contents
 
 _BINARY_HEADER = re.compile(rb"(\d{1,12}) (\d{1,12}) ?\r?\n")
@@ -200,7 +201,7 @@ def read_text(name: str, stream: io.BufferedReader, options: LoadOptions) -> Con
     words: list[str] = []
     data = bytearray()  # It grows in place, where joining chunks would take twice the memory.
     last = first
-    while chunk := list(itertools.islice(lines, 1 + _CHUNK_VALUES // (1 + width))):
+    for chunk in in_lists(lines, 1 + _CHUNK_VALUES // (1 + width)):
         names, numbers = zip(*(_split(name, line, width) for line in chunk), strict=True)
         words += names
         last = chunk[-1]
