@@ -10,7 +10,13 @@ from hypothesis import strategies as st
 from w2v_input import InputError, stage
 from w2v_input._corpus.files import composed, normalize
 from w2v_input._corpus.tables import as_ids
-from w2v_input._corpus.tokenizers import MAX_TOKEN_LENGTH, tokenize
+from w2v_input._corpus.tokenizers import (
+    MAX_TOKEN_LENGTH,
+    _spelling,
+    split_lines,
+    tokenize,
+    word_characters,
+)
 
 
 def lines_of(chunks, tokenizer="words"):
@@ -79,6 +85,14 @@ def test_every_character_gives_the_same_words_composed_or_not():
     text = "\n".join(f"x {c} a{c} {c}b" for c in characters)
     composed, decomposed = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
     assert lines_of([text]) == lines_of([composed]) == lines_of([decomposed])
+
+
+def test_the_characters_that_skip_normalizing_are_spelled_as_if_they_had_not():
+    is_unsettled = _spelling("words").is_unsettled
+    letters = [c for c in word_characters() if not is_unsettled[ord(c)]]
+    assert {*"AÉЖΩ한中\U00010400"} <= {*letters}
+    words = [f"A{c}{c}\u1100{c}" for c in letters]
+    assert split_lines("\u2014".join(words), "words") == [[*map(normalize, words)]]
 
 
 def test_a_line_without_spaces_is_never_held_whole():

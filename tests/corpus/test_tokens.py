@@ -29,7 +29,7 @@ def test_words_keep_their_numbers_as_the_table_grows():
 @given(st.text("ab \n"))
 def test_text_is_cut_as_by_split(text):
     expected = [token for line in text.split("\n") for token in (*line.split(), None)]
-    assert list(Tokens.of_text(text)) == expected[:-1]
+    assert list(Tokens.of_text(bytearray(text, "ascii"))) == expected[:-1]
 
 
 def test_whitespace_is_that_of_split():

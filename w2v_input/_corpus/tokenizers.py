@@ -1,19 +1,19 @@
 """Cuts text into tokens, by a built-in rule or by the user's function."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from .._io.compiling import compiled
 from .._io.errors import InputError
 from .files import normalize, whole_lines
 from .options import ReadingOptions, Tokenizer
-from .tokens import Tokens, batched
+from .tokens import CODEC, Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
 LINE_END = "\x1c"  # White space to Python alone, so it is in no token, and can be one elsewhere.
@@ -21,37 +21,81 @@ _CHARACTERS_TO_JUDGE = 1 << 24
 
 _INVISIBLE = "\u00ad\u2060"  # The soft hyphen and the word joiner stand inside words.
 _ATTACHED = r"[\p{M}\p{Join_Control}]"
-_ODD_SPACES = re.compile(r"[^\S \n]")  # `re` has the whitespace of `str.split`.
-_STRAY_MARKS = regex.compile(rf"(?<!\S){_ATTACHED}+")  # Such as those of an emoji.
+# What `normalize` may change, other than by lowering a letter wherever it stands.
+_UNSETTLED = r"[\p{M}\p{NFC_QC=No}\p{NFC_QC=Maybe}Σİ]"
+# Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
+_SEPARATORS = {"words": rf"[^\w{_INVISIBLE}]", "whitespace": r"[\s\x1c-\x1f]"}
+_SPACE, _LINE_FEED = b" \n"
+_LONGER_FROM = 0x80, 0x800, 0x10000  # The code points at which UTF-8 takes another byte.
 # Longer than nearly all words, in the scripts that are written without spaces.
 CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
 
 
-def _words_only(text: str) -> str:
-    """Normalizes text, with a space for each character outside words."""
-    for character in _INVISIBLE:
+class _Spelling(NamedTuple):
+    """What a tokenizer does with each code point."""
+
+    becomes: NDArray[np.uint32]  # A space outside tokens, or else a character of the same size.
+    is_attached: NDArray[np.bool_]  # Dropped unless it follows a letter, as in an emoji.
+    is_unsettled: NDArray[np.bool_]
+
+
+def _spaced_out(text: str, tokenizer: str) -> bytearray:
+    """Returns a built-in tokenizer's tokens in UTF-8, between spaces and line feeds."""
+    for character in _INVISIBLE if tokenizer == "words" else "":
         text = text.replace(character, "")
-    # One table look-up over the whole chunk, where a regular expression would work word by word.
-    in_words, is_attached = _character_maps()
-    kept = in_words.take(np.frombuffer(f" {text}".encode("utf-32-le"), "<u4"))
-    words = kept.tobytes().decode("utf-32-le")
-    if not words.isascii() and np.any(is_attached.take(kept[1:]) & (kept[:-1] <= ord(" "))):
-        words = _STRAY_MARKS.sub("", words)
-    return normalize(words)
+    data = bytearray(text, *CODEC)
+    # Python's string methods hold the GIL, so a text meets them only if it has to.
+    if _respell(np.frombuffer(data, np.uint8), *_spelling(tokenizer)):
+        return bytearray(normalize(data.decode()), *CODEC)
+    return data
+
+
+@compiled
+def _respell(text: NDArray, becomes: NDArray, is_attached: NDArray, is_unsettled: NDArray) -> bool:
+    """Changes UTF-8 in place, and returns whether it still needs `normalize`."""
+    start, needs_more = 0, False
+    while start < len(text):
+        lead = text[np.uint64(start)]
+        if lead < 0x80:
+            text[np.uint64(start)] = becomes[lead]
+            start += 1
+            continue
+        size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+        point = lead & (0x7F >> size)
+        for i in range(1, size):
+            point = point << 6 | text[start + i] & 0x3F
+        is_stray = is_attached[point] and (start == 0 or text[start - 1] <= _SPACE)
+        is_gap = is_stray or becomes[point] == _SPACE
+        needs_more |= is_unsettled[point] and not is_gap
+        for i in range(size):
+            flips = (point ^ becomes[point]) >> 6 * (size - 1 - i) & 0x3F
+            text[start + i] = _SPACE if is_gap else text[start + i] ^ flips
+        start += size
+    return needs_more
 
 
 @cache
-def _character_maps() -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
-    """Returns, by code point: itself or outside words a space; and whether it is a mark."""
-    kept = np.arange(sys.maxunicode + 1, dtype="<u4")
-    every_character = _every_character()
-    # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
-    for gap in regex.finditer(r"[^\w\n]+", every_character):
-        kept[gap.start() : gap.end()] = ord(" ")
-    is_attached = np.zeros(len(kept), bool)
-    for marks in regex.finditer(f"{_ATTACHED}+", every_character):
-        is_attached[marks.start() : marks.end()] = True
-    return kept, is_attached
+def _spelling(tokenizer: str) -> _Spelling:
+    points = np.arange(sys.maxunicode + 1, dtype="<u4")
+    becomes, is_attached = points, np.zeros(len(points), bool)
+    is_unsettled = is_attached
+    if tokenizer == "words":
+        lowered = _every_character().replace("İ", "i").lower()  # It alone would become two.
+        lower = np.frombuffer(lowered.encode("utf-32-le", "surrogatepass"), "<u4")
+        is_attached, is_unsettled = _matches(_ATTACHED), _matches(_UNSETTLED)
+        is_resized = np.digitize(lower, _LONGER_FROM) != np.digitize(points, _LONGER_FROM)
+        is_unsettled |= is_unsettled[lower] | is_resized
+        becomes = np.where(is_unsettled, points, lower)
+    becomes[_matches(_SEPARATORS[tokenizer])], becomes[_LINE_FEED] = _SPACE, _LINE_FEED
+    return _Spelling(becomes, is_attached, is_unsettled)
+
+
+def _matches(character: str) -> NDArray[np.bool_]:
+    """Returns whether the pattern matches each code point."""
+    found = np.zeros(sys.maxunicode + 1, bool)
+    for run in regex.finditer(f"{character}+", _every_character()):
+        found[run.start() : run.end()] = True
+    return found
 
 
 def _every_character() -> str:
@@ -76,14 +120,6 @@ def listed(character: str) -> str:
     """Rewrites a pattern for one character as ranges, which mean the same in any library."""
     runs = regex.finditer(f"(?:{character})+", _every_character())
     return "[" + "".join(rf"\x{{{x.start():x}}}-\x{{{x.end() - 1:x}}}" for x in runs) + "]"
-
-
-# For each built-in tokenizer: a function that leaves only spaces and line feeds between the
-# tokens, and a pattern for a character at which a text may be cut.
-_BUILT_IN: dict[str, tuple[Callable[[str], str], str]] = {
-    "words": (_words_only, rf"[^\w{_INVISIBLE}]"),
-    "whitespace": (partial(_ODD_SPACES.sub, " "), r"[\s\x1c-\x1f]"),
-}
 
 
 class SpacesCheck:
@@ -131,18 +167,17 @@ def tokenizing_jobs(
         for tokens in batched(_checked_call(tokenizer, line[:-1]) for line in lines):
             yield partial(lambda done: done, tokens)
         return
-    rewrite, separator = _BUILT_IN[tokenizer]
-    for chunk in _recut(name, chunks, separator):
-        yield partial(lambda text: Tokens.of_text(rewrite(text)), chunk)
-    yield partial(Tokens.of_text, "\n")
+    _spelling(tokenizer)  # Once, before the threads all miss it.
+    for chunk in _recut(name, chunks, _SEPARATORS[tokenizer]):
+        yield partial(lambda text: Tokens.of_text(_spaced_out(text, tokenizer)), chunk)
+    yield partial(Tokens.of_text, bytearray(b"\n"))
 
 
 def split_lines(text: str, tokenizer: Tokenizer) -> list[list[str]]:
     """Returns the tokens of each line, as `tokenize` finds them. A blank line has its list too."""
     if callable(tokenizer):
         return [_checked_call(tokenizer, line) if line.strip() else [] for line in text.split("\n")]
-    rewrite, _ = _BUILT_IN[tokenizer]
-    return [line.split() for line in rewrite(text).split("\n")]
+    return [line.split() for line in _spaced_out(text, tokenizer).decode(*CODEC).split("\n")]
 
 
 def _checked_call(tokenizer: Callable[[str], Any], line: str) -> list[str]:

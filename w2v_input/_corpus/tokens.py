@@ -22,7 +22,7 @@ SENTENCE_END = -1  # No window reaches across it.
 BATCHES_AHEAD = 8  # For the threads of each stage of reading.
 _BATCH_TOKENS = 1 << 14
 _PIECE_BYTES, _PIECES_AHEAD = 1 << 21, 4
-_CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
+CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
 _SPACE, _LINE_FEED = b" \n"
 _FREE = -1
 _ALL_BITS = ~uint64(0)
@@ -37,9 +37,9 @@ class Tokens:
     is_end: NDArray[np.bool_]
 
     @classmethod
-    def of_text(cls, text: str) -> "Tokens":
-        """Splits text into tokens at spaces, and into sentences at line feeds."""
-        data = np.frombuffer(text.encode(*_CODEC), np.uint8)
+    def of_text(cls, text: bytearray) -> "Tokens":
+        """Splits UTF-8 into tokens at spaces, and into sentences at line feeds."""
+        data = np.frombuffer(text, np.uint8)
         most = np.count_nonzero(data <= _SPACE) + np.count_nonzero(data == _LINE_FEED) + 1
         letters, edges = np.empty_like(data), np.zeros(most + 1, np.int64)
         is_end = np.zeros(most, np.bool_)
@@ -51,14 +51,14 @@ class Tokens:
         """Packs a list of tokens, in which None ends a sentence."""
         words = [token or "" for token in tokens]
         text = "".join(words)
-        spelled = words if text.isascii() else (word.encode(*_CODEC) for word in words)
+        spelled = words if text.isascii() else (word.encode(*CODEC) for word in words)
         edges = np.cumsum([0, *map(len, spelled)], dtype=np.int64)
-        letters = np.frombuffer(bytearray(text, *_CODEC), np.uint8)
+        letters = np.frombuffer(bytearray(text, *CODEC), np.uint8)
         return cls(letters, edges, np.array([token is None for token in tokens], np.bool_))
 
     def __iter__(self) -> Iterator[str | None]:
         for start, stop, is_end in zip(self.edges, self.edges[1:], self.is_end, strict=False):
-            yield None if is_end else self.letters[start:stop].tobytes().decode(*_CODEC)
+            yield None if is_end else self.letters[start:stop].tobytes().decode(*CODEC)
 
 
 def batched(sentences: Iterable[Sequence[str]]) -> Iterator[Tokens]:
@@ -110,7 +110,7 @@ class Numbering:
     def spellings(self, numbers: NDArray) -> list[str]:
         letters = self._letters.data
         spans = zip(self._edges[numbers].tolist(), self._edges[numbers + 1].tolist(), strict=True)
-        return [str(letters[start:stop], *_CODEC) for start, stop in spans]
+        return [str(letters[start:stop], *CODEC) for start, stop in spans]
 
     def numbers_of(self, tokens: Tokens) -> Ids:
         """Returns each token's number, or `SENTENCE_END`. A new word gets the next number."""
