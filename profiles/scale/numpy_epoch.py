@@ -13,7 +13,15 @@ from w2v_input._io.process import map_ahead, thread_count
 from w2v_input._kernel.dealing import Panels, SharedBlock
 from w2v_input._kernel.shared_step import SharedKernel, Snapshot
 from w2v_input._kernel.simd import padded
-from w2v_input._kernel.step import Arrays, Block, Threads, Update, Workers, rate_damping_for
+from w2v_input._kernel.step import (
+    Arrays,
+    Block,
+    Threads,
+    Update,
+    Workers,
+    fill_with_noise,
+    rate_damping_for,
+)
 from w2v_input._staging.manifest import Manifest, Matrix, read_manifest
 from w2v_input._staging.plan import Layout, full_columns, noise_ratio
 from w2v_input._staging.shards import read_vocabulary_file
@@ -27,8 +35,9 @@ _BLOCKS_AHEAD = 3
 def train(staged: str) -> Vectors:
     manifest = read_manifest(staged)
     vocabulary, layout = read_vocabulary_file(staged, manifest)
-    rng, shape = np.random.default_rng(0), (len(vocabulary), defaults.DEFAULT_VECTOR_SIZE)
-    tables = [padded(0.03 * rng.standard_normal(shape, np.float32)) for _ in range(2)]
+    shape = len(vocabulary), defaults.DEFAULT_VECTOR_SIZE
+    tables = [padded(np.broadcast_to(np.float32(0), shape)) for _ in range(2)]
+    fill_with_noise([table[:, : shape[1]] for table in tables], defaults.DEFAULT_SEED)
     ratio = noise_ratio(vocabulary.counts, *map(manifest.settings.get, ("sample", "ns_exponent")))
     full = full_columns(vocabulary.counts, manifest.settings["sample"])
     damping = rate_damping_for(layout.columns, full, shape[1])

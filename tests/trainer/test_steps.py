@@ -133,18 +133,6 @@ def test_the_ops_step_under_xla(symmetric):
     assert_step_matches(model, weights, ((targets, contexts), labels), pairs, GROUP["tensorflow"])
 
 
-def test_auto_leaves_a_gpu_alone_and_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(trainer, "has_gpu", lambda: True)
-    targets, contexts, labels = random_pairs()
-    with caplog.at_level("INFO", "w2v_input"):
-        for step in ("auto", "numba"):
-            model, _ = random_model(step, symmetric=True, threads=2)
-            model.fit(tf.data.Dataset.from_tensors(((targets, contexts), labels)), verbose=0)
-    assert [each.levelname for each in caplog.records] == ["WARNING", "INFO", "INFO"]
-    assert "--step tensorflow" in caplog.messages[0]
-    assert caplog.messages[1].startswith("training by the CPU kernel on 2 threads")
-
-
 @pytest.mark.parametrize(
     ("devices", "replicas", "jit_compile", "is_kernel"),
     [

@@ -7,6 +7,7 @@ Each element of a dataset costs microseconds, however small. So the rows of a ma
 import hashlib
 import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
@@ -30,6 +31,9 @@ _CORES_PER_CALL, _MOST_CALLS = 4, 4
 _MIXED_AHEAD = 2  # Bundles of pairs.
 _PREFIX = "w2v_input "  # Of the name that says what the ids stand for.
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
+
+# Or TensorFlow would take all of a GPU's memory for the first number that Keras puts there.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 @dataclass(frozen=True)
@@ -322,7 +326,8 @@ class Origin:
         @tf.function(autograph=False)
         def build() -> Dataset:
             tf.compat.v1.get_default_graph().seed = None
-            return mix_rows(*parts)
+            with tf.device("CPU:0"):
+                return mix_rows(*parts)
 
         return build.get_concrete_function()
 

@@ -11,14 +11,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .._io.defaults import LENGTH_POWER
+from .._io.arrays import release, row_slices
+from .._io.defaults import LENGTH_POWER, derive_seed
 from .._io.limits import BYTES_PER_WORD, check_disk, check_memory, memory_held
+from .._io.process import map_ahead, thread_count
 from .simd import padded_width
 
 # Without `symmetric`, a context's rate is multiplied by the smaller of this and
 # (the positive pairs so far for each word + 1) / (this context's positive pairs so far + 1).
 MAX_CONTEXT_SCALE = 4.0
 _SHRINK = 0.004
+_START_DEVIATION = np.float32(0.03)
 # The tables, their copy on its way to a variable or a file, what TensorFlow keeps for reuse, and
 # the snapshot.
 _COPIES = 4
@@ -72,6 +75,20 @@ def check_table_room(
         check_memory(f"this process and the steps for {sizes[0]:,} words", rest, fewer)
         with_snapshot = 4 + 2  # Bytes.
         check_disk(what, with_snapshot * sum(sizes) * padded_width(vector_size), folder, advice)
+
+
+def fill_with_noise(tables: Sequence[NDArray], seed: int) -> None:
+    """Writes the starting vectors. Each slice of rows has its own stream, and any thread."""
+
+    def fill(numbered: tuple[int, slice]) -> None:
+        number, rows = numbered
+        rng = np.random.Generator(np.random.PCG64(derive_seed(seed, "tables")).jumped(number))
+        for table in tables:
+            table[rows] = _START_DEVIATION * rng.standard_normal(table[rows].shape, "f4")
+            release(table)
+
+    threads = thread_count(None)
+    list(map_ahead(fill, enumerate(row_slices(max(tables, key=len))), threads, threads))
 
 
 def rate_damping_for(

@@ -22,7 +22,7 @@ from .._io.files import PathLike
 from .._io.paths import local_folder
 from .._io.process import thread_count
 from .._trainer.loop import FitArguments, Loop, overrides
-from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step
+from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step, has_gpu
 from .._trainer.weights import Weights
 from .._vectors import model_file
 from .._vectors.contents import FittedSubwords
@@ -113,7 +113,7 @@ class Word2Vec(keras.Model):
         self.average_tables, self.subwords = average_tables, check_bool("subwords", subwords)
         self._threads: int | None = None
         sizes = self.vocab_size, self.context_size
-        with outside_strategies(), advising_on_device_memory():
+        with outside_strategies():
             self._trainer = Trainer(Weights(sizes, self.vector_size, self._seed, folder), strategy)
         self._tables = self._trainer.weights.layer  # Keras finds the weights there.
         self._lexicon = Lexicon(SavedWords(checked_words(words, self.vocab_size)))
@@ -184,7 +184,8 @@ class Word2Vec(keras.Model):
             learning_rate: Where each `fit` starts. It falls linearly to 1% of that. By default
                 it follows from the length of the run, and is 0.12 for one epoch of staged text.
             step: "numba" is the fused CPU kernel, and "tensorflow" runs on any device. "auto"
-                takes the kernel, unless a strategy has several GPUs, or `jit_compile=True` has one.
+                takes a GPU for a long `fit` of a staged corpus on up to 8 threads, or if a strategy
+                has several, or with `jit_compile=True`. Otherwise it takes the kernel.
             threads: The kernel's threads, one for each core by default. They do not change
                 the result.
             run_eagerly, jit_compile, steps_per_execution: As in Keras. The first two apply to
@@ -203,11 +204,12 @@ class Word2Vec(keras.Model):
             super().compile(
                 optimizer=None,
                 run_eagerly=run_eagerly,
-                jit_compile=jit_compile if chosen == "tensorflow" else False,
+                jit_compile=False,
                 steps_per_execution=check_integer("steps_per_execution", steps_per_execution),
             )
         self.run_eagerly = True  # A step checks its block first, and then runs its own graph.
-        how = chosen, self._threads, self.jit_compile, run_eagerly
+        uses_xla = has_gpu() if jit_compile == "auto" else bool(jit_compile)  # As Keras has it.
+        how = chosen, self._threads, uses_xla and not run_eagerly, run_eagerly
         trainer.compile(self.negative_weight, rate, *how)
         # `threads` belongs to the machine, so it is not saved.
         self._saved_options: dict[str, Any] = {

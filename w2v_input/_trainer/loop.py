@@ -163,7 +163,6 @@ class Loop:
         """Returns the last step's logs. `steps_per_execution` only spaces out the callbacks."""
         model, trainer, logs = self._model, self._trainer, {}
         spacing = model.steps_per_execution
-        reads = _STEPS_BETWEEN_READS if trainer.tensorflow_step else 1
         if self._reads_ahead:
             elements = map_ahead(trainer.read, elements, ahead=1, threads=1)
         for step in steps:
@@ -184,7 +183,7 @@ class Loop:
                     logs = self._train_step(tf.nest.map_structure(tf.convert_to_tensor, element))
                 else:
                     trainer.train(element if self._reads_ahead else trainer.read(element))
-                    if step % reads == 0 or not logs:
+                    if step % _STEPS_BETWEEN_READS == 0 or not (logs and trainer.tensorflow_step):
                         logs = {"loss": trainer.loss.result()}
             trainer.schedule.step += 1
             is_last = step + 1 == steps.stop

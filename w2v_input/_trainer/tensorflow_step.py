@@ -76,13 +76,18 @@ class Sums(NamedTuple):
 
 
 class TensorFlowStep:
-    """`train` and `measure` take a checked block, and return its summed loss and summed weight."""
+    """`train` and `measure` take a checked block, and return its summed loss and summed weight.
+
+    It moves the weights into variables of its own, on the device that is the default now.
+    """
 
     def __init__(
         self, weights: Weights, update: Update, jit_compile: bool, run_eagerly: bool = False
     ) -> None:
         self._weights, self._update = weights, update
-        self._device = tf.DeviceSpec.from_string(weights.as_variables().words.device).device_type
+        self._device = tf.DeviceSpec.from_string(tf.Variable(0.0).device)
+        self._variables: Variables | None = None
+        self._home: Variables | None = None  # The same, or under a strategy the first device's.
         self._panels: Panels | None = None
         self._slices: Sequence[Slices] = ()  # Of those panels.
         traced = partial(
@@ -92,20 +97,37 @@ class TensorFlowStep:
         self._measure: Any = self._measure_on if run_eagerly else traced(self._measure_on)
 
     def __str__(self) -> str:
-        return f"the TensorFlow step on the {self._device}"
+        return f"the TensorFlow step on the {self._device.device_type}"
 
     def train(self, block: Block | SharedBlock, rate: float) -> tf.Tensor:
-        variables = self._weights.as_variables()
-        return self._train(variables, self._as_tensors(block), tf.constant(rate, tf.float32))
+        with outside_strategies(), tf.device(self._device):
+            self._take_weights()
+            work = self._as_tensors(block)
+            return self._train(self._variables, work, tf.constant(rate, tf.float32))
 
     def measure(self, block: Block) -> tf.Tensor:
-        return self._measure(self._weights.as_variables(), self._as_tensors(block))
+        with outside_strategies(), tf.device(self._device):
+            self._take_weights()
+            return self._measure(self._variables, self._as_tensors(block))
+
+    def _take_weights(self) -> None:
+        """Moves the weights into variables of the current strategy, unless they are there."""
+        if self._weights.home is self._home:
+            return
+        if self._variables is None:
+            self._variables = Variables(*map(tf.Variable, self._weights.read()))
+        else:
+            for variable, value in zip(self._variables, self._weights.read(), strict=True):
+                variable.assign(value)
+        local = tf.distribute.get_strategy().experimental_local_results
+        self._home = Variables(*(local(each)[0] for each in self._variables))
+        self._weights.move_to(self._home)
 
     def _as_tensors(self, block: Block | SharedBlock) -> Block | StackedBlock:
         if isinstance(block, Block):
             return Block(*(tf.constant(part) for part in block if part is not None))
         if block.panels is not self._panels:
-            size = SLICE_SIZE.get(self._device, SLICE_SIZE["GPU"])
+            size = SLICE_SIZE.get(self._device.device_type, SLICE_SIZE["GPU"])
             slices = slices_for(block.panels, size // self._weights.vector_size)
             self._panels, self._slices = block.panels, tf.nest.map_structure(tf.constant, slices)
         weight = np.float32(self._update.negative_weight * block.rows_per_negative)
@@ -232,31 +254,20 @@ class ReplicatedStep(TensorFlowStep):
     ) -> None:
         super().__init__(weights, update, jit_compile=False)  # XLA takes each replica's part.
         self._strategy, self._jit_compile = strategy, jit_compile
-        self._mirrors: Variables | None = None
-        self._local_copies: Variables | None = None  # Those on the first device.
 
     def __str__(self) -> str:
         return f"the TensorFlow step on {self._strategy.num_replicas_in_sync} devices"
 
     def train(self, block: Block | SharedBlock, rate: float) -> tf.Tensor:
         with outside_strategies():
-            if self._weights.home is not self._local_copies:
-                self._mirror()
             work = self._as_tensors(block)
             with self._strategy.scope(), noticing_lost_workers():
-                return self._train(self._mirrors, work, tf.constant(rate, tf.float32))
+                self._take_weights()
+                return self._train(self._variables, work, tf.constant(rate, tf.float32))
 
-    def _mirror(self) -> None:
-        """Moves the weights into variables that every device has."""
-        values = [tf.convert_to_tensor(each) for each in self._weights.as_variables()]
-        with self._strategy.scope():
-            if self._mirrors is None:
-                self._mirrors = Variables(*map(tf.Variable, values))
-            for mirror, value in zip(self._mirrors, values, strict=True):
-                mirror.assign(value)
-        local = self._strategy.experimental_local_results
-        self._local_copies = Variables(*(local(mirror)[0] for mirror in self._mirrors))
-        self._weights.move_to(self._local_copies)
+    def measure(self, block: Block) -> tf.Tensor:
+        """On the CPU, since mirroring the weights would need all workers."""
+        return self._measure(self._weights.as_variables(), self._as_tensors(block))
 
     def _descend_stacks(self, block: StackedBlock, moving: tf.Variable, *rest: Any) -> tf.Tensor:
         def change(block: StackedBlock, before: tf.Tensor, *rest: Any) -> tuple:

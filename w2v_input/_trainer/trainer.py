@@ -30,10 +30,9 @@ _FINAL_SHARE = 0.01  # Of the starting rate.
 _UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
 _FEWEST_UPDATES = 128  # Of a run whose single rows are gathered.
 _MOST_ROWS, _ENOUGH_PAIRS = 64, 1 << 18  # Of a block of those.
-_IDLE_GPU = (
-    "training on the CPU, since the step for GPUs has not been timed on one; "
-    "--step tensorflow (step) takes the GPU, and --step numba silences this"
-)
+# When "auto" takes a GPU. docs/gpu.md has the figures. The work is pairs times dimensions.
+_MOST_THREADS_FOR_GPU = 8
+_WORK_TO_REPAY_COMPILING = 3e10  # For each thread. That is about 10 seconds of the kernel.
 
 
 @dataclass
@@ -123,7 +122,7 @@ class Trainer:
         jit_compile: bool,
         run_eagerly: bool,
     ) -> None:
-        """Prepares the step, which is "tensorflow", or for the kernel "numba" or "auto"."""
+        """Prepares the step, which is "tensorflow", "numba", or "auto" for each `fit` to choose."""
         self.update = update = Update(negative_weight, self.symmetric, self.word_rates)
         self.given_rate, self.schedule = learning_rate, Schedule(start_rate=learning_rate)
         self._threads, self._step_name, self.tensorflow_step = Threads(threads), step, None
@@ -136,8 +135,6 @@ class Trainer:
     @contextmanager
     def fitting(self, steps_per_epoch: int, epochs: int, workers: Workers) -> Iterator[None]:
         """Keeps a schedule, and lets negatives be shared, for the length of a `fit`."""
-        if self._step_name == "auto" and has_gpu():
-            logger.warning(_IDLE_GPU)
         rate, self.next_default_rate = self.given_rate or self.next_default_rate, None
         self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, start_rate=rate)
         self.workers, self.weights.refresh = workers, workers.refresh_stale_rows
@@ -151,6 +148,8 @@ class Trainer:
                 self.weights.refresh = self.workers.refresh_stale_rows
                 if workers.stale_tables and self._snapshot:  # After an error, none can be asked.
                     self._snapshot.copy_back(self.weights.as_arrays()[:2], workers.words)
+                if self._step_name == "auto":
+                    self.tensorflow_step = None
                 self._forget_the_fit()
 
     @property
@@ -230,6 +229,9 @@ class Trainer:
         schedule, (block, _, shared) = self.schedule, pairs
         if schedule.steps_per_epoch and not schedule.pairs:
             schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
+            if shared and self._is_gpu_faster(schedule.steps / steps * block.contexts.size):
+                self._snapshot = None
+                self.tensorflow_step = TensorFlowStep(self.weights, self.update, jit_compile=True)
             kind = "shared negatives" if shared else "the pairs as they are given"
             logger.info("training by %s, with %s", self._describe_step(), kind)
         schedule.pairs, rate = max(1, block.contexts.size), schedule.rate(first_step, steps)
@@ -249,6 +251,13 @@ class Trainer:
             self._snapshot = None
             totals = self._pair_kernel.train(self.weights.as_arrays(), own, rate, self.workers)
         self.loss.add(totals)
+
+    def _is_gpu_faster(self, pairs: float) -> bool:
+        """Whether "auto" takes the GPU for a `fit` of so many pairs, with shared negatives."""
+        threads, weights = self._threads.count, self.weights
+        is_free = self._step_name == "auto" and not (self.strategy or weights.folder)
+        is_long = pairs * weights.vector_size >= threads * _WORK_TO_REPAY_COMPILING
+        return is_free and is_long and threads <= _MOST_THREADS_FOR_GPU and has_gpu()
 
     def _default_rate(self, block: Block, shared: SharedBlock | None, steps: int) -> float:
         """Returns the starting rate for a run of blocks like this one."""
@@ -273,8 +282,7 @@ def choose_step(
 ) -> str:
     """Returns "tensorflow" if `compile(step=name)` means that step, and otherwise `name`.
 
-    The TensorFlow step has not been timed on a GPU, so "auto" takes it only where the user has
-    asked for several GPUs, or for XLA on one.
+    "auto" means it where the user has asked for several GPUs, or for XLA on one.
     """
     check_choice("step", name, defaults.STEPS)
     asks_for_gpu = _spans_gpus(strategy) or (jit_compile is True and has_gpu())

@@ -11,13 +11,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .._io.arrays import copy_rows, row_slices
-from .._io.defaults import derive_seed
 from .._io.errors import InputError
 from .._io.files import array_on_disk
 from .._kernel.simd import padded, padded_width
-from .._kernel.step import Arrays, check_table_room
+from .._kernel.step import Arrays, check_table_room, fill_with_noise
 
-_START_DEVIATION = np.float32(0.03)
 ON_DISK = (
     "tables on disk are in no variable: get_weights reads them, and they go to and from one local "
     ".keras or .weights.h5 file only, by save, save_weights, load and load_weights with no options"
@@ -38,7 +36,8 @@ class Weights:
 
     They exist once, in NumPy arrays. The CPU kernel cannot write to a variable, so the layer's
     variables are empty until someone uses one. The weights then move there, and the kernel moves
-    them back. With a `folder`, the tables are mapped files there, and never move.
+    them back. Those variables are on the CPU, so only the TensorFlow step takes a GPU's memory.
+    With a `folder`, the tables are mapped files there, and never move.
 
     Attributes:
         home: Where the weights are now.
@@ -95,10 +94,8 @@ class Weights:
             self.move_to(Arrays(padded(words), padded(contexts), ratio.copy(), damping.copy()))
         assert isinstance(self.home, Arrays)
         if self._seed is not None:
-            rng, self._seed = np.random.default_rng(derive_seed(self._seed, "tables")), None
-            for table in self.read()[:2]:
-                for rows in row_slices(table):
-                    table[rows] = _START_DEVIATION * rng.standard_normal(table[rows].shape, "f4")
+            seed, self._seed = self._seed, None
+            fill_with_noise(self.read()[:2], seed)
         return self.home
 
     @contextmanager
@@ -165,8 +162,9 @@ class Weights:
         return crc
 
     def _fill_variables(self, values: Sequence[Any]) -> None:
-        with tf.init_scope():  # This op, unlike `assign`, lets a variable change its size.
+        with tf.init_scope(), tf.device("CPU:0"):
             for variable, value in zip(self._variables, values, strict=True):
+                # This op, unlike `assign`, lets a variable change its size.
                 tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.identity(value))
 
 
@@ -177,11 +175,12 @@ class Tables(keras.layers.Layer):
         super().__init__(name="tables", dtype="float32")
         self._owner, self.saves_without_rows = owner, False
         words, contexts = ((0 if owner.folder else size, owner.vector_size) for size in owner.sizes)
-        with keras.name_scope(self.name):
+        with keras.name_scope(self.name), tf.device("CPU:0"):
             self.words = _Variable(owner, "words", words, "float32")
             self.contexts = _Variable(owner, "contexts", contexts, "float32")
             self.noise_ratio = _Variable(owner, "noise_ratio", owner.sizes[:1], "float32")
             self.inertia = _Variable(owner, "inertia", owner.sizes[1:], "float64")
+        self.supports_jit = False  # A program for a GPU cannot read the CPU's variables.
         self.built = True
 
     def save_own_variables(self, store: Any) -> None:
