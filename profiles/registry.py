@@ -44,7 +44,6 @@ _BY_FOLDER = {
         "tables_on_disk",
         "workers",
         "cores",
-        "longest_path",
     ),
     "sources": (
         "lookups",

@@ -1,11 +1,13 @@
 """Times staging and the kernel's steps on 1 to `--cores` cores, beside gensim on all of them.
 
-It needs no TensorFlow.
+It needs no TensorFlow. With `--pairs`, it also scores the vectors.
 """
 
+from functools import partial
+from statistics import median
 from typing import Annotated
 
-from ..common.options import Corpus, Pairs
+from ..common.options import Corpus, Pairs, Rounds
 from ..common.processes import Process, core_count, scratch_folder
 from ..common.report import Report, Table
 from ..common.scoring import load_vectors, score
@@ -18,25 +20,32 @@ SHARE_OF_LINEAR = 10 / 16
 def run(
     corpus: Corpus,
     pairs: Pairs = (),
+    vector_size: Annotated[int, "of both trainers"] = 100,
+    rounds: Rounds = 3,
     no_gensim: Annotated[bool, "leave it out, as it takes the longest"] = False,
 ) -> Report:
     most = core_count()
     counts = sorted({most, *(1 << n for n in range(most.bit_length()))})
+    timed = partial(in_a_process, time_without_tensorflow, given=corpus, more=[vector_size])
+    scores = Table("Trainer", "Similarity", "Analogy")
     with scratch_folder() as folder:
         # The first run compiles the kernels, and leaves the vectors that all runs give.
-        in_a_process(time_without_tensorflow, most, corpus, folder)
-        scores = score(load_vectors(folder), pairs).cells()
-        runs = {each: in_a_process(time_without_tensorflow, each, corpus) for each in counts}
-        table = Table("Trainer", "Cores", *runs[1], "All, s", "Speed-up", "Similarity", "Analogy")
-        totals = {cores: sum(seconds.values()) for cores, seconds in runs.items()}
-        for cores, seconds in runs.items():
-            times = (f"{x:.1f}" for x in (*seconds.values(), totals[cores]))
-            table.add("w2v_input", str(cores), *times, f"{totals[1] / totals[cores]:.1f}", *scores)
+        phases = timed(most, folder=folder)
+        if pairs:
+            scores.add("w2v_input", *score(load_vectors(folder), pairs).cells())
+        runs = [{cores: timed(cores) for cores in counts} for _ in range(rounds)]
+        table = Table("Trainer", "Cores", *phases, "All, s", "Speed-up")
+        totals = {cores: median(sum(each[cores].values()) for each in runs) for cores in counts}
+        for cores, total in totals.items():
+            seconds = [median(each[cores][phase] for each in runs) for phase in phases]
+            cells = (f"{x:.1f}" for x in (*seconds, total, totals[1] / total))
+            table.add("w2v_input", str(cores), *cells)
         if not no_gensim:
-            job = peer_trainers.SKIP_GRAM, corpus, folder, 1, 100, 5
+            job = peer_trainers.SKIP_GRAM, corpus, folder, 1, vector_size, 5
             total = Process(peer_trainers.__name__, *job).wait().seconds
-            cells = f"{total:.1f}", f"{totals[1] / total:.1f}"
-            cells += (*score(load_vectors(folder), pairs).cells(),)
-            table.add(peer_trainers.SKIP_GRAM, str(most), *[""] * len(runs[1]), *cells)
+            table.add(job[0], str(most), *[""] * len(phases), f"{total:.1f}", "")
+            if pairs:
+                scores.add(job[0], *score(load_vectors(folder), pairs).cells())
+    tables = {"times": table} | ({"scores": scores} if pairs else {})
     goal = SHARE_OF_LINEAR * most
-    return Report({"times": table}, {f"{goal:g} times one core": totals[1] >= goal * totals[most]})
+    return Report(tables, {f"{goal:g} times one core": totals[1] >= goal * totals[most]})

@@ -32,10 +32,10 @@ _HEADER, _FOOTER = 12, 4  # The bytes around a TFRecord.
 _BLOCKS_AHEAD = 3
 
 
-def train(staged: str) -> Vectors:
+def train(staged: str, vector_size: int) -> Vectors:
     manifest = read_manifest(staged)
     vocabulary, layout = read_vocabulary_file(staged, manifest)
-    shape = len(vocabulary), defaults.DEFAULT_VECTOR_SIZE
+    shape = len(vocabulary), vector_size
     tables = [padded(np.broadcast_to(np.float32(0), shape)) for _ in range(2)]
     fill_with_noise([table[:, : shape[1]] for table in tables], defaults.DEFAULT_SEED)
     ratio = noise_ratio(vocabulary.counts, *map(manifest.settings.get, ("sample", "ns_exponent")))

@@ -7,11 +7,13 @@ that TensorFlow cannot reach, `--write` leaves XLA's programs for `run_programs.
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
+from unittest.mock import patch
 
 import numpy as np
 import tensorflow as tf
 
 from w2v_input import Word2Vec, from_shards, stage
+from w2v_input._trainer.tensorflow_step import TensorFlowStep
 
 from ..common.processes import scratch_folder
 from ..common.report import Report, Table
@@ -57,6 +59,8 @@ def run(
         fit(staged, step="numba", steps_per_epoch=1)  # Or the kernel's time includes compiling it.
         kernel, kernel_seconds = fit(staged, step="numba")
         model, seconds = fit(staged, step="tensorflow", jit_compile=True)
+        with patch.object(TensorFlowStep, "_train_on", lambda *_: tf.constant([0.5, 1])):
+            _, host_seconds = fit(staged, step="tensorflow")
 
     error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
     repeats = np.array_equal(found, again)
@@ -68,6 +72,7 @@ def run(
     table.add("Those steps repeat byte for byte", "yes" if repeats else "no")
     table.add("The epoch's loss, and the kernel's", f"{loss:.4f} and {kernel_loss:.4f}")
     table.add("Seconds in `fit`, and the kernel's", f"{seconds:.1f} and {kernel_seconds:.1f}")
+    table.add("Seconds in `fit` with an empty step", f"{host_seconds:.1f}")
     table.add("Peak memory on the GPU, MB", peak)
     targets = {
         "TensorFlow sees a GPU": bool(gpus),

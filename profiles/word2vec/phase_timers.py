@@ -3,7 +3,6 @@
 Each leaves its figures in FOLDER.
 """
 
-import heapq
 import json
 import sys
 import time
@@ -11,14 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
-from unittest.mock import patch
 
-from ..common.processes import VECTORS, Process, core_count, pin_to_cores, scratch_folder
+from ..common.processes import VECTORS, Process, pin_to_cores, scratch_folder
 from ..common.rates import medians_in_turns
 
-IMPORTS, FIT = "Imports", "`fit`"
+IMPORTS = "Imports"
 _FIGURES = "figures.json"
 _STEPS, _ROUNDS, _SIDE = 8, 9, 2048
 _LATER_STEP = 64  # The first steps publish every row.
@@ -26,14 +23,14 @@ _LATER_STEP = 64  # The first steps publish every row.
 _FLOP_PER_PAIR_AND_DIMENSION = 8
 
 
-class Phases(dict[str, tuple[float, float]]):
-    """Each phase's seconds, and those of them for which the main thread worked."""
+class Phases(dict[str, float]):
+    """Each phase's seconds."""
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:
-        start, own_start = time.perf_counter(), time.thread_time()
+        start = time.perf_counter()
         yield
-        self[phase] = time.perf_counter() - start, time.thread_time() - own_start
+        self[phase] = time.perf_counter() - start
 
     def stage(self, corpus: str, staged: str) -> None:
         with self.timed(IMPORTS):
@@ -53,14 +50,14 @@ class Phases(dict[str, tuple[float, float]]):
                 stack.close()
 
 
-def time_without_tensorflow(corpus: str, folder: Path) -> dict[str, float]:
+def time_without_tensorflow(corpus: str, folder: Path, vector_size: str) -> dict[str, float]:
     from ..scale.numpy_epoch import train
 
     (phases := Phases()).stage(corpus, staged := str(folder / "staged"))
     with phases.timed("Steps"):
-        vectors = train(staged)
+        vectors = train(staged, int(vector_size))
     vectors.save(folder / VECTORS)
-    return {f"{name.split()[0]}, s": phases[name][0] for name in phases if name != IMPORTS}
+    return {f"{name.split()[0]}, s": phases[name] for name in phases if name != IMPORTS}
 
 
 def time_phases(corpus: str, folder: Path) -> Phases:
@@ -70,48 +67,16 @@ def time_phases(corpus: str, folder: Path) -> Phases:
         from w2v_input import Word2Vec, from_shards
     of_tensorflow, timed = phases[IMPORTS], phases.timed
     phases.stage(corpus, staged)
-    phases[IMPORTS] = tuple(map(sum, zip(phases[IMPORTS], of_tensorflow, strict=True)))
+    phases[IMPORTS] += of_tensorflow
     with timed("Making the model and the dataset"):
         model, dataset = Word2Vec.for_shards(staged), from_shards(staged, rows_per_step=6)
-        model.compile(threads=max(2, core_count()))  # A lone thread would be the main one.
-    with timed(FIT):
+        model.compile()
+    with timed("`fit`"):
         model.fit(dataset, verbose=0)
     with timed("Saving"):
         model.save(folder / "model.keras")
         model.vectors.save(folder / VECTORS)
     return phases
-
-
-def time_tasks(staged: str, _: Path, threads: str) -> dict[str, float]:
-    """Times the parts of a step that is divided for so many threads, one task after the other."""
-    from w2v_input import Word2Vec, from_shards
-    from w2v_input._kernel.step import Threads, Workers
-    from w2v_input._model.word2vec import parts_of
-
-    model, dataset = Word2Vec.for_shards(staged), from_shards(staged, rows_per_step=6)
-    model.compile(threads=int(threads))
-    trainer, halves, steps = parts_of(model)[0], [], []
-
-    def run_alone(pool: Threads, calls: Sequence[partial]) -> None:
-        """Gives each task to the thread that would be free first. Waking them is real."""
-        *given, tasks, taken, scratch = calls[0].args
-        run(pool, [partial(each.func, *given, tasks[:0], taken, each.args[-1]) for each in calls])
-        ends, start = [0.0] * len(calls), time.perf_counter()
-        for index in range(len(tasks)):
-            task = partial(calls[0].func, *given, tasks[index:][:1], taken * 0, scratch)
-            heapq.heapreplace(ends, ends[0] + _timed(task))
-        halves.append((sum(ends), max(ends), time.perf_counter() - start))
-
-    run, data = Threads.run, _timed(lambda: sum(1 for _ in dataset)) / len(dataset)
-    with trainer.fitting(len(dataset), 1, Workers()), patch.object(Threads, "run", run_alone):
-        for step, block in enumerate(list(dataset.take(_STEPS)), _LATER_STEP):
-            trainer.schedule.step, halves[:] = step, []
-            dealing = _timed(partial(trainer.read, block))
-            whole = _timed(partial(trainer.train, trainer.read(block)))
-            tasks, longest, timing = map(sum, zip(*halves, strict=True))
-            steps.append((tasks, longest, whole - timing, dealing, data))
-    names = "All tasks", "Longest thread", "Between them", "Dealing", "tf.data"
-    return dict(zip(names, map(median, zip(*steps, strict=True)), strict=True))
 
 
 def time_kernel(staged: str, _: Path) -> dict[str, float]:
@@ -147,10 +112,6 @@ def time_kernel(staged: str, _: Path) -> dict[str, float]:
 
 def _seconds_of(work: Callable[[], object]) -> float:
     time.sleep(0.2)  # The other side's threads spin for a while after their work.
-    return _timed(work)
-
-
-def _timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start

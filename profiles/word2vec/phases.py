@@ -14,7 +14,7 @@ def run(corpus: Corpus, rounds: Rounds = 3) -> Report:
     runs = [[in_a_process(time_phases, cores, corpus) for cores in (1, 2)] for _ in range(rounds)]
     seconds = {}
     for phase in runs[0][0]:
-        one, two = (median(each[phase][0] for each in side) for side in zip(*runs, strict=True))
+        one, two = (median(each[phase] for each in side) for side in zip(*runs, strict=True))
         seconds[phase] = one, two, min(one, max(0, 2 * two - one))  # By Amdahl's law.
     past_imports = (each for phase, each in seconds.items() if phase != IMPORTS)
     one, _, serial = seconds["All past the imports"] = tuple(

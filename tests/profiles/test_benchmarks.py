@@ -400,18 +400,12 @@ def test_tower_attributes(tmp_path):
     assert float(column(report.tables["scores"], "Among withheld items")[-1]) > 0.9  # Chance: 0.4.
 
 
-def test_cores(corpus):
-    table = run("cores", corpus).tables["times"]
-    assert column(table, "Cores")[0] == "1"
-    assert_scored(table, slice(-1))
-
-
-def test_longest_path(corpus, modules_run_here):
-    table = run("longest_path", corpus).tables["step"]
-    assert column(table, "Cores") == ["1", "8", "16", "64"]
-    assert (numbers(table, "Longest thread") <= numbers(table, "All tasks")).all()
-    assert numbers(table, "Longest thread")[0] == numbers(table, "All tasks")[0]
-    assert (numbers(table, "A step") > 0).all()
+def test_cores(corpus, own_pairs):
+    tables = run(
+        "cores", corpus, "--rounds", 1, "--pairs", own_pairs
+    ).tables
+    assert column(tables["times"], "Cores")[0] == "1"
+    assert_scored(tables["scores"], slice(-1))
 
 
 def test_graphs(tmp_path):

@@ -19,7 +19,7 @@ Ids = NDArray[np.int32]
 Result = TypeVar("Result")
 
 SENTENCE_END = -1  # No window reaches across it.
-BATCHES_AHEAD = 8  # For the threads of each stage of reading.
+BATCHES_AHEAD = 4  # For the threads of each stage of reading.
 _BATCH_TOKENS = 1 << 14
 _PIECE_BYTES, _PIECES_AHEAD = 1 << 21, 4
 CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.

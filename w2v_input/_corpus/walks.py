@@ -13,10 +13,11 @@ from .._io.limits import check_memory, memory_held
 from .._io.process import in_lists, map_ahead, thread_count
 from .options import MAX_WALK_LENGTH, USUAL_WALKS, ReadingOptions, Summary
 from .records import Edge
-from .tokens import BATCHES_AHEAD, SENTENCE_END, Numbering, Tokens
+from .tokens import SENTENCE_END, Numbering, Tokens
 
 _ENOUGH_TOKENS = 40_000_000
 _BATCH_EDGES, _BATCH_TOKENS = 1 << 14, MAX_WALK_LENGTH
+_BATCHES_AHEAD = 8
 _BYTES_PER_EDGE = 80  # Still to be allocated, while both of its directions are sorted.
 
 
@@ -50,7 +51,9 @@ def random_walks(
     def batch(first: int) -> Tokens:
         return names.tokens_of(_walk(graph, bias, seed, first, min(first + step, total), length))
 
-    yield from map_ahead(batch, range(0, total, step), BATCHES_AHEAD, thread_count(options.threads))
+    yield from map_ahead(
+        batch, range(0, total, step), _BATCHES_AHEAD, thread_count(options.threads)
+    )
 
 
 def usual_walks(nodes: int, length: int) -> int:

@@ -131,24 +131,26 @@ def _write_numbers(
 ) -> tuple[Numbering, NDArray[np.int64]]:
     """Numbers the tokens in order of first appearance, writes those numbers, and counts them.
 
-    Any thread numbers a batch by itself. Only its distinct words then go through the shared table,
-    on a thread of its own, so that this one is free to read.
+    Any thread numbers a batch by itself. Only its distinct words then go through the shared table.
+    That and the writing must keep the order, so each has one thread, and this one is free to read.
     """
     seen, counts = Numbering(), np.zeros(0, np.int64)
 
-    def merge(batch: tuple[Tokens, NDArray[np.intp], Ids]) -> None:
+    def merge(batch: tuple[Tokens, NDArray[np.intp], Ids]) -> tuple[Ids, Ids]:
         nonlocal counts
         words, own_counts, own_numbers = batch
         before, numbers = len(seen), seen.numbers_of(words)
         counts = with_room(counts, len(seen))
         counts[numbers] += own_counts
-        scratch.write(np.append(numbers, np.int32(SENTENCE_END)).take(own_numbers).data)
         if len(seen) > before:
             _check_distinct(len(seen))
+        return np.append(numbers, np.int32(SENTENCE_END)), own_numbers
 
     batches = itertools.chain([Tokens.of_list([None])], batches)
     counted = map_ahead(_count, batches, BATCHES_AHEAD, threads)
-    deque(map_ahead(merge, counted, BATCHES_AHEAD, threads=1), maxlen=0)
+    merged = map_ahead(merge, counted, BATCHES_AHEAD, threads=1)
+    written = map_ahead(lambda both: scratch.write(np.take(*both).data), merged, 2, threads=1)
+    deque(written, maxlen=0)
     if not seen:
         raise InputError(f"the corpus is empty: there are no words in {summary.source}")
     return seen, counts[: len(seen)]

@@ -40,7 +40,7 @@ from .weights import Variables, Weights
 
 # A slice's panels, times their span and the dimensions. Each takes about 1 KB for its positives. A
 # CPU's slice stays in the cache, and a GPU's is large enough to outlast the launch of its kernels.
-SLICE_SIZE = {"CPU": 3200, "GPU": 51_200}
+SLICE_SIZE = {"CPU": 3200, "GPU": 204_800}
 # From this panel of a cohort on, stacks have this depth. A deep stack is damped more, which suits
 # frequent words alone. Shallow ones throughout would make their cohort a long chain of slices.
 # Each range holds a whole number of its stacks.
