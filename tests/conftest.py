@@ -1,3 +1,6 @@
+import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 TOPICS = ("animal", "colour", "fruit", "metal")
+collect_ignore = [] if sys.platform == "linux" else ["profiles"]  # The benchmarks read /proc.
+
+
+def pytest_runtest_setup(item):
+    if os.name == "nt" and (mark := item.get_closest_marker("posix")):
+        pytest.skip(f"Windows has no {mark.args[0]}")
+
+
+@pytest.fixture
+def symlinks(tmp_path_factory):
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to("nowhere")
+    if not link.is_symlink():
+        pytest.skip("Wine makes no symbolic links, and Windows only in Developer Mode")
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,8 @@ def with_marks(page):
 @pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if examples(page)], ids=name)
 def test_python_examples_run(page, staged, tmp_path, monkeypatch, caplog):
     caplog.set_level("WARNING", "w2v_input")  # So that it is restored after an example sets it.
-    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "mes données 中").mkdir()
+    monkeypatch.chdir(folder)
     Path("corpus.txt").write_text("the king is a man\nthe queen is a woman\n" * 10)
     if "stage(" not in examples(page):
         shutil.copytree(staged, "staged")

@@ -1,3 +1,4 @@
+import os
 import shlex
 import shutil
 
@@ -15,7 +16,7 @@ def run(tmp_path, corpus_file, staged, monkeypatch, capsys):
 
     def run(line):
         try:
-            status = main(shlex.split(line))
+            status = main(shlex.split(line.replace(os.sep, "/")))
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()

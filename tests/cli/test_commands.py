@@ -149,7 +149,7 @@ def test_a_flipped_byte_in_a_shard_stops_training(run):
     shard.write_bytes(data)
     status, _, err = run("train staged -o out")
     assert (status, Path("out").exists()) == (1, False)
-    assert str(shard) in err
+    assert repr(str(shard)) in err
 
 
 def test_verify_prints_the_contents_or_every_damaged_file(run):
@@ -162,4 +162,4 @@ def test_verify_prints_the_contents_or_every_damaged_file(run):
         file.write_bytes(file.read_bytes()[::-1])
     status, out, err = run("verify staged")
     assert (status, out) == (1, "")
-    assert all(str(file) in err for file in damaged)
+    assert all(repr(str(file)) in err for file in damaged)

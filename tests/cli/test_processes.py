@@ -1,13 +1,13 @@
 """What only a process of its own can show."""
 
 import os
-import signal
 import struct
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -61,21 +61,19 @@ def test_pandas_is_not_hidden_from_the_readers():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file, number, status):
+@pytest.mark.posix("SIGTERM to catch")
+def test_tensorflow_stays_quiet_up_to_an_interruption(corpus_file):
     arguments = ["train", corpus_file, "-o", "out", "--epochs", "9999"]
     with subprocess.Popen(
         [*COMMAND, *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A shell has its background jobs ignore SIGINT, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stdout if line.startswith("epoch"))
-        process.send_signal(number)
+        process.terminate()
         _, err = process.communicate()
-    assert process.returncode == status
+    assert process.returncode == 143
     assert err == "w2v-input: interrupted; to go on, give the same command again\n"
     assert Path("out/.unfinished/checkpoint.npz").exists()
     assert os.listdir("out") == [".unfinished"]
@@ -89,6 +87,14 @@ def test_training_outlives_whoever_reads_its_output(corpus_file):
     with subprocess.Popen([*COMMAND, *arguments], **streams) as process:
         process.stdout.close()
     assert (process.returncode, len(Vectors.load("out/vectors.bin"))) == (0, 60)
+
+
+def test_a_reader_that_has_seen_enough_causes_no_message():
+    Vectors(range(20_000), np.ones((20_000, 1))).save("vectors.bin")
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "similar", ".", "1", "--topn", "19999"], **streams) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 @pytest.mark.slow

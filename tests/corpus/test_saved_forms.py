@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import os
+import sys
 import tarfile
 import tempfile
 import unicodedata
@@ -107,7 +108,12 @@ def test_a_field(staged_from, form):
     assert staged_from(TABLES[form], field="text") == staged_from(PLAIN)
 
 
-@pytest.mark.parametrize("name", ["-", "[a]*?.gz", " ü 'x' $HOME\n", os.fsdecode(b"caf\xe9")])
+ODD_NAMES = ["-", "[a].gz", " ü 'x' $HOME %TEMP%"]
+ODD_NAMES += [] if os.name == "nt" else ["*?\n"]
+ODD_NAMES += [os.fsdecode(b"caf\xe9")] if sys.platform == "linux" else []
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
 def test_odd_names(staged_from, name):
     assert staged_from(PLAIN, name) == staged_from(PLAIN)
 

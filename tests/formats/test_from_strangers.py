@@ -261,6 +261,7 @@ def test_a_plan_touches_only_the_packages_own_names(plan, arrivals, contents):
 @pytest.mark.parametrize(
     ("link", "call"), [(".unfinished", train), (".unfinished/staged", train), (".staging", stage)]
 )
+@pytest.mark.usefixtures("symlinks")
 def test_a_work_folder_that_is_a_link_is_not_followed(link, call, contents):
     Path("thesis").mkdir()
     Path("thesis/run.json").write_text("mine")

@@ -98,6 +98,7 @@ def test_a_process_of_version_1_goes_on_reading_and_cannot_write(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.posix("fork")
 def test_a_kill_at_any_statement_of_the_migration_leaves_one_version_whole(tmp_path):
     def append_until_killed(path, statements):
         store, count = SequenceStore(path), itertools.count()

@@ -74,14 +74,16 @@ def test_a_damaged_file_is_named_and_replaced(tmp_path, suffix, damage):
     file.write_bytes(damage(file.read_bytes()))
     is_cached, [warning] = run_anew()
     assert not is_cached
-    assert warning.startswith(f"Numba's cache in '{tmp_path}' has a damaged file")
+    assert warning.startswith(f"Numba's cache in {str(tmp_path)!r} has a damaged file")
     assert run_anew() == (True, [])
 
 
 def test_a_full_disk_is_named_once(tmp_path, monkeypatch):
     fill_disk(monkeypatch, "_open_for_write")
     _, [warning] = run_anew()
-    assert warning.startswith(f"Numba's cache in '{tmp_path}' cannot be written (No space left")
+    assert warning.startswith(
+        f"Numba's cache in {str(tmp_path)!r} cannot be written (No space left"
+    )
     assert run_anew() == (False, [])
 
 

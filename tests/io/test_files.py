@@ -1,7 +1,5 @@
 import errno
 import os
-import resource
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -16,6 +14,8 @@ from w2v_input._io.files import replacing
 @contextmanager
 def disk_full_after(size):
     """A real failure of the system's `write`, in any library."""
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -25,6 +25,7 @@ def disk_full_after(size):
 
 
 @pytest.mark.parametrize("name", ["vectors.bin", "model.keras", "model.weights.h5"])
+@pytest.mark.posix("limit on file sizes")
 def test_a_full_disk_leaves_the_old_file(tmp_path, contents, name):
     model = Word2Vec(1000)
     save = {
@@ -39,6 +40,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, contents, name):
 
 
 @pytest.mark.parametrize("size", [10_000, 300_000], ids=["ids", "shards"])
+@pytest.mark.posix("limit on file sizes")
 def test_a_full_disk_leaves_the_old_shards(sentences, tmp_path, contents, size):
     old = contents(stage(sentences, tmp_path, rows=8))
     with pytest.raises(OSError, match=tmp_path.name), disk_full_after(size):
@@ -59,7 +61,7 @@ vectors = w2v_input.Vectors(range(10_000), [[1]] * 10_000)
 vectors.index_to_key[-1] = Fatal("last")
 vectors.save({str(path)!r}, overwrite=True)
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script]).returncode in (9, -9)
     assert (path.read_bytes(), len(os.listdir(tmp_path))) == (old, 2)
     Vectors(["old"], [[1]]).save(path, overwrite=True)
     assert contents(tmp_path) == {"vectors.bin": old}
@@ -73,6 +75,7 @@ def test_of_two_writers_the_last_to_finish_wins(tmp_path, contents):
     assert contents(tmp_path) == {"file": b"slow"}
 
 
+@pytest.mark.posix("file modes")
 def test_a_link_and_the_permissions_stay(tmp_path):
     (tmp_path / "file").touch(0o600)
     (tmp_path / "link").symlink_to("file")
@@ -85,11 +88,11 @@ def test_a_link_and_the_permissions_stay(tmp_path):
 
 
 def test_what_cannot_be_written_is_named(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
+    getattr(os, "mkfifo", os.mkdir)(tmp_path / "pipe")
     vectors = Vectors(["a", "b"], [[1], [2]])
     with pytest.raises(InputError, match="not a regular file"):
         vectors.save(tmp_path / "pipe", overwrite=True)
-    with pytest.raises(OSError, match="nowhere/file") as error:
+    with pytest.raises(OSError, match=r"nowhere[/\\]+file") as error:
         vectors.save(tmp_path / "nowhere/file")
     assert error.value.errno == errno.ENOENT
     with pytest.raises(InputError, match="'b' is not finite"):

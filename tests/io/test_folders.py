@@ -102,7 +102,10 @@ def test_a_remote_result_is_replaced_whole():
     assert entries(folder, hidden=True) == entries(folder)
 
 
-@pytest.mark.parametrize("folder", ["ram://rivals/a", "local"])
+@pytest.mark.parametrize(
+    "folder",
+    ["ram://rivals/a", pytest.param("local", marks=pytest.mark.posix("way to remove open files"))],
+)
 def test_without_locks_the_later_of_two_runs_wins(tmp_path, monkeypatch, folder):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(folders, "try_lock", lambda _: nullcontext(True))

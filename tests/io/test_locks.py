@@ -1,5 +1,4 @@
 import errno
-import fcntl
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,9 @@ from w2v_input._staging.manifest import read_manifest
 PAIRS = [[0, 1]], [[1, 0]]
 
 
-@pytest.fixture(params=["the folder itself", "a lock file, as on Windows"])
+@pytest.fixture(
+    params=[pytest.param("the folder", marks=pytest.mark.posix("lock on a folder")), "a file"]
+)
 def either_lock(request, monkeypatch):
     monkeypatch.setattr(locks, "_CAN_OPEN_FOLDERS", "folder" in request.param)
 
@@ -39,6 +40,7 @@ def test_those_who_wait_take_turns(either_lock, tmp_path):
         assert all(pool.map(take_turn, range(3)))
 
 
+@pytest.mark.posix("lock on a folder")
 def test_a_lock_writes_nothing_so_the_folder_may_be_read_only(tmp_path):
     os.utime(tmp_path, ns=(0, 0))
     with try_lock(tmp_path):
@@ -46,10 +48,11 @@ def test_a_lock_writes_nothing_so_the_folder_may_be_read_only(tmp_path):
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EBADF])
+@pytest.mark.posix("flock")
 def test_a_file_system_without_locks_works(tmp_path, monkeypatch, contents, number):
     def refuse(*_):
         raise OSError(number, os.strerror(number))
 
     expected = contents(write_shards(tmp_path / "plain", *PAIRS))
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr("fcntl.flock", refuse)
     assert contents(write_shards(tmp_path / "unlocked", *PAIRS)) == expected

@@ -24,7 +24,7 @@ def temporary(tmp_path, monkeypatch):
 
 
 def test_a_later_run_clears_the_shards_of_a_killed_one(tmp_path):
-    assert subprocess.run([sys.executable, "-c", KILLED]).returncode == -signal.SIGTERM
+    assert abs(subprocess.run([sys.executable, "-c", KILLED]).returncode) == signal.SIGTERM
     assert list(tmp_path.glob("*/staged"))
     train([["a", "b"]] * 9, vector_size=4)
     assert not list(tmp_path.glob("w2v_input*"))

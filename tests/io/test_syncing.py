@@ -9,7 +9,7 @@ import keras
 import pytest
 
 from w2v_input import Vectors, seal, stage, train, write_shards
-from w2v_input._io import folders
+from w2v_input._io import folders, paths
 from w2v_input._staging import stage as staging
 
 PAIRS, VECTORS = ([[0, 1]], [[1, 0]]), Vectors("ab", [[1], [2]])
@@ -35,6 +35,7 @@ class Disk:
     def holds(self, path):
         inode = path.stat().st_ino
         is_listed = (path.name, inode) in self.synced.get(path.parent.stat().st_ino, ())
+        is_listed |= os.name == "nt"  # No folder can be synced there.
         return is_listed and (path.is_dir() or self.holds_content(path))
 
     def holds_content(self, path):
@@ -93,6 +94,12 @@ def test_all_that_a_run_resumes_from_is_synced(disk):
     train(CORPUS, "out", vector_size=20, rows=8, callbacks=[callback])
     assert {"checkpoint.npz", "run.json", "manifest.json"} < found.keys()
     assert all(found.values()), found
+
+
+def test_syncing_keeps_a_last_byte_that_windows_takes_for_the_end_of_a_text():
+    Path("shard").write_bytes(b"\0\x1a")
+    paths.sync("shard")
+    assert Path("shard").read_bytes() == b"\0\x1a"
 
 
 def test_scratch_shards_are_not_synced(disk):

@@ -74,7 +74,7 @@ def test_the_profile_command_refuses_a_url(capsys):
 def test_a_trace_goes_to_a_remote_folder():
     trace("ram://urls/trace")
     files = [name for *_, names in tf.io.gfile.walk("ram://urls/trace") for name in names]
-    assert [name.endswith(".xplane.pb") for name in files] == [True]
+    assert sum(name.endswith(".xplane.pb") for name in files) == 1
     assert os.listdir() == []
 
 

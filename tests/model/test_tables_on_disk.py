@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import shutil
 import subprocess
@@ -45,6 +46,9 @@ def test_the_result_is_that_in_memory(staged, tmp_path):
     assert_same_weights(model, expected)
     assert model.history.history == expected.history.history
     np.testing.assert_array_equal(model.vectors.vectors, expected.vectors.vectors)
+    if os.name == "nt":  # There a file has a name for as long as it is mapped.
+        del model
+        gc.collect()
     assert os.listdir(tmp_path) == []
 
 

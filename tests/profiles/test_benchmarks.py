@@ -401,9 +401,7 @@ def test_tower_attributes(tmp_path):
 
 
 def test_cores(corpus, own_pairs):
-    tables = run(
-        "cores", corpus, "--rounds", 1, "--pairs", own_pairs
-    ).tables
+    tables = run("cores", corpus, "--rounds", 1, "--pairs", own_pairs).tables
     assert column(tables["times"], "Cores")[0] == "1"
     assert_scored(tables["scores"], slice(-1))
 

@@ -46,7 +46,8 @@ def npy_files(folder, count):
 
 def text_files(folder, count):
     for index, part in enumerate(uneven_parts(count)):
-        (folder / f"{index}.txt").write_text("".join(f"{i} é{'x' * (i % 7)}\n" for i in part))
+        text = "".join(f"{i} é{'x' * (i % 7)}\n" for i in part)
+        (folder / f"{index}.txt").write_text(text, "utf-8")
     return Kind(
         lambda **options: ChunkedFiles(folder, "text", buffer_bytes=3000, **options),
         lambda batch: [int(line.split()[0]) for line in batch],

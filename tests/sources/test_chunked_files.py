@@ -270,7 +270,7 @@ def test_a_cut_file_is_named(reader, size):
     np.save("whole.npy", np.zeros(2000))
     soundfile.write("whole.wav", np.zeros(2000), 8000)
     Path("data/cut").write_bytes(Path(f"whole.{reader}").read_bytes()[:size])
-    with pytest.raises(InputError, match="data/cut'"):
+    with pytest.raises(InputError, match=r"data[/\\]+cut'"):
         in_order(reader, **{"window": 10} if reader == "wav" else {})
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -293,7 +294,7 @@ SCRIPT = """
 import sys, numpy as np, torch, w2v_input
 
 def main(rank):
-    torch.distributed.init_process_group("gloo", "file://{folder}/group", rank=rank, world_size=2)
+    torch.distributed.init_process_group("gloo", "file:///{folder}/group", rank=rank, world_size=2)
     store = w2v_input.SequenceStore("store.db")
     for batches in (
         w2v_input.SampledLookups("lists.txt", "table.npy", k=1, batch_size=2),
@@ -312,12 +313,13 @@ if __name__ == "__main__":
 @pytest.mark.torch
 def test_spawned_workers_under_torch_distributed_need_no_tensorflow(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    if os.name != "nt":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     table = np.arange(11, dtype="f4")[:, None]
     np.save("table.npy", table)
     (tmp_path / "lists.txt").write_text("".join(f"{i} | 0\n" for i in range(11)))
     SequenceStore("store.db").extend(table)
-    (tmp_path / "script.py").write_text(SCRIPT.format(folder=tmp_path))
+    (tmp_path / "script.py").write_text(SCRIPT.format(folder=tmp_path.as_posix().lstrip("/")))
     ranks = [
         subprocess.Popen([sys.executable, "script.py", rank], stdout=subprocess.PIPE, text=True)
         for rank in "01"

@@ -76,7 +76,7 @@ def test_a_table_larger_than_memory_gives_the_same(monkeypatch):
     monkeypatch.setattr(module, "memory_size", lambda: 100)
     paged = lookups()
     assert drawn(paged) == expected
-    assert paged._source._exceeds_memory
+    assert paged._source._exceeds_memory == (os.name != "nt")  # Windows has no madvise.
 
 
 def test_without_ids_they_are_the_rows():
@@ -181,6 +181,7 @@ def test_a_cache_that_cannot_be_written_is_named():
         lookups(cache_dir="lists.txt")
 
 
+@pytest.mark.posix("way to rewrite a mapped file")
 def test_a_table_that_is_rewritten_while_in_use_is_named():
     batches = lookups()
     drawn(batches)

@@ -37,7 +37,7 @@ def among_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "use"), USES)
 def test_a_url_or_what_is_no_path_is_refused(name, use):
     for url in ("ram://bucket/x", Path("ram://bucket/x")):
-        with pytest.raises(InputError, match=f"{name} needs a local path, and 'ram:/"):
+        with pytest.raises(InputError, match=f"{name} needs a local path, and 'ram:"):
             use(url)
     for other in ("a\0b", 3):
         with pytest.raises(InputError, match=f"{name} must"):
@@ -51,6 +51,7 @@ def test_a_url_as_the_users_cache_is_refused(monkeypatch):
         lookups()
 
 
+@pytest.mark.posix("colons in names")
 def test_a_colon_or_a_tilde_in_a_local_path_works(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert write_table({0: [1], 1: [2]}, "~/12:30") == str(tmp_path / "12:30")

@@ -15,7 +15,8 @@ from w2v_input import InputError, SequenceStore
 
 @pytest.fixture(params=[False, True], ids=["plain", "compressed"])
 def store(request, tmp_path):
-    return SequenceStore(tmp_path / "a store?#%.db", compress=request.param)
+    name = "a störe#%41.db" if os.name == "nt" else "a störe?#%41.db"
+    return SequenceStore(tmp_path / name, compress=request.param)
 
 
 @pytest.fixture

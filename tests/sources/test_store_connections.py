@@ -1,12 +1,10 @@
 """A store among several processes, some of which die."""
 
-import fcntl
 import gc
 import itertools
 import multiprocessing
 import os
 import pickle
-import resource
 import signal
 import sqlite3
 import subprocess
@@ -18,6 +16,7 @@ import numpy as np
 import pytest
 
 from w2v_input import SequenceStore
+from w2v_input._sources.store_connections import _lock_log
 
 WRITER = """
 import sys, numpy as np, w2v_input
@@ -94,18 +93,23 @@ def test_the_log_stays_small_beside_constant_reading(tmp_path, monkeypatch):
     assert os.path.getsize(tmp_path / "s.db-wal") < 1 << 23
 
 
-def test_commits_and_checkpoints_hold_one_lock_among_processes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["s.db", "link.db"])
+def test_commits_and_checkpoints_hold_one_lock_among_processes(
+    tmp_path, monkeypatch, name, request
+):
     """On SQLite up to 3.51.2, a checkpoint that races a commit can lose commits."""
     monkeypatch.setattr("w2v_input._sources.store_connections._LOG_BYTES", 1 << 16)
-    (tmp_path / "link.db").symlink_to(tmp_path / "s.db")
-    store, held = SequenceStore(tmp_path / "link.db"), {}
+    if name == "link.db":
+        request.getfixturevalue("symlinks")
+        (tmp_path / name).symlink_to(tmp_path / "s.db")
+    store, held = SequenceStore(tmp_path / name), {}
 
     def note_lock(statement):
         with open(tmp_path / "s.db-wal") as log:
             try:
-                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock_log(log.buffer.raw)
                 held.setdefault(False, set()).add(statement)
-            except BlockingIOError:
+            except (BlockingIOError, PermissionError):
                 held.setdefault(True, set()).add(statement)
 
     database = store._database._writer._opened()
@@ -126,10 +130,10 @@ def test_a_checkpoint_in_the_background_runs_under_a_read(tmp_path, monkeypatch)
 
     def commit_first(*args, **options):
         if "timeout" not in options:
-            with closing(connect(tmp_path / "s.db")) as other, open(tmp_path / "s.db-wal") as log:
+            with closing(connect(tmp_path / "s.db")) as other:
                 other.execute("PRAGMA wal_checkpoint(PASSIVE)")
                 for number in (1, 2):
-                    salts.append(os.pread(log.fileno(), 8, 16))  # A new log has new ones.
+                    salts.append((tmp_path / "s.db-wal").read_bytes()[16:24])  # New in a new log.
                     other.execute(f"CREATE TABLE t{number} (a)")
         return connect(*args, **options)
 
@@ -144,7 +148,7 @@ def test_a_write_waits_for_a_checkpoint_elsewhere(tmp_path, monkeypatch):
     store, sizes = SequenceStore(tmp_path / "s.db"), []
     store.append([0])
     with open(tmp_path / "s.db-wal") as log:
-        fcntl.flock(log, fcntl.LOCK_EX)
+        _lock_log(log.buffer.raw)
         monkeypatch.setattr("time.sleep", lambda _: (sizes.append(len(store)), log.close()))
         assert (store.append([1]), sizes) == (1, [1])
 
@@ -162,6 +166,7 @@ def test_a_pickled_store_is_the_same_store(tmp_path):
     assert store[pickle.loads(pickle.dumps(store)).append([7])] == 7
 
 
+@pytest.mark.posix("fork")
 def test_a_forked_child_writes_through_the_parents_store(tmp_path):
     store = SequenceStore(tmp_path / "s.db")
     store.append([0])
@@ -170,6 +175,7 @@ def test_a_forked_child_writes_through_the_parents_store(tmp_path):
     assert [each.tolist() for each in store.select()] == [[0], [1], [2]]
 
 
+@pytest.mark.posix("fork")
 def test_the_iterable_of_a_bulk_append_may_fork_and_write(tmp_path):
     store = SequenceStore(tmp_path / "s.db")
     assert store.extend([in_a_fork(lambda: store.append([9]))] for _ in range(2)) == [2, 3]
@@ -211,11 +217,14 @@ def test_ctrl_c_anywhere_in_a_write_leaves_the_store_usable(tmp_path):
     assert check_whole(store) > len(kept) > 10
 
 
+@pytest.mark.posix("limit on file sizes")
 def test_a_full_disk_refuses_a_write_and_loses_nothing(tmp_path):
     store = SequenceStore(tmp_path / "s.db")
     store.append(np.arange(5))
 
     def overfill():
+        import resource
+
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
         with pytest.raises(OSError, match=r"s\.db"):

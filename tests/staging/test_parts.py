@@ -90,7 +90,7 @@ def test_parts_of_another_staging_are_refused(sentences, parts, change, cause):
 def test_a_damaged_part_is_named(parts, name):
     path = Path(parts[1], name)
     path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(InputError, match=f"part1/{name}"):
+    with pytest.raises(InputError, match=rf"part1[/\\]+{name}"):
         seal(parts, "sealed")
     assert not Path("sealed").exists()
 

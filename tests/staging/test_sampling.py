@@ -128,6 +128,7 @@ def test_windows_are_read_at_offsets_past_32_bits(tmp_path):
         contexts,
         edges,
     )
+    del ids
     (tmp_path / "sparse").unlink()
     assert contexts[: edges[1]].tolist() == [~1, ~3]
 

@@ -1,5 +1,6 @@
 """`train`, the one call."""
 
+import gc
 import inspect
 import logging
 import os
@@ -108,6 +109,7 @@ def test_ctrl_c_leaves_nothing(sentences, when):
     )
     with pytest.raises(KeyboardInterrupt):
         train(corpus, callbacks=[at_step(3, interrupt)], tables_on_disk=True, **QUICK)
+    gc.collect()  # On Windows, a table's file has a name for as long as its model lives.
     assert (os.listdir(), os.listdir("tmp")) == (["tmp"], [])
 
 
@@ -173,7 +175,7 @@ def test_callbacks_may_write_into_the_output_folder(sentences):
         log = keras.callbacks.CSVLogger("out/loss.csv", append=True)
         train(sentences, "out", callbacks=[log], overwrite=True, **QUICK)
     assert sorted(os.listdir("out")) == ["loss.csv", "model.keras", "vectors.bin"]
-    assert len(Path("out/loss.csv").read_text().splitlines()) == 5
+    assert len(Path("out/loss.csv").read_text().split()) == 5
 
 
 @pytest.mark.parametrize("output", [None, "out"])
@@ -182,6 +184,8 @@ def test_tables_on_disk_outlive_the_call(corpus_file, plain, output):
     assert same(model, plain)
     model.save("again.keras")
     assert same(Word2Vec.load("again.keras"), plain)
+    del model
+    gc.collect()
     assert os.listdir("tmp") == []
 
 

@@ -18,6 +18,7 @@ from .output import (
     discard_output,
     hiding_packages,
     import_tensorflow_quietly,
+    is_closed_pipe,
     printing_the_log,
     tell,
 )
@@ -31,7 +32,8 @@ _HOW_TO_RESUME = dict.fromkeys(["stage", "train"], "; to go on, give the same co
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Without `argv`, the command owns the process, and may end it."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a word's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        is_ansi = os.name == "nt" and "PYTHONIOENCODING" not in os.environ  # If it is redirected.
+        sys.stdout.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     try:
         options = parse(argv)
         with (
@@ -43,11 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             _run(**options)
         sys.stdout.flush()
-    except BrokenPipeError:
-        discard_output()  # The reader has seen enough, as `head` does.
-        return 1
     except (InputError, OSError) as error:
-        tell(str(error))
+        if is_closed_pipe(error):
+            discard_output()  # The reader has seen enough, as `head` does.
+        else:
+            tell(str(error))
         return 1
     except MemoryError as error:
         tell(f"out of memory: {error}")

@@ -3,6 +3,7 @@
 Standard output may be closed early, as by `head`. That must not end a training.
 """
 
+import errno
 import gc
 import logging
 import os
@@ -26,8 +27,16 @@ def report(line: str, stream: TextIO | None = None) -> None:
     """Prints a line of progress. The work continues even if nobody reads it any more."""
     try:
         print(line, file=stream, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
+        if not is_closed_pipe(error):
+            raise
         discard_output(stream)
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    if os.name == "nt" and isinstance(error, OSError) and error.filename is None:
+        return error.errno in (errno.EINVAL, errno.EPIPE)
+    return isinstance(error, BrokenPipeError)
 
 
 def tell(message: str) -> None:

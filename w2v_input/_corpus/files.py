@@ -305,8 +305,7 @@ def map_npy(path: str) -> np.memmap:
     try:
         return retry_on_parser_race(lambda: _map(path))
     except Exception as error:  # A damaged header raises whatever Python's parser does.
-        cause = "it is cut short" if "greater than file size" in str(error) else error
-        raise InputError(f"cannot read {path!r}: {cause}") from error
+        raise InputError(f"cannot read {path!r}: {error}") from error
 
 
 def _map(path: str) -> np.memmap:
@@ -315,10 +314,13 @@ def _map(path: str) -> np.memmap:
         is_first_version = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(file)
+        held = os.fstat(file.fileno()).st_size - file.tell()
     # NumPy can crash on a negative size. And the file's size does not bound empty rows.
-    is_empty = not dtype.itemsize * math.prod(shape)
-    if any(size < 0 or (is_empty and size > _MAX_EMPTY_SIZE) for size in shape):
+    needed = dtype.itemsize * math.prod(shape)
+    if any(size < 0 or (not needed and size > _MAX_EMPTY_SIZE) for size in shape):
         raise ValueError(f"its header is damaged, and gives the shape {shape}")
+    if held < needed and not dtype.hasobject:  # Those are pickled, and NumPy says so.
+        raise ValueError("it is cut short")
     with np.errstate(over="raise"):
         return npy.open_memmap(path, "r")
 

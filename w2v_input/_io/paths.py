@@ -20,7 +20,8 @@ _GFILE_URL = re.compile(r"[A-Za-z][A-Za-z0-9.]*://")  # TensorFlow takes any oth
 _URL = re.compile(r"://|^(\./)*[A-Za-z][A-Za-z0-9+.-]+:([/\\]|$)")
 # Any other error of `fsync` says that the path cannot be synced, as no folder can on Windows.
 _WRITE_FAILED = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
-_SYNC_MODE = os.O_RDWR if os.name == "nt" else os.O_RDONLY
+# Windows syncs only what is open for writing, and in text mode would cut off a last byte of 26.
+_SYNC_MODE = os.O_RDWR | getattr(os, "O_BINARY", 0) if os.name == "nt" else os.O_RDONLY
 _CAN_OPEN_FOLDERS = os.name != "nt"
 _LOCK_FILE = ".w2v_input.lock"
 

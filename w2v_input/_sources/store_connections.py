@@ -17,15 +17,17 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
+from urllib.parse import quote
 from weakref import WeakSet
 
 from google_crc32c import value as crc32c
 
 from .._io.errors import InputError
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
     import fcntl
 
 Result = TypeVar("Result")
@@ -40,6 +42,7 @@ _LOG_BYTES = 128 << 20  # A longer log is started again, and the next commit cut
 _COPY_BYTES = 8 << 20  # After so many, a thread copies the log, so no write waits for the disk.
 _COMMIT_BYTES = 6 << 12  # The pages that any commit writes.
 _SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
+_PAST_THE_LOG = 1 << 40  # The byte to lock on Windows, where nobody else may use a locked one.
 _SETTINGS = {
     "synchronous": "FULL",
     "fullfsync": "ON",  # On macOS, a plain sync stops at the drive's cache.
@@ -160,7 +163,8 @@ class Connection:
         self._path = path
         self._mode = mode
         self._settings = _SETTINGS | settings
-        self.uri = f"{Path(path).as_uri()}?mode={mode}"
+        # With slashes, SQLite would take the start of a path such as \\wsl$\Debian for a host.
+        self.uri = f"file:{quote(os.fsencode(path), safe='')}?mode={mode}"
         self.log_path = f"{os.path.realpath(path)}-wal"
         self._lock = threading.Lock()
         self._in_use: int | None = None  # The descriptor that `_show_in_use` has locked.
@@ -254,17 +258,23 @@ class _Writer(Connection):
         # The lock is on the log: SQLite keeps that file while it is in use, and has no lock on it
         # that closing it would drop.
         self._opened()
-        if sys.platform == "win32":
-            return super()._attempt(work, transaction)
-
         with open(self.log_path, "rb", buffering=0) as log:
             try:
-                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                _lock_log(log)
+            except (BlockingIOError, PermissionError):
                 raise sqlite3.OperationalError("the log is locked") from None
             except OSError:
                 pass  # The file system has no such locks, which leaves SQLite's.
             return super()._attempt(work, transaction)
+
+
+def _lock_log(log: IO[bytes]) -> None:
+    """Takes a lock that lasts until the file is closed. It does not wait."""
+    if sys.platform == "win32":
+        log.seek(_PAST_THE_LOG)
+        msvcrt.locking(log.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def unreadable(id: object, cause: object) -> sqlite3.Error:

@@ -18,7 +18,7 @@ from xopen import xopen
 
 from .._corpus.files import is_packed, map_npy, naming_errors, unpack
 from .._io.errors import InputError, check_choice, is_formula, printable, warn
-from .._io.files import check_replaceable, replacing
+from .._io.files import check_replaceable, closing_files_on_error, replacing
 from .._io.folders import MODEL, SUBWORDS, VECTORS, finish_replacing
 from .._io.paths import make_folders, reading
 from .contents import Contents, Subwords
@@ -205,6 +205,7 @@ def checksum_of(path: Path) -> int:
     return crc
 
 
+@closing_files_on_error()
 def read_vectors(path: Path, options: LoadOptions) -> Contents:
     """A binary file's vectors and subwords stay on disk."""
     if os.path.isdir(path):
