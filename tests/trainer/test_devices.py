@@ -14,9 +14,10 @@ from w2v_input._trainer import trainer
 
 @pytest.fixture
 def fit(staged, monkeypatch, caplog):
-    """Fits beside a GPU that repays its compiling after 1.5 epochs of one thread."""
+    """Fits beside a GPU that repays its compiling after 1.5 epochs of the one core."""
     pairs = sum(inputs[1].shape.num_elements() for inputs, _ in from_shards(staged))
     monkeypatch.setattr(trainer, "has_gpu", lambda: True)
+    monkeypatch.setattr(trainer, "thread_count", lambda _: 1)
     monkeypatch.setattr(trainer, "_WORK_TO_REPAY_COMPILING", 1.5 * pairs * 8)
 
     def fit(model, epochs, data=None, **options):
@@ -31,12 +32,12 @@ def fit(staged, monkeypatch, caplog):
 
 def compiled(staged, table_dir=None, **options):
     model = Word2Vec.for_shards(staged, 8, table_dir=table_dir)
-    model.compile(**{"threads": 1, **options})
+    model.compile(**options)
     return model
 
 
 def test_auto_takes_the_gpu_for_a_long_fit_alone(staged, fit):
-    auto, asked = compiled(staged), compiled(staged, step="tensorflow", jit_compile=True)
+    auto, asked = compiled(staged, threads=9), compiled(staged, step="tensorflow", jit_compile=True)
     assert fit(auto, epochs=2)
     assert fit(asked, epochs=2)
     np.testing.assert_array_equal(auto.vectors.vectors, asked.vectors.vectors)
@@ -44,12 +45,12 @@ def test_auto_takes_the_gpu_for_a_long_fit_alone(staged, fit):
 
 
 def test_auto_keeps_the_kernel_where_that_is_faster_or_needed(staged, fit, tmp_path, monkeypatch):
-    assert not fit(compiled(staged, threads=2), epochs=2)
     assert not fit(compiled(staged, step="numba"), epochs=2)
     assert not fit(compiled(staged, tmp_path), epochs=2)
     assert not fit(compiled(staged), epochs=2, data=from_shards(staged, batch_size=5000))
-    monkeypatch.setattr(trainer, "_WORK_TO_REPAY_COMPILING", 0)
-    assert not fit(compiled(staged, threads=9), epochs=1)
+    for cores, epochs in (2, 2), (9, 14):
+        monkeypatch.setattr(trainer, "thread_count", lambda _, cores=cores: cores)
+        assert not fit(compiled(staged), epochs)
 
 
 @pytest.mark.slow

@@ -184,7 +184,7 @@ class Word2Vec(keras.Model):
             learning_rate: Where each `fit` starts. It falls linearly to 1% of that. By default
                 it follows from the length of the run, and is 0.12 for one epoch of staged text.
             step: "numba" is the fused CPU kernel, and "tensorflow" runs on any device. "auto"
-                takes a GPU for a long `fit` of a staged corpus on up to 8 threads, or if a strategy
+                takes a GPU for a long `fit` of a staged corpus on up to 8 cores, or if a strategy
                 has several, or with `jit_compile=True`. Otherwise it takes the kernel.
             threads: The kernel's threads, one for each core by default. They do not change
                 the result.

@@ -72,7 +72,7 @@ class Inputs(NamedTuple):
         settings["seed"] = self.arguments.seed
         settings["vector_size"] = self.start.vector_size
         settings["start_from"] = self.start.checksum
-        if settings["step"] == "numba":  # It spells out the default, so it is the same run.
+        if settings["step"] == "numba":  # The default may take it too, so it is the same run.
             settings["step"] = "auto"
         return settings
 

@@ -51,7 +51,7 @@ class ModelOptions(Options):
     """The rows of the two matrices in a step. More make fewer, larger steps, for a slow network."""
     step: Annotated[str, partial(check_choice, choices=defaults.STEPS)] = "auto"
     """What trains: numba is the CPU kernel, and tensorflow runs on a GPU if there is one. auto
-    takes a GPU for a long run on up to 8 threads, or if a strategy or a cluster has several."""
+    takes a GPU for a long run on up to 8 cores, or if a strategy or a cluster has several."""
     average_tables: Annotated[bool | None, check_bool] = None
     """Make the vectors the mean of the word and the context table. By default for baskets and
     events."""

@@ -16,6 +16,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.joining import place_in
 from .._io import defaults
 from .._io.errors import InputError, check_choice
+from .._io.process import thread_count
 from .._io.progress import logger
 from .._kernel.dealing import SharedBlock
 from .._kernel.pairs import PairKernel
@@ -31,8 +32,8 @@ _UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is nois
 _FEWEST_UPDATES = 128  # Of a run whose single rows are gathered.
 _MOST_ROWS, _ENOUGH_PAIRS = 64, 1 << 18  # Of a block of those.
 # When "auto" takes a GPU. docs/gpu.md has the figures. The work is pairs times dimensions.
-_MOST_THREADS_FOR_GPU = 8
-_WORK_TO_REPAY_COMPILING = 3e10  # For each thread. That is about 10 seconds of the kernel.
+_MOST_CORES_FOR_GPU = 8
+_WORK_TO_REPAY_COMPILING = 1.5e10  # For each core. That is about twice as long as compiling.
 
 
 @dataclass
@@ -254,10 +255,10 @@ class Trainer:
 
     def _is_gpu_faster(self, pairs: float) -> bool:
         """Whether "auto" takes the GPU for a `fit` of so many pairs, with shared negatives."""
-        threads, weights = self._threads.count, self.weights
+        cores, weights = thread_count(None), self.weights  # `threads` must not change the result.
         is_free = self._step_name == "auto" and not (self.strategy or weights.folder)
-        is_long = pairs * weights.vector_size >= threads * _WORK_TO_REPAY_COMPILING
-        return is_free and is_long and threads <= _MOST_THREADS_FOR_GPU and has_gpu()
+        is_long = pairs * weights.vector_size >= cores * _WORK_TO_REPAY_COMPILING
+        return is_free and is_long and cores <= _MOST_CORES_FOR_GPU and has_gpu()
 
     def _default_rate(self, block: Block, shared: SharedBlock | None, steps: int) -> float:
         """Returns the starting rate for a run of blocks like this one."""
