@@ -61,9 +61,8 @@ def test_killed_at_each_stage_the_vectors_are_those_of_a_plain_run(corpus_file, 
         wait_for(saving, "out/.partial-*/.saving-*")
         saving.kill()
 
-    assert {each.returncode for each in (staging, first_epoch, last_epoch, saving)} == {
-        -signal.SIGKILL
-    }
+    killed = 1 if os.name == "nt" else -signal.SIGKILL
+    assert {each.returncode for each in (staging, first_epoch, last_epoch, saving)} == {killed}
     assert main(["train", str(corpus_file), *TRAIN]) == 0
     assert sorted(os.listdir("out")) == ["model.keras", "vectors.bin"]
     assert Path("out/vectors.bin").read_bytes() == Path("plain/vectors.bin").read_bytes()

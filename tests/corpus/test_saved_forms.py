@@ -132,8 +132,8 @@ def test_tabs_separate_where_commas_could(read, tmp_path):
 
 
 def test_quotes_that_begin_late_in_a_tsv_file(read, tmp_path):
-    (tmp_path / "a").write_text("id\ttext\n" + "1\tplain\n" * 70_000 + '2\t"Hi" he said\n')
-    with pytest.raises(InputError, match=r"line 70002.*--format tsv"):
+    (tmp_path / "a").write_text("id\ttext\n" + "1\tplain\n" * 140_000 + '2\t"Hi" he said\n')
+    with pytest.raises(InputError, match=r"line 140002.*--format tsv"):
         read(tmp_path / "a", field="text")
     assert read(tmp_path / "a", field="text", format="tsv")[-1] == ["hi", "he", "said"]
 
@@ -214,7 +214,7 @@ def test_what_cannot_be_read_is_named(read, tmp_path, name, data, field, cause):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=cause) as refusal:
         read(tmp_path / name, field=field)
-    assert str(tmp_path / name) in str(refusal.value)
+    assert repr(str(tmp_path / name))[1:-1] in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_any_damage_gives_words_or_one_clear_line(read, tmp_path, forms, field):
             words = [word for line in read(path, field=field) for word in line]
         except InputError as refusal:
             assert damaged != saved
-            assert str(path) in str(refusal)
+            assert repr(str(path))[1:-1] in str(refusal)
             assert "\n" not in str(refusal)
             was_read.append(False)
         else:

@@ -325,7 +325,7 @@ class Origin:
 
         @tf.function(autograph=False)
         def build() -> Dataset:
-            tf.compat.v1.get_default_graph().seed = None
+            tf.no_op().graph.seed = None  # On Windows, `get_default_graph` prints a warning.
             with tf.device("CPU:0"):
                 return mix_rows(*parts)
 
