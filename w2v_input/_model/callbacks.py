@@ -9,6 +9,7 @@ from pathlib import Path
 
 import keras
 import tensorflow as tf
+from tensorflow.core.framework.summary_pb2 import Summary
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 from .._corpus.options import ReadingOptions
@@ -78,7 +79,7 @@ class Evaluator(keras.callbacks.Callback):
                 raise InputError(f"cannot write to {self._log_dir!r}: {error.message}") from error
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
-        vectors, summary = self.model.vectors, tf.compat.v1.Summary()
+        vectors, summary = self.model.vectors, Summary()
         scorer = Scorer(vectors.index_to_key, vectors.vectors, *self._rules)
         for name, questions in self._questions.items():
             score = scorer.score(questions)
