@@ -163,3 +163,10 @@ def test_verify_prints_the_contents_or_every_damaged_file(run):
     status, out, err = run("verify staged")
     assert (status, out) == (1, "")
     assert all(repr(str(file)) in err for file in damaged)
+
+
+def test_patterns_that_the_shell_has_left_are_expanded(run):
+    for part in (0, 1):
+        assert run(f"stage corpus.txt -o part[{part}] --rows 8 --part {part}/2")[0] == 0
+    assert run("seal part* -o sealed")[0] == run("seal part[0] part[1] -o again")[0] == 0
+    assert "'nothing*'" in run("seal nothing* -o other")[2]

@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import shutil
 from contextlib import nullcontext
 from functools import partial
@@ -128,3 +129,12 @@ def test_a_plan_cannot_reach_outside_its_folder(tmp_path):
     (tmp_path / "a/.partial-1/.plan").write_text(json.dumps(plan))
     from_shards(folder)
     assert (tmp_path / "thesis").exists()
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows refuses to replace an open file")
+def test_a_result_waits_for_an_open_file_to_be_closed(tmp_path):
+    folder = write_shards(tmp_path, OLD, OLD)
+    refusal = pytest.raises(PermissionError, match=r"vocabulary\.json', which is open")
+    with open(tmp_path / "vocabulary.json"), refusal:
+        write_shards(folder, NEW, NEW, overwrite=True)
+    assert len(list(from_shards(folder))) == 4

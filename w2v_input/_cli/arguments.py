@@ -6,6 +6,8 @@ An option that is not given stays out of the result, so the library's default ap
 
 import argparse
 import csv
+import glob
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -67,6 +69,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
+class _Globs(argparse.Action):
+    """Expands patterns, which the shells of Windows leave to the program."""
+
+    def __call__(self, _: Any, options: argparse.Namespace, names: Any, *__: Any) -> None:
+        found = ([] if os.path.exists(name) else sorted(glob.glob(name)) for name in names)
+        paths = [path for name, each in zip(names, found, strict=True) for path in each or [name]]
+        setattr(options, self.dest, paths)
+
+
 def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     parser = _Parser(prog=PROGRAM, description="Text in, word vectors out.")
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
@@ -90,7 +101,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
 
     add = command("seal", "join the parts from stage --part into one staged folder")
     _add_output(add, "DIR", _FOLDER)
-    add("parts", nargs="+", metavar="PART_DIR")
+    add("parts", nargs="+", action=_Globs, metavar="PART_DIR")
 
     add = command("verify", "check the checksums of a staged folder, or of one from train")
     add("path", metavar="DIR")
@@ -130,7 +141,8 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     add("--restrict-vocab", **_WHOLE, help="compare the N most frequent words only (default: 5000)")
 
     add = command("evaluate", "score vectors on files of word pairs and of analogies", _add_vectors)
-    add("files", nargs="+", metavar="FILE", help="lines of two words and a rating, or four words")
+    lines = "lines of two words and a rating, or four words"
+    add("files", nargs="+", action=_Globs, metavar="FILE", help=lines)
     add("--restrict-vocab", **_WHOLE, help="know only the first N words (default: 300000)")
     add("--case-sensitive", action="store_true", help="do not take King for king")
     add("--sections", action="store_true", help="also score each section of the analogies")

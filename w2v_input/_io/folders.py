@@ -222,6 +222,20 @@ def _write_draft(work: str, text: str) -> None:
         file.write(text)
 
 
+@contextmanager
+def _naming_open_files() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        if os.name != "nt":
+            raise
+        raise PermissionError(
+            f"cannot replace {error.filename2 or error.filename!r}, which is open or read-only; "
+            "close it, and the new result, which is complete, takes its place at the next use"
+        ) from error
+
+
+@_naming_open_files()
 def _carry_out_plan(folder: str, work: str) -> None:
     """Moves a complete result into place. It can be interrupted anywhere and repeated."""
     if not (plan := _read_safe_plan(folder, work)):

@@ -47,7 +47,7 @@ class Options:
     """General options"""
 
     seed: Annotated[int, partial(check_integer, minimum=0)] = DEFAULT_SEED
-    """The same corpus, options and seed give the same bytes."""
+    """The same corpus, options and seed give the same bytes on one machine."""
     threads: Annotated[int | None, check_integer] = None
     """How many threads to use. It does not change the result. By default one for each core."""
     memory: Annotated[int | str | None, parse_size] = None

@@ -112,7 +112,8 @@ def score_tensors(weights: Weights, targets: tf.Tensor, contexts: tf.Tensor) -> 
 
     def look_up(*ids: tf.Tensor) -> Any:
         if weights.folder is None:
-            return map(tf.gather, (weights.layer.words, weights.layer.contexts), ids)
+            with tf.device("CPU:0"):  # Or both tables would be copied to the GPU.
+                return [*map(tf.gather, (weights.layer.words, weights.layer.contexts), ids)]
         return tf.numpy_function(partial(_vectors, weights), ids, [tf.float32] * 2)
 
     return score_in_slices(look_up, targets, contexts)

@@ -22,7 +22,7 @@ from .._io.files import PathLike
 from .._io.paths import local_folder
 from .._io.process import thread_count
 from .._trainer.loop import FitArguments, Loop, overrides
-from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step, has_gpu
+from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step, resolve_jit_compile
 from .._trainer.weights import Weights
 from .._vectors import model_file
 from .._vectors.contents import FittedSubwords
@@ -74,7 +74,7 @@ class Word2Vec(keras.Model):
             attribute too may be set later.
         seed: Decides the starting vectors.
         table_dir: Keep the two tables in mapped files in this folder, for as long as the model
-            lives. The result is the same.
+            lives. They are trained by the kernel, with the same result as in memory.
     """
 
     def __init__(
@@ -207,9 +207,9 @@ class Word2Vec(keras.Model):
                 jit_compile=False,
                 steps_per_execution=check_integer("steps_per_execution", steps_per_execution),
             )
+            uses_xla = not run_eagerly and resolve_jit_compile(jit_compile)
         self.run_eagerly = True  # A step checks its block first, and then runs its own graph.
-        uses_xla = has_gpu() if jit_compile == "auto" else bool(jit_compile)  # As Keras has it.
-        how = chosen, self._threads, uses_xla and not run_eagerly, run_eagerly
+        how = chosen, self._threads, uses_xla, run_eagerly
         trainer.compile(self.negative_weight, rate, *how)
         # `threads` belongs to the machine, so it is not saved.
         self._saved_options: dict[str, Any] = {

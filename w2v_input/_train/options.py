@@ -81,7 +81,8 @@ class TrainArguments(StagingOptions, ModelOptions):
     keep_shards: bool = False
     """Keep the shards, as the folder "staged" in the output folder."""
     tables_on_disk: bool = False
-    """Keep the tables in memory-mapped files. It does not change the result."""
+    """Keep the tables in memory-mapped files. The kernel trains them, with the same result as in
+    memory."""
     listen_everywhere: bool = False
     """In a cluster, open this worker's port on every network interface, and not only on that of its
     address. Whoever reaches the port can run code there."""

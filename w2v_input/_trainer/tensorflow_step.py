@@ -75,17 +75,21 @@ class Sums(NamedTuple):
     label: tf.Tensor
 
 
+def default_device() -> tf.DeviceSpec:
+    return tf.DeviceSpec.from_string(tf.Variable(0.0).device)
+
+
 class TensorFlowStep:
     """`train` and `measure` take a checked block, and return its summed loss and summed weight.
 
-    It moves the weights into variables of its own, on the device that is the default now.
+    It runs on the device that is the default now. Off the first CPU, it has variables of its own.
     """
 
     def __init__(
         self, weights: Weights, update: Update, jit_compile: bool, run_eagerly: bool = False
     ) -> None:
         self._weights, self._update = weights, update
-        self._device = tf.DeviceSpec.from_string(tf.Variable(0.0).device)
+        self._device = default_device()
         self._variables: Variables | None = None
         self._home: Variables | None = None  # The same, or under a strategy the first device's.
         self._panels: Panels | None = None
@@ -101,19 +105,21 @@ class TensorFlowStep:
 
     def train(self, block: Block | SharedBlock, rate: float) -> tf.Tensor:
         with outside_strategies(), tf.device(self._device):
-            self._take_weights()
             work = self._as_tensors(block)
-            return self._train(self._variables, work, tf.constant(rate, tf.float32))
+            return self._train(self._on_device(), work, tf.constant(rate, tf.float32))
 
     def measure(self, block: Block) -> tf.Tensor:
         with outside_strategies(), tf.device(self._device):
-            self._take_weights()
-            return self._measure(self._variables, self._as_tensors(block))
+            return self._measure(self._on_device(), self._as_tensors(block))
 
-    def _take_weights(self) -> None:
+    def _on_device(self) -> Variables | None:
+        is_first_cpu = (self._device.device_type, self._device.device_index) == ("CPU", 0)
+        return self._weights.as_variables() if is_first_cpu else self._own_variables()
+
+    def _own_variables(self) -> Variables | None:
         """Moves the weights into variables of the current strategy, unless they are there."""
         if self._weights.home is self._home:
-            return
+            return self._variables
         if self._variables is None:
             self._variables = Variables(*map(tf.Variable, self._weights.read()))
         else:
@@ -122,6 +128,7 @@ class TensorFlowStep:
         local = tf.distribute.get_strategy().experimental_local_results
         self._home = Variables(*(local(each)[0] for each in self._variables))
         self._weights.move_to(self._home)
+        return self._variables
 
     def _as_tensors(self, block: Block | SharedBlock) -> Block | StackedBlock:
         if isinstance(block, Block):
@@ -262,8 +269,7 @@ class ReplicatedStep(TensorFlowStep):
         with outside_strategies():
             work = self._as_tensors(block)
             with self._strategy.scope(), noticing_lost_workers():
-                self._take_weights()
-                return self._train(self._variables, work, tf.constant(rate, tf.float32))
+                return self._train(self._own_variables(), work, tf.constant(rate, tf.float32))
 
     def measure(self, block: Block) -> tf.Tensor:
         """On the CPU, since mirroring the weights would need all workers."""

@@ -24,7 +24,7 @@ from .._kernel.shared_step import SharedKernel, Snapshot
 from .._kernel.step import Block, Threads, Update, Workers
 from .batches import MatrixReader, Pairs, as_block, check_has_reverse
 from .rehearsal import Rehearsal
-from .tensorflow_step import ReplicatedStep, TensorFlowStep
+from .tensorflow_step import ReplicatedStep, TensorFlowStep, default_device
 from .weights import Weights
 
 _FINAL_SHARE = 0.01  # Of the starting rate.
@@ -33,7 +33,7 @@ _FEWEST_UPDATES = 128  # Of a run whose single rows are gathered.
 _MOST_ROWS, _ENOUGH_PAIRS = 64, 1 << 18  # Of a block of those.
 # When "auto" takes a GPU. docs/gpu.md has the figures. The work is pairs times dimensions.
 _MOST_CORES_FOR_GPU = 8
-_WORK_TO_REPAY_COMPILING = 1.5e10  # For each core. That is about twice as long as compiling.
+_WORK_TO_REPAY_COMPILING = 1.5e10  # For each core. It takes up to twice as long as compiling.
 
 
 @dataclass
@@ -127,6 +127,7 @@ class Trainer:
         self.update = update = Update(negative_weight, self.symmetric, self.word_rates)
         self.given_rate, self.schedule = learning_rate, Schedule(start_rate=learning_rate)
         self._threads, self._step_name, self.tensorflow_step = Threads(threads), step, None
+        self._may_take_gpu = step == "auto" and jit_compile and self.strategy is None
         self._pair_kernel = PairKernel(update, self.weights.vector_size, self._threads)
         if step == "tensorflow" and self.strategy is None:
             self.tensorflow_step = TensorFlowStep(self.weights, update, jit_compile, run_eagerly)
@@ -256,9 +257,9 @@ class Trainer:
     def _is_gpu_faster(self, pairs: float) -> bool:
         """Whether "auto" takes the GPU for a `fit` of so many pairs, with shared negatives."""
         cores, weights = thread_count(None), self.weights  # `threads` must not change the result.
-        is_free = self._step_name == "auto" and not (self.strategy or weights.folder)
         is_long = pairs * weights.vector_size >= cores * _WORK_TO_REPAY_COMPILING
-        return is_free and is_long and cores <= _MOST_CORES_FOR_GPU and has_gpu()
+        is_suited = self._may_take_gpu and not weights.folder and cores <= _MOST_CORES_FOR_GPU
+        return is_suited and is_long and default_device().device_type == "GPU"
 
     def _default_rate(self, block: Block, shared: SharedBlock | None, steps: int) -> float:
         """Returns the starting rate for a run of blocks like this one."""
@@ -294,6 +295,11 @@ def choose_step(
     if on_disk:
         raise InputError('tables on disk need step="numba": TensorFlow would load them')
     return "tensorflow"
+
+
+def resolve_jit_compile(jit_compile: bool | str) -> bool:
+    """Asks Keras about "auto", as it knows which GPUs and settings XLA cannot serve."""
+    return keras.Model(name="probe").jit_compile if jit_compile == "auto" else bool(jit_compile)
 
 
 def has_gpu() -> bool:

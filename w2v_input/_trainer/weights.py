@@ -117,7 +117,8 @@ class Weights:
     def read(self) -> Arrays:
         """Returns views of the weights, for reading only, and valid until the next step."""
         if not isinstance(self.home, Arrays):
-            return Arrays(*(np.asarray(each.read_value()) for each in self.home))
+            with tf.init_scope(), tf.device("CPU:0"):
+                return Arrays(*(np.asarray(each.read_value()) for each in self.home))
         words, contexts, ratio, damping = self.as_arrays()
         return Arrays(words[:, : self.vector_size], contexts[:, : self.vector_size], ratio, damping)
 
@@ -180,7 +181,8 @@ class Tables(keras.layers.Layer):
             self.contexts = _Variable(owner, "contexts", contexts, "float32")
             self.noise_ratio = _Variable(owner, "noise_ratio", owner.sizes[:1], "float32")
             self.inertia = _Variable(owner, "inertia", owner.sizes[1:], "float64")
-        self.supports_jit = False  # A program for a GPU cannot read the CPU's variables.
+        # XLA's program for a GPU cannot read the CPU's variables.
+        self.supports_jit = not tf.config.get_visible_devices("GPU")
         self.built = True
 
     def save_own_variables(self, store: Any) -> None:
