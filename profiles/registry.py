@@ -23,6 +23,7 @@ _BY_FOLDER = {
         "continuing",
         "tensorflow_step",
         "gpu",
+        "run_programs",
     ),
     "text": (
         "subwords",

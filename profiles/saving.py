@@ -30,6 +30,7 @@ _PACKAGES = {
     "gensim": "gensim",
     "PyTorch": "torch",
     "h5py": "h5py",
+    "JAX": "jax",
 }
 _BLOCK = re.compile(r"^(<!-- results: ([^\n]+) -->\n).*?^(<!-- end -->)$", re.M | re.S)
 

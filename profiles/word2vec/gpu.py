@@ -1,7 +1,7 @@
 """Checks the TensorFlow step on this machine's GPU, and times it against the CPU kernel.
 
 It needs no data. Without a GPU it goes through the same motions on the CPU, and says so. For a GPU
-that TensorFlow cannot reach, `--write` leaves XLA's programs for `run_programs.py`.
+that TensorFlow cannot reach, `--write` leaves XLA's programs for `run_programs`.
 """
 
 from collections.abc import Sequence

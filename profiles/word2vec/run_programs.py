@@ -1,27 +1,38 @@
-"""Checks and times the XLA programs that `python -m profiles gpu --write FOLDER` wrote.
+"""Checks and times the XLA programs that `gpu --write` wrote, on JAX's first device.
 
-    python run_programs.py FOLDER/*.npz
-
-It needs JAX alone, and runs on JAX's first device. It exits with 1 if a result is wrong.
+It needs JAX, and no TensorFlow.
 """
 
 import json
 import statistics
-import sys
 import time
 from pathlib import Path
+from typing import Annotated
 
 import jax
 import numpy as np
 from jax.extend.backend import get_backend
 from jaxlib.xla_client import CompileOptions, DeviceList
 
+from ..common.report import Report, Table
+
 TOLERANCE = 0.01  # Some GPUs multiply matrices with 10 bits of precision.
 ROUNDS = 3
 
 
-def run(path: Path) -> bool:
-    """Prints a row of the table, and returns whether the program's results are right."""
+def run(folder: Annotated[Path, "that `gpu --write` wrote"]) -> Report:
+    header = "Relative error", "Repeats byte for byte", "Compiling, s", "An epoch, s"
+    table, errors = Table("Device", "Program", *header), []
+    for path in sorted(folder.glob("*.npz")):
+        error, *cells = measure(path)
+        table.add(jax.devices()[0].device_kind, path.stem, f"{error:.0e}", *cells)
+        errors.append(error)
+    is_right = bool(errors) and all(error <= TOLERANCE for error in errors)
+    return Report({"programs": table}, {f"TensorFlow's numbers, within {TOLERANCE:.0%}": is_right})
+
+
+def measure(path: Path) -> tuple[float, str, str, str]:
+    """Returns the largest error, whether it repeats, and the seconds of compiling and an epoch."""
     stored, device = np.load(path), jax.devices()[0]
     about = json.loads(stored["about"].item())
     # A table is stored as its first rows, which repeat.
@@ -52,13 +63,4 @@ def run(path: Path) -> bool:
         errors.append(np.linalg.norm(difference) / np.linalg.norm(expected - before))
     repeats = "yes" if all(map(np.array_equal, found, again)) else "no"
     seconds = statistics.median(epoch() for _ in range(ROUNDS))
-    print(f"| {path.stem} | {max(errors):.0e} | {repeats} | {compiling:.1f} | {seconds:.2f} |")
-    return all(error <= TOLERANCE for error in errors)
-
-
-if __name__ == "__main__":
-    print(f"{jax.devices()[0].device_kind}; JAX {jax.__version__}\n")
-    print("| Program | Relative error | Repeats byte for byte | Compiling, s | An epoch, s |")
-    print("| --- " * 5 + "|")
-    are_right = [run(Path(name)) for name in sys.argv[1:]]
-    sys.exit(not (are_right and all(are_right)))
+    return np.max(errors), repeats, f"{compiling:.1f}", f"{seconds:.2f}"

@@ -346,6 +346,12 @@ def test_the_programs_are_written_with_all_of_their_inputs(tmp_path):
         assert np.any(stored["output 1"] != stored["before 1"])
 
 
+@pytest.mark.skipif(not find_spec("jax"), reason="JAX is not installed")
+def test_run_programs(tmp_path):
+    registry.load("gpu").run(tokens=2000, words=50, write=str(tmp_path), vector_sizes=[8])
+    assert not run("run_programs", tmp_path).missed
+
+
 def test_transformed(corpus_file):
     report = run("transformed", corpus_file, "--rounds", 1)
     assert_like_stored(report, "transformed.times")
