@@ -272,7 +272,7 @@ def test_the_loader_serves_the_same_epochs_and_keeps_the_position(kind, options)
 @pytest.mark.parametrize("workers", [0, 2])
 def test_collate_fn_gets_whole_batches(kind, workers):
     loader = kind.open(batch_size=16).loader(workers, collate_fn=optree.tree_leaves)
-    for leaves, batch in zip(loader, kind.open(batch_size=16), strict=True):
+    for leaves, batch in zip(loader, kind.open(batch_size=16).loader(), strict=True):
         for got, expected in zip(leaves, optree.tree_leaves(batch), strict=True):
             np.testing.assert_array_equal(got, expected)
 
