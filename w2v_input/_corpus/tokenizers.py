@@ -13,7 +13,7 @@ from .._io.compiling import compiled
 from .._io.errors import InputError
 from .files import normalize, whole_lines
 from .options import ReadingOptions, Tokenizer
-from .tokens import CODEC, Tokens, batched
+from .tokens import CODEC, LINE_FEED, SPACE, Tokens, batched
 
 MAX_TOKEN_LENGTH = 1_000_000
 LINE_END = "\x1c"  # White space to Python alone, so it is in no token, and can be one elsewhere.
@@ -25,7 +25,6 @@ _ATTACHED = r"[\p{M}\p{Join_Control}]"
 _UNSETTLED = r"[\p{M}\p{NFC_QC=No}\p{NFC_QC=Maybe}Σİ]"
 # Unlike `re`, `regex` counts combining marks and joiners as parts of a word.
 _SEPARATORS = {"words": rf"[^\w{_INVISIBLE}]", "whitespace": r"[\s\x1c-\x1f]"}
-_SPACE, _LINE_FEED = b" \n"
 _LONGER_FROM = 0x80, 0x800, 0x10000  # The code points at which UTF-8 takes another byte.
 # Longer than nearly all words, in the scripts that are written without spaces.
 CLAUSE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}]{5,}|[\p{Thai}\p{Lao}\p{Khmr}\p{Mymr}]{15,}")
@@ -64,12 +63,12 @@ def _respell(text: NDArray, becomes: NDArray, is_attached: NDArray, is_unsettled
         point = lead & (0x7F >> size)
         for i in range(1, size):
             point = point << 6 | text[start + i] & 0x3F
-        is_stray = is_attached[point] and (start == 0 or text[start - 1] <= _SPACE)
-        is_gap = is_stray or becomes[point] == _SPACE
+        is_stray = is_attached[point] and (start == 0 or text[start - 1] <= SPACE)
+        is_gap = is_stray or becomes[point] == SPACE
         needs_more |= is_unsettled[point] and not is_gap
         for i in range(size):
             flips = (point ^ becomes[point]) >> 6 * (size - 1 - i) & 0x3F
-            text[start + i] = _SPACE if is_gap else text[start + i] ^ flips
+            text[start + i] = SPACE if is_gap else text[start + i] ^ flips
         start += size
     return needs_more
 
@@ -86,7 +85,7 @@ def _spelling(tokenizer: str) -> _Spelling:
         is_resized = np.digitize(lower, _LONGER_FROM) != np.digitize(points, _LONGER_FROM)
         is_unsettled |= is_unsettled[lower] | is_resized
         becomes = np.where(is_unsettled, points, lower)
-    becomes[_matches(_SEPARATORS[tokenizer])], becomes[_LINE_FEED] = _SPACE, _LINE_FEED
+    becomes[_matches(_SEPARATORS[tokenizer])], becomes[LINE_FEED] = SPACE, LINE_FEED
     return _Spelling(becomes, is_attached, is_unsettled)
 
 

@@ -23,7 +23,7 @@ BATCHES_AHEAD = 4  # For the threads of each stage of reading.
 _BATCH_TOKENS = 1 << 14
 _PIECE_BYTES, _PIECES_AHEAD = 1 << 21, 4
 CODEC = "utf-8", "surrogatepass"  # Any string comes back as it was.
-_SPACE, _LINE_FEED = b" \n"
+SPACE, LINE_FEED = b" \n"
 _FREE = -1
 _ALL_BITS = ~uint64(0)
 
@@ -40,7 +40,7 @@ class Tokens:
     def of_text(cls, text: bytearray) -> "Tokens":
         """Splits UTF-8 into tokens at spaces, and into sentences at line feeds."""
         data = np.frombuffer(text, np.uint8)
-        most = np.count_nonzero(data <= _SPACE) + np.count_nonzero(data == _LINE_FEED) + 1
+        most = np.count_nonzero(data <= SPACE) + np.count_nonzero(data == LINE_FEED) + 1
         letters, edges = np.empty_like(data), np.zeros(most + 1, np.int64)
         is_end = np.zeros(most, np.bool_)
         count = _cut(data, letters, edges, is_end)
@@ -78,12 +78,12 @@ def _cut(text: NDArray, letters: NDArray, edges: NDArray, is_end: NDArray) -> in
     size = count = in_word = 0
     for letter in text:
         # Always written, and kept by arithmetic: a branch would be mispredicted at every word.
-        is_letter = (letter != _SPACE) & (letter != _LINE_FEED)
+        is_letter = (letter != SPACE) & (letter != LINE_FEED)
         count += in_word > is_letter
         letters[np.uint64(size)], in_word = letter, is_letter
         size += is_letter
         edges[np.uint64(count + 1)] = size
-        if letter == _LINE_FEED:
+        if letter == LINE_FEED:
             is_end[count] = True
             count += 1
     return count + in_word

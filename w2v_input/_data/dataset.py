@@ -139,9 +139,9 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
     return options
 
 
-def parallel_calls(cores: int | None = None) -> int | None:
+def parallel_calls() -> int | None:
     """For the maps that copy whole rows. One thread keeps up with the kernel on a few cores."""
-    calls = min(_MOST_CALLS, thread_count(cores) // _CORES_PER_CALL)
+    calls = min(_MOST_CALLS, thread_count(None) // _CORES_PER_CALL)
     return calls if calls > 1 else None
 
 

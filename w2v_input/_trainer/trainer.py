@@ -126,7 +126,7 @@ class Trainer:
         """Prepares the step, which is "tensorflow", "numba", or "auto" for each `fit` to choose."""
         self.update = update = Update(negative_weight, self.symmetric, self.word_rates)
         self.given_rate, self.schedule = learning_rate, Schedule(start_rate=learning_rate)
-        self._threads, self._step_name, self.tensorflow_step = Threads(threads), step, None
+        self._threads, self.tensorflow_step = Threads(threads), None
         self._may_take_gpu = step == "auto" and jit_compile and self.strategy is None
         self._pair_kernel = PairKernel(update, self.weights.vector_size, self._threads)
         if step == "tensorflow" and self.strategy is None:
@@ -150,7 +150,7 @@ class Trainer:
                 self.weights.refresh = self.workers.refresh_stale_rows
                 if workers.stale_tables and self._snapshot:  # After an error, none can be asked.
                     self._snapshot.copy_back(self.weights.as_arrays()[:2], workers.words)
-                if self._step_name == "auto":
+                if self._may_take_gpu:  # The next `fit` chooses again.
                     self.tensorflow_step = None
                 self._forget_the_fit()
 
