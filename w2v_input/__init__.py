@@ -6,6 +6,7 @@
 Names load on first use, so TensorFlow is imported only by those that need it.
 """
 
+import os as _os
 from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,9 @@ _HOMES = {
 }
 # `import *` must work without scikit-learn.
 __all__ = [name for name in _HOMES if name != "Word2VecVectorizer" or _find_spec("sklearn")]
+
+# Or TensorFlow would take all of a GPU's memory for the first number that Keras puts there.
+_os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def __getattr__(name: str) -> object:

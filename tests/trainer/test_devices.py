@@ -78,6 +78,8 @@ import tensorflow as tf
 from tensorflow.python.framework.op_callbacks import add_op_callback
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+import w2v_input
+growth = os.environ["TF_FORCE_GPU_ALLOW_GROWTH"]
 from w2v_input import Word2Vec, from_shards
 
 def note_tables(kind, inputs, attributes, outputs, op_name=None, graph=None):
@@ -94,7 +96,7 @@ with tf.device("CPU:1"):
             model.fit(data, validation_data=data.take(1), verbose=0)
             is_same = tf.function(model)((ids, ids)).numpy() == model((ids, ids)).numpy()
         print((60, 8) in shapes, is_same.all(), model.history.history["val_loss"][-1] < 0.5)
-print(os.environ["TF_FORCE_GPU_ALLOW_GROWTH"])
+print(growth)
 """
 
 

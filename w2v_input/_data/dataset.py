@@ -7,7 +7,6 @@ Each element of a dataset costs microseconds, however small. So the rows of a ma
 import hashlib
 import json
 import math
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
@@ -31,9 +30,6 @@ _CORES_PER_CALL, _MOST_CALLS = 4, 4
 _MIXED_AHEAD = 2  # Bundles of pairs.
 _PREFIX = "w2v_input "  # Of the name that says what the ids stand for.
 _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
-
-# Or TensorFlow would take all of a GPU's memory for the first number that Keras puts there.
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 @dataclass(frozen=True)
