@@ -1,4 +1,7 @@
-"""Writes api.md from the package's docstrings: `python docs/generate.py`."""
+"""Writes api.md from the package's docstrings: `python docs/generate.py`.
+
+The page has each signature, summary and argument. It leaves the rest of a docstring to `help`.
+"""
 
 import inspect
 import re
@@ -9,68 +12,83 @@ from pathlib import Path
 from typing import Any
 
 import w2v_input
-from w2v_input._sources.store_selection import Selection, StoreBatches
+from w2v_input._sources.store_selection import Selection
 from w2v_input._train.backtest import Backtest
-from w2v_input._vectors.scoring import Score
 
-# In the order of the page. The rest of `__all__` would follow, so that nothing is left out.
-FIRST = ["train", "Vectors", "Word2VecVectorizer", "TextEncoder", "Recommender", "backtest"]
-FIRST += ["stage", "seal", "write_shards"]
-FIRST += ["read_vocabulary", "from_shards", "from_matrices"]
-FIRST += ["build_pos_neg_dataset", "Word2Vec", "TwoTowers", "PairLoss"]
-FIRST += ["Checkpoint", "Evaluator", "StepProfiler"]
-RETURNED = [Selection, StoreBatches, Score, Backtest]
-_NOT_CONSTRUCTED = w2v_input.Batches, w2v_input.Recommender
+# In the order of the page. The rest of `__all__` follows, so that nothing is left out.
+FIRST = [
+    *("train", "stage", "seal", "write_shards", "read_vocabulary"),
+    *("from_shards", "from_matrices", "build_pos_neg_dataset"),
+    *("Word2Vec", "TwoTowers", "PairLoss", "Checkpoint", "Evaluator", "StepProfiler"),
+    *("Vectors", "TextEncoder", "TextLookup", "Word2VecVectorizer", "Recommender", "backtest"),
+    *("join_cluster", "InputError", "Batches", "ChunkedFiles", "SampledLookups", "write_table"),
+]
+RETURNED = [Selection, Backtest]
+MADE_BY_THE_PACKAGE = {"Batches", "Recommender", "TextEncoder", "TextLookup", "InputError"}
+MADE_BY_THE_PACKAGE |= {each.__name__ for each in RETURNED}
 HEAD = """# API reference
 
-`python docs/generate.py` writes this page from the docstrings, which `help()` shows too. The last
-{count} classes are only returned, and are not imported. The [glossary](glossary.md) has the terms.
+```python
+import w2v_input
+
+help(w2v_input.stage)  # The whole docstring, with an example.
+```
+
+An argument is described where it first appears with that meaning. Methods that Keras or
+scikit-learn define are listed only where they take other arguments.
 """
 
 
 def page() -> str:
     names = dict.fromkeys([*FIRST, *w2v_input.__all__])
+    described: set[str] = set()
     entries = [*(getattr(w2v_input, name) for name in names), *RETURNED]
-    contents = ", ".join(f"[`{each.__name__}`](#{each.__name__.lower()})" for each in entries)
-    parts = [part for each in entries for part in describe(each, each.__name__, "##")]
-    return "\n\n".join([HEAD.format(count=len(RETURNED)).strip(), contents, *parts]) + "\n"
+    return "\n\n".join([HEAD.strip(), *(entry(each, described) for each in entries)]) + "\n"
 
 
-def describe(thing: Any, name: str, level: str) -> Iterator[str]:
-    yield f"{level} `{name}`"
-    parameters = _parameters(thing)
-    if parameters is not None:
-        yield f"```text\n{_call(name, parameters)}\n```"
-    text, *sections = re.split(r"\n+(Args|Attributes):\n", inspect.getdoc(thing) or "")
-    yield text
-    for title, body in zip(sections[::2], sections[1::2], strict=True):
-        yield _table(title, body)
+def entry(thing: Any, described: set[str]) -> str:
+    name = thing.__name__
+    parts = [f"## `{name}`"]
+    if name not in MADE_BY_THE_PACKAGE:
+        signature = call(name, thing.__init__ if inspect.isclass(thing) else thing)
+        parts.append(f"```text\n{textwrap.fill(signature, 96, subsequent_indent='    ')}\n```")
+    parts += [summary(thing), "\n".join(arguments(thing, described))]
     if inspect.isclass(thing):
-        for member, value in vars(thing).items():
-            value = getattr(value, "__func__", value)
-            is_member = inspect.isfunction(value) or isinstance(value, property | cached_property)
-            if is_member and value.__doc__ and not member.startswith("_"):
-                yield from describe(value, f"{name}.{member}", "###")
+        parts.append("\n".join(members(thing, described)))
+    return "\n\n".join(part for part in parts if part)
 
 
-def _parameters(thing: Any) -> list[inspect.Parameter] | None:
-    is_made_by_users = inspect.isclass(thing) and thing not in (*RETURNED, *_NOT_CONSTRUCTED)
-    function = vars(thing).get("__init__") if is_made_by_users else thing
-    if not inspect.isfunction(function):
-        return None
+def members(cls: type, described: set[str]) -> Iterator[str]:
+    for name, member in vars(cls).items():
+        member = getattr(member, "__func__", member)
+        is_property = isinstance(member, property | cached_property)
+        if name.startswith("_") or not (is_property or inspect.isfunction(member)):
+            continue
+        is_inherited = any(hasattr(base, name) for base in cls.__bases__)
+        if not member.__doc__ or (is_inherited and "Args:" not in member.__doc__):
+            continue
+        yield f"- **`.{name if is_property else call(name, member)}`** {summary(member)}"
+        yield from (f"  {line}" for line in arguments(member, described))
+
+
+def call(name: str, function: Any) -> str:
     parameters = inspect.signature(function).parameters.values()
-    return [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
+    plain = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
+    return f"{name}{inspect.Signature(plain)}"
 
 
-def _call(name: str, parameters: list[inspect.Parameter]) -> str:
-    return textwrap.fill(f"{name}{inspect.Signature(parameters)}", 96, subsequent_indent="    ")
+def summary(thing: Any) -> str:
+    return (inspect.getdoc(thing) or "").partition("\n")[0]
 
 
-def _table(title: str, body: str) -> str:
-    entries = (" ".join(entry.split()) for entry in re.split(r"\n(?=    \S)", body))
-    rows = (entry.replace("|", r"\|").partition(": ") for entry in entries)
-    head = f"| {'Argument' if title == 'Args' else 'Attribute'} | Meaning |\n| --- | --- |"
-    return "\n".join([head, *(f"| `{name}` | {meaning} |" for name, _, meaning in rows)])
+def arguments(thing: Any, described: set[str]) -> Iterator[str]:
+    """Yields a line for each argument and attribute that is not in `described`, and adds it."""
+    for section in re.split(r"\n+(?:Args|Attributes):\n", inspect.getdoc(thing) or "")[1:]:
+        for text in re.split(r"\n(?=    \S)", section):
+            name, _, meaning = " ".join(text.split()).partition(": ")
+            if (line := f"- `{name}`: {meaning}") not in described:
+                described.add(line)
+                yield line
 
 
 if __name__ == "__main__":

@@ -13,46 +13,22 @@ from pathlib import Path
 from types import ModuleType
 
 _BY_FOLDER = {
+    "inputs": ("generators", "transformed", "single_rows", "stock_model"),
+    "towers": ("tower_text", "tower_matrices", "tower_attributes"),
     "word2vec": (
         "peers",
         "language",
-        "subsampling",
-        "phases",
-        "kernel",
         "one_call",
+        "kernel",
         "continuing",
         "tensorflow_step",
         "gpu",
         "run_programs",
     ),
-    "text": (
-        "subwords",
-        "unknown_words",
-        "phrases",
-        "phrase_time",
-        "documents",
-        "classifiers",
-        "outside_vectors",
-        "queries",
-    ),
-    "inputs": ("generators", "transformed", "single_rows", "profiler", "stock_model"),
-    "towers": ("tower_text", "tower_matrices", "tower_attributes"),
-    "items": ("orders", "events", "ranking", "graphs", "baskets", "many_items"),
-    "scale": (
-        "long_runs",
-        "large_corpus",
-        "large_run",
-        "tables_on_disk",
-        "workers",
-        "cores",
-    ),
-    "sources": (
-        "lookups",
-        "lookups_in_little_memory",
-        "chunked_files",
-        "sequence_store",
-        "speakers",
-    ),
+    "text": ("subwords", "classifiers"),
+    "items": ("orders", "events", "ranking", "graphs"),
+    "scale": ("large_run", "tables_on_disk", "cores", "workers"),
+    "sources": ("lookups", "chunked_files", "sequence_store"),
 }
 # Each benchmark's name, with its folder.
 BENCHMARKS = {name: folder for folder, names in _BY_FOLDER.items() for name in names}

@@ -56,11 +56,8 @@ def save(name: str, label: str, report: Report) -> None:
     except ValueError:  # A run that cannot be shown would make every later save fail.
         write_runs(name, before)
         raise
-    if not label:
-        for file, content in report.pictures.items():
-            (FOLDER / file).write_bytes(content)
-        if name == "peers":
-            draw_chart()
+    if name == "peers" and not label:
+        draw_chart()
 
 
 def read_runs(name: str) -> dict[str, Any]:

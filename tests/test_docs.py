@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "profiles/README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [page for page in PAGES if page.name != "CHANGELOG.md"]
 
 
 def examples(page):
@@ -54,6 +55,11 @@ def test_the_towers_of_the_manual_recommend_the_new_tea(tmp_path, monkeypatch):
     assert (
         names["both"](np.zeros(1))[2].numpy().argmax(1).tolist() == names["both"].classes.tolist()
     )
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=name)
+def test_a_page_opens_with_an_example(page):
+    assert re.search(r"^```(python|sh)$", page.read_text("utf-8").partition("\n## ")[0], re.M)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

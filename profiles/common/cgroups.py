@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# By version of control groups: the limit, the swap's limit, and the most that was used.
+# By version of control groups: the limit and the swap's limit.
 FILES = {
-    2: ("memory.max", "memory.swap.max", "memory.peak"),
-    1: ("memory.limit_in_bytes", "memory.swappiness", "memory.max_usage_in_bytes"),
+    2: ("memory.max", "memory.swap.max"),
+    1: ("memory.limit_in_bytes", "memory.swappiness"),
 }
 
 
 @contextmanager
-def limited_group(parent: Path, size: int) -> Iterator[tuple[Path, Path]]:
-    """Yields the file to join the group by, and the file with its peak."""
+def limited_group(parent: Path, size: int) -> Iterator[Path]:
+    """Yields the file to join the group by."""
     group = parent / f"w2v_input-{os.getpid()}"
     group.mkdir()
     try:
-        limit, swap, peak = FILES[2 if (group / FILES[2][0]).exists() else 1]
+        limit, swap = FILES[2 if (group / FILES[2][0]).exists() else 1]
         (group / limit).write_text(str(size))
         (group / swap).write_text("0")
-        yield group / "cgroup.procs", group / peak
+        yield group / "cgroup.procs"
     finally:
         group.rmdir()

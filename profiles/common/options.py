@@ -12,7 +12,6 @@ Analogies = Annotated[Path, "in the format of the Google questions"]
 Others = Annotated[Sequence[Path], "word-pair or analogy sets, each scored on its own"]
 Seeds = Annotated[Sequence[int], "one run for each"]
 Rounds = Annotated[int, "a figure is the median of this many"]
-Keep = Annotated[str, "a folder that keeps the peer's result, for the next run on the same input"]
 Cgroup = Annotated[Path, "a writable folder under /sys/fs/cgroup, to make a control group in"]
 
 

@@ -25,7 +25,6 @@ class Table:
 class Report:
     tables: dict[str, Table]
     targets: dict[str, bool] = field(default_factory=dict)  # Whether each one was met.
-    pictures: dict[str, bytes] = field(default_factory=dict)  # Saved beside the README, by name.
 
     @property
     def missed(self) -> list[str]:

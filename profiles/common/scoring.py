@@ -21,11 +21,8 @@ class Scores:
     analogy: float  # In English, on the Google questions.
     by_set: dict[str, float]
 
-    def cells(self, *sets: str) -> list[str]:
-        """Returns similarity, analogy and the scores on the named sets, for a table."""
-        return [
-            f"{x:.3f}" for x in (self.similarity, self.analogy, *(self.by_set[s] for s in sets))
-        ]
+    def cells(self) -> list[str]:
+        return [f"{self.similarity:.3f}", f"{self.analogy:.3f}"]
 
     def least_lead(self, other: "Scores") -> float:
         """Returns the smaller of the leads in similarity and in analogy. A deficit is negative."""

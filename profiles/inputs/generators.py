@@ -24,15 +24,14 @@ TARGET_SIZE = 4096
 GENERATORS, DROP_IN = "generators", "the drop-in, a row an element"
 SHARDS, MEMORY = f"shards, {BLOCK} rows an element", f"memory, {BLOCK} rows an element"
 BARE = "bare `TFRecordDataset` on the shards"
-SHARDS_BY_ITERATOR, BARE_BY_ITERATOR = "shards, through an iterator", "bare, through an iterator"
 STOCK_FIT, OUR_FIT = "`fit`: generators, stock model", "`fit`: shards, `Word2Vec`"
 
 # Runs once, and returns the rows a second.
 Timer = Callable[[], float]
 
 
-def drain_timer(dataset: tf.data.Dataset, rows: int, prepare: Callable = lambda x: x) -> Timer:
-    """Times a whole epoch, its start included. The loop runs over `prepare(dataset)`."""
+def drain_timer(dataset: tf.data.Dataset, rows: int) -> Timer:
+    """Times a whole epoch, its start included."""
 
     @tf.function
     def drain(elements: Iterable) -> tf.Tensor:
@@ -43,8 +42,7 @@ def drain_timer(dataset: tf.data.Dataset, rows: int, prepare: Callable = lambda 
 
     def rate() -> float:
         start = time.perf_counter()
-        elements = prepare(dataset)  # Held until the clock stops: an iterator is slow to free.
-        drain(elements)
+        drain(dataset)
         return rows / (time.perf_counter() - start)
 
     return rate
@@ -94,8 +92,6 @@ def timers(size: int, cells: int, folder: Path) -> dict[str, Timer]:
         DROP_IN: drain_timer(drop_in, rows),
         SHARDS: drain_timer(shards(), rows),
         BARE: drain_timer(bare, rows),
-        SHARDS_BY_ITERATOR: drain_timer(shards(), rows, iter),
-        BARE_BY_ITERATOR: drain_timer(bare, rows, iter),
         MEMORY: drain_timer(memory, rows),
         STOCK_FIT: fit_timer(stock, generators, few_steps, 1),
         "`fit`: the drop-in, stock model": fit_timer(stock, drop_in, few_steps, 1),
@@ -117,11 +113,6 @@ def run(
     for name in rates[sizes[0]]:
         base = STOCK_FIT if "fit" in name else GENERATORS
         table.add(name, *(f"{r[name]:,.1f} ({r[name] / r[base]:,.1f}x)" for r in rates.values()))
-    for label, ours, bare in [
-        ("shards, as a share of bare", SHARDS, BARE),
-        ("the same, through an iterator", SHARDS_BY_ITERATOR, BARE_BY_ITERATOR),
-    ]:
-        table.add(label, *(f"{r[ours] / r[bare]:.0%}" for r in rates.values()))
     if (rate := rates.get(TARGET_SIZE)) is None:
         return Report({"rates": table})
     targets = {

@@ -43,9 +43,9 @@ def precisions(known: pd.DataFrame, later: pd.DataFrame, seeds: Seeds) -> dict[s
     recent = np.bincount(ids[known.time > known.time.max() - RECENT], minlength=len(items))
     unit = counts.sign().multiply(1 / np.sqrt(counts.sign().sum(axis=0))).tocsr()
     peers = {
-        "popular in the last 30 days": lambda user: recent,
-        "own most bought": lambda user: counts[user].toarray() + recent / (recent.max() + 1),
-        "item to item": lambda user: unit.T @ (unit @ counts[user].toarray().ravel()),
+        "Popular": lambda user: recent,
+        "Own most bought": lambda user: counts[user].toarray() + recent / (recent.max() + 1),
+        "Item to item": lambda user: unit.T @ (unit @ counts[user].toarray().ravel()),
     }
     if find_spec("implicit"):
         peers["ALS"] = recommenders.als(histories, len(items))
@@ -79,11 +79,14 @@ def run(
     cuts: Annotated[Sequence[str], "the dates at which to cut it"] = ("2011-10-01",),
     seeds: Seeds = (1, 2, 3),
 ) -> Report:
-    events, table, targets = read_log(log, columns), Table("Cut", "Method", "New", "All"), {}
+    events, rows, targets = read_log(log, columns), [], {}
     for cut in cuts:
         results = precisions(events[events.time < cut], events[events.time >= cut], seeds)
-        for method, figures in results.items():
-            table.add(cut, method, *(f"{each:.3f}" for each in figures))
+        for items, *figures in zip(("new", "all"), *results.values(), strict=True):
+            rows.append([cut, items, *(f"{each:.3f}" for each in figures)])
         is_best = results["w2v_input"] == np.max([*results.values()], axis=0).tolist()
         targets[f"the highest precision from {cut}"] = is_best
+    table = Table("Cut", "Items", *results)
+    for row in rows:
+        table.add(*row)
     return Report({"scores": table}, targets)

@@ -43,7 +43,7 @@ def run(
     words: Annotated[int, "of the made-up corpus"] = 1_000_000,
     query: Annotated[str, "for `similar`; the words are base-36 numbers from 100"] = "zzz",
 ) -> Report:
-    with scratch_folder() as folder, limited_group(cgroup, LIMIT) as (members, _):
+    with scratch_folder() as folder, limited_group(cgroup, LIMIT) as members:
         corpus, staged = write_corpus(folder / "corpus", tokens, words), folder / "staged"
         run_cli("stage", corpus, "-o", staged, "--min-count", 1, "--rows", ROWS)
         in_group = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', members]

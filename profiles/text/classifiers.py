@@ -1,6 +1,8 @@
 """Classifies texts by `Word2VecVectorizer`, TF-IDF and LSA, with all labels and with few."""
 
+import gzip
 import time
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -14,10 +16,16 @@ from sklearn.svm import LinearSVC
 from w2v_input import Word2VecVectorizer
 
 from ..common.report import Report, Table
-from .documents import Labelled, read_labelled
 
 OURS, AS_FOR_WORDS = "`Word2VecVectorizer()`", "The same, with the defaults of `train`"
 FEW = 5, 20, 100  # Labelled texts of each class.
+Labelled = Annotated[Path, "gzipped lines of a label, a tab and a text"]
+
+
+def read_labelled(path: Path) -> list[tuple[str, ...]]:
+    """Returns the labels and the texts."""
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return list(zip(*(line.rstrip("\n").split("\t", 1) for line in lines), strict=True))
 
 
 def run(

@@ -7,7 +7,7 @@ from ..common.processes import scratch_folder
 from ..common.report import Report
 from ..common.scoring import score_on_sets
 from .peer_trainers import SKIP_GRAM
-from .peers import Runner, against, runs_table
+from .peers import Runner, against, runs_table, sets_table
 
 SPEEDUP, MARGIN = 12, 0.015
 
@@ -18,4 +18,5 @@ def run(corpus: Corpus, analogies: Analogies, pairs: Pairs, seeds: Seeds = (1,))
         cold, defaults = runner.ours(), runner.for_seeds(seeds)
         peer = runner.peer(SKIP_GRAM, seeds[0], like=cold)
     targets = against(SKIP_GRAM, peer, list(defaults.values()), SPEEDUP, MARGIN)
-    return Report({"runs": runs_table({SKIP_GRAM: peer} | defaults)}, targets)
+    runs = {SKIP_GRAM: peer} | defaults
+    return Report({"runs": runs_table(runs), "sets": sets_table(runs)}, targets)

@@ -1,4 +1,4 @@
-"""Each peer of the benchmark `peers`, as a process: NAME CORPUS FOLDER SEED SIZE WINDOW.
+"""Each peer as a process: NAME CORPUS FOLDER SEED SIZE WINDOW.
 
 It leaves its vectors in FOLDER, and if it can, its context table and its words' counts.
 """
@@ -15,7 +15,8 @@ from ..common.processes import VECTORS, core_count
 
 SKIP_GRAM, FASTTEXT, PWORD2VEC = "gensim skip-gram", "fastText skip-gram", "pWord2Vec"
 PROGRAM = "PWORD2VEC"  # The variable of the environment that has its path.
-EXTRAS = "extras.npz"
+WITH_SUBWORDS = "fastText with subwords"
+EXTRAS, FASTTEXT_MODEL = "extras.npz", "fasttext.bin"
 
 
 def by_gensim(
@@ -42,6 +43,15 @@ def by_fasttext(corpus: str, folder: Path, seed: int, size: int, window: int) ->
     np.savez(folder / EXTRAS, contexts=model.get_output_matrix(), counts=counts)
 
 
+def by_fasttext_with_subwords(corpus: str, folder: Path, seed: int, size: int, window: int) -> None:
+    """It leaves its whole model, which holds the subwords."""
+    import fasttext
+
+    options = {"dim": size, "ws": window, "thread": core_count(), "verbose": 0}
+    model = fasttext.train_unsupervised(corpus, "skipgram", **options)
+    model.save_model(str(folder / FASTTEXT_MODEL))
+
+
 def by_pword2vec(corpus: str, folder: Path, seed: int, size: int, window: int) -> None:
     """It takes no seed. Its authors advise a batch of the whole window."""
     options = {"train": corpus, "output": folder / VECTORS, "binary": 1, "debug": 0, "size": size}
@@ -59,4 +69,5 @@ PEERS: dict[str, Callable[..., None]] = {
 
 if __name__ == "__main__":
     name, corpus, folder, *numbers = sys.argv[1:]
-    PEERS[name](corpus, Path(folder), *map(int, numbers))
+    trainers = PEERS | {WITH_SUBWORDS: by_fasttext_with_subwords}
+    trainers[name](corpus, Path(folder), *map(int, numbers))

@@ -105,8 +105,10 @@ def run(
         more = (
             {COLD: cold} | {k: runner.ours(*v.split()) for k, v in SETTINGS.items()} if full else {}
         )
+        runs = peers | defaults | {f"{OURS}, {k}": v for k, v in more.items()}
         tables = {
-            "runs": runs_table(peers | defaults | {f"{OURS}, {k}": v for k, v in more.items()}),
+            "runs": runs_table(runs),
+            "sets": sets_table({name: each for name, each in runs.items() if each is not cold}),
             "shards": Table("Our shards, MB").add(f"{staged_bytes / 1e6:,.0f}"),
             "post_processing": post_processing_table(peers, pairs),
         }
@@ -134,12 +136,18 @@ def run(
 
 def runs_table(runs: dict[str, Run]) -> Table:
     base = runs[SKIP_GRAM]
-    sets = base.scores.by_set
-    table = Table("Trainer", "Seconds", "Speed-up", "Peak GB", "Similarity", "Analogy", *sets)
+    table = Table("Trainer", "Seconds", "Speed-up", "Peak GB", "Similarity", "Analogy")
     for name, each in runs.items():
         seconds, peak = each.cost.seconds, each.cost.peak_bytes
         costs = f"{seconds:.1f}", f"{base.cost.seconds / seconds:.1f}", f"{peak / 1e9:.2f}"
-        table.add(name, *costs, *each.scores.cells(*sets))
+        table.add(name, *costs, *each.scores.cells())
+    return table
+
+
+def sets_table(runs: dict[str, Run]) -> Table:
+    table = Table("Trainer", *runs[SKIP_GRAM].scores.by_set)
+    for name, each in runs.items():
+        table.add(name, *(f"{score:.3f}" for score in each.scores.by_set.values()))
     return table
 
 

@@ -60,25 +60,6 @@ def time_without_tensorflow(corpus: str, folder: Path, vector_size: str) -> dict
     return {f"{name.split()[0]}, s": phases[name] for name in phases if name != IMPORTS}
 
 
-def time_phases(corpus: str, folder: Path) -> Phases:
-    """Here the phases follow each other, where `train` overlaps some."""
-    phases, staged = Phases(), str(folder / "staged")
-    with phases.timed(IMPORTS):
-        from w2v_input import Word2Vec, from_shards
-    of_tensorflow, timed = phases[IMPORTS], phases.timed
-    phases.stage(corpus, staged)
-    phases[IMPORTS] += of_tensorflow
-    with timed("Making the model and the dataset"):
-        model, dataset = Word2Vec.for_shards(staged), from_shards(staged, rows_per_step=6)
-        model.compile()
-    with timed("`fit`"):
-        model.fit(dataset, verbose=0)
-    with timed("Saving"):
-        model.save(folder / "model.keras")
-        model.vectors.save(folder / VECTORS)
-    return phases
-
-
 def time_kernel(staged: str, _: Path) -> dict[str, float]:
     """Times the step on elements that are already in memory, in turns with a matrix product."""
     import numpy as np

@@ -17,7 +17,6 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from gensim.models.fasttext import FastText, save_facebook_model
 
 from profiles import registry, saving
@@ -25,9 +24,8 @@ from profiles.__main__ import parse
 from profiles.common import scoring
 from profiles.common.cgroups import limited_group
 from profiles.common.processes import Cost
-from profiles.text import jobs
 from profiles.word2vec.chart import draw
-from w2v_input import Vectors
+from profiles.word2vec.peer_trainers import FASTTEXT_MODEL
 from w2v_input._cli.main import main
 
 pytestmark = pytest.mark.slow
@@ -127,23 +125,15 @@ def fewer_processes(monkeypatch):
         assert main(list(map(str, arguments))) == 0
         return Cost(seconds=1, peak_bytes=10**9, epoch_ends=[])
 
-    for name in ("subsampling", "continuing", "profiler", "many_items", "long_runs"):
-        monkeypatch.setattr(registry.load(name), "run_cli", run_cli)
-
-    def run_job(job, corpus, folder, *more):
-        folder.mkdir(exist_ok=True)
-        getattr(jobs, job)(str(corpus), folder, *map(str, more))
-        return Cost(seconds=2, peak_bytes=10**9, epoch_ends=[])
-
-    def small_fasttext(corpus, folder):
+    def small_fasttext(module, name, corpus, folder, *settings):
         """fastText itself is optional, and would write 800 MB."""
-        model = FastText(corpus_file=corpus, bucket=100, epochs=1)
-        save_facebook_model(model, str(folder / jobs.FASTTEXT_MODEL))
+        model = FastText(corpus_file=str(corpus), bucket=100, epochs=1)
+        save_facebook_model(model, str(folder / FASTTEXT_MODEL))
+        return Mock(wait=lambda: Cost(seconds=2, peak_bytes=10**9, epoch_ends=[]))
 
-    monkeypatch.setattr(jobs, "fasttext", small_fasttext)
-    for name in ("subwords", "unknown_words", "phrases", "documents"):
+    monkeypatch.setattr(registry.load("subwords"), "Process", small_fasttext)
+    for name in ("subwords", "continuing"):
         monkeypatch.setattr(registry.load(name), "run_cli", run_cli)
-        monkeypatch.setattr(registry.load(name), "run_job", run_job)
 
 
 @pytest.fixture
@@ -156,20 +146,16 @@ def modules_run_here(monkeypatch):
         runpy.run_module(module, run_name="__main__")
         return Mock(wait=lambda: Cost(seconds=1, peak_bytes=10**9, epoch_ends=[]))
 
-    monkeypatch.setattr("profiles.common.processes.pin_to_cores", lambda _: None)
-    for module in ("towers.tower_text", "word2vec.phase_timers"):
-        monkeypatch.setattr(f"profiles.{module}.Process", start)
+    monkeypatch.setattr("profiles.towers.tower_text.Process", start)
 
 
 @pytest.fixture
 def cgroup(tmp_path, monkeypatch):
-    """Unless the environment names a control group, two plain files stand in for one."""
+    """Unless the environment names a control group, a plain file stands in for one."""
     if CGROUP:
         return CGROUP
-    (tmp_path / "peak").write_text("0")
-    group = nullcontext((tmp_path / "members", tmp_path / "peak"))
-    for name in ("tables_on_disk", "lookups_in_little_memory"):
-        monkeypatch.setattr(registry.load(name), "limited_group", lambda *_: group)
+    group = nullcontext(tmp_path / "members")
+    monkeypatch.setattr(registry.load("tables_on_disk"), "limited_group", lambda *_: group)
     return tmp_path
 
 
@@ -195,43 +181,10 @@ def peers(corpus, own_pairs):
         return run("peers", corpus, *options, *without)
 
 
-@pytest.fixture(scope="module")
-def many_pairs(words, corpus):
-    path = corpus.with_name("many.tsv")
-    path.write_text("".join(f"{words[i - 1]}\t{words[i]}\t{i}\n" for i in range(len(words))))
-    return path
-
-
 def test_subwords(corpus, questions, own_pairs):
     runs = run("subwords", corpus, questions, own_pairs).tables["runs"]
     assert column(runs, "Speed-up") == ["1.0", "2.0"]
     assert_scored(runs, rows=[1])  # fastText learns too little from so small a corpus.
-
-
-def test_unknown_words(corpus, many_pairs):
-    scores = run("unknown_words", corpus, many_pairs).tables["scores"]
-    assert column(scores, "Pairs from") == ["many", "all"]
-    assert scores.rows[0][1:] == scores.rows[1][1:]
-
-
-def test_phrases(corpus, questions):
-    report = run("phrases", corpus, questions)
-    assert_like_stored(report, "phrases.questions")
-    assert_scored(report.tables["runs"])
-
-
-def test_phrase_time(corpus):
-    report = run("phrase_time", corpus, "--rounds", 1)
-    assert_like_stored(report, "phrase_time.times")
-    assert numbers(report.tables["times"], "Ratio")[0] == 1
-
-
-def test_documents(sentences, tmp_path):
-    lines = "".join(f"{each[0][:3]}\t{' '.join(each)}\n" for each in sentences[:300])
-    (path := tmp_path / "texts.gz").write_bytes(gzip.compress(lines.encode()))
-    report = run("documents", path, path, "--rounds", 1)
-    assert_like_stored(report, "documents.accuracy")
-    assert numbers(report.tables["accuracy"], "Accuracy")[2:].min() > 0.9
 
 
 def test_classifiers(tmp_path):
@@ -246,17 +199,6 @@ def test_classifiers(tmp_path):
     )
 
 
-def test_outside_vectors(words, corpus, many_pairs, tmp_path):
-    Vectors(words, np.random.default_rng(0).normal(size=(len(words), 8))).save(tmp_path / "v.bin")
-    rows = run("outside_vectors", tmp_path / "v.bin", corpus, many_pairs).tables["scores"].rows
-    assert rows[2][1] == rows[0][1] != rows[1][1]
-
-
-def test_queries():
-    report = run("queries", "--words", 300, "--queries", 300, "--many", 100, "--rounds", 1)
-    assert_like_stored(report, "queries.rates")
-
-
 def test_every_benchmark_has_a_test_here():
     assert [name for name in registry.BENCHMARKS if f"test_{name}" not in globals()] == []
 
@@ -268,7 +210,7 @@ def test_peers(peers, tmp_path):
     assert "5 times as fast as pWord2Vec" in peers.targets
     settings = ["cold", "2 epochs", "thorough"]
     assert names[-4:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
-    assert runs.header[6:] == ["wordsim353", "simlex999", "own"]
+    assert peers.tables["sets"].header[1:] == ["wordsim353", "simlex999", "own"]
     assert runs.rows[-4][4:] == runs.rows[-3][4:]  # The cold run has the same seed.
     assert_scored(runs, rows=[0, 1, -4, -3, -2, -1])  # The other peers learn too little from it.
     assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:1] + names[2:-4]
@@ -282,24 +224,10 @@ def test_peers_include_fasttext(peers):
     assert "thorough: both scores above fastText's" in peers.targets
 
 
-def test_subsampling(corpus, own_pairs):
-    table = run("subsampling", corpus, "--others", own_pairs).tables["scores"]
-    assert table.header == ["`--sample`", "Similarity", "Analogy", "own"]
-    assert column(table, "`--sample`") == ["1e-4", "1e-3"]
-    assert_scored(table)
-
-
 def test_language(corpus, questions, own_pairs):
-    runs = run("language", corpus, questions, own_pairs).tables["runs"]
-    assert runs.header[6:] == ["own"]
-    assert column(runs, "Similarity") == column(runs, "own")
+    runs, sets = run("language", corpus, questions, own_pairs).tables.values()
+    assert column(runs, "Similarity") == column(sets, "own")
     assert_scored(runs)
-
-
-def test_phases(corpus, modules_run_here):
-    table = run("phases", corpus, "--rounds", 1).tables["phases"]
-    assert (numbers(table, "Serial, s") <= numbers(table, "1 core, s")).all()
-    assert numbers(table, "1 core, s")[-1] > 0
 
 
 def test_kernel(corpus):
@@ -369,13 +297,6 @@ def test_generators():
     assert column(table, "V = 32")[0].endswith("(1.0x)")
 
 
-def test_profiler():
-    report = run("profiler", "--vocab-size", 32, "--rows", 64, "--steps", 3)
-    assert_like_stored(report, "profiler.steps", naming_columns=3)
-    assert (numbers(report.tables["steps"], "Pairs a second") > 0).all()
-    assert report.pictures["profile.png"].startswith(b"\x89PNG")
-
-
 def test_stock_model(corpus):
     report = run("stock_model", corpus, "--rows", 512, "--epochs", 6, "--steps", 5)
     assert_scored(report.tables["scores"])
@@ -441,44 +362,12 @@ def test_orders(tmp_path):
     (tmp_path / "log.csv").write_text("\n".join(["u,i,t", *rows]))
     options = "--columns", *"uit", "--cuts", "2024-05-01", "--seeds", 1
     table = run("orders", tmp_path / "log.csv", *options).tables["scores"]
-    figures = {method: cells for _, method, *cells in table.rows}
-    assert figures["w2v_input"] == ["0.100", "0.200"]  # All that an order has.
-    assert float(figures["popular in the last 30 days"][1]) < 0.1
+    assert column(table, "w2v_input") == ["0.100", "0.200"]  # All that an order has.
+    assert numbers(table, "Popular")[1] < 0.1
 
 
 def test_ranking():
     assert_like_stored(run("ranking", "--users", 50, "--items", 30), "ranking.times")
-
-
-def test_baskets(tmp_path):
-    """A basket has 3 items from one of two groups of 8."""
-    rng = np.random.default_rng(0)
-    baskets = [8 * rng.integers(2) + rng.choice(8, 3, replace=False) for _ in range(600)]
-    np.savetxt(tmp_path / "baskets.csv", baskets, "item%d", ",")
-    report = run("baskets", tmp_path / "baskets.csv", "--seeds", 1)
-    assert_like_stored(report, "baskets.scores")
-    assert numbers(report.tables["scores"], "Both tables, centred")[0] > 0.5
-
-
-def test_many_items():
-    report = run("many_items", "--names", 300)
-    assert_like_stored(report, "many_items.runs")
-    assert column(report.tables["runs"], "Lines") == ["1,200", "600"]
-    assert (numbers(report.tables["runs"], "Neighbours in the group") > 0.5).all()  # Chance is 1/3.
-
-
-def test_long_runs(corpus):
-    table = run("long_runs", corpus, "--epochs", 6, "--line-mb", 0.1).tables["costs"]
-    assert column(table, "What")[2:] == ["The same, of all 6", "`train` on one line of 0.1 MB"]
-    early, late = (float(cell.removesuffix(" GB")) for cell in column(table, "Measured")[1:3])
-    assert 0 < early <= late
-
-
-def test_large_corpus():
-    report = run("large_corpus", "--tokens", 1000, "--words", 20)
-    assert_like_stored(report, "large_corpus.runs", naming_columns=0)
-    assert column(report.tables["runs"], "Tokens") == ["1,000", "10,000", "10,000"]
-    assert report.targets["the same bytes as with no limit"]
 
 
 def test_large_run():
@@ -508,17 +397,10 @@ def test_lookups():
     assert (numbers(report.tables["rates"], "Stacks a second") > 0).all()
 
 
-def test_lookups_in_little_memory(cgroup):
-    report = run("lookups_in_little_memory", cgroup, "--rows", 1024, "--examples", 300)
-    assert_like_stored(report, "lookups_in_little_memory.costs")
-    assert report.tables["costs"].rows[-1] == ["Examples served once and right", "300 of 300"]
-
-
 @pytest.mark.skipif(not CGROUP, reason="W2V_INPUT_TEST_CGROUP names no writable control group")
 def test_a_control_group_is_made_and_removed():
-    with limited_group(Path(CGROUP), 1 << 30) as (members, peak):
+    with limited_group(Path(CGROUP), 1 << 30) as members:
         assert members.read_text() == ""
-        assert int(peak.read_text()) < 1 << 30
     assert not members.parent.exists()
 
 
@@ -537,16 +419,3 @@ def test_sequence_store():
     assert_like_stored(report, "sequence_store.rates", naming_columns=0)
     assert column(report.tables["rates"], "Store") == ["HDF5", "SequenceStore"] * 4
     assert (numbers(report.tables["rates"], "Size over raw") >= 1).all()
-
-
-def test_speakers(tmp_path, request):
-    """Each of two speakers always says the same."""
-    pytest.importorskip("torch")
-    # The benchmark sets the global seed, which would reorder the datasets of later tests.
-    request.addfinalizer(lambda: tf.random.set_seed(None))
-    with gzip.open(tmp_path / "data.jsonl.gz", "wt") as file:
-        for i in range(128):
-            record = {"values": [[(-1) ** i] * 12] * (3 + i % 3), "label": 1 + i % 2}
-            print(json.dumps(record | {"split": "train" if i < 112 else "test"}), file=file)
-    table = run("speakers", file.name, "--seeds", 1, "--epochs", 4).tables["accuracy"]
-    assert table.rows == [["Keras", "1.000"], ["PyTorch", "1.000"]]

@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
 
     def run(score: Annotated[float, "the one figure"] = 1) -> Report:
         table = Table("Score").add(f"{score:.2f}")
-        return Report({"scores": table}, {"a positive score": score > 0}, {"plot.png": b"plot"})
+        return Report({"scores": table, "times": table}, {"a positive score": score > 0})
 
     shutil.copytree(saving.FOLDER / "results", tmp_path / "results")
     (tmp_path / "README.md").write_text(README, "utf-8")
@@ -40,7 +40,7 @@ def test_the_readme_has_every_benchmark_and_no_other_figures_in_tables():
     assert set(re.findall(r"<!-- results: (\w+)\.", README)) == set(registry.BENCHMARKS)
     assert {path.stem for path in saving.FOLDER.glob("results/*")} <= set(registry.BENCHMARKS)
     outside = re.sub(r"<!-- results: .*?<!-- end -->", "", README, flags=re.S)
-    assert re.findall(r"^(\|.*)\n\| ---", outside, re.M) == ["| Data | Credit |"]
+    assert re.findall(r"^(\|.*)\n\| ---", outside, re.M) == []
 
 
 def test_help_lists_the_benchmarks_without_importing_them():
@@ -65,34 +65,32 @@ def test_a_run_prints_its_tables_and_stores_nothing(
     folder, contents, capsys, score, status, verdict
 ):
     before = contents(folder)
-    assert entry.main(["baskets", "--score", score]) == status
+    assert entry.main(["ranking", "--score", score]) == status
     assert capsys.readouterr().out.endswith(f"| {score}.00 |\n\n- {verdict}: a positive score\n")
     assert contents(folder) == before
 
 
 def test_save_rewrites_the_benchmarks_table_and_names_the_machine(folder):
-    old_table = saving.stored_table("baskets.scores").markdown()
-    entry.main(["baskets", "--save"])
+    old_table = saving.stored_table("ranking.times").markdown()
+    entry.main(["ranking", "--save"])
     readme = (folder / "README.md").read_text("utf-8")
     assert saving.describe_machine()["machine"] in readme
-    body = README.partition("## Text to vectors")[2]
+    body = README.partition("## Inputs")[2]
     assert readme.endswith(body.replace(old_table, "| Score |\n| --- |\n| 1.00 |"))
-    assert (folder / "plot.png").read_bytes() == b"plot"
 
 
 def test_labelled_runs_share_a_table(folder):
-    (folder / "results/subsampling.json").unlink()
+    (folder / "results/graphs.json").unlink()
     for label, score in [("A", "1"), ("B", "2"), ("A", "3")]:
-        entry.main(["subsampling", "--score", score, "--save", "--label", label])
-    table = "| Corpus | Score |\n| --- | --- |\n| A | 3.00 |\n| B | 2.00 |\n"
+        entry.main(["graphs", "--score", score, "--save", "--label", label])
+    table = "| Graph | Score |\n| --- | --- |\n| A | 3.00 |\n| B | 2.00 |\n"
     assert table in (folder / "README.md").read_text("utf-8")
-    assert not (folder / "plot.png").exists()
 
 
 def test_a_labelled_run_with_other_columns_is_not_stored(folder, contents):
     before = contents(folder)
     with pytest.raises(ValueError, match="other columns for 'New'"):
-        entry.main(["subsampling", "--save", "--label", "New"])
+        entry.main(["graphs", "--save", "--label", "New"])
     assert contents(folder) == before
 
 
