@@ -76,6 +76,8 @@ def test_a_vocabulary_with_capitals_is_found_from_raw_text():
     np.testing.assert_array_equal(vectors.embed(["Haus", "Das"]), np.eye(4)[[1, 0]])
     assert vectors.to_keras(raw_text=True)[0](["Das Haus"]).numpy().tolist() == [[2, 3]]
     np.testing.assert_array_equal(vectors.with_subwords(keep_known=True)["haus"], vectors["Haus"])
+    vectors.tokenizer = "whitespace"
+    assert not vectors.embed(["haus"]).any()
 
 
 def test_mistakes_are_named(model):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._corpus.files import normalize
 from .._corpus.options import Tokenizer
 from .._corpus.vocabulary import Phrase
 from .._io.archives import StoredArray
@@ -94,6 +95,20 @@ class Contents(NamedTuple):
         """Yields some words at a time with their vectors, which must be finite."""
         for rows in row_slices(self.vectors):
             yield self.words[rows], checked_finite(self.words[rows], self.vectors[rows])
+
+
+def rows_of_words(words: Iterable[str]) -> dict[str, int]:
+    return {word: row for row, word in enumerate(words)}
+
+
+def rows_for_text(rows: dict[str, int], tokenizer: Tokenizer) -> dict[str, int]:
+    """Returns the row of each token, given that of each word.
+
+    The tokenizer "words" lower-cases. So a missing "paris" gets the row of the first "Paris".
+    """
+    cased = (word for word in reversed(rows) if not word.islower()) if tokenizer == "words" else ()
+    lowered = {lower: rows[word] for word in cased if (lower := normalize(word)) not in rows}
+    return rows | lowered if lowered else rows
 
 
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

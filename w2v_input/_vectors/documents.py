@@ -16,7 +16,7 @@ from .._corpus.tokenizers import split_lines
 from .._corpus.vocabulary import Phrase
 from .._io.errors import InputError, warn
 from .contents import Contents, unit
-from .queries import with_lower_case
+from .queries import NO_ROW
 from .subwords import weighted_means
 
 _BATCH_SIZE = 1 << 20  # In characters, of which a token in a list counts as a few.
@@ -24,10 +24,6 @@ _TOKEN_SIZE = 6
 _HALF_WEIGHT = 1e-3  # The share of the corpus at which a word counts half.
 _TOKENS_TO_JUDGE = 20
 _TEXT_END, _LINE_END, _IN_NO_PHRASE = -1, -2, -3
-_LACKING = {
-    "callable": "the tokenizer was a function, which is not saved; set vectors.tokenizer to it",
-    "none": "the model was trained on items, so give a list of them for each text",
-}
 
 
 class Batch(NamedTuple):
@@ -39,12 +35,18 @@ class Batch(NamedTuple):
 
 
 def checked_for_strings(tokenizer: Tokenizer) -> Tokenizer:
-    if isinstance(tokenizer, str) and tokenizer in _LACKING:
-        raise InputError(_LACKING[tokenizer])
+    """Refuses the two names that a model stores when it has no tokenizer to give."""
+    if tokenizer == "callable":
+        raise InputError(
+            "the tokenizer was a function, which is not saved; set vectors.tokenizer to it"
+        )
+    if tokenizer == "none":
+        raise InputError("the model was trained on items, so give a list of them for each text")
     return tokenizer
 
 
 def built_in_tokenizer(tokenizer: Tokenizer, holder: str) -> str:
+    """Returns "words" or "whitespace", the tokenizers that can run outside Python."""
     if tokenizer == "none":
         raise InputError(f"{holder} is for texts, and the model was trained on items")
     if tokenizer == "callable" or not isinstance(tokenizer, str):
@@ -53,12 +55,6 @@ def built_in_tokenizer(tokenizer: Tokenizer, holder: str) -> str:
             '"whitespace", and give it texts with spaces between your own tokens'
         )
     return tokenizer
-
-
-def rows_for_text(contents: Contents) -> dict[str, int]:
-    """Returns the row of each token. Those of "words" are in lower case, whatever the words are."""
-    rows = {word: row for row, word in enumerate(contents.words)}
-    return with_lower_case(rows) if contents.tokenizer == "words" else rows
 
 
 def word_weights(counts: NDArray, rows: NDArray | slice = slice(None)) -> NDArray[np.float32]:
@@ -134,7 +130,7 @@ class Splitter:
 
 def embed_batches(
     contents: Contents,
-    ids: Mapping[str, int],
+    rows_of: Mapping[str, int],
     spelled: Callable[[str], str],
     batches: Iterable[Batch],
 ) -> Iterator[NDArray[np.float32]]:
@@ -143,8 +139,8 @@ def embed_batches(
     counts = contents.likely_counts()
     for distinct, numbers, edges in batches:
         distinct = [word if word.islower() else spelled(word) for word in distinct]
-        rows = np.array([ids.get(word, -1) for word in distinct], np.intp)
-        is_known = rows >= 0
+        rows = np.array([rows_of.get(word, NO_ROW) for word in distinct], np.intp)
+        is_known = rows != NO_ROW
 
         weights = np.ones(len(rows))
         weights[is_known] = word_weights(counts, rows[is_known])

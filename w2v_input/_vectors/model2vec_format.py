@@ -14,8 +14,8 @@ from .._corpus.files import normalize
 from .._corpus.phrases import PHRASE_SEPARATOR
 from .._corpus.tokenizers import LINE_END, cutting_rules, split_lines
 from .._io.errors import InputError, importing_extra
-from .contents import Contents, checked_finite
-from .documents import built_in_tokenizer, rows_for_text, word_weights
+from .contents import Contents, checked_finite, rows_for_text, rows_of_words
+from .documents import built_in_tokenizer, word_weights
 
 _FINAL_SIGMA = r"(?<=\p{Cased}|\p{Cased}\p{M})Σ(?!\p{M}*\p{Cased})"
 _MODULES = {"StaticEmbedding": ".", "Normalize": "1_Normalize"}
@@ -32,7 +32,7 @@ def model2vec_files(contents: Contents) -> dict[str, bytes]:
             "model2vec has no subwords, so it would give other vectors than embed; train without "
             "them, or use to_encoder"
         )
-    known = rows_for_text(contents)
+    known = rows_for_text(rows_of_words(contents.words), kind)
     words = [word for word in known if _is_token(word, kind)]
     phrases = [each for each in contents.phrases if all(_is_token(word, kind) for word in each)]
     rows = [-1, *(known.get(word, -1) for word in [*words, *map(PHRASE_SEPARATOR.join, phrases)])]

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._corpus.files import normalize
 from .._io.arrays import release, row_slices
 from .._io.errors import InputError, UnknownKeyError, check_integer, check_number, printable, warn
-from .contents import Contents, checked_finite, lengths, unit
+from .contents import Contents, checked_finite, lengths, rows_of_words, unit
 
 Key = str | int
 Query = Key | NDArray | Iterable[Key | NDArray | tuple[Key | NDArray, float]]
@@ -77,13 +76,6 @@ def close_spellings(word: str, words: list[str]) -> str:
     close = difflib.get_close_matches(word.lower(), spellings, cutoff=0.75)
     listed = ", ".join(printable(spellings[each]) for each in close)
     return f"; close spellings: {listed}" if close else ""
-
-
-def with_lower_case(ids: dict[str, int]) -> dict[str, int]:
-    """Adds "paris" where it is missing, with the id of the first word like "Paris" or "PARIS"."""
-    cased = (word for word in reversed(ids) if not word.islower())
-    lowered = {lower: ids[word] for word in cased if (lower := normalize(word)) not in ids}
-    return ids | lowered if lowered else ids
 
 
 def best_rows(
@@ -178,7 +170,7 @@ def _shared_words(own: Contents, other: Contents, limit: int) -> tuple[list[str]
     other_width = other.vectors.shape[1]
     if width != other_width:
         raise InputError(f"vectors of {width} and of {other_width} dimensions cannot be aligned")
-    ids = {word: row for row, word in enumerate(other.words)}
+    ids = rows_of_words(other.words)
     pairs = np.array([(row, ids[word]) for row, word in enumerate(own.words) if word in ids])
     if not len(pairs):
         raise InputError("the two vocabularies have no word in common, so they cannot be aligned")

@@ -29,6 +29,7 @@ from .._io.errors import (
 from .._io.files import PathLike
 from .._io.paths import local_path
 from .._io.process import in_lists
+from .contents import rows_of_words
 from .item_scores import Pasts, Scorer
 from .model_file import SavedWords, read_model
 from .queries import NO_ROW, Ranking, as_rankings, best_rows
@@ -44,7 +45,7 @@ class Catalogue:
     """Finds a model's items in what users give."""
 
     def __init__(self, items: list[str]) -> None:
-        self.rows = {item: row for row, item in enumerate(items)}
+        self.rows = rows_of_words(items)
 
     @cached_property
     def _by_number(self) -> dict[str, str]:

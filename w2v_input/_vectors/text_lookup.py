@@ -12,21 +12,16 @@ from numpy.typing import NDArray
 
 from .._io.arrays import row_slices
 from .._io.errors import InputError
-from .contents import Contents, checked_finite
-from .documents import (
-    Splitter,
-    built_in_tokenizer,
-    checked_for_strings,
-    rows_for_text,
-    word_weights,
-)
+from .contents import Contents, checked_finite, rows_for_text, rows_of_words
+from .documents import Splitter, built_in_tokenizer, checked_for_strings, word_weights
 from .model_file import PACKAGE
-from .queries import NO_ROW, with_lower_case
+from .queries import NO_ROW
 from .subwords import WITHOUT_NGRAMS
 from .text_ops import GraphSplitter, Index, hashed_ngrams
 
 _ENCODER_VERSION = 1
-_RESERVED = ("", "[UNK]")  # Padding and unknown words, with the ids of `TextVectorization`.
+_PADDING, _UNKNOWN = "", "[UNK]"  # They get the ids 0 and 1, as in `TextVectorization`.
+_UNKNOWN_ID = 1
 
 
 class _TextLayer(keras.layers.Layer):
@@ -111,7 +106,7 @@ def as_encoder(contents: Contents, trainable: bool) -> TextEncoder:
         "format_version": _ENCODER_VERSION,
         "tokenizer": built_in_tokenizer(contents.tokenizer, "an encoder"),
         "phrases": contents.phrases,
-        "rows": rows_for_text(contents),
+        "rows": rows_for_text(rows_of_words(contents.words), contents.tokenizer),
         "shape": contents.vectors.shape,
         "ngram_lengths": subwords and list(map(int, subwords.lengths)),
         "buckets": subwords and len(subwords.table),
@@ -140,12 +135,13 @@ class TextLookup(_TextLayer):
         self._tokenizer = tokenizer
         saved = json.loads(vocabulary)
         phrases = list(map(tuple, saved["phrases"]))
-        ids = {word: number for number, word in enumerate(saved["words"])}
-        ids = with_lower_case(ids) if saved.get("any_case") else ids
+        ids = rows_of_words(saved["words"])
+        if saved.get("any_case"):  # A layer from an earlier release must keep its ids.
+            ids = rows_for_text(ids, tokenizer)
         if callable(tokenizer):
             self._in_python = partial(_padded_ids, splitter=Splitter(tokenizer, phrases), ids=ids)
         else:
-            self._split, self._id = GraphSplitter(tokenizer, phrases), Index(ids, 1)
+            self._split, self._id = GraphSplitter(tokenizer, phrases), Index(ids, _UNKNOWN_ID)
         self.built = True
 
     def _rows(self, texts: tf.Tensor) -> tf.Tensor:
@@ -175,7 +171,8 @@ class TextLookup(_TextLayer):
 def _padded_ids(texts: NDArray, splitter: Splitter, ids: dict[str, int]) -> NDArray[np.int64]:
     found, sizes = [], []
     for batch in splitter.batches(text.decode(errors="replace") for text in texts):
-        found.append(np.array([ids.get(word, 1) for word in batch.distinct], int)[batch.numbers])
+        distinct_ids = np.array([ids.get(word, _UNKNOWN_ID) for word in batch.distinct], int)
+        found.append(distinct_ids[batch.numbers])
         sizes += np.diff(batch.edges).tolist()
     padded = np.zeros((len(sizes), max([1, *sizes])), np.int64)  # Keras refuses a width of 0.
     padded[np.arange(padded.shape[1]) < np.c_[sizes]] = np.concatenate(found)
@@ -186,7 +183,7 @@ def as_layers(
     contents: Contents, trainable: bool, raw_text: bool
 ) -> tuple[keras.layers.Layer, keras.layers.Embedding]:
     words, vectors = contents.words, contents.vectors
-    ids = {word: i for i, word in enumerate(dict.fromkeys([*_RESERVED, *words]))}
+    ids = rows_of_words(dict.fromkeys([_PADDING, _UNKNOWN, *words]))
     table = np.zeros((len(ids), vectors.shape[1]), np.float32)
     for rows in row_slices(vectors):
         table[[ids[word] for word in words[rows]]] = vectors[rows]
@@ -200,6 +197,5 @@ def as_layers(
         any_case = contents.tokenizer == "words"
         saved = {"words": list(ids), "phrases": contents.phrases, "any_case": any_case}
         return TextLookup(json.dumps(saved), checked_for_strings(contents.tokenizer)), embedding
-    padding, unknown = _RESERVED
-    lookup = keras.layers.StringLookup(vocabulary=list(ids), mask_token=padding, oov_token=unknown)
+    lookup = keras.layers.StringLookup(vocabulary=[*ids], mask_token=_PADDING, oov_token=_UNKNOWN)
     return lookup, embedding

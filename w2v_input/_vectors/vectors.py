@@ -1,7 +1,7 @@
 """Words with their vectors."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from .._io.errors import InputError, check_choice, check_integer, importing_extr
 from .._io.files import PathLike
 from .._io.paths import local_path
 from .._io.process import thread_count
-from .contents import Contents, Subwords, checked_finite, unit
+from .contents import Contents, Subwords, checked_finite, rows_for_text, rows_of_words, unit
 from .files import read_vectors, underscored, write_vectors
 from .queries import (
     NO_ROW,
@@ -35,7 +35,6 @@ from .queries import (
     checked_word,
     least_alike,
     unknown_word,
-    with_lower_case,
 )
 from .scoring import USUAL_RESTRICTION, Score, Scorer, read_questions
 from .word2vec_format import LoadOptions, RowsInFile
@@ -151,7 +150,7 @@ class Vectors:
     @cached_property
     def key_to_index(self) -> dict[str, int]:
         """Each word's row in `vectors`."""
-        return {word: index for index, word in enumerate(self.index_to_key)}
+        return rows_of_words(self.index_to_key)
 
     @property
     def vector_size(self) -> int:
@@ -166,6 +165,7 @@ class Vectors:
     @tokenizer.setter
     def tokenizer(self, value: Tokenizer) -> None:
         self._tokenizer = check_tokenizer("tokenizer", value)
+        vars(self).pop("_rows_for_text", None)
 
     def __len__(self) -> int:
         return len(self.index_to_key)
@@ -409,13 +409,9 @@ class Vectors:
         is_token = cell in self or (self._tokenizer == "callable" and " " not in cell)
         return text if is_token else cell
 
-    @property
-    def _rows_for_text(self) -> Mapping[str, int]:
-        return self._rows_in_any_case if self._tokenizer == "words" else self.key_to_index
-
     @cached_property
-    def _rows_in_any_case(self) -> dict[str, int]:
-        return with_lower_case(self.key_to_index)
+    def _rows_for_text(self) -> dict[str, int]:
+        return rows_for_text(self.key_to_index, self._tokenizer)
 
     @cached_property
     def _has_capitals(self) -> bool:
