@@ -9,8 +9,8 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -45,9 +45,12 @@ _OF_OTHER_FORMATS = re.compile(
     r"|zip|tar|tgz|7z|rar|lz4|lzma|br|zstd?|gz(ip)?|bz2|xz)"
 )
 _MAX_ALIKE = 100  # Words that differ only in their kind of white space.
-_SCRIPT_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
+_JS_NUMBER = re.compile(r"\s*([-+]?[.0-9]+(e[-+]?[0-9]+)?|0[box][0-9a-f]+)?\s*", re.IGNORECASE)
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,14}")
-_TENSOR, _LABELS, _CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
+_PROJECTOR_CONFIG = (
+    b'embeddings {\n  tensor_name: "vectors"\n  tensor_path: "vectors.tsv"\n'
+    b'  metadata_path: "metadata.tsv"\n}\n'
+)
 _SEPARATORS = re.compile(r"[ \t\n\r\v\f]")  # Each ends a word for one reader or another.
 _UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")
 _ADVICE = "copy the folder again, or take the vectors from its model: Word2Vec.load(folder).vectors"
@@ -71,11 +74,20 @@ def format_by_name(path: Path) -> str | None:
 
 
 def write_vectors(path: Path, contents: Contents, format: str | None, overwrite: bool) -> None:
+    """Writes a file or a folder. Without a `format`, the name chooses it."""
     format = (format_by_name(path) or "binary") if format is None else format
-    if check_choice("format", format, [*_WRITERS, *_FOLDERS]) in _FOLDERS:
-        _FOLDERS[format](path, contents, overwrite)
-        return
+    check_choice("format", format, [*_WRITERS, "projector", "model2vec"])
+    if format == "projector":
+        _write_folder(path, _projector_files(contents), overwrite)
+    elif format == "model2vec":
+        from .model2vec_format import model2vec_files  # Late: the other formats need no Numba.
 
+        _write_folder(path, model2vec_files(contents), overwrite)
+    else:
+        _write_file(path, contents, format, overwrite)
+
+
+def _write_file(path: Path, contents: Contents, format: str, overwrite: bool) -> None:
     check_replaceable(path, overwrite)
     check_writable(contents.words)
     changed = {} if format == "fasttext" else _respellings(contents.words)
@@ -89,60 +101,42 @@ def write_vectors(path: Path, contents: Contents, format: str | None, overwrite:
         )
 
 
-@contextmanager
-def _drafts_in(folder: Path, names: Iterable[str], overwrite: bool) -> Iterator[list[Path]]:
-    """Yields a draft of each file. None replaces its file until all are written."""
+def _write_folder(folder: Path, files: Mapping[str, Iterable[bytes]], overwrite: bool) -> None:
+    """Replaces no file until all are written, and keeps others, such as a run's logs."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"this format's files need a folder, and {str(folder)!r} is a file")
-    paths = [folder / name for name in names]
-    for path in paths:
-        check_replaceable(path, overwrite)
+    for name in files:
+        check_replaceable(folder / name, overwrite)
     make_folders(str(folder))
-    with ExitStack() as stack:
-        yield [stack.enter_context(replacing(path)) for path in paths]
+    with ExitStack() as drafts:
+        for name, pieces in files.items():
+            with drafts.enter_context(replacing(folder / name)).open("wb") as file:
+                file.writelines(pieces)
 
 
-def _write_model2vec(folder: Path, contents: Contents, overwrite: bool) -> None:
-    from .model2vec_format import model2vec_files  # Late: the other formats need no Numba.
-
-    files = model2vec_files(contents)
-    with _drafts_in(folder, files, overwrite) as drafts:
-        for draft, data in zip(drafts, files.values(), strict=True):
-            draft.write_bytes(data)
-
-
-def _write_projector(folder: Path, contents: Contents, overwrite: bool) -> None:
-    """Writes the files of TensorBoard's projector. It keeps others, such as a run's logs."""
+def _projector_files(contents: Contents) -> dict[str, Iterable[bytes]]:
+    """Returns the name and the lines of each file of TensorBoard's projector."""
     if not contents.words:
         raise InputError("the projector needs at least one word")
-    with _drafts_in(folder, (_CONFIG, _LABELS, _TENSOR), overwrite) as drafts, ExitStack() as stack:
-        config, labels, tensor = (
-            stack.enter_context(draft.open("w", encoding="utf-8", newline="\n")) for draft in drafts
-        )
-        config.write(
-            f'embeddings {{\n  tensor_name: "vectors"\n  tensor_path: "{_TENSOR}"\n'
-            f'  metadata_path: "{_LABELS}"\n}}\n'
-        )
-        # With a second column no line is blank. The projector skips those, and shifts the rest.
-        labels.write("word\trank\n")
-        for rank, word in enumerate(contents.words, 1):
-            labels.write(f"{_label(word)}\t{rank}\n")
-        for _, vectors in contents.pieces():
-            tensor.writelines(f"{row}\n" for row in format_rows(vectors, "\t"))
-
-
-_FOLDERS = {"projector": _write_projector, "model2vec": _write_model2vec}
+    # With a second column no line is blank. The projector skips those, and shifts the rest.
+    labels = (f"{_label(word)}\t{rank}\n".encode() for rank, word in enumerate(contents.words, 1))
+    rows = (row for _, vectors in contents.pieces() for row in format_rows(vectors, "\t"))
+    return {
+        "projector_config.pbtxt": [_PROJECTOR_CONFIG],
+        "metadata.tsv": itertools.chain([b"word\trank\n"], labels),
+        "vectors.tsv": (f"{row}\n".encode() for row in rows),
+    }
 
 
 def _label(word: str) -> str:
     """Returns a word's label, with an invisible joiner where it must stay text.
 
-    The projector knows no quotes, and would show 007 as 7. A spreadsheet would run =2+2.
+    The projector has no quoting, and JavaScript would show 007 as 7. A spreadsheet would run =2+2.
     """
     label = printable(_SEPARATORS.sub(" ", word))
     if label.lstrip().startswith('"') or is_formula(label):
         return f"\u2060{label}"
-    is_changed = _SCRIPT_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
+    is_changed = _JS_NUMBER.fullmatch(label) and not _PLAIN_INTEGER.fullmatch(label)
     return f"{label}\u2060" if is_changed else label
 
 
@@ -175,7 +169,7 @@ def _respellings(words: Sequence[str]) -> dict[str, str]:
 
 def write_into(folder: Path, contents: Contents) -> dict[str, int]:
     """Writes the vectors and their subwords. Returns their checksums, for the model to keep."""
-    write_vectors(folder / VECTORS, contents, "binary", overwrite=False)
+    _write_file(folder / VECTORS, contents, "binary", overwrite=False)
     if contents.subwords:
         np.save(folder / SUBWORDS, contents.subwords.table)
     names = [VECTORS, SUBWORDS] if contents.subwords else [VECTORS]
@@ -207,7 +201,7 @@ def checksum_of(path: Path) -> int:
 
 @closing_files_on_error()
 def read_vectors(path: Path, options: LoadOptions) -> Contents:
-    """A binary file's vectors and subwords stay on disk."""
+    """Reads a file or a folder from `train`. A binary file's vectors and subwords stay on disk."""
     if os.path.isdir(path):
         return _read_folder(path, options)
     return _without_repeats(str(path), _read_file(str(path), options))

@@ -21,8 +21,8 @@ _FINAL_SIGMA = r"(?<=\p{Cased}|\p{Cased}\p{M})Σ(?!\p{M}*\p{Cased})"
 _MODULES = {"StaticEmbedding": ".", "Normalize": "1_Normalize"}
 
 
-def model2vec_files(contents: Contents) -> dict[str, bytes]:
-    """Returns each file's name and content."""
+def model2vec_files(contents: Contents) -> dict[str, list[bytes]]:
+    """Returns each file's name and its content, in one piece."""
     with importing_extra("model2vec", "saving for model2vec"):
         import safetensors.numpy
         import tokenizers  # noqa: F401
@@ -45,11 +45,12 @@ def model2vec_files(contents: Contents) -> dict[str, bytes]:
         {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{name}"}
         for i, (name, path) in enumerate(_MODULES.items())
     ]
+    tokenizer = _tokenizer(kind, words, list(map(" ".join, phrases)))
     return {
-        "config.json": json.dumps(config | {"hidden_dim": weighted.shape[1]}).encode(),
-        "modules.json": json.dumps(modules).encode(),
-        "tokenizer.json": _tokenizer(kind, words, list(map(" ".join, phrases))).to_str().encode(),
-        "model.safetensors": safetensors.numpy.save({"embeddings": weighted[rows]}),
+        "config.json": [json.dumps(config | {"hidden_dim": weighted.shape[1]}).encode()],
+        "modules.json": [json.dumps(modules).encode()],
+        "tokenizer.json": [tokenizer.to_str().encode()],
+        "model.safetensors": [safetensors.numpy.save({"embeddings": weighted[rows]})],
     }
 
 
