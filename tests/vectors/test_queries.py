@@ -38,6 +38,8 @@ def test_neighbours_are_those_of_each_word(vectors, monkeypatch, topn):
     assert [each[0][0] for each in vectors.neighbours(vectors.vectors, topn)] == list(vectors)
     assert vectors.neighbours([vectors["man"]]) == [vectors.most_similar(vectors["man"])]
     assert vectors.neighbours([]) == []
+    with pytest.raises(InputError, match="a word must be a string"):
+        vectors.neighbours([vectors["man"], "king"])
 
 
 def test_ties_go_to_the_first_and_nan_to_nobody():
@@ -60,8 +62,9 @@ def test_counts_reach_gensim(vectors):
     assert counted.get_vecattr("b", "count") == counted.to_gensim().get_vecattr("b", "count") == 3
     with pytest.raises(InputError, match="no counts"):
         vectors.get_vecattr("king", "count")
-    with pytest.raises(InputError, match="counts must be 2 numbers"):
-        Vectors("ab", [[1], [2]], counts=[7])
+    for counts in ([7], [7, np.inf]):
+        with pytest.raises(InputError, match="counts must be 2 numbers"):
+            Vectors("ab", [[1], [2]], counts=counts)
 
 
 def test_alignment_undoes_a_rotation_and_finds_the_word_that_moved(vectors):

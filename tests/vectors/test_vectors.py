@@ -46,6 +46,18 @@ def test_a_repeated_word_is_refused():
         Vectors("aba", np.eye(3))
 
 
+def test_words_stored_as_bytes_are_decoded():
+    words = tf.constant(["tea", "café"]).numpy()
+    assert Vectors(words, np.eye(2)).index_to_key == ["tea", "café"]
+
+
+@pytest.mark.parametrize("method", ["__getitem__", "most_similar", "neighbours", "plot"])
+def test_bytes_are_no_list_of_ids(method):
+    vectors = Vectors(range(100), np.eye(100))  # The bytes of b"50" are 53 and 48.
+    with pytest.raises(InputError, match="a string or an integer id, got b'50'"):
+        getattr(vectors, method)(b"50")
+
+
 @pytest.mark.parametrize("first", ["king", "[UNK]"])
 def test_keras_layers_give_each_word_its_vector(first, tmp_path):
     vectors = Vectors([first, "whole milk", "東京"], np.arange(1, 7).reshape(3, 2))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._corpus.objects import is_list
 from .._io.arrays import release, row_slices
 from .._io.errors import InputError, UnknownKeyError, check_integer, check_number, printable, warn
 from .contents import Contents, checked_finite, lengths, rows_of_words, unit
@@ -38,11 +39,11 @@ def checked_word(key: Any) -> str:
 
 
 def as_terms(query: Any, vector_size: int | None) -> list[Any]:
-    """An array of integers holds ids, unless it is as long as a vector."""
+    """Returns a list of terms. An array of integers holds ids, unless it has `vector_size`."""
     if isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind in "iuf":
         are_ids = query.dtype.kind != "f" and len(query) != vector_size
         return query.tolist() if are_ids else [query]
-    if isinstance(query, str) or not isinstance(query, Iterable):
+    if not is_list(query):
         return [] if query is None else [query]
     return list(query)
 

@@ -69,7 +69,9 @@ class Vectors:
     def __init__(
         self, words: Iterable[str], vectors: ArrayLike, *, counts: ArrayLike | None = None
     ) -> None:
-        self.index_to_key = list(map(str, words))
+        self.index_to_key = [
+            checked_text(word, "a word") if isinstance(word, bytes) else str(word) for word in words
+        ]
         self.vectors: Any = (
             vectors if isinstance(vectors, RowsInFile) else np.asarray(vectors, np.float32)
         )
@@ -178,7 +180,7 @@ class Vectors:
 
     def __getitem__(self, key: Key | Iterable[Key]) -> NDArray[np.float32]:
         """Returns a word's vector, or a row for each of several. Subwords serve unknown ones."""
-        if isinstance(key, str) or not isinstance(key, Iterable):
+        if isinstance(key, str | bytes) or not isinstance(key, Iterable):
             row = self.key_to_index.get(checked_word(key))
             return self[[key]][0] if row is None else self.vectors[row].copy()
 
@@ -239,7 +241,7 @@ class Vectors:
         """Returns `most_similar` for each of many words, or rows of a matrix, in one product."""
         is_matrix = getattr(queries, "ndim", 1) == 2
         terms = np.asarray(queries) if is_matrix else as_terms(queries, vector_size=None)
-        if is_matrix or (len(terms) and isinstance(terms[0], np.ndarray)):
+        if is_matrix or (len(terms) and all(isinstance(term, np.ndarray) for term in terms)):
             rows = self._checked_vectors(np.asarray(terms), (len(terms), self.vector_size))
             return self._nearest(rows, [], topn, restrict_vocab)
         return self._nearest(self[terms], terms, topn, restrict_vocab)
@@ -333,7 +335,7 @@ class Vectors:
         check_integer("topn", topn, minimum=0)
         groups = {
             word: [other for other, _ in self.most_similar(word, topn=topn or 1)[:topn]]
-            for word in map(as_word, as_terms(words, self.vector_size))
+            for word in map(checked_word, as_terms(words, vector_size=None))
         }
         shown = list(dict.fromkeys(itertools.chain(groups, *groups.values())))
         if not 1 <= len(shown) <= _MAX_PLOTTED:
@@ -459,7 +461,8 @@ class Vectors:
 
 
 def _checked_counts(counts: NDArray, size: int) -> NDArray[np.int64]:
-    if counts.shape != (size,) or counts.dtype.kind not in "iuf" or not np.all(counts >= 0):
+    are_counts = counts.dtype.kind in "iuf" and np.all(np.isfinite(counts) & (counts >= 0))
+    if counts.shape != (size,) or not are_counts:
         raise InputError(f"counts must be {size} numbers from 0 up, in the words' order")
     return counts.astype(np.int64)
 
