@@ -152,6 +152,14 @@ def test_a_packed_binary_file_loads_unless_it_has_company(vectors, path):
         Vectors.load(packed)
 
 
+def test_a_keras_file_is_named_for_what_it_is(path):
+    with zipfile.ZipFile(model := path.with_suffix(".keras"), "w") as archive:
+        for member in ("config.json", "model.weights.h5"):
+            archive.writestr(member, "{}")
+    with pytest.raises(InputError, match="is a Keras model"):
+        Vectors.load(model)
+
+
 def test_lines_longer_than_the_head_are_still_text(path):
     for seed in range(20):
         wide = Vectors(["a", "b"], np.random.default_rng(seed).normal(0, 1e-5, (2, 1000)))

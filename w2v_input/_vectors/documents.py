@@ -110,6 +110,7 @@ class Splitter:
         return Batch(distinct, numbers[is_word], edges)
 
     def _joined(self, distinct: list[str], numbers: NDArray) -> tuple[list[str], NDArray]:
+        """Joins the phrases, and numbers the distinct words anew."""
         ids, names, joiner = self._table
         # A word that is in no phrase passes through as a negative id.
         own = [ids.get(word, _IN_NO_PHRASE - i) for i, word in enumerate(distinct)]
@@ -134,7 +135,7 @@ def embed_batches(
     spelled: Callable[[str], str],
     batches: Iterable[Batch],
 ) -> Iterator[NDArray[np.float32]]:
-    """Yields each text's unit vector."""
+    """Yields each text's unit vector. `spelled` gives a token the model's own spelling."""
     tokens = known = 0
     counts = contents.likely_counts()
     for distinct, numbers, edges in batches:

@@ -23,7 +23,7 @@ from .._io.folders import MODEL, SUBWORDS, VECTORS, finish_replacing
 from .._io.paths import make_folders, reading
 from .contents import Contents, Subwords
 from .fasttext_format import MAGIC, read_fasttext, write_fasttext
-from .model_file import SavedModel, keras_class_in, read_model
+from .model_file import SavedModel, read_model
 from .word2vec_format import (
     LoadOptions,
     RowsInFile,
@@ -54,7 +54,7 @@ _PROJECTOR_CONFIG = (
 _SEPARATORS = re.compile(r"[ \t\n\r\v\f]")  # Each ends a word for one reader or another.
 _UNWRITABLE = re.compile(r"^\Z|[\ud800-\udfff]")
 _ADVICE = "copy the folder again, or take the vectors from its model: Word2Vec.load(folder).vectors"
-_OTHER_KINDS = {
+_OTHER_KINDS = {  # By their first bytes.
     rb"(?s).{24}[\1-\3]\0{3}[\1-\3]\0{3}": "a fastText model from before 2017; give its .vec file",
     rb"\x80[\x02-\x05]": "a pickle, as from gensim's save; write it with save_word2vec_format",
     rb"\x93NUMPY": "a NumPy array, with no words; make Vectors(words, array) of it",
@@ -244,11 +244,11 @@ def _read_folder(folder: Path, options: LoadOptions) -> Contents:
 
 def _read_file(path: str, options: LoadOptions) -> Contents:
     """Reads any format. To be mapped, a compressed binary file is unpacked first."""
-    if os.path.isfile(path) and keras_class_in(path):
-        raise InputError(f"{path!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
     with naming_errors(path), open(path, "rb") as file:
-        if file.seekable():
+        if file.seekable():  # A pipe cannot be read twice, and is no zip archive.
             names = [name for name, _ in itertools.islice(unpack(path, file), 5)]
+            if len(names) > 1 and path.endswith(".keras"):
+                raise InputError(f"{path!r} is a Keras model; give {VECTORS}, or use Word2Vec.load")
             if len(names) != 1:
                 raise InputError(f"{path!r} must hold one file, got {names}; unpack it")
             file.seek(0)

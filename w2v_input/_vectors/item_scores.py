@@ -1,6 +1,11 @@
 """What an item's score is made of. docs/method.md has the formula.
 
-A model stores its *scoring*: the weights `new` and `repeat`, and the items' `tallies`.
+A score is a weighted sum of signals. A model's *scoring* stores these lists, in this order:
+
+    new      A weight for the history's mean at each of `RECENCIES`. Then those of the log of the
+             item's count, of a fifth of its square, and of its tally at each of `HALF_LIVES`.
+    repeat   The weights for an item that the user has had, of the signals in `Scorer.repeats`.
+    tallies  Each item's events at each of `HALF_LIVES`, and then how many were repeats.
 """
 
 from typing import Any, NamedTuple
@@ -12,6 +17,7 @@ from .model_file import SavedWords
 
 RECENCIES = 0.0, 0.7, 1.4, 3.0
 HALF_LIVES = np.array([1 / 4, 1 / 16, 1 / 64])  # As shares of the log's events.
+# Without a fit: the mean at the recency 1.4 plus 0.3 times the log of the count, for repeats too.
 _PLAIN = {"new": [0, 0, 1, 0, 0.3, 0, 0, 0, 0], "repeat": [1, 0, 0, 0, 0, 0]}
 _LATEST = 50  # Older orders count only with the recency 0.
 
@@ -51,8 +57,10 @@ class Scorer:
 
     def __init__(self, saved: SavedWords, words: NDArray, contexts: NDArray) -> None:
         scoring, counts = scoring_of(saved), np.maximum(saved.vocabulary().counts, 1)
-        (*recent, repeats), logs = np.array(scoring["tallies"]), np.log(counts)
-        self.words, self.selling = np.array(words, np.float32), recent[1]
+        *recent, repeats = np.array(scoring["tallies"])
+        self.words = np.array(words, np.float32)
+        self.selling = recent[1]  # What is selling now, by the middle half-life.
+        logs = np.log(counts)
         self.popularities = np.column_stack([logs, logs**2 / 5, *np.log1p(recent)])
         self._repeat_rates = np.log((repeats + 1) / (counts + 5))
         self._repeat_weights = np.array(scoring["repeat"])
@@ -62,10 +70,12 @@ class Scorer:
         self.weigh(scoring["new"])
 
     def weigh(self, new: Any) -> None:
+        """Sets the weights for new items. Their popularities add up to one column."""
         self._recency_weights, of_popularities = np.split(np.array(new), [len(RECENCIES)])
         self.item_vectors[:, self.words.shape[1]] = self.popularities @ of_popularities
 
     def queries(self, pasts: Pasts, recency: float | None = None) -> NDArray[np.float32]:
+        """Returns each user's weighted mean, and then a 1 that picks a column of popularity."""
         mix = zip(RECENCIES, self._recency_weights, strict=True)
         shares = (weight * pasts.shares(own if recency is None else recency) for own, weight in mix)
         width = self.words.shape[1]
@@ -80,11 +90,12 @@ class Scorer:
         had, lately = pasts.summed(), pasts.summed(1 / pasts.nth_latest)
         owners, rows = had.nonzero()
         as_if_new = self.products(np.split(rows, had.indptr[1:-1]), queries)
-        of_items = self.popularities[rows, 0], self._repeat_rates[rows], np.ones(len(rows))
-        signals = np.column_stack([as_if_new, *of_items, *np.log1p([had.data, lately.data])])
+        log_count, repeat_rate = self.popularities[rows, 0], self._repeat_rates[rows]
+        constant, times_had, had_lately = np.ones(len(rows)), *np.log1p([had.data, lately.data])
+        signals = np.c_[as_if_new, log_count, repeat_rate, constant, times_had, had_lately]
         return owners, rows, signals @ self._repeat_weights, signals
 
     def products(self, rows: Any, queries: NDArray) -> NDArray[np.float32]:
-        """Multiplies each query by its own rows' vectors, as far as it reaches."""
+        """Multiplies each query by its own rows' vectors, cut to the length of a query."""
         table = self.item_vectors[:, : queries.shape[1]]
         return np.concatenate([table[own] @ each for own, each in zip(rows, queries, strict=True)])

@@ -38,6 +38,7 @@ LOG_OPTIONS = "format", "user", "item", "time", "weight", "dayfirst", "time_form
 _MAX_COUNT = 1 << 62
 _NUMBER = int | float
 _NAME = f"{PACKAGE}>Word2Vec"
+# The keys of each stored object, with their types. A file may lack the later ones, and Keras's.
 _TOP_KEYS = {"module": str, "class_name": str, "registered_name": str, "config": dict}
 _KERAS_KEYS = {"compile_config": dict, "build_config": dict, "shared_object_id": int}
 _CONFIG_KEYS = {
@@ -94,27 +95,23 @@ class SavedWords(NamedTuple):
     scoring: dict[str, Any] | None = None  # From a log: see `item_scores`.
 
     @classmethod
-    def parse(cls, saved: dict[str, Any]) -> "SavedWords":
-        return cls(**saved)._replace(phrases=list(map(tuple, saved.get("phrases", ()))))
-
-    @classmethod
     def checked(cls, what: str, content: Any, size: int, width: int) -> "SavedWords":
         """Parses a file's content, for a model of `size` words and `width` dimensions."""
         check_keys(what, content, {"words": list}, _LATER_WORDS_KEYS)
-        words, counts, tokenizer, phrases, placement, _, kind, scoring = cls(**content)
+        saved = cls(**content)
+        words, counts = saved.words, saved.counts
         is_right = {
             "words": are_words(words) and len({*words}) == len(words) == size,
             "counts": counts is None or (len(counts) == size and _are_counts(counts)),
-            "tokenizer": tokenizer in TOKENIZERS,
-            "phrases": are_phrases(list(phrases)),
-            "placement": placement is None or _is_placement(placement, width),
-            "kind": kind in RECIPES,
-            "scoring": scoring is None or _is_scoring(what, scoring, size),
+            "tokenizer": saved.tokenizer in TOKENIZERS,
+            "phrases": are_phrases(list(saved.phrases)),
+            "placement": saved.placement is None or _is_placement(saved.placement, width),
+            "kind": saved.kind in RECIPES,
+            "scoring": saved.scoring is None or _is_scoring(what, saved.scoring, size),
         }
-        for key in is_right:
-            if not is_right[key]:
-                raise InputError(f"{what} is damaged: its vocabulary has the wrong {key}")
-        return cls.parse(content)
+        if wrong := [key for key in is_right if not is_right[key]]:
+            raise InputError(f"{what} is damaged: its vocabulary has the wrong {wrong[0]}")
+        return saved._replace(phrases=list(map(tuple, saved.phrases)))
 
     @classmethod
     def of_vectors(cls, given: Contents) -> "SavedWords":
@@ -156,6 +153,7 @@ def _is_placement(placement: dict[str, Any], width: int) -> bool:
 
 
 def _is_scoring(what: str, scoring: dict[str, Any], size: int) -> bool:
+    """Whether it has the weights and the tallies that `item_scores` lists."""
     check_keys(what, scoring, _SCORING_KEYS, {})
     check_keys(what, scoring["columns"], {}, dict.fromkeys(LOG_OPTIONS, object))
     new, repeat, tallies = (np.array(scoring[key], float) for key in ("new", "repeat", "tallies"))
@@ -179,7 +177,7 @@ class SavedModel(NamedTuple):
 
     @contextmanager
     def weights(self) -> Iterator[list[Any]]:
-        """Yields the two tables, the noise ratio and the inertia, to be read by slicing."""
+        """Yields the word table, the context table and a value for each row of both, all unread."""
         words, width = self.config["vocab_size"], self.config["vector_size"]
         contexts = self.config["context_size"] or words
         shapes = [(words, width), (contexts, width), (words,), (contexts,)]
@@ -236,18 +234,11 @@ def model_file(path: PathLike) -> str:
     return os.path.join(name, MODEL) if os.path.isdir(name) else name
 
 
-def keras_class_in(path: str) -> str | None:
-    """Returns the registered name of the model in a `.keras` file, or None for any other file."""
-    with suppress(InputError), open_archive(path) as archive:
-        return str(read_json(archive, "config.json")["registered_name"])
-    return None
-
-
 def is_saved_model(path: str) -> bool:
-    """Whether a file is a `Word2Vec`'s, even if cut short: its config is first, uncompressed."""
-    if found := keras_class_in(path):
-        return found == _NAME
-    with suppress(OSError), open(path, "rb") as file:
+    """Whether a file is a `Word2Vec`'s, even one that is cut short."""
+    with suppress(InputError), open_archive(path) as archive:
+        return read_json(archive, "config.json")["registered_name"] == _NAME
+    with suppress(OSError), open(path, "rb") as file:  # The config comes first, uncompressed.
         return _NAME.encode() in file.read(1024)
     return False
 

@@ -38,7 +38,7 @@ _MAX_RECENCY = 10
 _ITEMS_TO_JUDGE = 20
 _HISTORIES_AT_ONCE = 1024
 _AS_HISTORIES = ReadingOptions(format="histories")
-_ORDERS = {list, set, frozenset, np.ndarray}  # A tuple is more likely an item and its rating.
+_ORDER_TYPES = {list, set, frozenset, np.ndarray}  # A tuple is more likely an item and its rating.
 
 
 class Catalogue:
@@ -49,6 +49,7 @@ class Catalogue:
 
     @cached_property
     def _by_number(self) -> dict[str, str]:
+        """The items that are numbers, by their digits without leading zeros."""
         return {item.lstrip("0"): item for item in self.rows if re.fullmatch("0*[1-9][0-9]*", item)}
 
     def rows_of(self, items: Sequence[Any]) -> NDArray[np.intp]:
@@ -64,7 +65,7 @@ class Catalogue:
         return np.fromiter(map(rows.__getitem__, items), np.intp, len(items))
 
     def checked_rows_of(self, items: Sequence[Any]) -> NDArray[np.intp]:
-        """Also tells of items that seem unknown only because of how they are written."""
+        """Like `rows_of`, but reports ids that have lost their zeros, or are mostly unknown."""
         rows = self.rows_of(items)
         unknown = [items[i] for i in np.flatnonzero(rows == NO_ROW).tolist()]
         for item in dict.fromkeys(unknown):
@@ -79,6 +80,7 @@ class Catalogue:
         return rows
 
     def pasts(self, histories: Sequence[History], check_spelling: bool = False) -> Pasts:
+        """Returns the events of known items. A user's events of one time are one order."""
         rows_of = self.checked_rows_of if check_spelling else self.rows_of
         rows = rows_of([*chain.from_iterable(each.items for each in histories)])
         owners = np.repeat(np.arange(len(histories)), [len(each.items) for each in histories])
@@ -152,7 +154,7 @@ class Recommender:
         """
         ranking = topn, include_seen, among, recency
         if not (reading or self._is_log(histories)):
-            return [best for _, best in self._rank(self._listed(histories), *ranking)]
+            return [best for _, best in self._rank(self._histories(histories), *ranking)]
         with importing_extra("events", "a table of recommendations"):
             import pandas as pd
 
@@ -163,12 +165,12 @@ class Recommender:
         if isinstance(histories, pd.DataFrame) and options.format == "events":
             places = Table("", [*map(str, histories)], [], options.wanted, "").columns
             for role, place in zip(("user", "item"), places, strict=False):
-                table[role] = _as_in(histories.iloc[:, place].unique(), table[role])
+                table[role] = _as_in_column(histories.iloc[:, place].unique(), table[role])
         return table
 
     def query_vectors(self, histories: Any, *, recency: float | None = None) -> NDArray[np.float32]:
         """Returns a row for each list of items, for an index of `item_vectors` by inner product."""
-        batches = self._batches(self._listed(histories), recency)
+        batches = self._batches(self._histories(histories), recency)
         return np.concatenate([self.item_vectors[:0], *(queries for *_, queries in batches)])
 
     def _rank(
@@ -215,6 +217,7 @@ class Recommender:
             yield batch, pasts, self._scorer.queries(pasts, recency)
 
     def _is_log(self, given: Any) -> bool:
+        """Tells files or a frame of events from a list or a frame of histories."""
         if is_frame(given):  # Numbered columns hold items, unless the model's own log had such.
             names, user = [*map(str, open_frame(given)[0])], str(self._columns.get("user"))
             is_wide = len(names) > 1 and "user" in self._columns
@@ -239,12 +242,13 @@ class Recommender:
             )
         return options, histories
 
-    def _listed(self, histories: Any) -> Iterator[History]:
+    def _histories(self, histories: Any) -> Iterator[History]:
+        """Reads lists of items. The place of an item, or of its inner list, is its time."""
         for given in self._as_lists(histories):
-            if _ORDERS.isdisjoint(map(type, given)):
+            if _ORDER_TYPES.isdisjoint(map(type, given)):
                 yield History("", given, range(len(given)))
                 continue
-            orders = [[*each] if type(each) in _ORDERS else [each] for each in given]
+            orders = [[*each] if type(each) in _ORDER_TYPES else [each] for each in given]
             yield History("", [*chain(*orders)], [n for n, each in enumerate(orders) for _ in each])
 
     def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
@@ -282,7 +286,7 @@ def _as_id(item: Any) -> str:
     return "".join(as_ids([as_cell(item)]))
 
 
-def _as_in(given: Any, ids: Any) -> list[Any]:
+def _as_in_column(given: Any, ids: Any) -> list[Any]:
     """Spells ids as in the user's own column, so that the two join."""
     own = {_as_id(each): each for each in given if not is_missing(each)}
     if not any(isinstance(each, str) for each in own.values()):

@@ -96,13 +96,14 @@ def _only_questions(line: str) -> str:
 
 
 def _is_header(first_section: float, rows: Sequence[Row]) -> bool:
-    """Judges the first row. `first_section` is a line's number."""
+    """Whether the first row names the columns. `first_section` is the line of the first title."""
     line, first = rows[0]
     below = [cells for _, cells in rows[1:]]
     has_names = None not in (find_name(first, name) for name in _WORDS[:2])
     if has_names and line < first_section and as_number(first[-1]) is None:
         return True
     if not below or len(first) != mode(map(len, below)) or first_section < math.inf:
+        # A title or a question, unless it has four names and stands alone above the first section.
         return len(first) == 4 and bool(below) and line < first_section < rows[1][0]
     ratings = [first[index] for index in _columns_of_numbers(below) if index > 1]
     if ratings:
@@ -126,6 +127,7 @@ def _find_columns(table: Table, has_sections: bool) -> list[int]:
     if width == 4 and (has_sections or not numbers or are_ids):
         return [0, 1, 2, 3]
 
+    # The words come first, or after a column of row numbers.
     first = int(is_indexed or (width > 3 and 0 in numbers and 1 not in numbers))
     rated = [index for index in numbers if index >= first + 2]
     if rated and width > first + 3:
@@ -204,7 +206,7 @@ class Scorer:
         queries = units[b] + units[c] - units[a]
         guesses, _ = best_rows(queries, units, _GUESSES, skipped, len(units))
 
-        answers = a
+        answers = a  # Each is replaced by the next guess, until it is no word of its question.
         for guess in self._first_alike[guesses].T:
             is_in_question = (answers[:, np.newaxis] == asked).any(axis=1)
             answers = np.where(is_in_question, guess, answers)

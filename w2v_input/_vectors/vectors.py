@@ -258,7 +258,7 @@ class Vectors:
 
     def tokenize(self, text: str | Iterable[str]) -> list[str]:
         """Cuts a text into words as training did, with its phrases joined. Unknown words stay."""
-        batch = next(self._batches([text]))
+        batch = next(self._split([text]))
         return [batch.distinct[number] for number in batch.numbers]
 
     def embed(self, texts: Any, *, field: str | int | None = None) -> NDArray[np.float32]:
@@ -383,10 +383,10 @@ class Vectors:
             copy.expandos["count"] = self.counts.copy()
         return copy
 
-    def _batches(self, texts: Iterable[Any]) -> Iterator["Batch"]:
+    def _split(self, texts: Iterable[Any]) -> Iterator["Batch"]:
         from .documents import Splitter  # Like the other late imports: queries need no Numba.
 
-        kept = self._splitter  # Its phrases take a moment to index.
+        kept = self._splitter  # It is kept because indexing the phrases is slow.
         if not (kept and kept.tokenizer is self._tokenizer and kept.phrases is self.phrases):
             self._splitter = kept = Splitter(self._tokenizer, self.phrases)
         return kept.batches(texts)
@@ -394,9 +394,8 @@ class Vectors:
     def _embed_in_batches(self, texts: Iterable[Any]) -> Iterator[NDArray[np.float32]]:
         from .documents import embed_batches
 
-        return embed_batches(
-            self._contents(), self._rows_for_text, self._spelled, self._batches(texts)
-        )
+        batches = self._split(texts)
+        return embed_batches(self._contents(), self._rows_for_text, self._spelled, batches)
 
     def _as_text(self, text: Any) -> Any:
         """Unwraps a row of one cell, as from an (n, 1) array, unless that is a single token."""
@@ -450,7 +449,7 @@ class Vectors:
     def _nearest(
         self, queries: NDArray, asked: Iterable[Key], topn: int, restrict_vocab: int | None
     ) -> list[Ranking]:
-        """Ranks the words that were not `asked` for. Of several queries, each asks for one."""
+        """Leaves out the words that were `asked` for: all for a single query, or else one each."""
         topn = check_integer("topn", topn)
         limit = checked_limit(restrict_vocab, len(self))
         rows = self._rows_of(map(self._spelled, asked))

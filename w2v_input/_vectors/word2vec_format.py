@@ -69,7 +69,7 @@ class _Line(NamedTuple):
 
 
 class RowsInFile:
-    """A binary file's vectors, read when indexed. No array can skip the words between them."""
+    """A binary file's vectors, read when indexed. The words between them rule out a plain array."""
 
     ndim, dtype = 2, np.dtype(np.float32)
 
@@ -110,7 +110,7 @@ def write_binary(file: IO[bytes], contents: Contents) -> None:
 
 
 def is_binary(head: bytes) -> bool:
-    """In the binary format, few lines end in a number."""
+    """Tells word2vec's binary format from its text, in which the lines end in a number."""
     header = _BINARY_HEADER.match(head)
     if not header:
         return False
@@ -138,7 +138,7 @@ def read_binary(name: str, file: IO[bytes], options: LoadOptions) -> Contents:
     offsets = np.empty(count, np.int64)
     position, size = header.end(), 4 * width
     has_line_ends = text[-1:] == b"\n"
-    for rows in row_slices(np.broadcast_to(0, (count, width))):
+    for rows in row_slices(np.broadcast_to(0, (count, width))):  # To release the pages read.
         for row in range(rows.start, rows.stop):
             space = text.find(b" ", position)
             if space < 0:
