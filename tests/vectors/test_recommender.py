@@ -86,6 +86,12 @@ def test_a_wrong_request_is_refused(recommender, histories, how, cause):
         recommender.recommend(histories, **how)
 
 
+def test_a_set_as_a_history_is_one_order(recommender):
+    expected = recommender.query_vectors([[[3, 20]]])
+    for history in ({3, 20}, frozenset({"3", "20"})):
+        np.testing.assert_allclose(recommender.query_vectors([history]), expected, atol=1e-6)
+
+
 def test_nothing_in_stock_gives_empty_lists(recommender):
     assert recommender.recommend([[3], []], among=[]) == [[], []]
 

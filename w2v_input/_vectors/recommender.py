@@ -59,7 +59,7 @@ class Catalogue:
         except TypeError as error:
             raise InputError(f"an item must be a string or a number: {error}") from error
         for item in [item for item, row in rows.items() if row == NO_ROW]:
-            if isinstance(item, tuple):
+            if isinstance(item, tuple | frozenset):
                 raise InputError(f"an item must be a string or a number, got {item!r:.60}")
             rows[item] = self.rows.get(_as_id(item), NO_ROW)
         return np.fromiter(map(rows.__getitem__, items), np.intp, len(items))
@@ -279,7 +279,7 @@ class Recommender:
             parts = re.findall(r"[^,;|\[\]'\"]+" if "," in items[0] else r"\d+|\D\S+", items[0])
             if len(parts) > 1 and all(map(self.__contains__, parts)):
                 raise InputError(f"the history {items!r:.60} has its items in one string; split it")
-        return items
+        return [items] if isinstance(history, set | frozenset) else items  # A set is one order.
 
 
 def _as_id(item: Any) -> str:

@@ -181,8 +181,9 @@ class Vectors:
     def __getitem__(self, key: Key | Iterable[Key]) -> NDArray[np.float32]:
         """Returns a word's vector, or a row for each of several. Subwords serve unknown ones."""
         if isinstance(key, str | bytes) or not isinstance(key, Iterable):
-            row = self.key_to_index.get(checked_word(key))
-            return self[[key]][0] if row is None else self.vectors[row].copy()
+            word: Any = key  # Bytes are refused here, or they would be read as a list of ids.
+            row = self.key_to_index.get(checked_word(word))
+            return self[[word]][0] if row is None else self.vectors[row].copy()
 
         keys = list(map(self._spelled, key))
         rows = self._rows_of(keys)
