@@ -23,7 +23,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._io.errors import InputError, UnknownKeyError, check_bool, check_integer
 from .._io.files import PathLike
 from .._io.paths import local_path, make_folders
-from .store_connections import Database, Result, naming_sequence, unreadable
+from .store_connections import Database, Result, unreadable
 from .store_format import (
     Entry,
     Tables,
@@ -222,11 +222,9 @@ class SequenceStore:
 
 
 def _read_values(tables: Tables, entry: Entry) -> NDArray:
-    rows = tables.header.rows
     selected = entry.id, entry.key, entry.content, entry.content_checksum, entry.length
-    with naming_sequence(entry.id):
-        values = rows.empty(entry.length)
-        RowRanges.whole(np.array([selected], SELECTED)).copy(values, rows, tables.connection)
+    values = tables.header.rows.empty(entry.length)
+    RowRanges.whole(np.array([selected], SELECTED)).copy(values, tables.header, tables.connection)
     return values
 
 

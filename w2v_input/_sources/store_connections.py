@@ -14,9 +14,8 @@ import struct
 import sys
 import threading
 import time
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import IO, TypeVar
 from urllib.parse import quote
 from weakref import WeakSet
@@ -56,15 +55,11 @@ _SYSTEM_FAULT = re.compile(
 )
 _OVER_LIMIT = re.compile("too (large|many|big)|stack overflow")
 # What SQLite raises on damaged data, and what Python does on the values that it then returns.
-_DAMAGE = (sqlite3.Error, TypeError, ValueError, OverflowError, zlib.error)
+_DAMAGE = (sqlite3.Error, TypeError, ValueError, OverflowError)
 
 _CONNECTIONS: "WeakSet[Connection]" = WeakSet()
 _PAUSED: "list[Connection]" = []
 _FORK_LOCK = threading.Lock()
-
-
-class DamageError(InputError):
-    """A store's file is damaged."""
 
 
 class Database:
@@ -283,14 +278,6 @@ def unreadable(id: object, cause: object) -> sqlite3.Error:
     return sqlite3.DatabaseError(f"{sequence} cannot be read: {cause}")
 
 
-@contextmanager
-def naming_sequence(id: int) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise unreadable(id, error) from error
-
-
 def _translate_error(path: str, error: Exception) -> Exception:
     """Tells damage from a system fault or a request that is too large."""
     if "not a database" in str(error):
@@ -299,12 +286,12 @@ def _translate_error(path: str, error: Exception) -> Exception:
     if "readonly" in str(error) and all(
         os.access(path + end, os.W_OK) for end in ("", "-wal", "-shm")
     ):
-        return DamageError(f"{path!r} is damaged: its first page forbids writing")
+        return InputError(f"{path!r} is damaged: its first page forbids writing")
     if isinstance(error, sqlite3.Error) and _SYSTEM_FAULT.search(str(error)):
         return OSError(f"cannot use the store {path!r}: {error}")
     if isinstance(error, sqlite3.Error) and _OVER_LIMIT.search(str(error)):
         return InputError(f"cannot use the store {path!r}: {error}")
-    return DamageError(f"{path!r} is damaged or cut short: {' '.join(str(error).split()):.200}")
+    return InputError(f"{path!r} is damaged or cut short: {' '.join(str(error).split()):.200}")
 
 
 def _pause_all() -> None:

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from .._io.errors import InputError, UnknownKeyError, check_version
 from .columns import Empty, empty_column
-from .store_connections import WRITE, Connection, naming_sequence, unreadable
+from .store_connections import WRITE, Connection, unreadable
 
 COLUMNS = ("id", "length")  # Queries and batches name these as they name metadata.
 VALUES = "values"
@@ -291,11 +291,11 @@ class Tables:
             SELECT key, born, retired, id, length, content, metadata, {self.content_checksum}
             FROM sequences WHERE key = ? AND +id = ? AND retired IS NULL AND {self.is_intact}
         """
-        with naming_sequence(id):
-            for (key,) in self.execute(in_index, [id]).fetchall():
-                found = self.execute(in_table, [key, id]).fetchall()
-                return key, Entry(*found[0]) if found else None
-        raise UnknownKeyError(f"there is no sequence {id} in the store")
+        keys = self.execute(in_index, [id]).fetchone()
+        if keys is None:
+            raise UnknownKeyError(f"there is no sequence {id} in the store")
+        columns = self.execute(in_table, [keys[0], id]).fetchone()
+        return keys[0], Entry(*columns) if columns else None
 
     def entry(self, id: int) -> Entry:
         _, entry = self.find(id)

@@ -27,13 +27,12 @@ from .._io.defaults import DEFAULT_SEED
 from .._io.errors import InputError, check_choice, check_integer
 from .batches import BATCHES_AHEAD, Batches, ReadAll, Record, Serving, Source
 from .columns import Batch, BufferPool, Ragged, Spec, as_column, spec_of
-from .store_connections import DamageError, Database, naming_sequence, unreadable
+from .store_connections import Database, unreadable
 from .store_format import (
     COLUMNS,
     NO_CHECKSUM,
     VALUES,
     Header,
-    RowFormat,
     Tables,
     as_json,
     json_path,
@@ -51,8 +50,9 @@ _COMPARISONS = {"eq": "IS", "ne": "IS NOT", "lt": "<", "le": "<=", "gt": ">", "g
 # A list or a dict would come out as its text. As a blob, it equals nothing.
 _FIELD = """CASE WHEN json_type(metadata, {0}) IN ('array', 'object') THEN x'00'
     ELSE json_extract(metadata, {0}) END"""
-# CROSS JOIN keeps the list as the outer loop, so rows come in its order with no sort.
-_FROM_LIST = "FROM json_each(?) CROSS JOIN contents ON content = value"
+# A row for each listed key, in the list's order. It is NULL if the values are missing.
+_BLOBS = """SELECT data FROM json_each(?)
+    LEFT JOIN contents ON content = value AND typeof(data) = 'blob'"""
 
 _READ_BYTES = 1 << 22
 _PARALLEL_BYTES = 1 << 16  # For shorter sequences, passing the GIL costs more than threads gain.
@@ -105,10 +105,13 @@ def _comparable(key: str, value: Any) -> Any:
     return plain
 
 
-def _reclaimed(database: Database) -> InputError:
+def _missing(connection: sqlite3.Connection, version: int, id: int) -> Exception:
+    """Returns the error for a sequence that was selected at `version`, and is gone."""
+    if read_header(connection).oldest_version <= version:
+        return unreadable(id, "it is missing")
     return InputError(
-        f"reclaim() has removed sequences of this selection from {database.path!r}; select again, "
-        "and next time give reclaim the version to keep"
+        f"reclaim() has removed sequence {id} of this selection; select again, and next time give "
+        "reclaim the version to keep"
     )
 
 
@@ -125,48 +128,35 @@ class RowRanges(NamedTuple):
         sizes = entries["length"].copy()
         return cls(entries, np.zeros_like(sizes), sizes, np.cumsum(sizes) - sizes)
 
-    def read_into(self, values: NDArray, database: Database, header: Header) -> None:
-        """`header` has the version at which the entries were selected."""
+    def copy(self, values: NDArray, header: Header, connection: sqlite3.Connection) -> None:
+        """Checks and copies each blob before fetching the next, while it is in the CPU's cache.
 
-        def find_fault(connection: sqlite3.Connection) -> None:
-            if read_header(connection).oldest_version > header.version:
-                keys = self.entries["content"].tolist()
-                found = connection.execute(f"SELECT 1 {_FROM_LIST}", [str(keys)]).fetchall()
-                if len(found) < len(keys):
-                    raise _reclaimed(database)
-            for i, id in enumerate(self.entries["id"].tolist()):
-                one = RowRanges(*(column[i : i + 1] for column in self))
-                with naming_sequence(id):
-                    one.copy(values, header.rows, connection)
-
-        try:
-            database.read(partial(self.copy, values, header.rows), transaction=None)
-        except DamageError:
-            database.read(find_fault)
-
-    def copy(self, values: NDArray, rows: RowFormat, connection: sqlite3.Connection) -> None:
-        """Checks and copies each blob before fetching the next, while it is in the CPU's cache."""
+        `header` has the version at which the entries were selected.
+        """
         entries, *spans = self
+        rows = header.rows
         out = values.reshape(-1).view(np.uint8).data
-        keys = entries["content"].tolist()
         in_bytes = np.array([entries["length"], *spans]) * rows.row_bytes
-        count = 0
+        wanted = entries["id"].tolist(), entries["checksum"].tolist(), *in_bytes.tolist()
 
-        with closing(connection.execute(f"SELECT data {_FROM_LIST}", [str(keys)])) as blobs:
-            found = zip(blobs, entries["checksum"].tolist(), *in_bytes.tolist(), strict=False)
-            for (blob,), checksum, length, start, size, place in found:
+        with closing(connection.execute(_BLOBS, [str(entries["content"].tolist())])) as blobs:
+            found = zip(blobs, *wanted, strict=True)
+            for (blob,), id, checksum, length, start, size, place in found:
+                if blob is None:
+                    raise _missing(connection, header.version, id)
                 if checksum != NO_CHECKSUM and crc32c(blob) != checksum:
-                    raise ValueError("its values do not match their checksum")
-                data = zlib.decompress(blob) if rows.compress else blob
+                    raise unreadable(id, "its values do not match their checksum")
+                try:
+                    data = zlib.decompress(blob) if rows.compress else blob
+                except zlib.error as error:
+                    raise unreadable(id, error) from error
                 if len(data) != length:
-                    raise ValueError("its values have the wrong size")
+                    raise unreadable(id, "its values have the wrong size")
+
                 if rows.compress:
                     _unshuffle(data, start, out[place : place + size], values.itemsize)
                 else:
                     out[place : place + size] = data[start : start + size]
-                count += 1
-        if count < len(keys):
-            raise ValueError("its values are missing")
 
 
 @compiled
@@ -235,7 +225,7 @@ class Selection:
         for entries in np.split(self._entries, np.flatnonzero(np.diff(reads)) + 1):
             ranges = RowRanges.whole(entries)
             values = rows.empty(int(ranges.sizes.sum()))
-            ranges.read_into(values, self._database, self._header)
+            self._database.read(partial(ranges.copy, values, self._header), transaction=None)
             for start, stop in pairwise(edges_of(ranges.sizes).tolist()):
                 yield values[start:stop]
             del values  # So that the next read can reuse the memory.
@@ -310,9 +300,7 @@ class Selection:
             ).fetchall()
             if (None,) in texts:
                 tables.check_entries()
-                if tables.header.oldest_version > self.version:
-                    raise _reclaimed(self._database)
-                raise unreadable(self.ids[texts.index((None,))], "its entry is missing")
+                raise _missing(connection, self.version, self.ids[texts.index((None,))])
             return [tuple(map(json.loads(text).get, names)) for (text,) in texts]
 
         rows = self._database.read(read) if names else []
@@ -477,5 +465,5 @@ class _BatchReader:
             values = by_name[VALUES] = empty(len(sizes), width)
             values[:, sizes.min() :] = self.padding
             ranges = ranges._replace(places=np.arange(len(sizes)) * width)
-        ranges.read_into(values, self.database, self.header)
+        self.database.read(partial(ranges.copy, values, self.header), transaction=None)
         return optree.tree_map(by_name.get, self.fields)
