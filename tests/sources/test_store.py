@@ -113,6 +113,7 @@ def test_an_unknown_id_is_a_key_error(store, id):
         (lambda s: s.delete(np.array([False])), "got a boolean"),
         (lambda s: s.replace(0, [1]), "shape"),
         (lambda s: s.delete([0, 1]), "no sequence 1"),
+        (lambda s: s.reclaim(2**70), "keep_version must be at most"),
         (lambda s: SequenceStore(s._path, read_only=True).delete(0), "read_only"),
         (lambda s: SequenceStore(s._path, dtype=int), "made with dtype=float32"),
     ],
@@ -262,6 +263,8 @@ def test_windows_start_anywhere_afresh_and_short_sequences_are_padded(store):
         ({"layout": "windows"}, "window must be"),
         ({"window": 3}, "window applies to"),
         ({"pad_value": -1}, "pad_value"),
+        ({"pad_value": 10**30}, "pad_value"),
+        ({"pad_value": "0"}, "pad_value"),
         ({"rank": 0, "world_size": 2}, "the same version"),
     ],
 )
@@ -330,6 +333,16 @@ def test_reclaiming_shrinks_the_file_and_is_noticed_by_what_needed_the_space(sto
     ):
         with pytest.raises(InputError, match=r"reclaim\(\)"):
             use()
+
+
+def test_a_state_whose_sequences_are_all_reclaimed_names_that(store):
+    store.extend([[1], [2]])
+    state = store.select().batches(1).state_dict() | {"step": 1}
+    store.delete([0, 1])
+    store.append([3])
+    store.reclaim()
+    with pytest.raises(InputError, match=r"no longer has version 1, as after reclaim\(\)"):
+        store.select().batches(1).load_state_dict(state)
 
 
 def test_there_is_no_padding_on_disk_and_compression_pays(tmp_path):

@@ -25,6 +25,7 @@ from .._io.files import PathLike
 from .._io.paths import local_path, make_folders
 from .store_connections import Database, Result, unreadable
 from .store_format import (
+    MAX_VERSION,
     Entry,
     Tables,
     check_format,
@@ -170,7 +171,7 @@ class SequenceStore:
         """
         self._database.check_writable()
         keep_version = self.version if keep_version is None else keep_version
-        _reclaim(self._database, check_integer("keep_version", keep_version, minimum=0))
+        _reclaim(self._database, check_integer("keep_version", keep_version, 0, MAX_VERSION))
 
     def close(self) -> None:
         """Closes the store until its next use. The last to close it merges its log into it."""

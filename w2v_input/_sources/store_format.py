@@ -27,6 +27,7 @@ from .store_connections import WRITE, Connection, unreadable
 COLUMNS = ("id", "length")  # Queries and batches name these as they name metadata.
 VALUES = "values"
 NO_CHECKSUM = -1  # For values that format version 1 wrote.
+MAX_VERSION = (1 << 63) - 1  # Of the store's content. It is SQLite's largest integer.
 _MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
 _LEVEL = 1  # Higher ones take several times as long, for a few percent.
 _NAME = re.compile(r'(?!.*__)[^"\\\x00-\x1f\ud800-\udfff]+')  # What a JSON path can hold.

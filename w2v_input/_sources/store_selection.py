@@ -9,7 +9,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -30,11 +30,14 @@ from .columns import Batch, BufferPool, Ragged, Spec, as_column, spec_of
 from .store_connections import Database, unreadable
 from .store_format import (
     COLUMNS,
+    MAX_VERSION,
     NO_CHECKSUM,
     VALUES,
     Header,
+    RowFormat,
     Tables,
     as_json,
+    checked_sequence,
     json_path,
     json_value,
     read_header,
@@ -270,8 +273,6 @@ class Selection:
             window = check_integer("window", window)
         elif window is not None:
             raise InputError(f"window applies to layout='windows', and the layout is {layout!r}")
-        if not isinstance(pad_value, Real):
-            raise InputError(f"pad_value must be a number, got {pad_value!r:.60}")
         if follow and self._is_pinned:
             raise InputError("follow takes the newest version, so give select() none")
         if serving.world_size > 1 and not self._is_pinned:
@@ -287,6 +288,17 @@ class Selection:
         if threads is None and is_short and not rows.compress:
             threads = 1
         return StoreBatches(source, threads)
+
+    def _snapshot(self) -> Record:
+        """Identifies these sequences in a saved state."""
+        keys = self._entries["key"].astype("<i8").tobytes()
+        checksum = hashlib.sha256(self._header.name.encode() + keys).hexdigest()[:16]
+        data = f"{len(self):,} sequences, sha256 {checksum}"
+        return {"store_version": self.version, "data": data}
+
+    def _at(self, version: int | None) -> "Selection":
+        """Repeats the query at a version of the store, or with None, at the current one."""
+        return Selection(self._database, self._condition, version)
 
     def _columns(self, names: list[str]) -> _Columns:
         """Returns these fields of the metadata."""
@@ -327,8 +339,17 @@ def _checked_fields(fields: Any) -> Any:
     raise InputError(f"fields must be names, or tuples and dicts of names, got {fields!r:.60}")
 
 
+def _checked_padding(value: Any, rows: RowFormat) -> np.generic:
+    if isinstance(value, Real):
+        with suppress(InputError):
+            return rows._replace(rounds=True).cast(checked_sequence([value]))[0]
+    raise InputError(f"pad_value must be a number that fits {rows.dtype}, got {value!r:.60}")
+
+
 @dataclass(eq=False)
 class _SequenceSource(Source):
+    """Plans a selection's batches. `_BatchReader` reads them."""
+
     selection: Selection
     serving: Serving
     layout: str
@@ -350,12 +371,7 @@ class _SequenceSource(Source):
         self._metadata = selection._columns(sorted(names))
 
         rows = header.rows
-        try:
-            [padding] = rows._replace(rounds=True).cast(np.array([self.pad_value]))
-        except InputError:
-            got = f"{self.pad_value!s:.60}"
-            raise InputError(f"pad_value must fit {rows.dtype}, got {got}") from None
-
+        padding = _checked_padding(self.pad_value, rows)
         largest = (self.window or int(entries["length"].max())) * rows.row_bytes
         pool = BufferPool(min(largest * self.serving.batch_size, _BUFFER_BYTES), _BUFFERS)
         self.read = _BatchReader(selection._database, header, self.fields, padding, pool)
@@ -367,14 +383,12 @@ class _SequenceSource(Source):
             specs[VALUES] = Spec((None, self.window, *(rows.shape or ())), padding.dtype.name)
         self.spec = optree.tree_map(specs.get, self.fields)
 
-        checksum = hashlib.sha256(header.name.encode() + entries["key"].astype("<i8").tobytes())
-        data = f"{len(entries):,} sequences, sha256 {checksum.hexdigest()[:16]}"
-        self.snapshot = {"store_version": header.version, "data": data}
+        self.snapshot = selection._snapshot()
         self.options = {"layout": self.layout, "window": self.window}
 
     def newest(self) -> Source:
         """Repeats the query. The metadata keeps its shapes and dtypes."""
-        source = self._at(None)
+        source = replace(self, selection=self.selection._at(None))
         for name, earlier in self._metadata.items():
             source._metadata[name] = _cast_like(name, source._metadata[name], earlier)
         source.spec = self.spec
@@ -383,17 +397,13 @@ class _SequenceSource(Source):
     def as_recorded(self, snapshot: Record) -> Source:
         if "store_version" not in snapshot:
             return self
-        version = check_integer("store_version", snapshot["store_version"], 0, (1 << 63) - 1)
-        source = self._at(version)
-        if source.snapshot != snapshot and not source.selection._is_complete:
+        version = check_integer("store_version", snapshot["store_version"], 0, MAX_VERSION)
+        selection = self.selection._at(version)
+        if selection._snapshot() != snapshot and not selection._is_complete:
             raise InputError(
-                f"cannot resume: {self.selection._database.path!r} no longer has version "
+                f"cannot resume: {selection._database.path!r} no longer has version "
                 f"{version}, as after reclaim(); begin an epoch with set_epoch"
             )
-        return source
-
-    def _at(self, version: int | None) -> "_SequenceSource":
-        selection = Selection(self.selection._database, self.selection._condition, version)
         return replace(self, selection=selection)
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
