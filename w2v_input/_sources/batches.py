@@ -29,10 +29,9 @@ if TYPE_CHECKING:
     from torch.utils.data import DataLoader
 
 Record = dict[str, Any]  # Holds only JSON values.
-# Maps `Source.read` over tasks, in order and `int` tasks ahead, in threads or DataLoader workers.
-ReadAll = Callable[[Iterable[Any], int], Iterator[Any]]
+# Maps `Source.read` over tasks, in order. It reads ahead in threads or in DataLoader workers.
+ReadAll = Callable[[Iterable[Any]], Iterator[Any]]
 
-BATCHES_AHEAD = 8
 _STATE_VERSION = 1
 _PEEK_BATCHES = 2  # Keras looks at this many to learn their shapes.
 _MANY_PEEKS = 10
@@ -120,6 +119,7 @@ class Source(ABC):
     options: Record  # This source's options that decide which samples form a batch.
     snapshot: Record  # Identifies the data, so that resuming on other data is refused.
     read: Callable[[Any], Any]  # Reads one task: the slow part. Both can be pickled.
+    ahead = 8  # How many tasks the threads read ahead.
     reads_whole_batches = True
     follows = False  # Whether each epoch takes the `newest` snapshot.
 
@@ -270,7 +270,8 @@ class Batches:
         """Yields one pass, and tracks the position. Reads in threads if `read_all` is None."""
         source, epoch, step = self._next_start()
         start = _Start(source, epoch, step)  # A new object, which identifies this pass.
-        read_all = read_all or partial(map_ahead, source.read, threads=self._threads)
+        if read_all is None:
+            read_all = partial(map_ahead, source.read, ahead=source.ahead, threads=self._threads)
 
         self._peeks = self._peeks + 1 if start == self._unfinished else 0
         if self._peeks == _MANY_PEEKS:

@@ -62,11 +62,7 @@ class Reader(ABC):
     """A file format. Its chunks have at most `limit` bytes, where a file can be cut."""
 
     key: list[object]  # All that a survey depends on, besides the file.
-
-    @property
-    def options(self) -> Record:
-        """The options that a resumed run must share."""
-        return {}
+    options: Mapping[str, Any] = {}  # Those that a resumed run must share.
 
     @abstractmethod
     def survey(self, path: str) -> Survey: ...
@@ -114,11 +110,12 @@ class FunctionReader(Reader):
     """Reads each file as one chunk. Only calling the function shows what a file holds."""
 
     def __init__(self, function: Callable[[str], Any], paths: list[str]) -> None:
+        """Reads up to the first file that has samples, to learn their shapes and dtypes."""
         self._function = function
         self._surveys: dict[str, Survey] = {}
         for path in paths:
             samples = self._call(path)
-            self._surveys[path] = _survey(samples)
+            self._surveys[path] = _as_one_chunk(samples)
             if count_of(samples):
                 break
         self._spec = spec_of(samples)
@@ -131,7 +128,7 @@ class FunctionReader(Reader):
         return self._spec
 
     def survey(self, path: str) -> Survey:
-        return self._surveys.get(path) or _survey(self._call(path))
+        return self._surveys.get(path) or _as_one_chunk(self._call(path))
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Samples:
         # A copy: the function may reuse its arrays, or return a memory map that is not yet read.
@@ -171,7 +168,7 @@ def _columns(result: Any, origin: str) -> Samples:
     return as_column(result, origin)
 
 
-def _survey(samples: Samples) -> Survey:
+def _as_one_chunk(samples: Samples) -> Survey:
     return repr(spec_of(samples)), [Chunk(0, 0, count_of(samples), bytes_of(samples))]
 
 
@@ -236,13 +233,17 @@ class TextReader(Reader):
                 return "text", [self._measure_whole(path)]
             for _ in self._texts(path):  # Checked once, with line numbers, and trusted after.
                 pass
-            return "text", list(self._cut(file, os.path.getsize(path), self._limit))
+            return "text", list(self._cut(path, file))
 
     def read(self, path: str, start: int, stop: int, empty: Empty) -> Lines:
         if stop == _WHOLE:
             return _lines_of(self._texts(path), empty)
         with open(path, "rb") as file:
-            return self._read_range(file, start, stop, empty)
+            encoding = encoding_of(file.read(4), self.encoding)
+            file.seek(start)
+            if self.errors == "strict" and codecs.lookup(encoding).name.startswith("utf-8"):
+                return Lines.of(_read_into(file, empty((stop - start,), np.uint8)), empty)
+            return _lines_of([file.read(stop - start).decode(encoding, self.errors)], empty)
 
     def _measure_whole(self, path: str) -> Chunk:
         """Measures a file as one chunk, without loading it, since it may prove too large."""
@@ -255,21 +256,14 @@ class TextReader(Reader):
             size += part.nbytes
         return Chunk(0, _WHOLE, count, size)
 
-    def _read_range(self, file: BufferedReader, start: int, stop: int, empty: Empty) -> Lines:
-        file.seek(0)
-        encoding = encoding_of(file.read(4), self.encoding)
-        file.seek(start)
-        if self.errors == "strict" and codecs.lookup(encoding).name.startswith("utf-8"):
-            return Lines.of(_read_into(file, empty((stop - start,), np.uint8)), empty)
-        return _lines_of([file.read(stop - start).decode(encoding, self.errors)], empty)
-
-    def _cut(self, file: BufferedReader, stop: int, limit: int) -> Iterator[Chunk]:
+    def _cut(self, path: str, file: BufferedReader) -> Iterator[Chunk]:
         """Cuts at line ends. A chunk that takes too much memory is tried again, shorter."""
         start = 0
-        size = limit
+        stop = os.path.getsize(path)
+        size = limit = self._limit
         while start < stop:
             end = _line_start(file, start + size, stop)
-            lines = self._read_range(file, start, end, np.empty)
+            lines = self.read(path, start, end, np.empty)
             # Lines take more room in memory than in the file, and short ones much more.
             fitting = (end - start) * limit * 9 // (10 * max(1, lines.nbytes))
             if lines.nbytes <= limit or not size:
@@ -310,11 +304,8 @@ class WavReader(Reader):
         self.window = check_integer("window", window)
         self.hop = check_integer("hop", window if hop is None else hop)
         self.pad_end = bool(pad_end)
+        self.options = {"window": self.window, "hop": self.hop, "pad_end": self.pad_end}
         self.key = ["wav", limit, *self.options.values()]
-
-    @property
-    def options(self) -> Record:
-        return {"window": self.window, "hop": self.hop, "pad_end": self.pad_end}
 
     def spec(self, path: str) -> Any:
         return spec_of(self.read(path, 0, 1, np.empty))

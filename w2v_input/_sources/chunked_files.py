@@ -107,11 +107,10 @@ class ChunkedFiles(Batches):
 
 
 def _find(files: Any) -> list[FileInfo]:
-    is_many = isinstance(files, Iterable) and not isinstance(files, str)
-    sources = list(files) if is_many else [files]
-    if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
+    is_many = isinstance(files, Iterable) and not isinstance(files, str | bytes)
+    names = [str(local_path(each, "files")) for each in (files if is_many else [files])]
+    if not names:
         raise InputError(f"files must be a path or a list of paths, got {files!r:.60}")
-    names = [str(local_path(source, "files")) for source in sources]
     return list(dict.fromkeys(map(FileInfo.at, find_files(names))))
 
 
@@ -122,6 +121,8 @@ class _FileChunk(NamedTuple):
 
 
 class _ChunkSource(Source):
+    """Plans which chunks to load, and mixes their samples. `_LoadReader` reads them."""
+
     reads_whole_batches = False
 
     def __init__(
@@ -157,6 +158,7 @@ class _ChunkSource(Source):
         largest_in = self._chunks[self._nbytes.argmax()].file.path
         plan = BufferPlan.for_size(buffer_bytes, self._nbytes, largest_in)
         self._plan = plan
+        self.ahead = plan.ahead
         total = int(self._nbytes.sum())
         most_loads = min(2 * total // plan.load_bytes + 1, plan.window + 2 * plan.ahead)
         self._pool = BufferPool(min(plan.load_bytes, total), most_loads)
@@ -184,14 +186,14 @@ class _ChunkSource(Source):
 
         return fill_batches(
             itertools.chain([first], pieces),
-            read_all(map(task, range(first.window.start, len(loads))), plan.ahead),
+            read_all(map(task, range(first.window.start, len(loads)))),
             map(share.batch, range(first_step, self.steps)),
         )
 
     def _own_chunks(self, epoch: int) -> tuple[list[int], Share]:
         """Returns this rank's chunks, in the order to load them, and its share of the samples."""
         serving = self.serving
-        ranks = self.serving.world_size
+        ranks = serving.world_size
         order = serving.order(len(self._chunks), epoch, "chunks")
         group = serving.order(ranks, epoch, "hands")[serving.rank]
         group_of = assign_groups(order, self._samples, ranks)

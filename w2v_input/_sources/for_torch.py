@@ -122,7 +122,7 @@ def _in_workers(read: _Function, count: int, options: dict[str, Any]) -> ReadAll
         _Identity(), batch_size=None, sampler=sampler, num_workers=count, collate_fn=read, **options
     )
 
-    def read_all(tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
+    def read_all(tasks: Iterable[Any]) -> Iterator[Any]:
         sampler.current = tasks
         return iter(loader)
 
@@ -135,12 +135,12 @@ def _through_segments(read: _Function, count: int, options: dict[str, Any]) -> R
     segments: dict[_SegmentKey, torch.Tensor] = {}
     group_size = 1  # Until a batch's size is known.
 
-    def read_all(tasks: Iterable[Any], ahead: int) -> Iterator[Any]:
+    def read_all(tasks: Iterable[Any]) -> Iterator[Any]:
         nonlocal group_size
         kept = segments if options.get("persistent_workers") else {}
         rest = iter(tasks)
         groups = iter(lambda: list(itertools.islice(rest, group_size)), [])
-        for parcel in read_groups(groups, ahead):
+        for parcel in read_groups(groups):
             batches = parcel.unpack(kept)
             size = max((span.stop for span in parcel.spans), default=1)
             group_size = max(1, min(_SEGMENT_BYTES * len(batches) // size, _MAX_SEGMENT_READS))

@@ -33,7 +33,7 @@ from .._io.errors import InputError, check_integer
 from .._io.files import PathLike, replacing
 from .._io.limits import memory_size
 from .._io.paths import local_path
-from .batches import BATCHES_AHEAD, Batches, ReadAll, Record, Serving, Source
+from .batches import Batches, ReadAll, Record, Serving, Source
 from .cache import FileInfo, digest, entry_folder, open_notes
 from .columns import Batch, Spec, empty_column, rows_at
 from .lookup_table import LookupTable
@@ -180,8 +180,7 @@ class _LookupSource(Source):
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
         seeds = [self.serving.seed_for(epoch, purpose) for purpose in ("order", "draws")]
-        tasks = ((step, *seeds) for step in range(first_step, self.steps))
-        return read_all(tasks, BATCHES_AHEAD)
+        return read_all((step, *seeds) for step in range(first_step, self.steps))
 
     def read(self, task: tuple[int, int, int]) -> tuple[NDArray, NDArray]:
         """Returns `(inputs, targets)` for a step and the epoch's seeds."""

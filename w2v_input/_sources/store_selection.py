@@ -25,7 +25,7 @@ from .._io.arrays import edges_of
 from .._io.compiling import chances, compiled
 from .._io.defaults import DEFAULT_SEED
 from .._io.errors import InputError, check_choice, check_integer
-from .batches import BATCHES_AHEAD, Batches, ReadAll, Record, Serving, Source
+from .batches import Batches, ReadAll, Record, Serving, Source
 from .columns import Batch, BufferPool, Ragged, Spec, as_column, spec_of
 from .store_connections import Database, unreadable
 from .store_format import (
@@ -60,7 +60,7 @@ _BLOBS = """SELECT data FROM json_each(?)
 _READ_BYTES = 1 << 22
 _PARALLEL_BYTES = 1 << 16  # For shorter sequences, passing the GIL costs more than threads gain.
 # More or larger batches come from `malloc`.
-_BUFFERS = BATCHES_AHEAD + 4
+_BUFFERS = Source.ahead + 4
 _BUFFER_BYTES = 32 << 20
 
 
@@ -407,7 +407,7 @@ class _SequenceSource(Source):
         return replace(self, selection=selection)
 
     def batches(self, epoch: int, first_step: int, read_all: ReadAll) -> Iterator[Batch]:
-        return read_all(self._tasks(epoch, first_step), BATCHES_AHEAD)
+        return read_all(self._tasks(epoch, first_step))
 
     def _tasks(self, epoch: int, first_step: int) -> Iterator[_Task]:
         serving = self.serving
