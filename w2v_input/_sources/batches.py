@@ -34,7 +34,7 @@ ReadAll = Callable[[Iterable[Any]], Iterator[Any]]
 
 _STATE_VERSION = 1
 _PEEK_BATCHES = 2  # Keras looks at this many to learn their shapes.
-_MANY_PEEKS = 10
+_MANY_PEEKS = 10  # So many in a row suggest `next(iter(batches))` in a loop.
 
 
 class Share(NamedTuple):
@@ -48,7 +48,7 @@ class Share(NamedTuple):
         return slice(self._start(step), self._start(step + 1))
 
     def _start(self, step: int) -> int:
-        if self.size < (self.steps - 1) * self.batch_size:  # Over a batch short: cut it evenly.
+        if self.size < (self.steps - 1) * self.batch_size:  # Too few for full batches: cut evenly.
             return step * self.size // self.steps
         return min(step * self.batch_size, self.size - (self.steps - step))
 
@@ -118,7 +118,7 @@ class Source(ABC):
     spec: Batch  # A batch with a `Spec` in place of each array.
     options: Record  # This source's options that decide which samples form a batch.
     snapshot: Record  # Identifies the data, so that resuming on other data is refused.
-    read: Callable[[Any], Any]  # Reads one task: the slow part. Both can be pickled.
+    read: Callable[[Any], Any]  # Reads one task. It and the tasks can be pickled.
     ahead = 8  # How many tasks the threads read ahead.
     reads_whole_batches = True
     follows = False  # Whether each epoch takes the `newest` snapshot.
@@ -128,6 +128,7 @@ class Source(ABC):
         """Yields an epoch from `first_step` on, and reads through `read_all`."""
 
     def newest(self) -> "Source":
+        """Returns this source with the data as it is now."""
         return self
 
     def as_recorded(self, snapshot: Record) -> "Source":
@@ -155,7 +156,7 @@ class Batches:
         self._threads = thread_count(threads)
         self._epoch = self._step = self._peeks = 0
         self._unfinished: _Start | None = None  # The last pass, until it has served its epoch.
-        self._announced: _Start | None = None  # The next pass, once its length has been told.
+        self._announced: _Start | None = None  # The next pass, once `len` or a state has fixed it.
 
     @property
     def epoch(self) -> int:
@@ -276,7 +277,8 @@ class Batches:
         self._peeks = self._peeks + 1 if start == self._unfinished else 0
         if self._peeks == _MANY_PEEKS:
             warnings.warn(
-                "each iter() that takes just a batch or two gives the same; keep one iterator",
+                "a new iter() repeats the last one if that took two batches or fewer; "
+                "keep one iterator",
                 stacklevel=2,
             )
 

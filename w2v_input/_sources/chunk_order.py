@@ -28,10 +28,10 @@ Load = tuple[Samples, NDArray]  # The samples, and their indices in shuffled ord
 _Copier = Callable[[slice], Batch]
 
 CHUNKS_IN_BUFFER = 64
-_PLANNING_BYTES = 128  # What a piece takes for each sample, while it is being served.
+_PLANNING_BYTES = 128  # The memory that a piece takes for each sample, while it is served.
 _MIN_PIECE_SAMPLES = 64
 _MAX_PIECE_SAMPLES = 1 << 15
-_ENDLESS_BATCH = slice(0, sys.maxsize // 2)
+_ENDLESS_BATCH = slice(0, sys.maxsize // 2)  # Follows the last batch, and never fills.
 
 
 class BufferPlan(NamedTuple):
@@ -69,7 +69,7 @@ class Piece(NamedTuple):
     window: range  # The loads' numbers.
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
-    order: NDArray  # In which to serve the samples of all the ranges.
+    order: NDArray  # The order in which to serve the samples of all the ranges.
 
 
 def assign_groups(order: NDArray, samples: NDArray[np.int64], groups: int) -> NDArray[np.intp]:
@@ -167,7 +167,7 @@ def fill_batches(
 
 
 class _HeldColumn:
-    """A column in the shuffle buffer, with its addresses in memory."""
+    """A column in the shuffle buffer, with its addresses, which NumPy is slow to look up."""
 
     def __init__(self, column: Any) -> None:
         self.column = column  # Keeps the addresses valid.

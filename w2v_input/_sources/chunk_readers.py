@@ -39,13 +39,13 @@ from .columns import NUMBERS, Empty, Lines, Samples, as_column, bytes_of, count_
 # A description of a file's samples, which must be the same for all files, and its chunks.
 Survey = tuple[str, Iterable["Chunk"]]
 
-_WHOLE = -1  # As a range's stop, for a file in which one cannot seek to a line.
+_WHOLE = -1  # As a chunk's stop: the whole file, since one cannot seek to its lines.
 _LINE_END = re.compile(rb"[\r\n]")
-_LOOK_BYTES = 1 << 12
+_PEEK_BYTES = 1 << 12
 _MEASURE_LINES = 1000
 # libsndfile reads what there is of a truncated file, and says so only in its log.
-_CUT = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.M)
-_CUT_RF64 = "does not match value from 'ds64' chunk"
+_TRUNCATED = re.compile(r"^data : (?P<claimed>\d+) \(should be (?P<found>\d+)\)", re.M)
+_TRUNCATED_RF64 = "does not match value from 'ds64' chunk"
 _UNKNOWN_SIZE = 0x7FFF0000  # A recorder that cannot seek back claims at least this many bytes.
 
 
@@ -227,7 +227,7 @@ class TextReader(Reader):
 
     def survey(self, path: str) -> Survey:
         with open(path, "rb") as file:
-            head = file.peek(_LOOK_BYTES)
+            head = file.peek(_PEEK_BYTES)
             encoding = codecs.lookup(encoding_of(head, self.encoding)).name
             if is_packed(path) or encoding.startswith(("utf-16", "utf-32", "iso2022")):
                 return "text", [self._measure_whole(path)]
@@ -287,7 +287,7 @@ def _lines_of(texts: Iterable[str], empty: Empty) -> Lines:
 def _line_start(file: BufferedReader, offset: int, stop: int) -> int:
     """Returns the position of the first line that starts after `offset`."""
     file.seek(offset)
-    while offset < stop and (data := file.read(_LOOK_BYTES)):
+    while offset < stop and (data := file.read(_PEEK_BYTES)):
         if end := _LINE_END.search(data):
             return offset + end.end()
         offset += len(data)
@@ -316,8 +316,9 @@ class WavReader(Reader):
         info = soundfile.info(path)
         if info.format not in ("WAV", "WAVEX", "RF64"):
             raise InputError(f"{path!r} is {info.format}, not WAV; read it with your own function")
-        cut = _CUT.search(info.extra_info)
-        if (cut and int(cut[2]) < int(cut[1]) < _UNKNOWN_SIZE) or _CUT_RF64 in info.extra_info:
+        sizes = _TRUNCATED.search(info.extra_info)
+        is_truncated = sizes and int(sizes["found"]) < int(sizes["claimed"]) < _UNKNOWN_SIZE
+        if is_truncated or _TRUNCATED_RF64 in info.extra_info:
             raise InputError(f"{path!r} is cut short: it has less sound than its header says")
         if info.frames < self.window and not self.pad_end:
             raise InputError(

@@ -37,7 +37,7 @@ Empty = Callable[[tuple[int, ...], DTypeLike], NDArray]  # Allocates like `np.em
 NUMBERS = "biufc"  # The values of `dtype.kind` that are numeric.
 _PAGE = 1 << 12
 _LF, _CR, _SPACE = b"\n\r "
-_MARK = tuple(codecs.BOM_UTF8)
+_BOM = tuple(codecs.BOM_UTF8)
 _STRING_BYTES = 80  # Python's header, and what its allocator rounds up.
 
 
@@ -189,6 +189,7 @@ def _pack(addresses: NDArray, lengths: NDArray) -> NDArray:
 
 @compiled
 def _find_lines(data: NDArray) -> NDArray:
+    """Returns the `spans` of `Lines`."""
     spans = np.empty((1024, 2), np.int64)
     count = 0
     start = 0
@@ -201,7 +202,7 @@ def _find_lines(data: NDArray) -> NDArray:
             carriage_return = _find_next(data, start, _CR)
         end = min(feed, carriage_return)
 
-        while start + 2 < end and (data[start], data[start + 1], data[start + 2]) == _MARK:
+        while start + 2 < end and (data[start], data[start + 1], data[start + 2]) == _BOM:
             start += 3
         visible = start
         while visible < end and data[visible] <= _SPACE:
@@ -240,6 +241,7 @@ class BufferPool:
         self._free = list(reversed(range(count)))
 
     def __reduce__(self) -> tuple:
+        """A pickled pool is a new one with one buffer, since a worker reads one task at a time."""
         return BufferPool, (self._size, 1)
 
     def new_allocator(self) -> Empty:

@@ -117,6 +117,7 @@ class _Identity(Dataset):
 
 
 def _in_workers(read: _Function, count: int, options: dict[str, Any]) -> ReadAll:
+    """Returns a `ReadAll` that calls `read` in `count` DataLoader workers."""
     sampler = _Tasks()
     loader = DataLoader(
         _Identity(), batch_size=None, sampler=sampler, num_workers=count, collate_fn=read, **options
@@ -130,7 +131,7 @@ def _in_workers(read: _Function, count: int, options: dict[str, Any]) -> ReadAll
 
 
 def _through_segments(read: _Function, count: int, options: dict[str, Any]) -> ReadAll:
-    """As `_in_workers`, but with several batches a round trip, which costs more than a read."""
+    """As `_in_workers`, but sends batches in groups, since a round trip costs more than a read."""
     read_groups = _in_workers(_Packer(read), count, options)
     segments: dict[_SegmentKey, torch.Tensor] = {}
     group_size = 1  # Until a batch's size is known.

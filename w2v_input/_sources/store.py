@@ -213,7 +213,7 @@ class SequenceStore:
             try:
                 return use(tables, tables.entry(number))
             except UnknownKeyError:
-                # It was deleted, or the index has lost it. Telling which takes a scan, so only one.
+                # It was deleted, or the index is damaged. Checking takes a scan, so do it once.
                 if 0 <= number < tables.header.next_id and not self._is_index_checked:
                     tables.check_index()
                     self._is_index_checked = True

@@ -38,10 +38,10 @@ _WAIT_SECONDS = 600  # For another writer.
 _TRY_SECONDS = 1  # SQLite's own wait ignores Ctrl-C.
 _MAPPED_BYTES = 1 << 40  # Most builds of SQLite stop at 2 GB, and read the rest page by page.
 _LOG_BYTES = 128 << 20  # A longer log is started again, and the next commit cuts it back to this.
-_COPY_BYTES = 8 << 20  # After so many, a thread copies the log, so no write waits for the disk.
+_COPY_BYTES = 8 << 20  # After so many new bytes, a thread checkpoints in the background.
 _COMMIT_BYTES = 6 << 12  # The pages that any commit writes.
 _SHARED_START, _SHARED_SIZE = 0x4000_0002, 510  # The bytes that SQLite's readers lock.
-_PAST_THE_LOG = 1 << 40  # The byte to lock on Windows, where nobody else may use a locked one.
+_PAST_THE_LOG = 1 << 40  # The byte to lock on Windows, where a lock also blocks reads and writes.
 _SETTINGS = {
     "synchronous": "FULL",
     "fullfsync": "ON",  # On macOS, a plain sync stops at the drive's cache.
@@ -49,7 +49,7 @@ _SETTINGS = {
     "trusted_schema": "OFF",
 }
 
-# Python 3.10 has no error codes. Damage can cause nearly any message, so the others are listed.
+# Python 3.10 has no error codes, so these match messages. Any other message counts as damage.
 _SYSTEM_FAULT = re.compile(
     "is locked|locking protocol|disk I/O|disk is full|unable to open|readonly|permission|large file"
 )

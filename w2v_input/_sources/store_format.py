@@ -29,7 +29,7 @@ VALUES = "values"
 NO_CHECKSUM = -1  # For values that format version 1 wrote.
 MAX_VERSION = (1 << 63) - 1  # Of the store's content. It is SQLite's largest integer.
 _MAX_BYTES = 900_000_000  # SQLite refuses a row of 1 GB.
-_LEVEL = 1  # Higher ones take several times as long, for a few percent.
+_ZLIB_LEVEL = 1  # Higher ones take several times as long, for a few percent.
 _NAME = re.compile(r'(?!.*__)[^"\\\x00-\x1f\ud800-\udfff]+')  # What a JSON path can hold.
 _MAX_DEPTH = 200  # Well within the recursion limits of Python and of SQLite.
 _MISMATCH = "its entry (id, length and metadata) is corrupt"
@@ -103,9 +103,9 @@ class RowFormat(NamedTuple):
         data = np.ascontiguousarray(self.cast(array)).reshape(-1).view(np.uint8)
         if not self.compress:
             return data
-        # Byte shuffle: grouped by position, signs and exponents compress, though last digits don't.
+        # Byte shuffle: all first bytes, then all second ones, so that signs and exponents compress.
         planes = data.reshape(-1, self.stored_dtype.itemsize).T.tobytes()
-        return np.frombuffer(zlib.compress(planes, _LEVEL), np.uint8)
+        return np.frombuffer(zlib.compress(planes, _ZLIB_LEVEL), np.uint8)
 
     def cast(self, array: NDArray) -> NDArray:
         """Converts to the store's dtype. Refuses to change a value, except as `rounds` allows."""
@@ -270,7 +270,7 @@ class Tables:
     @property
     def is_intact(self) -> str:
         """The SQL test of an entry. Without checksums, it finds only impossible values."""
-        # Anyone can write a checksum, and a length past this would overflow as a count of bytes.
+        # A forged entry can have a valid checksum, and a huge length would overflow as bytes.
         fits = f"length BETWEEN 1 AND {_MAX_BYTES // self.header.rows.row_bytes}"
         if self.has_checksums:
             return f"(checksum IS {_CHECKSUM} AND {fits})"

@@ -59,7 +59,7 @@ _BLOBS = """SELECT data FROM json_each(?)
 
 _READ_BYTES = 1 << 22
 _PARALLEL_BYTES = 1 << 16  # For shorter sequences, passing the GIL costs more than threads gain.
-# More or larger batches come from `malloc`.
+# The pool of memory for batches. More or larger ones come from `malloc`.
 _BUFFERS = Source.ahead + 4
 _BUFFER_BYTES = 32 << 20
 
@@ -77,7 +77,7 @@ def condition_for(query: Mapping[str, Any]) -> Condition:
     for key, wanted in query.items():
         name, test = key.rsplit("__", 1) if "__" in key else (key, "eq")
         check_choice(f"the test in {key!r:.60}", test, [*_COMPARISONS, "in"])
-        # The sign keeps SQLite from reading text as numbers.
+        # The "+" keeps SQLite from converting text to match an integer column.
         field = f"+{name}" if name in COLUMNS else _FIELD.format(bind(json_path(name)))
 
         # Both sides go through one JSON parser, so equal floats stay equal.
