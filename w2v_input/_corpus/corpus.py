@@ -117,36 +117,36 @@ class TextFiles:
         summary.begin_pass()
         sizes = [path.stat().st_size if path.is_file() else 0 for path, _ in self._sources]
 
-        def hashed(content: Iterator[Any]) -> Iterator[Any]:
+        def hashed(content: Iterator[Any], tell: Callable[[], int]) -> Iterator[Any]:
+            """Passes the content on, and adds it to the checksum and to the progress bar."""
             nonlocal length
             for each in content:
                 text = str(each)
                 digest.update(text.encode())
                 length += len(text)
-                bar.update(done + position() - bar.n if size else len(text))
+                bar.update(done + tell() - bar.n if size else len(text))
                 yield each
             digest.update(b"\0")  # A file's end also ends a sentence.
 
-        def parse(name: str, stream: Any) -> tuple[str, Iterator[Any]]:
-            if options.is_text:
-                format, chunks = read_text(name, stream, options, summary)
-                return format, hashed(chunks)
-            if is_parquet(stream):
-                records = records_in(read_frame(name, stream, options), options, summary)
-                # An event log has a checksum of its tokens, which is quicker.
-                return options.format, records if options.is_log else hashed(records)
-            chunks = hashed(decode(name, stream, options.encoding, options.errors))
-            return options.format, records_in_text(name, chunks, options, summary)
-
         with progress_bar("reading", sum(sizes) or None, "B", options.progress) as bar:
             for source, size in zip(self._sources, sizes, strict=True):
-                for name, content, position in source.contents():  # noqa: B007
-                    yield name, *parse(name, content)
+                for name, stream, tell in source.contents():
+                    if options.is_text:
+                        format, chunks = read_text(name, stream, options, summary)
+                        yield name, format, hashed(chunks, tell)
+                    elif is_parquet(stream):
+                        rows = records_in(read_frame(name, stream, options), options, summary)
+                        # An event log has a checksum of its tokens, which is quicker.
+                        yield name, "parquet", rows if options.is_log else hashed(rows, tell)
+                    else:
+                        chunks = hashed(
+                            decode(name, stream, options.encoding, options.errors), tell
+                        )
+                        yield name, "csv", records_in_text(name, chunks, options, summary)
                 done += size
-        parts = [f"{length:,} characters, sha256 {digest.hexdigest()[:16]}"]
-        if not options.is_text:
-            parts += summary.layouts
-        self._description = "; ".join(parts)
+        layouts = [] if options.is_text else summary.layouts
+        checksum = f"{length:,} characters, sha256 {digest.hexdigest()[:16]}"
+        self._description = "; ".join([checksum, *layouts])
 
 
 OpenCorpus = TextFiles | TokenStream
@@ -164,6 +164,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     summary = Summary(f"the {kind_of(corpus)}")
 
     def stream(read: Callable, items: Any, can_be_read_again: bool, *usable: str) -> TokenStream:
+        """Opens `items`. Of the options for tables, it refuses those that are not `usable`."""
         for name in {"separator", "header", "field", "columns"}.difference(usable):
             if (value := getattr(options, name)) is not None:
                 raise InputError(f"{name}={value!r:.60} has no use with a {type(corpus).__name__}")
@@ -186,7 +187,7 @@ def open_corpus(corpus: Corpus, options: ReadingOptions, output: str | None) -> 
     is_documents = options.format == "documents"
     if isinstance(corpus, io.IOBase) and not is_documents:
         raise InputError(f"{_KINDS}, got a {type(corpus).__name__}")
-    given = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus
+    given = corpus._as_corpus() if hasattr(corpus, "_as_corpus") else corpus  # A sequence store.
     given = values_of(given, _KINDS, options)
     first, items = _peek(given)
     can_be_read_again = is_column(corpus) or isinstance(given, Sequence | np.ndarray)
@@ -263,7 +264,7 @@ def _peek(corpus: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
 
 
 def _holds_texts(corpus: Any, first: Any, items: Iterable[Any]) -> bool:
-    """Whether the values are texts, rather than file names or token lists. A list's never are."""
+    """Whether the values are texts. If not, strings are file names, as always in a list."""
     if isinstance(first, bytes):  # As TensorFlow has texts.
         if is_tf_dataset(corpus) and os.path.isfile(first):
             raise InputError("this tf.data.Dataset holds names of files; give the files' pattern")

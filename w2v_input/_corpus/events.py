@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from itertools import chain, groupby, pairwise
+from itertools import groupby, pairwise
 from math import log2
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -25,17 +25,19 @@ from .options import ReadingOptions, Summary
 from .records import Events
 from .tables import MISSING
 
-_MOST_COPIES = 8
-_MOST_YEARS = 20
+_MOST_COPIES = 8  # Of a heavy item in a basket.
+_MOST_YEARS = 20  # That a log is likely to span.
 _FETCHED_ROWS = 1 << 16
 _MEMORY_SHARE = 0.4
 _LEAST_MEMORY = 100_000_000
 _MEMORY_PER_THREAD = 125_000_000
-_MISSING = "('" + "', '".join(["", *sorted(MISSING)]) + "')"
+_MISSING = "', '".join(sorted(MISSING))
+_MISSING_ITEM = "', '".join(sorted(MISSING - {"NA", "None", "nan"}))  # Those may be items' names.
+# For each column: why a row is left out, and the SQL that finds such rows.
 _LEFT_OUT = {
-    "user": ("rows without a user", f"user IN {_MISSING}"),
-    "item": ("rows without an item", "item = ''"),
-    "time": ("rows without a time", f"time IN {_MISSING}"),
+    "user": ("rows without a user", f"user IN ('', '{_MISSING}')"),
+    "item": ("rows without an item", f"item IN ('', '{_MISSING_ITEM}')"),
+    "time": ("rows without a time", f"time IN ('', '{_MISSING}')"),
     "weight": ("rows with a weight of 0 or less", "weight <= 0"),
 }
 
@@ -76,7 +78,7 @@ class History(NamedTuple):
 
 
 class Log(NamedTuple):
-    """A log that has been found. Each call of `histories` reads it."""
+    """An opened log. Each call of `histories` reads it from the start."""
 
     histories: Callable[[], Iterable[History]]
     can_be_read_again: bool
@@ -126,7 +128,7 @@ def histories_in_matrix(matrix: Any, summary: Summary) -> Iterator[History]:
 def sorted_histories(
     batches: Iterable[Events], options: ReadingOptions, summary: Summary, folder: str | None
 ) -> Iterator[History]:
-    """Yields the histories, by the users' names, and an order's items by theirs."""
+    """Yields the histories, sorted by user. Items with the same time are sorted by name."""
     with _database(options.threads, folder) as database:
         places = _load(database, batches, summary)
         if options.time is not None:
@@ -136,23 +138,23 @@ def sorted_histories(
         else:
             weight = "1" if options.weight is None else "fsum(weight)"
             query = f"SELECT user, item, {weight} FROM events GROUP BY ALL ORDER BY user, item"
-        sorted_rows = database.sql(query).to_arrow_reader(_FETCHED_ROWS)
-        for user, runs in groupby(_runs(sorted_rows), itemgetter(0)):
-            _, items, values = zip(*runs, strict=True)
+        for user, rows in groupby(_fetched(database.sql(query)), itemgetter(0)):
+            items, values = [], []
+            for _, item, value in rows:
+                items.append(item)
+                values.append(value)
             summary.found["users"] += 1
             if options.time is None:
-                yield History(user, [*chain(*items)], weights=[*chain(*values)])
+                yield History(user, items, weights=values)
             else:
-                yield History(user, [*chain(*items)], times=[*chain(*values)])
+                yield History(user, items, times=values)
 
 
-def _runs(batches: Iterable[Any]) -> Iterator[tuple[str, list[str], list[float]]]:
-    """Yields each user's part of each batch of the sorted rows."""
-    for batch in batches:
-        users, items, values = (each.to_numpy(zero_copy_only=False) for each in batch.columns)
-        starts = [0, *(np.flatnonzero(users[1:] != users[:-1]) + 1).tolist(), len(users)]
-        for start, stop in pairwise(starts) if len(users) else ():
-            yield users[start], items[start:stop].tolist(), values[start:stop].tolist()
+def _fetched(query: Any) -> Iterator[tuple[Any, ...]]:
+    """Yields a query's rows. By way of NumPy, that is quicker than DuckDB's own `fetchmany`."""
+    for batch in query.to_arrow_reader(_FETCHED_ROWS):
+        columns = (each.to_numpy(zero_copy_only=False).tolist() for each in batch.columns)
+        yield from zip(*columns, strict=True)
 
 
 @contextmanager
@@ -222,22 +224,17 @@ def _time_sql(database: Any, options: ReadingOptions, places: list[Callable[[int
     def named(batch: int, number: int, time: str) -> str:
         return f"{time!r:.60} in {places[batch](number)}"
 
-    failures: list[tuple[int, int, str]] = []
+    failures: list[tuple[int, int, str]] = []  # The latest is that of the reading that fits best.
     for rivals in _readings(options):
         failed = {sql: first_where(f"{sql} IS NULL") for sql in rivals}
         if possible := [sql for sql in rivals if not failed[sql]]:
             break
         failures += filter(None, failed.values())
     else:
-        furthest = max(failures)
-        if "%Z" in (options.time_format or ""):
-            raise InputError(
-                f"cannot read the time {named(*furthest)} as {options.time_format!r}; %Z takes "
-                "UTC, GMT or a name such as Europe/London, since BST and the like are ambiguous"
-            )
         raise InputError(
-            f"cannot read the time {named(*furthest)}; all must be numbers, or dates such as "
-            f"2024-12-31 23:59 or 31/12/2024, or else {_GIVE_FORMAT}"
+            f"cannot read the time {named(*max(failures))}; all must be numbers, or dates such as "
+            f"2024-12-31 23:59 or 31/12/2024, or else {_GIVE_FORMAT}; a zone must be an offset, "
+            "UTC or a name such as Europe/London, since BST and the like are ambiguous"
         )
     first: Any = first_where("true")
     if rivals == [_NUMBER] and options.time_format is None:
@@ -275,7 +272,7 @@ def _other_order(database: Any, example: str) -> str | None:
 
 
 def _may_have_year_first(database: Any) -> bool:
-    """Whether dates such as 23/12/30 leave it open. Days take more values than years do."""
+    """Whether dates such as 23/12/30 may start with the year, which has fewer values than a day."""
     first, last = (f"regexp_extract(time, {_SHORT_DATE}, {group})" for group in (1, 2))
     middle = r"try_cast(regexp_extract(time, '^\d+\D(\d+)', 1) AS INTEGER)"
     fits = f"bool_and({last} BETWEEN '01' AND '31' AND {middle} <= 12)"
@@ -298,6 +295,7 @@ def _readings(options: ReadingOptions) -> list[list[str]]:
 
 
 def _any_date(day_and_month: str) -> str:
+    """Returns SQL that reads the usual forms of a date, with or without a clock, as seconds."""
     # %y comes before %Y, which would read 24 as the year 24.
     year_last = [f"{x} {year}" for x in (day_and_month, *_WITH_MONTH_NAME) for year in ("%y", "%Y")]
     day = f"if({_HAS_YEAR_FIRST}, {_parsed(_DAY, ['%Y %m %d'])}, {_parsed(_DAY, year_last)})"
@@ -307,7 +305,7 @@ def _any_date(day_and_month: str) -> str:
 
 
 def _with_zone(text: str) -> str:
-    """Refuses a zone's abbreviation, which is ambiguous: BST is also Bangladesh's."""
+    """Returns SQL that reads an ISO time. A zone such as BST is ambiguous, and gives NULL."""
     is_short = "(regexp_matches(time, ' [A-Z]{3,4}$') AND time[-3:] NOT IN ('UTC', 'GMT'))"
     return f"if({is_short}, NULL, epoch(try_cast({text} AS TIMESTAMPTZ)))"
 

@@ -26,7 +26,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xopen import xopen
 
-from .._io.errors import MAX_PATH, InputError, check_choice
+from .._io.errors import MAX_PATH, InputError
 from .._io.files import PathLike
 from .._io.folders import is_output, own_entries
 from .._io.process import retry_on_parser_race
@@ -60,8 +60,9 @@ def find_files(
 
     @cache
     def ours_in(folder: Path) -> set[str]:
+        """Returns the entries that this package has written."""
         entries = os.listdir(folder)
-        for log in _TABLE_LOGS.keys() & entries:
+        if log := next((name for name in entries if name in _TABLE_LOGS), None):
             raise InputError(
                 f"{str(folder)!r} is a {_TABLE_LOGS[log]} table, whose files also hold deleted "
                 "rows; read it with its own library, and give the frame"
@@ -195,10 +196,6 @@ def check_encoding(name: str, encoding: str) -> str:
     return encoding
 
 
-def check_errors(name: str, errors: str) -> str:
-    return check_choice(name, errors, ("strict", "replace", "ignore", "backslashreplace"))
-
-
 def encoding_of(head: bytes, encoding: str) -> str:
     """Returns the encoding of a file that begins so. A byte-order mark overrides `encoding`."""
     found = json.detect_encoding(head[:4])
@@ -297,20 +294,17 @@ def has_capitals(words: Iterable[str]) -> bool:
 
 
 def map_npy(path: str) -> np.memmap:
-    with naming_errors(path), open(path, "rb") as file:
-        head = file.read(len(np.lib.format.MAGIC_PREFIX))
-    if head != np.lib.format.MAGIC_PREFIX:
-        advice = "; unzip it" if head.startswith(b"PK") else ""
-        raise InputError(f"{path!r} is not a .npy file{advice}")
-    try:
+    with naming_errors(path):
         return retry_on_parser_race(lambda: _map(path))
-    except Exception as error:  # A damaged header raises whatever Python's parser does.
-        raise InputError(f"cannot read {path!r}: {error}") from error
 
 
 def _map(path: str) -> np.memmap:
+    """Checks the header against the file, and then maps it."""
     npy = np.lib.format
     with open(path, "rb") as file:
+        if not file.peek().startswith(npy.MAGIC_PREFIX):
+            advice = "; unzip it" if file.peek().startswith(b"PK") else ""
+            raise InputError(f"{path!r} is not a .npy file{advice}")
         is_first_version = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(file)

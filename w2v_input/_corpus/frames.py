@@ -27,12 +27,11 @@ Batches = Callable[[list[Any]], Iterable[Any]]  # From labels, to batches with `
 JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
 _BATCH_ROWS = 1 << 12
 _PARQUET_MARK = b"PAR1\x15"  # With the first byte of what follows, since PAR1 is also a gene.
-_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}
-_ONE_A_LINE = "JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
+_SPELLED_BY_STR = {"int", "str", "date", "datetime", "Timestamp"}  # `as_cell` adds nothing.
 
 
 def has_any(value: object, *names: str) -> bool:
-    """Whether the value's type has any of the attributes. A frame itself has one for a column."""
+    """Whether the value's type has any of the attributes. A frame's own include its columns."""
     return any(hasattr(type(value), name) for name in names)
 
 
@@ -54,7 +53,7 @@ class Source(NamedTuple):
     root: Path | None = None
 
     def contents(self) -> Iterator[tuple[str, Any, Callable[[], int]]]:
-        """Yields each name with its stream or dataset, and what tells the bytes read so far."""
+        """Yields each inner file's name, its stream or dataset, and the outer file's `tell`."""
         name = file_name(self.path)
         if self.root is None:
             with open_file(self.path) as file:
@@ -186,13 +185,13 @@ def read_json_lines(name: str, chunks: Iterable[str], options: ReadingOptions) -
 def _record(name: str, number: int, line: str) -> dict[str, Any]:
     try:
         record = json.loads(line, strict=False)
+        if not isinstance(record, dict):
+            raise ValueError(f"it is a {type(record).__name__}")
     except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", error)
         raise InputError(
-            f"line {number} of {name!r} is not a whole JSON object: {reason}; {_ONE_A_LINE}"
+            f"line {number} of {name!r} is not a whole JSON object: {getattr(error, 'msg', error)}"
+            "; JSON Lines has one on each line, as `jq -c '.[]'` writes an array"
         ) from error
-    if not isinstance(record, dict):
-        raise InputError(f"line {number} of {name!r} is not a JSON object; {_ONE_A_LINE}")
     return record
 
 

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from math import inf
 from numbers import Integral
@@ -18,7 +17,7 @@ from typing import Annotated, Any
 from .._io.errors import MAX_IDS, InputError, check_bool, check_choice, check_number
 from .._io.files import PathLike
 from .._io.options import Options, within
-from .files import check_encoding, check_errors
+from .files import check_encoding
 
 Corpus = PathLike | Iterable[Any]
 Tokenizer = str | Callable[[str], Iterable[str]]
@@ -28,9 +27,10 @@ USUAL_WALKS = 40
 MAX_WALK_LENGTH = 1 << 18
 _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents")
 _GRAPH_FORMATS = ("edges", "adjacency")
-_TIME_FORMAT = r"%s|[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
 _LOG_FORMATS = ("events", "histories")
 _FORMATS = (*_TEXT_FORMATS, "baskets", *_LOG_FORMATS, *_GRAPH_FORMATS)
+_ERRORS = ("strict", "replace", "ignore", "backslashreplace")
+_TIME_FORMAT = r"%s|[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
 
 
 class FileNames(list[str]):
@@ -55,22 +55,15 @@ def _check_columns(name: str, value: Any) -> list[str]:
 
 
 def _check_time(name: str, value: Any) -> object:
-    if not isinstance(value, list | tuple):
-        return _check_field(name, value)
-    if len(value) not in (1, 2):
-        raise InputError(f"{name} must be one column, or a date's and a clock's, got {value!r:.60}")
-    return [_check_field(name, each) for each in value]
+    if isinstance(value, list | tuple) and len(value) in (1, 2):  # A date's and a clock's.
+        return [_check_field(name, each) for each in value]
+    return _check_field(name, value)
 
 
 def _check_time_format(name: str, value: object) -> object:
     if not (isinstance(value, str) and re.fullmatch(_TIME_FORMAT, value)):
         raise InputError(f"{name} must be such as '%d.%m.%Y %H:%M', got {value!r:.60}")
     return value
-
-
-def _check_gap(name: str, value: object) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    return check_number(name, seconds, 0, inf)
 
 
 def _check_separator(name: str, value: object) -> object:
@@ -101,7 +94,7 @@ class ReadingOptions(Options):
     tokens as written. In Python it may be a function from a line of text to its tokens."""
     encoding: Annotated[str, check_encoding] = "utf-8"
     """The encoding of files that have no byte-order mark."""
-    errors: Annotated[str, check_errors] = "strict"
+    errors: Annotated[str, partial(check_choice, choices=_ERRORS)] = "strict"
     """What to do with bytes that do not decode, as in Python's open: "strict" stops, and "ignore",
     "replace" and "backslashreplace" go on."""
     separator: Annotated[str | None, _check_separator] = None
@@ -127,7 +120,7 @@ class ReadingOptions(Options):
     time_format: Annotated[str | None, _check_time_format] = None
     """The form of dates that are not recognised, in the codes of strptime, such as %Y%m%d. %s
     says that the times are numbers."""
-    gap: Annotated[float | None, _check_gap] = None
+    gap: Annotated[float | None, within(0, inf, check_number)] = None
     """A longer pause between a user's events starts a new session. It is in seconds for dates, and
     otherwise in the unit of the times."""
     bipartite: Annotated[bool | None, check_bool] = None
@@ -163,6 +156,7 @@ class ReadingOptions(Options):
 
     @property
     def event_columns(self) -> dict[str, str]:
+        """The column that was named for each role in an event, such as "user"."""
         time, clock = [*self.time, None][:2] if isinstance(self.time, list) else (self.time, None)
         named = {"user": self.user, "item": self.item, "time": time, "clock": clock}
         named["weight"] = self.weight
@@ -170,7 +164,7 @@ class ReadingOptions(Options):
 
     @property
     def wanted(self) -> list[str]:
-        """The columns that the user named."""
+        """The columns that the options name, whichever the format."""
         if self.format == "events":
             return list(self.event_columns.values())
         if self.field is not None:

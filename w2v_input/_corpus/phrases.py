@@ -38,16 +38,14 @@ _PAIRS_AT_ONCE = 1 << 22
 
 def read_phrases(given: Any, reading: ReadingOptions) -> list[str | Phrase]:
     """Returns the user's phrases, each a text or its tokens."""
-    if isinstance(given, str | os.PathLike):
-        path = os.path.expanduser(given)
-        if not os.path.exists(path):
-            raise InputError(
-                f"add_phrases must be a file or a list of phrases, and {path!r:.200} is missing"
-            )
+    is_path = isinstance(given, str | os.PathLike)
+    if is_path and os.path.exists(path := os.path.expanduser(given)):
         texts = decode_file(path, reading.encoding, reading.errors)
         given = [line for _, chunks in texts for line in whole_lines(chunks)]
-    if not isinstance(given, Iterable):
-        raise InputError(f"add_phrases must be a file or a list of phrases, got {given!r:.60}")
+    elif is_path or not isinstance(given, Iterable):
+        raise InputError(
+            f"add_phrases must be a file or a list of phrases, and there is no file {given!r:.200}"
+        )
     return [
         tuple(map(str, each))
         if isinstance(each, Iterable) and not isinstance(each, str)

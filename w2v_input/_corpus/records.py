@@ -29,7 +29,6 @@ from .tables import (
 )
 
 _BATCH_EVENTS = 1 << 17
-_NO_ITEM = MISSING - {"NA", "None", "nan"}  # An item may well have such a name.
 
 _OWNER = r"basket|cart|customer|invoice|member|order|playlist|receipt|session|transaction|user"
 _ID_NAME = rf"(?:{_OWNER})[ _]?(?:id|no|number)"
@@ -54,7 +53,6 @@ _SOURCE, _TARGET, _WEIGHT = (  # The likelier names first.
     )
 )
 _ADVICE = "name or number the source, the target and any weight, as in --columns 1-2 (columns)"
-_IF_NO_WEIGHT = f"; if that is no weight, {_ADVICE}"
 _SECONDS_SINCE_1970 = re.compile(r"[0-9]{9,13}")
 
 _BANNER = re.compile(r"\s*%%?MatrixMarket (.*)", re.IGNORECASE)
@@ -168,8 +166,6 @@ def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
         if not numbers:
             return
         batch: dict[str, list[Any]] = {role: cells[i :: len(roles)] for i, role in enumerate(roles)}
-        if not _NO_ITEM.isdisjoint(batch["item"]):
-            batch["item"] = ["" if item in _NO_ITEM else item for item in batch["item"]]
         if "clock" in batch:
             batch["time"] = list(map(_date_and_clock, batch["time"], batch.pop("clock")))
         if "weight" in batch:
@@ -190,19 +186,19 @@ def _event_weights(table: Table, numbers: list[int], cells: list[str]) -> list[f
     return list(map(weights.__getitem__, cells))
 
 
-def _weight(cell: str, table: Table, number: int, advice: str = "") -> float:
+def _weight(cell: str, table: Table, number: int, of_edge: bool = False) -> float:
     """Parses a weight, with either mark for decimals and for thousands. A missing one is 1."""
-    value = as_number(cell)
+    if cell.isdecimal() and len(cell) < 20:  # The usual case.
+        return float(cell)
+    value = _WEIGHT_WORDS.get(cell, as_number(cell))
     grouped = _WITH_THOUSANDS.fullmatch(cell)
     if grouped and (value is None or _marks_thousands(grouped["mark"], table, number, cell)):
         value = as_number(cell.replace(grouped["mark"], ""))
-    if value is not None and isfinite(value):
+    if value is not None and isfinite(value) and (value >= 0 or not of_edge):
         return value
-    if cell in _WEIGHT_WORDS:
-        return _WEIGHT_WORDS[cell]
-    raise InputError(
-        f"a weight must be a number, and {table.place(number)} has {cell!r:.40}{advice}"
-    )
+    rule = "a weight must be a number" + (" of at least 0" if of_edge else "")
+    advice = f"; if that is no weight, {_ADVICE}" if of_edge else ""
+    raise InputError(f"{rule}, and {table.place(number)} has {cell!r:.40}{advice}")
 
 
 def _marks_thousands(mark: str, table: Table, number: int, cell: str) -> bool:
@@ -228,7 +224,7 @@ def as_sentences(baskets: Iterable[Sequence[str]], summary: Summary) -> Iterator
 
 
 def with_pairs(rows: Iterable[Any], kind: str) -> Iterator[Any]:
-    """Yields the rows. At their end, refuses them unless one has two items, other than 0 and 1."""
+    """Yields the rows, and raises at the end if none had two items, or the items are 0 and 1."""
     rows, longest, has_only_marks = iter(rows), "", False
     for items in rows:
         yield items
@@ -266,32 +262,31 @@ def _baskets_in(table: Table) -> Iterator[list[str]]:
     return (table.pick(cells) for _, cells in table.rows)
 
 
-def _refuse_other_tables(table: Table, start: int, is_plain: bool) -> None:
-    """`is_plain` says that the header is one of a list of items."""
+def _refuse_other_tables(table: Table, start: int, has_item_header: bool) -> None:
+    """Judges the columns from `start` on. An item header is one name, or "Item 1, Item 2"."""
     header, name = table.header, table.name
     rows = [cells[start:] for cells in table.sample if len(cells) > 1]
-    if header and is_indicator_matrix(rows) and table.width > start + 1 + is_plain:
+    if header and is_indicator_matrix(rows) and table.width > start + 1 + has_item_header:
         raise InputError(
             f"{name!r} has a column for each item; list each basket's items instead, or in Python, "
             'give its cells as a sparse matrix, with format="events"'
         )
-    is_labelled = _starts_with_ids(rows) or (not is_plain and _has_labels(rows))
-    has_log_names = find_name(header[start:], _LOG_NAME) is not None
-    if header and not is_plain and (is_labelled or has_log_names):
+    has_ids = _starts_with_ids(rows) or (not has_item_header and _has_label_column(rows))
+    if header and not has_item_header:
+        is_refused = has_ids or find_name(header[start:], _LOG_NAME) is not None
+    else:
+        is_refused = has_ids and not start and table.width > 1 and len(header) != 1
+    if is_refused:
         raise InputError(
-            f"{name!r} has the columns {header!r:.120}, so its rows are not baskets; {_IF_EVENTS}. "
-            "If each row is a basket after all, name the columns that hold nothing but its items "
-            "with --columns, or if the first row is one too, give --no-header"
-        )
-    if is_labelled and not start and table.width > 1 and len(header) != 1:
-        raise InputError(
-            f"the first or last column of {name!r} may hold ids rather than items; name the items' "
-            f"columns, as in --columns 2- (columns='2-'), or 1- for all; {_IF_EVENTS}"
+            f"some columns of {name!r} may hold ids or times rather than items: it begins "
+            f"{header or table.first_row!r:.120}; name the items' columns, as in --columns 2- "
+            f"(columns='2-') or 1- for all, and if a first row is data, give --no-header; "
+            f"{_IF_EVENTS}"
         )
 
 
 def _starts_with_ids(rows: list[list[str]]) -> bool:
-    """Whether no two rows start alike, though many go on alike. This finds ids that items share."""
+    """Whether the first cells all differ, as users' ids do, though the second ones often recur."""
     firsts, seconds = ({cell for row in rows for cell in row[i : i + 1]} for i in (0, 1))
     return len(firsts) == len(rows) >= _ROWS_TO_JUDGE and len(seconds) < 0.7 * len(rows)
 
@@ -303,7 +298,7 @@ def _is_basket_header(rows: Sequence[Row]) -> bool:
     return is_named and len(first) > 1 and {*first}.isdisjoint(chain(*below))
 
 
-def _has_labels(rows: list[list[str]]) -> bool:
+def _has_label_column(rows: list[list[str]]) -> bool:
     """Whether the first column numbers the rows, or it or the last shares nothing with the rest."""
     if len(rows) > 3 and are_numbered([row[0] for row in rows]):
         return True
@@ -316,7 +311,8 @@ def _has_labels(rows: list[list[str]]) -> bool:
 
 
 def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterator[Edge]:
-    is_guessed = not (table.parts or table.header)
+    """Reads an edge from each row."""
+    is_guessed = not (table.parts or table.header)  # Nothing says what the columns hold.
     columns = table.columns or _find_columns(table)
     if len(columns) not in (2, 3):
         raise InputError(f"an edge has two or three columns, not {len(columns)}; {_ADVICE}")
@@ -343,7 +339,7 @@ def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterato
                     "--separator, or for a node and all its neighbours, --format adjacency"
                 )
             gaps += 1
-        elif value := _edge_weight(cells[weight], table, line) if weight < len(cells) else 1.0:
+        elif value := _weight(cells[weight], table, line, True) if weight < len(cells) else 1.0:
             if may_differ:
                 sources.add(cells[source])
                 targets.add(cells[target])
@@ -363,18 +359,8 @@ def _edges_in(table: Table, bipartite: bool | None, summary: Summary) -> Iterato
         )
 
 
-def _edge_weight(cell: str, table: Table, line: int) -> float:
-    if cell.isdecimal() and len(cell) < 20:  # The usual case.
-        return float(cell)
-    if (value := _weight(cell, table, line, _IF_NO_WEIGHT)) < 0:
-        place = table.place(line)
-        raise InputError(
-            f"a weight must be at least 0, and {place} has {cell!r:.40}{_IF_NO_WEIGHT}"
-        )
-    return value
-
-
 def _find_columns(table: Table) -> list[int]:
+    """Returns the columns of the source, the target and any weight, by name or by position."""
     header = table.header
     start = 1 if header[:1] == [""] else 0  # pandas' index has no name.
     if header[start:] in ([], ["0", "1", "2"]):
@@ -384,17 +370,18 @@ def _find_columns(table: Table) -> list[int]:
         source, target = start, start + 1
         if (len(header), weight) not in ((target + 1, None), (target + 2, target + 1)):
             raise InputError(f"{table.name!r} has the columns {header!r:.160}; {_ADVICE}")
-    for index, name in enumerate(header if weight is None else []):
+    if weight is not None:
+        return [source, target, weight]
+    for index, name in enumerate(header):
         cells = [cell for row in table.sample for cell in row[index : index + 1]]
         is_other = index not in (source, target) and not re.fullmatch(r"|(.*[ _])?id", name.lower())
         if is_other and cells and None not in map(as_number, cells):
-            raise InputError(
-                f"the column {name!r:.60} of {table.name!r} may hold weights; {_ADVICE}"
-            )
-    return [source, target] if weight is None else [source, target, weight]
+            raise InputError(f"column {name!r:.60} of {table.name!r} may hold weights; {_ADVICE}")
+    return [source, target]
 
 
 def _find_ends(cells: list[str]) -> list[int]:
+    """Returns the positions of the cells that have a usual name of a source and of a target."""
     return [i for names in (_SOURCE, _TARGET) if (i := find_name(cells, *names)) is not None]
 
 
@@ -413,6 +400,7 @@ def _without_comments(line: str) -> str:
 
 
 def _edges_of_lists(table: Table, bipartite: bool, summary: Summary) -> Iterator[Edge]:
+    """Reads adjacency lists: a node and its neighbours in each row."""
     below = table.sample[1:]
     if table.width > 2 and {*map(len, below)} == {table.width} and is_indicator_matrix(below):
         raise InputError(f"{table.name!r} is a dense matrix; give scipy.sparse.csr_array of it")

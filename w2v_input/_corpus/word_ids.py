@@ -41,7 +41,12 @@ def encode(
     frequent = np.flatnonzero(counts >= min_count)
     kept = _most_frequent(frequent, counts, max_words)
     if len(kept) < 2:
-        raise InputError(_too_few_words(seen, counts, min_count))
+        top = seen[int(counts.argmax())]
+        raise InputError(
+            f"a vocabulary needs two words that occur min_count={min_count} times; the corpus has "
+            f"{len(seen):,} distinct words, and the most frequent, {top!r:.60}, "
+            f"occurs {counts.max()} times; give more text, or lower --min-count (min_count)"
+        )
     summary.left_out["rare words"] = len(seen) - len(kept)
     _log(summary, seen, counts)
 
@@ -78,7 +83,7 @@ def encode_with(
 ) -> Vocabulary:
     """As `encode`, but with known words and phrases. Returns them with this corpus's counts.
 
-    Unless it `always_joins`, a phrase is sometimes left apart, as a collocation was at first.
+    Without `always_joins`, phrases are left apart as often as found collocations are in `encode`.
     """
     seen, seen_counts = _write_numbers(batches, scratch, threads, summary)
     phrases = as_numbers(known.phrases, seen)
@@ -116,23 +121,13 @@ def _most_frequent(numbers: NDArray, counts: NDArray, limit: int | None) -> NDAr
     return numbers[np.argsort(-counts[numbers], kind="stable")][:limit]
 
 
-def _too_few_words(seen: Numbering, counts: NDArray, min_count: int) -> str:
-    word = f"{seen[int(counts.argmax())]!r:.60}"
-    times = f"min_count={min_count} times"
-    advice = "; lower --min-count (min_count)"
-    if counts.max() < min_count:
-        return f"no word occurs {times}: the most frequent, {word}, has {counts.max()}{advice}"
-    problem = f"a vocabulary needs two words, and only {word} occurs {times}"
-    return problem + advice if len(seen) > 1 else problem
-
-
 def _write_numbers(
     batches: Iterable[Tokens], scratch: IO[bytes], threads: int, summary: Summary
 ) -> tuple[Numbering, NDArray[np.int64]]:
     """Numbers the tokens in order of first appearance, writes those numbers, and counts them.
 
-    Any thread numbers a batch by itself. Only its distinct words then go through the shared table.
-    That and the writing must keep the order, so each has one thread, and this one is free to read.
+    Each batch is first numbered alone, on any thread, so that only its distinct words go through
+    the shared table. That step and the writing must keep the order, so each has one thread.
     """
     seen, counts = Numbering(), np.zeros(0, np.int64)
 
