@@ -162,6 +162,7 @@ def test_columns_may_be_numbers_and_names_stay_text(read):
         ("u,i,t", {}, "no events"),
         ("u,i,t / ,a,1", {}, "no events .* 1 rows without a user"),
         (pd.DataFrame({"u": [1], "i": [["a", "b"]], "t": [1]}), {}, "an event has one item"),
+        (pd.DataFrame({"u": [1], "i": [[]], "t": [1]}), {}, "an event has one item"),
         ([["a", "b"]], {}, 'format="histories"'),
         (sparse.csr_array([[np.nan, 1]]), {}, "finite"),
     ],

@@ -192,6 +192,11 @@ def test_a_record_without_the_text_is_an_empty_text(read, saved):
         read(saved('{"text":"a"} / {"body":"b"} / {"body":"c"}'), field="text")
 
 
+def test_a_blank_file_among_json_lines_has_no_texts(read, saved):
+    files = [saved("", "a.jsonl"), saved('{"text":"good tea"}', "b.jsonl")]
+    assert read(files, field="text") == [["good", "tea"]]
+
+
 def test_a_dense_matrix_of_0_and_1_gives_what_a_sparse_one_gives(read):
     matrix = np.array([[1, 0, 1, 0], [0, 1, 1, 1]])
     expected = read(sparse.csr_array(matrix), format="events")

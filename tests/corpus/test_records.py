@@ -140,6 +140,9 @@ def test_a_large_graph_gets_fewer_walks_in_batches_that_change_nothing(read, mon
         ([("a", "b", float("inf"))], "edges", {}, "row 1 .* has 'inf'"),
         ([("a", None)], "edges", {}, "row 1 .* is not an edge"),
         ([("a", "b"), 3], "edges", {}, "row 2 of a graph must be a tuple"),
+        ([{"source": 1, "target": 2}], "edges", {}, "row 1 of a graph must be a tuple"),
+        ({"a": ["b"], "b": None}, "adjacency", {}, "row 2 of a graph must be a tuple"),
+        (Counter({("a", "b"): 3}), "edges", {}, r"give edges as \(source, target, weight\)"),
         ("a b\n", "edges", {"field": 1}, "use columns"),
         ("a b\n", "edges", {"columns": [1]}, "two or three columns"),
         ("a b\n", "edges", {"columns": [1.5]}, "columns must be"),
@@ -160,3 +163,9 @@ def test_p_and_q_weigh_a_move_by_the_node_before(read, p, q, far):
     expected = np.array([1 / p, 1, far / q])
     shares = [taken[node] / taken.total() for node in ("from", "near", "far")]
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.02)
+
+
+@pytest.mark.parametrize("collection", [list, frozenset, np.array])
+def test_a_nodes_neighbours_may_be_any_collection(read, collection):
+    rows = [(1, collection([2, 3])), (2, collection([3]))]
+    assert read(rows, "adjacency") == read([(1, 2), (1, 3), (2, 3)], "edges")

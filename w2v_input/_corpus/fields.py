@@ -78,10 +78,10 @@ def _texts_in(
     chunks = chain([head], chunks)
     start = head.lstrip()
     format = _recognise(name, start, options) if options.format == "auto" else options.format
-    if not head:
-        return "text", chunks
     if format in ("text", "candidates"):
         return format, chunks
+    if not start and not file.peek():  # A blank file has no columns to look for.
+        return format, iter([])
     if not options.wanted:
         kind = "JSON Lines" if format == "jsonl" else "CSV"
         line = start.partition("\n")[0]

@@ -219,14 +219,18 @@ def _rows(name: str, columns: list[list[Any]], options: ReadingOptions) -> Itera
         return zip(*columns, strict=True)
     if all(kind.__name__ in _SPELLED_BY_STR for each in columns for kind in {*map(type, each)}):
         return map(as_ids, zip(*(map(str, each) for each in columns), strict=True))  # The usual.
-    return (as_ids([*_cells(name, row)]) for row in zip(*columns, strict=True))
+    has_lists = options.format not in ("events", "edges")  # There a list would shift the columns.
+    return (as_ids([*_cells(name, row, has_lists)]) for row in zip(*columns, strict=True))
 
 
-def _cells(name: str, values: Iterable[Any]) -> Iterator[str]:
+def _cells(name: str, values: Iterable[Any], has_lists: bool) -> Iterator[str]:
     for value in values:
-        if isinstance(value, dict):
-            raise InputError(f"a cell of {name!r} is no id: {value!r:.60}; make its parts columns")
-        if isinstance(value, list | tuple | set) or getattr(value, "ndim", 0) > 0:
-            yield from _cells(name, value)
-        else:
+        if not isinstance(value, list | tuple | set | dict) and getattr(value, "ndim", 0) == 0:
             yield as_cell(value)
+        elif has_lists and not isinstance(value, dict):
+            yield from _cells(name, value, has_lists)
+        else:
+            raise InputError(
+                f"a cell of {name!r} is no id: {value!r:.60}; make its parts rows or columns, as "
+                "an event has one item, and an edge two nodes"
+            )

@@ -4,7 +4,7 @@ A table that seems to hold another kind of record is refused, with the option th
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from math import isfinite
 from operator import itemgetter
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .._io.errors import InputError, warn
 from .frames import JSON_START, read_json_lines
+from .objects import is_list
 from .options import ReadingOptions, Summary
 from .tables import (
     MISSING,
@@ -126,10 +127,10 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
     """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
 
     def spelled(number: int, row: Any) -> Row:
-        if isinstance(row, str | bytes) or not isinstance(row, Iterable):
+        if isinstance(row, str | bytes | dict) or not isinstance(row, Iterable):
             raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
         if options.format == "adjacency":  # The neighbours may be one collection.
-            row = chain(*(x if isinstance(x, list | set | Mapping) else [x] for x in row))
+            row = chain(*(x if _is_collection(x) else [x] for x in row))
         return number, [as_cell(x.get("weight") if isinstance(x, Mapping) else x) for x in row]
 
     is_matrix = hasattr(graph, "tocoo")
@@ -137,10 +138,17 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
         entries = graph.tocoo()
         graph = zip(entries.row, entries.col, entries.data.astype(float), strict=True)
     elif options.format == "adjacency" and hasattr(graph, "items"):
-        graph = (chain([node], spelled(1, others)[1]) for node, others in graph.items())
+        graph = ((node, *others) if is_list(others) else others for node, others in graph.items())
+    elif isinstance(graph, dict):  # Iterating would drop its values.
+        raise InputError('a dict needs format="adjacency"; give edges as (source, target, weight)')
     rows = (spelled(*each) for each in enumerate(graph, 1))
     table = Table("graph", _MATRIX_HEADER if is_matrix else [], rows, options.wanted, "")
     return records_in(table, options, summary, is_matrix and len({*entries.shape}) > 1)
+
+
+def _is_collection(cell: Any) -> bool:
+    """Whether a cell holds several nodes. A tuple is one node, as in networkx's grids."""
+    return isinstance(cell, list | Set | Mapping) or getattr(cell, "ndim", 0) > 0
 
 
 def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:
