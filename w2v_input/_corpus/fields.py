@@ -104,6 +104,7 @@ def _is_numbered_header(rows: Sequence[Row]) -> bool:
 
 
 def _recognise(name: str, head: str, options: ReadingOptions) -> str:
+    """Returns the format of a file with this name and this beginning."""
     if _JSON.match(head):
         return "jsonl"
     if suffix := _SUFFIX.search(name):
@@ -112,7 +113,7 @@ def _recognise(name: str, head: str, options: ReadingOptions) -> str:
         return "csv"
     lines = filter(str.strip, head.translate(_DECORATION).split("\n"))
     are_ids = list(map(_IDS_ONLY.fullmatch, islice(lines, _ROWS_BEYOND_CHANCE)))
-    # Not the first alone, so that a bad one or a title is reported.
+    # Not by the first line alone: a title or a bad line there must be reported, not read as prose.
     if any(are_ids[:2]) or 2 * sum(map(bool, are_ids)) >= len(are_ids) > 0:
         return "candidates"
     return "csv" if _looks_like_csv(head[:50_000].splitlines()) else "text"
@@ -143,12 +144,12 @@ def column_texts(table: Table, summary: Summary) -> Iterator[str]:
                 "--format tsv"
             )
         for index in chosen:
-            if table.has_types:
+            if table.separator:  # Decoding has checked such a cell.
+                yield cells[index]
+            else:
                 count += 1
                 missing += is_missing(cells[index])
                 yield checked_text(cells[index], table.place(line))
-            else:
-                yield cells[index]
     summary.left_out["missing texts"] += missing
     if table.layout and 2 * missing > count:  # The other lines may have another key.
         warn(f"{missing:,} of the {count:,} texts of {table.name!r} are missing")
@@ -179,7 +180,7 @@ def checked_tokens(sentence: Any, number: int, is_basket: bool) -> list[str]:
     """Returns a sentence's strings or integers as strings. A basket may mix them, with gaps."""
     is_whole = isinstance(sentence, str | bytes | Mapping) or has_any(sentence, "columns")
     if is_whole or not isinstance(sentence, Iterable):
-        advice = "; split it first" * isinstance(sentence, str)
+        advice = "; split it first" if isinstance(sentence, str) else ""
         raise InputError(
             f"sentence {number} must be a list of tokens, got {sentence!r:.60}{advice}"
         )
@@ -274,7 +275,7 @@ def _as_arrays(name: str, pending: list[tuple[int, str, str]], of_ids: bool) -> 
     # NumPy clamps what does not fit.
     if any(np.isin(each, [_INT64.min, _INT64.max]).any() for each in (lines.ids, lines.items)):
         for number, head, listed in pending:
-            for each in re.findall(_ID, f"{head} {listed * of_ids}"):
+            for each in re.findall(_ID, f"{head} {listed}" if of_ids else head):
                 if len(each.lstrip("+-0")) > 20 or not _INT64.min <= int(each) <= _INT64.max:
                     raise InputError(f"line {number} of {name!r} has an id past int64: {each:.30}")
     return lines

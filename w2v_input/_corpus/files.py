@@ -26,7 +26,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xopen import xopen
 
-from .._io.errors import MAX_PATH, InputError
+from .._io.errors import MAX_PATH, InputError, check_choice
 from .._io.files import PathLike
 from .._io.folders import is_output, own_entries
 from .._io.process import retry_on_parser_race
@@ -196,6 +196,10 @@ def check_encoding(name: str, encoding: str) -> str:
     return encoding
 
 
+def check_errors(name: str, errors: str) -> str:
+    return check_choice(name, errors, ("strict", "replace", "ignore", "backslashreplace"))
+
+
 def encoding_of(head: bytes, encoding: str) -> str:
     """Returns the encoding of a file that begins so. A byte-order mark overrides `encoding`."""
     found = json.detect_encoding(head[:4])
@@ -294,8 +298,10 @@ def has_capitals(words: Iterable[str]) -> bool:
 
 
 def map_npy(path: str) -> np.memmap:
-    with naming_errors(path):
+    try:
         return retry_on_parser_race(lambda: _map(path))
+    except Exception as error:  # A damaged header raises whatever Python's parser does.
+        raise InputError(f"cannot read {path!r}: {getattr(error, 'strerror', error)}") from error
 
 
 def _map(path: str) -> np.memmap:
@@ -304,7 +310,7 @@ def _map(path: str) -> np.memmap:
     with open(path, "rb") as file:
         if not file.peek().startswith(npy.MAGIC_PREFIX):
             advice = "; unzip it" if file.peek().startswith(b"PK") else ""
-            raise InputError(f"{path!r} is not a .npy file{advice}")
+            raise ValueError(f"it is not a .npy file{advice}")
         is_first_version = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(file)

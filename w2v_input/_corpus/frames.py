@@ -110,7 +110,7 @@ def read_frame(name: str, source: Any, options: ReadingOptions) -> Table:
                 start += len(columns[0])
 
     labels = [label for label in labels if not str(label).startswith("__index_level_")]
-    return _chosen(name, labels, rows, options, "")
+    return _as_table(name, labels, rows, options, "")
 
 
 def open_frame(source: Any) -> tuple[Sequence[Any], Batches]:
@@ -179,7 +179,7 @@ def read_json_lines(name: str, chunks: Iterable[str], options: ReadingOptions) -
             yield from zip(numbers, _rows(name, columns, options), strict=True)
 
     keys = dict.fromkeys(key for _, record in first for key in record)
-    return _chosen(name, list(keys), rows, options, "JSON Lines")
+    return _as_table(name, list(keys), rows, options, "JSON Lines")
 
 
 def _record(name: str, number: int, line: str) -> dict[str, Any]:
@@ -195,7 +195,7 @@ def _record(name: str, number: int, line: str) -> dict[str, Any]:
     return record
 
 
-def _chosen(
+def _as_table(
     name: str, labels: list[Any], rows: Callable, options: ReadingOptions, layout: str
 ) -> Table:
     """Returns a table of the columns that the options name, or of all."""

@@ -19,7 +19,7 @@ _TOKENS_OR_TEXTS = (
     "and for tokens, dataset.ragged_batch(64)"
 )
 # Iterating such an object may give its columns, its keys or its groups.
-_OF_TABLES = "columns", "column_names", "schema", "shape", "__dataframe__", "agg", "keys"
+_TABLE_ATTRIBUTES = "columns", "column_names", "schema", "shape", "__dataframe__", "agg", "keys"
 
 
 def is_tf_dataset(value: object) -> bool:
@@ -44,13 +44,11 @@ def values_of(given: Any, what: str, options: ReadingOptions) -> Iterable[Any]:
     """Returns the rows of a column, an array or a `tf.data.Dataset`, or a plain iterable itself."""
     if is_tf_dataset(given):
         return _dataset_rows(given, options)
-    is_array = has_any(given, "__array__", "nested_row_splits") and not has_any(
-        given, "columns", "dims"
-    )
-    if is_array and len(getattr(given, "shape", [None])):
+    is_array = has_any(given, "__array__", "nested_row_splits")  # The latter is a ragged tensor's.
+    if is_array and not has_any(given, "columns", "dims") and len(getattr(given, "shape", [None])):
         return np.asarray(given) if isinstance(given, np.ndarray) else _Column(given)
-    if not is_list(given) or has_any(given, *_OF_TABLES):
-        advice = "; give one of its values" * isinstance(given, Mapping)
+    if not is_list(given) or has_any(given, *_TABLE_ATTRIBUTES):
+        advice = "; give one of its values" if isinstance(given, Mapping) else ""
         raise InputError(f"{what}, got a {kind_of(given)}{advice}")
     return given
 
@@ -60,12 +58,11 @@ def texts_of(given: Any, options: ReadingOptions) -> Iterable[Any]:
     if is_frame(given) and options.wanted:
         return (cells[0] for _, cells in read_frame(type(given).__name__, given, options).rows)
     if is_tf_dataset(given):
-        return _dataset_rows(given, options, rows_must_match=True)
+        return _dataset_rows(given, options, is_for_embed=True)
     if options.wanted:
         raise InputError(f"field has no use with a {kind_of(given)}")
-    return values_of(
-        given, "embed takes a list or a column of texts, or a frame and its field", options
-    )
+    kinds = "embed takes a list or a column of texts, or a frame and its field"
+    return values_of(given, kinds, options)
 
 
 class _Column:
@@ -83,7 +80,7 @@ class _Column:
 
 
 def _dataset_rows(
-    dataset: Any, options: ReadingOptions, rows_must_match: bool = False
+    dataset: Any, options: ReadingOptions, is_for_embed: bool = False
 ) -> Iterator[Any]:
     """Yields texts or token lists. A batch and a sentence have one shape, so content decides."""
     import tensorflow as tf
@@ -112,17 +109,13 @@ def _dataset_rows(
     everything, is_strings = chain(sample, rest), spec.dtype == "string"
     if spec.shape.rank == 0 or (is_strings and _are_texts(sample, spec.shape.rank, options)):
         return chain.from_iterable(everything)
-    if (
-        rows_must_match
-        and is_strings
-        and spec.shape.rank == 1
-        and len({*map(len, sample[:-1])}) < 2
-    ):
-        raise InputError(_TOKENS_OR_TEXTS)  # Texts of one word each, in batches?
+    may_be_batches = is_strings and spec.shape.rank == 1 and len({*map(len, sample[:-1])}) < 2
+    if is_for_embed and may_be_batches:  # Perhaps of texts that have one word each.
+        raise InputError(_TOKENS_OR_TEXTS)
     if options.is_graph:  # Its node 0 may well stand at the ends alone.
         return everything
     padding = b"" if is_strings else _padding(sample)
-    return (_without(padding, row) for row in everything)
+    return (_unpadded(padding, row) for row in everything)
 
 
 def _innermost(values: list[Any]) -> Iterator[list[Any]]:
@@ -132,6 +125,7 @@ def _innermost(values: list[Any]) -> Iterator[list[Any]]:
 
 
 def _are_texts(sample: list[list[bytes]], rank: int, options: ReadingOptions) -> bool:
+    """Whether a dataset's strings are whole texts, rather than tokens."""
     from .tokenizers import CLAUSE  # Late: `Vectors` imports this module, and needs no Numba.
 
     if not options.is_text:
@@ -154,7 +148,7 @@ def _padding(sample: list[list[Any]]) -> int | None:
         runs = sum([pad, pad] in (row[:2], row[-2:]) for row in sample)
         fewer, more = sorted(sum(row[end] == pad for row in sample if row[2:]) for end in (0, -1))
         is_at_one_end = not fewer and _ROWS_TO_JUDGE <= more < len(sample)
-        if (runs or is_at_one_end) and not any(pad in _without(pad, row) for row in sample):
+        if (runs or is_at_one_end) and not any(pad in _unpadded(pad, row) for row in sample):
             return pad
         if 4 * runs > len(sample):
             raise InputError(
@@ -164,7 +158,7 @@ def _padding(sample: list[list[Any]]) -> int | None:
     return None
 
 
-def _without(padding: Any, row: list[Any]) -> list[Any]:
+def _unpadded(padding: Any, row: list[Any]) -> list[Any]:
     if not row or padding not in (row[0], row[-1]):
         return row
     kept = [index for index, each in enumerate(row) if each != padding]

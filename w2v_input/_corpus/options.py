@@ -17,7 +17,7 @@ from typing import Annotated, Any
 from .._io.errors import MAX_IDS, InputError, check_bool, check_choice, check_number
 from .._io.files import PathLike
 from .._io.options import Options, within
-from .files import check_encoding
+from .files import check_encoding, check_errors
 
 Corpus = PathLike | Iterable[Any]
 Tokenizer = str | Callable[[str], Iterable[str]]
@@ -29,7 +29,6 @@ _TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "candidates", "documents
 _GRAPH_FORMATS = ("edges", "adjacency")
 _LOG_FORMATS = ("events", "histories")
 _FORMATS = (*_TEXT_FORMATS, "baskets", *_LOG_FORMATS, *_GRAPH_FORMATS)
-_ERRORS = ("strict", "replace", "ignore", "backslashreplace")
 _TIME_FORMAT = r"%s|[^%\0]*(%[aAbBdfHIjmMpSyYzZ%][^%\0]*)+"
 
 
@@ -94,7 +93,7 @@ class ReadingOptions(Options):
     tokens as written. In Python it may be a function from a line of text to its tokens."""
     encoding: Annotated[str, check_encoding] = "utf-8"
     """The encoding of files that have no byte-order mark."""
-    errors: Annotated[str, partial(check_choice, choices=_ERRORS)] = "strict"
+    errors: Annotated[str, check_errors] = "strict"
     """What to do with bytes that do not decode, as in Python's open: "strict" stops, and "ignore",
     "replace" and "backslashreplace" go on."""
     separator: Annotated[str | None, _check_separator] = None

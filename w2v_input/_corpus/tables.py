@@ -119,12 +119,12 @@ def is_indicator_matrix(rows: Sequence[list[str]]) -> bool:
 class Table:
     """Rows that can be read once. `sample` holds the cells of the first ones."""
 
-    separator = ""  # `read_table` sets it.
+    separator = ""  # `read_table` sets it. Without one, the cells came as Python values.
 
     def __init__(
         self, name: str, header: list[str], rows: Iterable[Row], wanted: Sequence[str], layout: str
     ) -> None:
-        """`layout` says in words how a file of lines is written, and is empty for other tables."""
+        """`wanted` names columns. `layout` describes a file of lines, and is empty for a frame."""
         self.name, self.header, self.layout = name, header, layout
         rows = iter(rows)
         first = list(islice(rows, _SAMPLE_ROWS))
@@ -144,11 +144,6 @@ class Table:
     @property
     def columns(self) -> list[int]:
         return [index for part in self.parts for index in range(self.width)[part]]
-
-    @property
-    def has_types(self) -> bool:
-        """Whether the cells came as Python values, and not as text between separators."""
-        return not self.separator
 
     @cached_property
     def decimal_marks(self) -> set[str]:
@@ -182,7 +177,7 @@ class Table:
         index = find_name(self.header, re.escape(column.strip()))
         if index is None or self.header.count(column) > 1:
             has = f"the columns {self.header!r:.200}" if self.header else f"{self.width} columns"
-            advice = "; or give --separator (separator)" * (self.width == 1 and bool(self.layout))
+            advice = "; or give --separator (separator)" if self.width == 1 and self.layout else ""
             raise InputError(
                 f"{self.name!r} has {'no' if index is None else 'more than one'} column "
                 f"{column!r:.60}: it has {has}; give a column's name, or its number from 1{advice}"
@@ -311,11 +306,11 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
     rows = _split_rows(name, lines, separator, kind, strict=bool(options.wanted), **dialect)
 
     first = list(islice(rows, _SAMPLE_ROWS))
-    titles, has_header = _find_top(first, names, options.header, kind) if first else (0, False)
+    titles, has_header = _find_header(first, names, options.header, kind) if first else (0, False)
     rows = chain(first[titles:], rows)
     line, header = next(rows) if has_header else (0, [])
     if has_header is None:
-        rows = _watch_first_row(name, rows)
+        rows = _checked_first_row(name, rows)
     elif header and as_number(header[-1]) is None:
         rows = (row for row in rows if row[1] != first[titles][1])  # Joined files repeat it.
         is_short = {len(cells) - 1 for _, cells in first[titles + 1 :]} == {len(header)}
@@ -332,10 +327,10 @@ def read_table(name: str, chunks: Iterator[str], options: ReadingOptions, kind: 
     return table
 
 
-def _find_top(
+def _find_header(
     rows: Sequence[Row], names: list[str], header: bool | None, kind: Kind
 ) -> tuple[int, bool | None]:
-    """Returns the count of titles, and whether a header follows (None: maybe)."""
+    """Returns the count of title rows, and whether a header follows, or None if that is unclear."""
     table = [cells for _, cells in rows]
     top = table[:_MAX_TITLES]
     for index, cells in enumerate([] if header is False else top):
@@ -388,8 +383,8 @@ def _is_value(cell: str) -> bool:
     return cell in MISSING or as_number(cell) is not None or bool(_DATE.match(cell))
 
 
-def _watch_first_row(name: str, rows: Iterator[Row]) -> Iterator[Row]:
-    """Yields the rows. The first one is data only if one of its names recurs."""
+def _checked_first_row(name: str, rows: Iterator[Row]) -> Iterator[Row]:
+    """Yields the rows, and raises at the end if no cell of the first came again, as in a header."""
     line, first = next(rows)
     yield line, first
     for row in rows:

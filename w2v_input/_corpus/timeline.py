@@ -75,10 +75,11 @@ class Timeline:
 
     @property
     def usual_cut(self) -> float | None:
+        """The moment after which a tenth of the events lie, if the users have a common clock."""
         return _late_moment(self.clock) if len(self.clock) else None
 
     def ages(self, times: NDArray) -> NDArray[np.float64]:
-        """Returns the share of the events that came later. No unit or stray date can upset that."""
+        """Returns the share of the events after each time: an age that needs no unit of time."""
         return (len(self.clock) - self.clock.searchsorted(times, "right")) / max(1, len(self.clock))
 
     def before(self, cut: float | None) -> Log:

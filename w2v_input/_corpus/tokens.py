@@ -226,7 +226,7 @@ def _hash_into(hashes: NDArray, letters: NDArray, edges: NDArray) -> None:
 def map_pieces(
     function: Callable[[Ids], Result], file: IO[bytes], threads: int
 ) -> Iterator[Result]:
-    """Yields the result for each piece of a file of ids. One thread also calls in that order."""
+    """Yields the result for each piece of a file of ids. With one thread, calls are in order."""
 
     def read(start: int) -> Ids:
         file.seek(start)

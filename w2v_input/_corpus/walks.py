@@ -51,9 +51,8 @@ def random_walks(
     def batch(first: int) -> Tokens:
         return names.tokens_of(_walk(graph, bias, seed, first, min(first + step, total), length))
 
-    yield from map_ahead(
-        batch, range(0, total, step), _BATCHES_AHEAD, thread_count(options.threads)
-    )
+    threads = thread_count(options.threads)
+    yield from map_ahead(batch, range(0, total, step), _BATCHES_AHEAD, threads)
 
 
 def usual_walks(nodes: int, length: int) -> int:
