@@ -252,3 +252,15 @@ with _database(1, None) as database:
 """
     thai = os.environ | dict.fromkeys(["LANG", "LC_ALL"], "th_TH.UTF-8")
     assert float(subprocess.check_output([sys.executable, "-c", code], env=thai)) == 1704067200
+
+
+@pytest.mark.parametrize(
+    ("histories", "options", "cause"),
+    [
+        ([["ann", "tea", "milk"]], {"columns": "2-"}, "columns has no use with a list"),
+        ([["tea", "milk"], {"tea", "cake"}], {}, "history 2 is a set"),
+    ],
+)
+def test_lists_that_would_be_misread_as_histories_are_refused(read, histories, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(histories, format="histories", user=None, item=None, time=None, **options)

@@ -169,3 +169,10 @@ def test_p_and_q_weigh_a_move_by_the_node_before(read, p, q, far):
 def test_a_nodes_neighbours_may_be_any_collection(read, collection):
     rows = [(1, collection([2, 3])), (2, collection([3]))]
     assert read(rows, "adjacency") == read([(1, 2), (1, 3), (2, 3)], "edges")
+
+
+def test_a_set_of_neighbours_is_read_in_one_order(read):
+    names = [f"node{i:02}" for i in range(30)]
+    walks = read({"hub": names}, format="adjacency")
+    assert read({"hub": set(names)}, format="adjacency") == walks
+    assert read([("hub", set(names))], format="adjacency") == walks

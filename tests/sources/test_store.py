@@ -411,3 +411,14 @@ def test_a_write_waits_for_the_disk_by_default(tmp_path, options, level):
             assert each._database.write(lambda db: db.execute("PRAGMA synchronous").fetchone()) == (
                 level,
             )
+
+
+def test_a_mask_is_not_dropped(tmp_path):
+    with SequenceStore(tmp_path / "store.db") as store, pytest.raises(InputError, match="no mask"):
+        store.append(np.ma.array([1, 2], mask=[False, True]))
+
+
+def test_a_wrong_compress_makes_no_store(tmp_path):
+    with pytest.raises(InputError, match="True or False"):
+        SequenceStore(tmp_path / "store.db", compress="no")
+    assert not any(tmp_path.iterdir())

@@ -226,6 +226,8 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
             f"events must be files, one data frame or a sparse matrix, got {type(log).__name__}"
             '; for a list of items for each user, give format="histories"'
         )
+    elif options.wanted:
+        raise InputError(f"columns has no use with a {type(log).__name__}; give the items alone")
     else:
         lists = values_of(log.values() if isinstance(log, Mapping) else log, _LOG_KINDS, options)
         records, again = partial(_item_lists, lists), not isinstance(lists, Iterator)
@@ -286,6 +288,8 @@ def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Ite
 
 def _item_lists(lists: Iterable[Any]) -> Iterator[list[str]]:
     for number, each in enumerate(lists, 1):
+        if isinstance(each, set | frozenset):
+            raise InputError(f'history {number} is a set, and has no order; give format="baskets"')
         yield [] if is_missing(each) else checked_tokens(each, number, True)
 
 

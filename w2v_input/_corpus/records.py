@@ -130,7 +130,7 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
         if isinstance(row, str | bytes | dict) or not isinstance(row, Iterable):
             raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
         if options.format == "adjacency":  # The neighbours may be one collection.
-            row = chain(*(x if _is_collection(x) else [x] for x in row))
+            row = chain(*(_in_order(x) if _is_collection(x) else [x] for x in row))
         return number, [as_cell(x.get("weight") if isinstance(x, Mapping) else x) for x in row]
 
     is_matrix = hasattr(graph, "tocoo")
@@ -138,7 +138,7 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
         entries = graph.tocoo()
         graph = zip(entries.row, entries.col, entries.data.astype(float), strict=True)
     elif options.format == "adjacency" and hasattr(graph, "items"):
-        graph = ((node, *others) if is_list(others) else others for node, others in graph.items())
+        graph = ((node, *_in_order(x)) if is_list(x) else x for node, x in graph.items())
     elif isinstance(graph, dict):  # Iterating would drop its values.
         raise InputError('a dict needs format="adjacency"; give edges as (source, target, weight)')
     rows = (spelled(*each) for each in enumerate(graph, 1))
@@ -149,6 +149,11 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
 def _is_collection(cell: Any) -> bool:
     """Whether a cell holds several nodes. A tuple is one node, as in networkx's grids."""
     return isinstance(cell, list | Set | Mapping) or getattr(cell, "ndim", 0) > 0
+
+
+def _in_order(nodes: Iterable[Any]) -> Iterable[Any]:
+    """Sorts a set, whose own order would give other vectors in each process."""
+    return sorted(nodes, key=str) if isinstance(nodes, set | frozenset) else nodes
 
 
 def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:

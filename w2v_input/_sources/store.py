@@ -74,6 +74,7 @@ class SequenceStore:
     ) -> None:
         self._path = name = os.path.abspath(local_path(path, "path"))
         dtype = None if dtype is None else checked_dtype(dtype).name
+        compress = None if compress is None else check_bool("compress", compress)
         sync = check_bool("sync", sync)
         if os.path.isdir(name):
             raise InputError(f"{name!r} is a folder, and a store is one file")

@@ -137,6 +137,8 @@ def checked_dtype(dtype: Any) -> np.dtype:
 
 
 def checked_sequence(sequence: Any) -> NDArray:
+    if np.ma.is_masked(sequence):
+        raise InputError("a store keeps no mask; give array.filled(value)")
     try:
         array = np.asarray(sequence)
     except ValueError as error:

@@ -230,7 +230,8 @@ class Recommender:
     ) -> tuple[ReadingOptions, Iterable[History]]:
         from .._corpus.corpus import open_log  # Only now, since lists need no Numba.
 
-        own, named = self._columns, reading.keys() & {"format", "user", "item"}
+        own = self._columns if is_frame(log) or self._is_log(log) else {}  # Lists have no columns.
+        named = reading.keys() & {"format", "user", "item"}
         is_same_layout = all(str(reading[name]) == str(own.get(name)) for name in named)
         given: Any = {"format": "events"} | (own if is_same_layout else {}) | reading
         options = ReadingOptions(**given)
