@@ -64,6 +64,12 @@ def test_a_url_that_cannot_be_used_is_refused(name):
     assert os.listdir() == []
 
 
+@pytest.mark.parametrize("name", LOCAL_ONLY | ANYWHERE)
+def test_a_name_with_a_null_character_is_refused(name):
+    with pytest.raises(InputError, match="must be a path"):
+        (LOCAL_ONLY | ANYWHERE)[name]("a\0b")
+
+
 def test_the_profile_command_refuses_a_url(capsys):
     for url in ("ram://b/x", "ram:/b/x"):
         assert main(["profile", "-o", url]) == 1

@@ -76,14 +76,10 @@ def check_number(name: str, value: object, minimum: float, maximum: float) -> fl
     return _as_float(value)
 
 
-def check_positive(name: str, value: object) -> float:
-    if not 0 < _as_float(value) < math.inf:
-        raise InputError(f"{name} must be a number above 0, got {value!r:.60}")
-    return _as_float(value)
-
-
 def check_factor(name: str, value: object) -> float:
-    if (factor := check_positive(name, value)) > _MAX_FACTOR:
+    if not (factor := _as_float(value)) > 0:
+        raise InputError(f"{name} must be a number above 0, got {value!r:.60}")
+    if factor > _MAX_FACTOR:
         raise InputError(f"{name} must be at most {_MAX_FACTOR}, got {factor}")
     return factor
 

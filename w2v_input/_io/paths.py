@@ -28,11 +28,17 @@ _LOCK_FILE = ".w2v_input.lock"
 _unsynced_folders: list[str] = []
 
 
-def local_path(path: object, purpose: str) -> Path:
-    """Returns a local path with "~" expanded. Refuses a URL, even one that `Path` has collapsed."""
+def _checked_name(path: object, purpose: str) -> str:
+    """Returns a path as a string, with "~" expanded."""
     name = os.path.expanduser(os.fsdecode(path)) if isinstance(path, str | os.PathLike) else ""
     if "\0" in name or not 0 < len(name) <= MAX_PATH:
         raise InputError(f"{purpose} must be a path, got {path!r:.60}")
+    return name
+
+
+def local_path(path: object, purpose: str) -> Path:
+    """Returns a local path. Refuses a URL, even one that `Path` has collapsed."""
+    name = _checked_name(path, purpose)
     if _URL.search(name):
         raise InputError(f"{purpose} needs a local path, and {name!r:.200} is a URL")
     return Path(name)
@@ -40,9 +46,7 @@ def local_path(path: object, purpose: str) -> Path:
 
 def folder_name(path: object) -> str:
     """Returns a local folder's name, or a URL that TensorFlow can open."""
-    if not isinstance(path, str | os.PathLike) or not 0 < len(os.fspath(path)) <= MAX_PATH:
-        raise InputError(f"path must name a folder, got {path!r:.60}")
-    name = os.path.expanduser(path)
+    name = _checked_name(path, "the folder")
     if name != name.encode(errors="replace").decode():
         raise InputError(f"TensorFlow needs a folder whose name is valid UTF-8, got {name!r}")
     if _URL.search(name) and not _GFILE_URL.match(name):
