@@ -23,43 +23,43 @@ MatrixLike = ArrayLike | PathLike
 
 # In a smaller matrix, the ids may stop at the number of rows by chance, with no transposition.
 _MIN_ROWS_TO_SUSPECT = 32
+_TRANSPOSE = "pass positive.T and negative.T"
 
 
 def checked_matrices(
     positive: MatrixLike, negative: MatrixLike, context_size: int | None
 ) -> tuple[NDArray, NDArray, int]:
     """Checks that both are S x V ids below `context_size` (by default V). Returns all three."""
-    if context_size is not None:
-        context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
     positive = as_matrix("positive", positive)
     negative = as_matrix("negative", negative)
-    matrices = {"positive": positive, "negative": negative}
     rows, width = positive.shape
-    negative_rows, negative_width = negative.shape
     got = f"got shapes {positive.shape} and {negative.shape}"
-    if width != negative_width:
-        hint = "; they look transposed, so pass positive.T and negative.T" * (rows == negative_rows)
+    if negative.shape[1] != width:
+        hint = f"; they look transposed, so {_TRANSPOSE}" if len(negative) == rows else ""
         raise InputError(
             f"positive and negative must both be S x V, with a column for each word, {got}{hint}"
         )
     if context_size is not None:
-        for name, matrix in matrices.items():
-            check_cells(name, matrix, context_size)
+        context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
+        check_cells("positive", positive, context_size)
+        check_cells("negative", negative, context_size)
         return positive, negative, context_size
 
-    highest = {name: _highest_id(name, matrix) for name, matrix in matrices.items()}
-    name = max(highest, key=highest.__getitem__)
-    ids_fit_rows = rows == negative_rows != width and highest[name] < rows
-    if highest[name] >= width:
-        hint = "if they are transposed, pass positive.T and negative.T; " * ids_fit_rows
+    highest, name = max(
+        (_highest_id("positive", positive), "positive"),
+        (_highest_id("negative", negative), "negative"),
+    )
+    ids_fit_rows = rows == len(negative) != width and highest < rows
+    if highest >= width:
+        hint = f"if they are transposed, {_TRANSPOSE}; " if ids_fit_rows else ""
         raise InputError(
-            f"{name} must hold ids from 0 to {width - 1}, one for each column, got "
-            f"{highest[name]}; {hint}if contexts have ids of their own, give context_size"
+            f"{name} must hold ids from 0 to {width - 1}, one for each column, got {highest}; "
+            f"{hint}if contexts have ids of their own, give context_size"
         )
-    if ids_fit_rows and _MIN_ROWS_TO_SUSPECT <= rows < 0.9 * width and highest[name] >= 0.9 * rows:
+    if ids_fit_rows and _MIN_ROWS_TO_SUSPECT <= rows < 0.9 * width and highest >= 0.9 * rows:
         raise InputError(
             f"positive and negative look transposed: they must be S x V, {got} with ids up to "
-            f"{highest[name]}; pass positive.T and negative.T, or confirm with context_size={width}"
+            f"{highest}; {_TRANSPOSE}, or confirm with context_size={width}"
         )
     return positive, negative, width
 

@@ -1,5 +1,6 @@
 """`seal`: joins the parts that separate processes have staged."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -56,12 +57,12 @@ def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) 
     """
     folder = folder_name(path)
     given = [parts] if isinstance(parts, str | os.PathLike) else parts
-    staged = [_read_part(folder_name(each)) for each in given]
-    _check_one_of_each(staged)
-    manifest = _joined(staged)
+    stored = [_read_part(folder_name(each)) for each in given]
+    _check_one_of_each(stored)
+    manifest = _joined(stored)
     with writing_into(folder, is_ours=is_staged_file, marker=MANIFEST, overwrite=overwrite) as work:
-        for each in staged:
-            files = [manifest.vocabulary, *each.shards] if each is staged[0] else each.shards
+        for each in stored:
+            files = [manifest.vocabulary, *each.shards] if each is stored[0] else each.shards
             check_files(each.folder, files, listing=PART)
             for file in files:
                 source, target = join(each.folder, file.name), join(work, file.name)
@@ -81,6 +82,7 @@ def _read_part(folder: str) -> _StoredPart:
     with naming_mistakes(path):
         number, total = check_part("part", content["part"])
         manifest = content["manifest"]
+        # The first sampler did not record its version.
         shared = {"the count of parts": total, "sampler": 1, **manifest["settings"]}
         shared |= {"the corpus": content["corpus"], "the vocabulary": manifest["vocabulary"]}
         matrices = [manifest[name] for name in MATRICES if name in manifest]
@@ -88,33 +90,32 @@ def _read_part(folder: str) -> _StoredPart:
     return _StoredPart(folder, number, total, shared, manifest, shards)
 
 
-def _check_one_of_each(staged: list[_StoredPart]) -> None:
-    if not staged:
+def _check_one_of_each(stored: list[_StoredPart]) -> None:
+    if not stored:
         raise InputError("there are no parts to seal")
-    first = staged[0]
+    first = stored[0]
     folders: dict[int, str] = {}
-    for each in staged:
+    for each in stored:
         for name, value in first.shared.items():  # The first difference explains the others.
             if change := describe_changes({name: value}, each.shared):
                 raise InputError(
                     f"{first.folder!r} and {each.folder!r} are not parts of one staging: {change}"
                 )
-        number = each.number
-        if number in folders:
-            raise InputError(f"{folders[number]!r} and {each.folder!r} are both part {number}")
-        folders[number] = each.folder
+        if twin := folders.get(each.number):
+            raise InputError(f"{twin!r} and {each.folder!r} are both part {each.number}")
+        folders[each.number] = each.folder
     if missing := first.total - len(folders):
-        number = min({*range(len(folders) + 1)} - {*folders})
-        others = f", and {missing - 1} more" * (missing > 1)
-        raise InputError(f"part {number}/{first.total} is missing{others}")
+        lowest = next(number for number in itertools.count() if number not in folders)
+        others = f", and {missing - 1} more" if missing > 1 else ""
+        raise InputError(f"part {lowest}/{first.total} is missing{others}")
 
 
-def _joined(staged: list[_StoredPart]) -> Manifest:
+def _joined(stored: list[_StoredPart]) -> Manifest:
     """Returns the manifest of the whole, once its shards are found to cover the matrices."""
-    content = dict(staged[0].manifest)
-    with naming_mistakes(join(staged[0].folder, PART)):
+    content = dict(stored[0].manifest)
+    with naming_mistakes(join(stored[0].folder, PART)):
         for name in content.keys() & MATRICES:
-            shards = [shard for each in staged for shard in each.manifest[name]["shards"]]
+            shards = [shard for each in stored for shard in each.manifest[name]["shards"]]
             shards.sort(key=lambda shard: (shard["rows"], shard["columns"]))
             content[name] = content[name] | {"shards": shards}
         return parse_manifest(content)

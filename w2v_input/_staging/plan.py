@@ -6,7 +6,6 @@ A `Layout` says which word owns each column, and which stored negative each colu
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import inf
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from .._io.options import Options, within
 
 _NEGATIVE_ROWS_PER_POSITIVE = 2
 _MIN_CELLS_PER_TOKEN = 6
-FREQUENT_COUNT = 5000  # Past it a word is subsampled, so a large corpus spares more of them.
+FREQUENT_COUNT = 5000  # By default, words with about this count or more are subsampled.
 _MAX_COHORT, _MIN_COHORTS = 128, 256
 _WIDE, _WIDE_PER_WORD = 1 << 21, 4  # Columns. A matrix past both of these is narrowed.
 
@@ -43,7 +42,7 @@ class SamplingOptions(Options):
     window: Annotated[int | None, within(1, MAX_IDS)] = None
     """The farthest that a context may be from its word. By default {TEXT.window}, and
     {HISTORIES.window} for events."""
-    min_count: Annotated[int | None, within(0, inf)] = None
+    min_count: Annotated[int | None, within(0, math.inf)] = None
     """Leave out rarer words. By default {TEXT.min_count}, and 1 for items and nodes."""
     sample: Annotated[float | None, within(0, 1, check_number)] = None
     """Subsample words that make up more than about this share of the corpus; 0 keeps all. By
@@ -52,7 +51,7 @@ class SamplingOptions(Options):
     kept."""
     ns_exponent: Annotated[float, within(-1, 2, check_number)] = 0.75
     """Draw negatives in proportion to the subsampled counts to this power."""
-    max_final_vocab: Annotated[int | None, within(2, inf)] = None
+    max_final_vocab: Annotated[int | None, within(2, math.inf)] = None
     """Keep at most this many words, the most frequent."""
     rows: Annotated[int | None, within(1, MAX_IDS // 2)] = None
     """The rows of the positive matrix. By default the corpus's size and `effort` decide."""
@@ -127,19 +126,18 @@ def make_plan(counts: NDArray[np.int64], options: SamplingOptions) -> Plan:
         # widen the windows, so words of average frequency are left alone.
         sample = max(sample, 1 / len(counts)) if options.recipe.subsamples else 0.0
     keep = keep_probability(counts, sample)
-    expected = counts * keep
 
     columns = full_columns(counts, sample)
     # Columns grow more slowly than the corpus, so rows make up for it in a large one.
-    cells = max(USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * expected.sum())
+    cells = max(USUAL_ROWS * columns.sum(), _MIN_CELLS_PER_TOKEN * (counts * keep).sum())
     # `fit` holds about a hundred rows, so their width decides its memory.
     narrowing = max(1, columns.sum() / max(_WIDE, _WIDE_PER_WORD * len(counts)))
     columns = np.maximum(1, np.rint(columns / narrowing)).astype(np.int64)
     if options.one_column_per_word:
         columns = np.ones_like(columns)
     if rows is None:
-        times = effort.row_multiplier * options.recipe.row_multiplier
-        rows = int(times * 8 * math.ceil(cells / columns.sum() / 8))
+        multiplier = effort.row_multiplier * options.recipe.row_multiplier
+        rows = int(multiplier * 8 * math.ceil(cells / columns.sum() / 8))
 
     return Plan(
         layout=Layout(columns, cohort_size_for(len(counts))),
@@ -165,7 +163,9 @@ def keep_probability(counts: NDArray[np.int64], sample: float) -> NDArray[np.flo
 
 
 def noise_of(counts: NDArray[np.int64], sample: float, ns_exponent: float) -> NDArray[np.float64]:
-    return _normalized((counts * keep_probability(counts, sample)) ** ns_exponent)
+    """Returns each word's probability as a negative."""
+    weights = (counts * keep_probability(counts, sample)) ** ns_exponent
+    return weights / weights.sum()
 
 
 def noise_ratio(
@@ -173,7 +173,3 @@ def noise_ratio(
 ) -> NDArray[np.float64]:
     """Returns each word's probability as a negative, divided by its probability as a context."""
     return noise_of(counts, sample, ns_exponent) / noise_of(counts, sample, 1)
-
-
-def _normalized(weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    return weights / weights.sum()
