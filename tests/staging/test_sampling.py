@@ -223,7 +223,7 @@ def test_rows_grow_once_columns_fall_behind_the_corpus():
     assert small.positive_rows == 272 < large.positive_rows
 
 
-def test_an_index_made_in_parts_lists_each_words_positions_in_order():
+def test_an_index_made_in_pieces_lists_each_words_positions_in_order():
     ids = np.random.default_rng(0).integers(-1, 7, 5000, np.int32)
     _, start, offsets, edges = sampling._index_stretch(ids, 11, 4990, 8, ThreadPoolExecutor(3))
     for word, own in enumerate(np.split(offsets, edges[1:-1])):

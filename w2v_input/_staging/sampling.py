@@ -45,12 +45,12 @@ from .shards import Band
 SAMPLER_VERSION = 2  # Goes up when a seed gives other cells, so that those are never mixed.
 _CELLS_PER_WINDOW = 5
 _DRAWN = 0  # The window size that means drawing from the sentence, in place of reading outwards.
-_DRAWS = 10
+_DRAWS = 10  # From each such sentence.
 _BACKWARD_WEIGHT = 0.1
 _RESOLUTION = 1 << 12  # Weights are counted in whole parts, of which so many make 1.
 _LONG = 128  # The ends of a longer sentence are looked up, since each of its words needs them.
-_MAX_PARTS = 32
-_TOKENS_PER_COUNTER = 32  # Each part of an index counts every word.
+_MAX_PIECES = 32  # A stretch is indexed in pieces, which threads take.
+_TOKENS_PER_COUNTER = 32  # At least, since each piece has a counter for every word.
 _UNFILLED = -1
 _FRACTION_BITS = 20
 _GOLDEN = (5**0.5 - 1) / 2
@@ -71,8 +71,8 @@ class _Windows(NamedTuple):
     seed: np.uint64
     occurrences: NDArray[np.int64]  # (V,)
     wanted: NDArray[np.int64]  # (V,) How many windows.
-    keep: NDArray[np.float32]  # (V,)
-    size: int
+    keep: NDArray[np.float32]  # (V,) The chance of surviving subsampling.
+    size: int  # The most contexts on each side, or `_DRAWN`.
     weights: NDArray[np.int64]  # Of the nearest context on one side, the next, and so on.
     reach: int  # Half of the most contexts that a window gives.
     long_sentences: NDArray[np.int64]  # From `_measure_sentences`. Needed for baskets only.
@@ -119,7 +119,8 @@ class PositiveSampler:
         cells = plan.positive_rows * plan.layout.columns
         wanted = -(-cells // (_DRAWS if direction else _CELLS_PER_WINDOW))
         # Rounded up to a multiple of the occurrences, so that each of them counts equally.
-        wanted = np.where(wanted > counts, wanted - wanted % -np.maximum(counts, 1), wanted)
+        rounds = -(-wanted // np.maximum(counts, 1))
+        wanted = np.where(wanted > counts, rounds * np.maximum(counts, 1), wanted)
 
         size, reach, offsets = _DRAWN, _DRAWS // 2, np.empty(0, np.int64)
         if window and direction:
@@ -305,17 +306,17 @@ def _measure_sentences(ids: NDArray[np.int32], long: int) -> tuple[int, NDArray[
 def _index_stretch(
     ids: NDArray, start: int, stop: int, vocab_size: int, pool: Executor
 ) -> _Stretch:
-    """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort in parts."""
-    count = np.clip((stop - start) // (_TOKENS_PER_COUNTER * vocab_size), 1, _MAX_PARTS)
-    parts = np.array_split(ids[start:stop], count)
+    """Indexes `ids[start:stop]`: sorts the positions by word, with a counting sort in pieces."""
+    count = np.clip((stop - start) // (_TOKENS_PER_COUNTER * vocab_size), 1, _MAX_PIECES)
+    pieces = np.array_split(ids[start:stop], count)
     slots = np.zeros((count, vocab_size), np.int64)
-    list(pool.map(_count_words, parts, slots))
+    list(pool.map(_count_words, pieces, slots))
     edges = edges_of(slots.sum(axis=0))
-    firsts = edges_of(np.array([len(part) for part in parts])).tolist()
+    firsts = edges_of(np.array([len(piece) for piece in pieces])).tolist()
     np.cumsum(slots, axis=0, out=slots)
-    slots += edges[:-1]  # Where each part's share of a word ends.
+    slots += edges[:-1]  # Where each piece's share of a word ends.
     offsets = np.empty(edges[-1], np.uint32)
-    list(pool.map(_place_words, parts, firsts, slots, repeat(offsets)))
+    list(pool.map(_place_words, pieces, firsts, slots, repeat(offsets)))
     return _Stretch(ids, start, offsets, edges)
 
 

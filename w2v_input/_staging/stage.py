@@ -1,6 +1,7 @@
 """`stage`: reads a corpus as ids (a `Draft`), and samples its shards from them (a `Job`).
 
-The ids and each finished band are kept in a hidden folder, for a next try after an interruption.
+The ids and each finished band (a range of columns) are kept in a hidden folder, for a next try
+after an interruption. A band counts as finished once it has a *receipt*, which lists its shards.
 Nothing there is trusted. It is used only if it matches its checksums and belongs to the same job,
 so it needs no format version, and whatever is not understood is done again.
 """
@@ -56,7 +57,7 @@ from .shards import (
 from .validation import TrainingSet, only_words
 
 _IDS, _CORPUS = ".ids", "corpus.json"  # The corpus as ids, and their vocabulary and origin.
-_DIRECTIONS = {"positive": 1, "reverse": -1}
+_DIRECTIONS = {"positive": 1, "reverse": -1}  # Whether a history is read forwards or backwards.
 
 
 class Sizes(NamedTuple):
@@ -137,13 +138,14 @@ class Draft:
     def read(self, corpus: OpenCorpus, options: StagingOptions, phrases: WantedPhrases) -> None:
         """Takes the ids that an earlier try has kept, or else tokenizes the corpus."""
         limits = options.min_count or 0, options.max_final_vocab
-        known = self.training and self.training.manifest.describe()
+        training = self.training and self.training.manifest.describe()
 
         def origin() -> str | None:
             """Returns a checksum of all that decides the ids, if that needs no tokenizing."""
             if isinstance(corpus, TextFiles) and corpus.can_be_read_again and is_local(self.kept):
-                reading = options.values_of(ReadingOptions), options.seed * options.is_graph
-                return checksum([__version__, corpus.describe(), reading, limits, phrases, known])
+                text = corpus.describe()  # This reads the files, unless they have been read.
+                reading = options.values_of(ReadingOptions), options.seed if options.is_graph else 0
+                return checksum([__version__, text, reading, limits, phrases, training])
             return None
 
         with suppress(InputError, KeyError):
@@ -159,11 +161,12 @@ class Draft:
         with open(join(self.scratch, _IDS), "w+b") as file:
             threads = thread_count(options.threads)
             if self.training:
-                words = self.training.vocabulary, "phrases" not in self.training.manifest.settings
-                self.vocabulary = encode_with(*words, corpus, file, threads, corpus.summary)
+                known = self.training.vocabulary
+                always_joins = "phrases" not in self.training.manifest.settings
+                vocabulary = encode_with(known, always_joins, corpus, file, threads, corpus.summary)
             else:
-                self.vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
-        self.ids_file = describe_file(self.scratch, _IDS)
+                vocabulary = encode(corpus, file, *limits, threads, corpus.summary, phrases)
+        self.vocabulary, self.ids_file = vocabulary, describe_file(self.scratch, _IDS)
         self._ids_folder = self.scratch
         self._origin = origin()
 
@@ -225,7 +228,14 @@ class Job:
         shard_bytes = sum(cells) * tilings[0].dtype.itemsize
         all_rows = rows + plan.negative_rows
         self.sizes = Sizes(draft.vocabulary, all_rows, tilings[0].width, shard_bytes)
-        self._make_samplers(directions, max(cells, default=1))
+        self._samplers = {name: self._new_sampler(each) for name, each in directions.items()}
+
+        left = sorted({band for name in directions for band in self._left[name]})
+        threads = thread_count(options.threads)
+        self._budget = self._samplers["positive"].budget(left, max(cells, default=1), threads)
+        needed = self._budget.scratch_bytes + (shard_bytes if is_local(draft.work) else 0)
+        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+        check_disk("the shards and their scratch files", needed, draft.scratch, advice)
 
     def run(self) -> None:
         """Samples the bands that are left, and gathers all shards in the draft's work folder."""
@@ -257,23 +267,8 @@ class Job:
             self._plan = only_words(self._plan, found)
 
     def _new_sampler(self, direction: int) -> PositiveSampler:
-        given = self._draft.vocabulary.counts, self._plan, self._options.window, self._seed
-        return PositiveSampler(self._draft.map_ids(), *given, direction)
-
-    def _make_samplers(self, directions: dict[str, int], band_cells: int) -> None:
-        """Checks the disk, and divides the memory. The largest band has `band_cells`."""
-        draft, options = self._draft, self._options
-        needed = self.sizes.bytes_to_write if is_local(draft.work) else 0
-        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
-        check_disk(f"shards of {self._plan.positive_rows:,} rows", needed, draft.scratch, advice)
-
-        self._samplers = {name: self._new_sampler(each) for name, each in directions.items()}
-        left = sorted({band for name in directions for band in self._left[name]})
-        threads = thread_count(options.threads)
-        self._budget = self._samplers["positive"].budget(left, band_cells, threads)
-        needed += self._budget.scratch_bytes
-        what = "the shards, and the contexts that memory cannot hold,"
-        check_disk(what, needed, draft.scratch, advice)
+        ids, counts = self._draft.map_ids(), self._draft.vocabulary.counts
+        return PositiveSampler(ids, counts, self._plan, self._options.window, self._seed, direction)
 
     def _find_bands_left(self, tiling: Tiling) -> list[Band]:
         """Returns this part's unfinished bands, and gives the tiling the shards of the others."""
@@ -362,7 +357,7 @@ def summarize(folder: str) -> str:
     vocabulary, _ = read_vocabulary_file(folder, manifest)
     rows, columns = manifest.positive.shape
     size = sum(shard.size for shard in manifest.shards)
-    phrases = f", {len(vocabulary.phrases):,} of them phrases," * bool(vocabulary.phrases)
+    phrases = f", {len(vocabulary.phrases):,} of them phrases," if vocabulary.phrases else ""
     return (
         f"staged {vocabulary.counts.sum():,} tokens of {len(vocabulary):,} words{phrases} "
         f"as {rows:,} x {columns:,} pairs, in {size / 1e6:,.1f} MB"

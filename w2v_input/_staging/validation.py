@@ -66,7 +66,7 @@ class TrainingSet(NamedTuple):
         options.__post_init__()  # The values come from a file.
 
     def _lost_tokenizer(self, line: str) -> list[str]:
-        """Token lists never call it."""
+        """Stands in for the first folder's function, so that only text is refused, not tokens."""
         raise InputError(
             f"{self.folder!r} was staged with a function as its tokenizer, which is not saved; "
             "give that again as tokenizer"
