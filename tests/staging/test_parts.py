@@ -106,3 +106,24 @@ def test_parts_of_version_1_still_seal():
     sealed = seal(Path(stored).iterdir(), "sealed")
     assert json.loads(Path(sealed, "vocabulary.json").read_text())["words"] == list("abcd")
     assert len(list(from_shards(sealed))) == 6
+
+
+@pytest.mark.posix("file modes")
+def test_replacing_a_result_does_not_change_who_may_read_the_parts(parts):
+    seal(parts, "sealed")
+    shutil.copytree("sealed", "public")  # With files of its own.
+    private = [file for part in parts for file in Path(part).iterdir()]
+    for file in Path("public").iterdir():
+        file.chmod(0o644)
+    for file in private:
+        file.chmod(0o600)
+    seal(parts, "public", overwrite=True)
+    assert {file.stat().st_mode & 0o777 for file in private} == {0o600}
+    assert {file.stat().st_mode & 0o777 for file in Path("public").iterdir()} == {0o644}
+
+
+def test_shards_are_linked_also_when_they_replace_a_result(parts):
+    for _ in range(2):
+        seal(parts, "sealed", overwrite=True)
+        shard = next(Path(parts[0]).glob("*.tfrecord"))
+        assert shard.samefile(Path("sealed", shard.name))

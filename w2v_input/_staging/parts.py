@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._io.errors import InputError, describe_changes
 from .._io.files import PathLike
 from .._io.folders import MANIFEST, PART, finish_replacing, writing_into
-from .._io.paths import copy, exists, folder_name, join, reading, try_link
+from .._io.paths import copy, exists, folder_name, is_local, join, reading, try_link
 from .manifest import (
     MATRICES,
     Manifest,
@@ -66,10 +66,20 @@ def seal(parts: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) 
             check_files(each.folder, files, listing=PART)
             for file in files:
                 source, target = join(each.folder, file.name), join(work, file.name)
-                if not try_link(source, target):  # It is safe: no shard is changed in place.
+                # A link is safe, since no shard is changed in place.
+                if _would_change_access(source, folder) or not try_link(source, target):
                     copy(source, target)
         write_manifest(work, manifest)
     return folder
+
+
+def _would_change_access(source: str, folder: str) -> bool:
+    """A new result gets the mode and group of the old one, which a link would give the part too."""
+    earlier = join(folder, MANIFEST)
+    if not (is_local(source) and os.path.exists(earlier)):
+        return False
+    old, new = os.stat(earlier), os.stat(source)
+    return (old.st_mode, old.st_gid) != (new.st_mode, new.st_gid)
 
 
 def _read_part(folder: str) -> _StoredPart:
