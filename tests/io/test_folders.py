@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from w2v_input import InputError, Word2Vec, from_shards, stage, write_shards
+from w2v_input import InputError, Vectors, Word2Vec, from_shards, stage, write_shards
 from w2v_input._cli.main import main
 from w2v_input._io import folders, paths
 from w2v_input._io.paths import entries
@@ -94,6 +94,18 @@ def test_ctrl_c_anywhere_leaves_a_whole_folder(tmp_path, before_each_change, con
     with pytest.raises(KeyboardInterrupt):
         write_shards(tmp_path / "a", NEW, NEW, overwrite=True)
     assert contents(tmp_path / "a") == (new if change else old)
+
+
+def test_a_string_does_not_count_as_permission_to_overwrite(tmp_path, contents):
+    old = contents(write_shards(tmp_path, OLD, OLD))
+    for write in (
+        partial(write_shards, tmp_path, NEW, NEW),
+        partial(stage, [["a", "b"]] * 5, tmp_path),
+        partial(Vectors("ab", [[1], [2]]).save, tmp_path / "manifest.json", format="text"),
+    ):
+        with pytest.raises(InputError, match="overwrite must be True or False, got 'no'"):
+            write(overwrite="no")
+    assert contents(tmp_path) == old
 
 
 def test_a_remote_result_is_replaced_whole():

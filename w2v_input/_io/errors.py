@@ -97,6 +97,11 @@ def check_bool(name: str, value: object) -> bool:
     return bool(value)
 
 
+def check_switch(name: str, value: object) -> bool:
+    """Takes a value by its truth, but refuses a string, since "no" and "False" are true."""
+    return check_bool(name, value) if isinstance(value, str) else bool(value)
+
+
 def check_backend(backend: str) -> None:
     if backend != "tensorflow":
         raise InputError(f"Word2Vec needs KERAS_BACKEND=tensorflow, got {backend!r}")

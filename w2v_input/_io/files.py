@@ -21,7 +21,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .errors import InputError
+from .errors import InputError, check_switch
 from .paths import entries, local_path, remove, sync, try_lock
 
 PathLike = str | os.PathLike[str]
@@ -100,7 +100,7 @@ def _is_abandoned(folder: Path) -> bool:
 
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
-    if os.path.lexists(path) and not overwrite:
+    if os.path.lexists(path) and not check_switch("overwrite", overwrite):
         raise InputError(f"{str(path)!r} exists; replace it with --overwrite (overwrite=True)")
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .errors import InputError
+from .errors import InputError, check_switch
 from .files import closing_files_on_error, copy_access
 from .paths import (
     entries,
@@ -196,7 +196,7 @@ def _earlier_result(
                 f"the output folder {folder!r} holds something else ({name!r}); "
                 "move that away, or choose a new or empty folder"
             )
-    if names and not overwrite:
+    if names and not check_switch("overwrite", overwrite):
         raise InputError(
             f"the output folder {folder!r} already holds a result; "
             "replace it with --overwrite (overwrite=True), or choose another folder"

@@ -22,7 +22,7 @@ from functools import partial
 from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, cast, get_args, get_origin
 
 from .defaults import DEFAULT_SEED
-from .errors import check_integer
+from .errors import check_integer, check_switch
 from .limits import parse_size
 
 Parameters = ParamSpec("Parameters")
@@ -76,7 +76,9 @@ class Options:
                 value = None if field.default is MISSING else field.default
             elif get_origin(field.type) is Annotated:
                 value = get_args(field.type)[1](field.name, value)
-            setattr(self, field.name, bool(value) if field.type is bool else value)
+            elif field.type is bool:
+                value = check_switch(field.name, value)
+            setattr(self, field.name, value)
 
     def values_of(self, group: type["Options"]) -> dict[str, Any]:
         """Returns the options that this base class declares."""
