@@ -228,13 +228,16 @@ class Job:
         shard_bytes = sum(cells) * tilings[0].dtype.itemsize
         all_rows = rows + plan.negative_rows
         self.sizes = Sizes(draft.vocabulary, all_rows, tilings[0].width, shard_bytes)
-        self._samplers = {name: self._new_sampler(each) for name, each in directions.items()}
 
+        # The shards alone come first: more memory would not help where they cannot be stored.
+        needed = shard_bytes if is_local(draft.work) else 0
+        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+        check_disk(f"shards of {rows:,} rows", needed, draft.scratch, advice)
+        self._samplers = {name: self._new_sampler(each) for name, each in directions.items()}
         left = sorted({band for name in directions for band in self._left[name]})
         threads = thread_count(options.threads)
         self._budget = self._samplers["positive"].budget(left, max(cells, default=1), threads)
-        needed = self._budget.scratch_bytes + (shard_bytes if is_local(draft.work) else 0)
-        advice = "lower --rows or --max-final-vocab, or choose a folder on another disk"
+        needed += self._budget.scratch_bytes
         check_disk("the shards and their scratch files", needed, draft.scratch, advice)
 
     def run(self) -> None:
