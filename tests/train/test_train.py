@@ -199,6 +199,12 @@ def test_training_continues_from_a_model_as_from_its_file(plain):
         train(more, "out", start_from=model, rows=8, resume=True)
 
 
+def test_a_saved_start_that_cannot_go_on_is_refused_before_the_corpus_is_read():
+    Word2Vec(3, context_size=4).save("model.keras")
+    with pytest.raises(InputError, match="ids of their own"):
+        train((pytest.fail("it was read") for _ in range(1)), start_from="model.keras")
+
+
 def test_it_takes_a_staged_folder_and_a_strategys_scope(staged):
     expected = train(Path(staged), vector_size=20)
     with tf.distribute.MirroredStrategy().scope():

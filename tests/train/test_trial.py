@@ -1,12 +1,15 @@
 """The score that `train` fits to a log, and training on from such a model."""
 
+import gc
 import logging
+import weakref
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
 
-from w2v_input import Recommender, Word2Vec, stage, train
+from w2v_input import Recommender, Vectors, Word2Vec, stage, train
 from w2v_input._train import train as training
 from w2v_input._train import trial
 
@@ -156,3 +159,19 @@ def test_training_on_knows_what_sells_now(shop):
     assert best(train(month, start_from=shop[1], rows=136, **COLUMNS), [[]], 2) == [
         ["fashion3", "fashion2"]
     ]
+
+
+def test_a_vector_file_is_unmapped_before_the_result_may_replace_it(ring, tmp_path, monkeypatch):
+    def load(*args, real=Vectors.load, **options):
+        loaded.append(weakref.ref(vectors := real(*args, **options)))
+        return vectors
+
+    def check(logs):
+        gc.collect()
+        assert [each() for each in loaded] == [None]
+
+    loaded, (log, old) = [], ring
+    old.vectors.save(file := tmp_path / "vectors.bin")
+    monkeypatch.setattr(Vectors, "load", load)
+    callback = keras.callbacks.LambdaCallback(on_train_begin=check)
+    train(log[log.user < 9], start_from=file, callbacks=[callback], rows=136, **COLUMNS)

@@ -1,8 +1,12 @@
-"""Makes a model for a staged folder, and starts it from an earlier model or from vectors."""
+"""Makes a model for a staged folder, and starts it from an earlier model or from vectors.
+
+`train` reads a `Start` before it stages, so this module must not import TensorFlow.
+"""
 
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,105 +17,123 @@ from .._io.arrays import release, row_slices
 from .._io.defaults import DEFAULT_VECTOR_SIZE, RECIPES, TEXT_NEGATIVE_WEIGHT, kind_in
 from .._io.errors import InputError
 from .._io.files import PathLike
-from .._io.paths import folder_name
+from .._io.paths import folder_name, local_path
 from .._io.progress import logger
-from .._kernel.step import rate_damping_for
+from .._kernel.step import Arrays, rate_damping_for
 from .._staging.manifest import read_manifest
 from .._staging.plan import full_columns, noise_ratio
 from .._staging.shards import read_vocabulary_file
 from .._trainer.rehearsal import Rehearsal
 from .._vectors.contents import checked_finite, lengths
-from .._vectors.model_file import SavedWords, tokenizer_in
+from .._vectors.model_file import SavedModel, SavedWords, read_model, tokenizer_in
 from .._vectors.vectors import Vectors
-from .word2vec import Word2Vec, WordMatch, parts_of
+
+if TYPE_CHECKING:
+    from .word2vec import Word2Vec
 
 _LENGTH, _COMMON_LENGTH = 3.2, 2.2  # About those of a word table that was trained here.
 _OF_USERS = "histories", "baskets"
-_MOSTLY = 0.8  # An export of the whole log may have lost some users, or its oldest month.
+# A log with this share of the old counts contains the old log, less some users or its first month.
+_SHARE_OF_OLD_LOG = 0.8
 _ITEMS_SLOWING = 1.5  # A power. Rehearsed pairs are only an estimate of the old ones.
 _WORDS_JUDGED = 20_000  # For the scale of vectors from elsewhere.
 
 
-class Earlier(NamedTuple):
-    """What a new run takes from `start_from`."""
+class WordMatch(NamedTuple):
+    """How many words are in both vocabularies, in the new one alone and in the old one alone."""
 
-    saved: SavedWords
-    options: dict[str, Any]  # Those that it inherits.
-    arrays: Sequence[Any]  # All of a model's weights, or just the vectors from elsewhere.
-    tokenizer: Any
-
-    @classmethod
-    def of(cls, old: Word2Vec | Vectors) -> "Earlier":
-        if isinstance(old, Vectors):
-            contents = old._contents()
-            options: dict[str, Any] = {"average_tables": False, "subwords": bool(contents.subwords)}
-            return cls(SavedWords.of_vectors(contents), options, [old.vectors], contents.tokenizer)
-        if old.get_config()["context_size"] is not None:
-            raise InputError("start_from has contexts with ids of their own, which have no names")
-        trainer, lexicon = parts_of(old)
-        options = {"average_tables": old.average_tables, "subwords": old.subwords}
-        options |= {"negative_weight": old.negative_weight} if trainer.symmetric else {}
-        return cls(lexicon.saved, options, trainer.weights.read(), lexicon.tokenizer)
+    matched: int
+    added: int
+    kept: int
 
 
-def as_start(given: Any) -> Any:
-    """Returns `start_from` as a model, a model's path or a `Vectors`. It loads a vector file."""
-    if isinstance(given, Word2Vec | Vectors):
-        return given
-    if not isinstance(given, str | os.PathLike):
+class Start(NamedTuple):
+    """What a new model takes from `start_from`. Without one, that is only the `vector_size`."""
+
+    vector_size: int
+    source: Any = None  # A `Word2Vec`, a `SavedModel` or a `Vectors`.
+    saved: SavedWords = SavedWords([])
+    inherited: Mapping[str, Any] = {}  # Options of the constructor.
+    tokenizer: Any = None  # If it is a function, `saved` cannot hold it.
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the old words must not move. Vectors have no context table to hold them."""
+        return isinstance(self.source, Vectors)
+
+    def weights(self) -> AbstractContextManager[Sequence[Any]]:
+        """Yields all of a model's weights, or just the vectors, to be read by slicing."""
+        if isinstance(source := self.source, SavedModel):
+            return source.weights()
+        return nullcontext([source.vectors] if self.is_frozen else source._trainer.weights.read())
+
+
+def open_start(given: Any, vector_size: int | None = None) -> Start:
+    """Opens and checks `start_from`. The weights in a file stay there until they are needed."""
+    if given is None:
+        return Start(DEFAULT_VECTOR_SIZE if vector_size is None else vector_size)
+    if isinstance(given, str | os.PathLike):
+        path = local_path(given, "--start-from (start_from)")
+        is_vectors = path.is_file() and path.suffix != ".keras"
+        given = Vectors.load(path, mmap=True) if is_vectors else read_model(path)
+
+    if isinstance(given, Vectors):
+        contents = given._contents()
+        saved, tokenizer = SavedWords.of_vectors(contents), contents.tokenizer
+        config = {"vector_size": given.vector_size, "subwords": bool(contents.subwords)}
+    elif isinstance(given, SavedModel):
+        saved, tokenizer, config = given.words, None, given.config
+    elif hasattr(given, "word_match"):  # A `Word2Vec`, whose class needs TensorFlow.
+        saved, tokenizer = given._lexicon.saved, given._lexicon.tokenizer
+        config = given.get_config()
+    else:
         raise InputError(f"start_from must be a Word2Vec, a Vectors or a file, got {given!r:.60}")
-    name = os.path.expanduser(given)
-    is_vectors = os.path.isfile(name) and not name.endswith(".keras")
-    return Vectors.load(name, mmap=True) if is_vectors else given
 
-
-def check_same_size(saved: int, wanted: int | None) -> None:
-    if wanted not in (None, saved):
-        raise InputError(f"start_from has vector_size={saved}, so it cannot be {wanted!r:.60}")
+    if vector_size not in (None, size := config["vector_size"]):
+        raise InputError(f"start_from has vector_size={size}, so it cannot be {vector_size!r:.60}")
+    if config.get("context_size") is not None:
+        raise InputError("start_from has contexts with ids of their own, which have no names")
+    inherited = {name: config.get(name, False) for name in ("average_tables", "subwords")}
+    if config.get("symmetric"):
+        inherited["negative_weight"] = config["negative_weight"]
+    return Start(size, given, saved, inherited, tokenizer)
 
 
 def model_for_shards(
-    model_class: type[Word2Vec],
+    model_class: "type[Word2Vec]",
     path: PathLike,
-    vector_size: int | None,
-    start_from: Any,
+    start: Start,
     options: dict[str, Any],
     is_tokenizer_chosen: bool = False,
-) -> Word2Vec:
+) -> "Word2Vec":
     """Makes a model with the folder's words and noise. `options` are the constructor's."""
     folder = folder_name(path)
     manifest = read_manifest(folder)
     manifest.check_is_for_training(folder)
     vocabulary, layout = read_vocabulary_file(folder, manifest)
-    size = DEFAULT_VECTOR_SIZE if vector_size is None else vector_size
     if not manifest.is_from_corpus:
-        if start_from is not None:
+        if start.source is not None:
             raise InputError(f"start_from needs a folder from stage, and {folder!r} is not one")
         options = {"words": vocabulary.words, "context_size": manifest.context_size, **options}
-        return model_class(len(vocabulary), size, **options)
+        return model_class(len(vocabulary), start.vector_size, **options)
 
     if options.get("context_size") is not None:
         raise InputError(f"the contexts in {folder!r} are its words, so it has no context_size")
-    settings, kind, old = manifest.settings, kind_in(manifest.settings), None
-    saved, known = SavedWords([], tokenizer=tokenizer_in(settings), kind=kind), vocabulary
-    defaults: dict[str, Any] = {"negative_weight": TEXT_NEGATIVE_WEIGHT}
-    defaults["average_tables"] = RECIPES[kind].average_tables
-    if start_from is not None:
-        start = as_start(start_from)
-        if isinstance(start, str | os.PathLike):  # Not the subclass, which may need arguments.
-            start = Word2Vec.load(start, table_dir=options.get("table_dir"))
-        check_same_size(size := start.vector_size, vector_size)
-        old = Earlier.of(start)
+    settings, kind, known = manifest.settings, kind_in(manifest.settings), vocabulary
+    saved = start.saved._replace(tokenizer=tokenizer_in(settings), kind=kind, scoring=None)
+    if start.source is not None:
         if saved.tokenizer == "words" and not is_tokenizer_chosen:
-            _check_same_spelling(folder, old.saved, vocabulary.words)
-        known, old_rows = _merged(old.saved.vocabulary(), vocabulary, kind in _OF_USERS)
-        saved = old.saved._replace(tokenizer=saved.tokenizer, kind=kind, scoring=None)
-        defaults |= old.options
+            _check_same_spelling(folder, start.saved, vocabulary.words)
+        known, old_rows = _merged(start.saved.vocabulary(), vocabulary, kind in _OF_USERS)
 
-    model = model_class(len(known), size, **{**defaults, "words": known.words, **options})
-    trainer, lexicon = parts_of(model)
-    trainer.symmetric, trainer.needs_reverse = True, RECIPES[kind].is_ordered
-    new = slice(len(vocabulary))
+    defaults = {
+        "words": known.words,
+        "negative_weight": TEXT_NEGATIVE_WEIGHT,
+        "average_tables": RECIPES[kind].average_tables,
+    }
+    model = model_class(len(known), start.vector_size, **{**defaults, **start.inherited, **options})
+    trainer, new = model._trainer, slice(len(vocabulary))
+    trainer.symmetric = True
     with trainer.weights.editing() as arrays:
         sampling = settings["sample"], settings["ns_exponent"]
         arrays.noise_ratio[new] = noise_ratio(vocabulary.counts, *sampling)
@@ -119,32 +141,37 @@ def model_for_shards(
         if settings.get("one_column_per_word"):
             full = layout.columns
         arrays.rate_damping[new] = rate_damping_for(layout.columns, full, model.vector_size)
-        if old and isinstance(start, Vectors):
+        if start.is_frozen:
             trainer.word_rates = np.ones(len(known), np.float32)
             trainer.word_rates[old_rows] = 0
-            saved = saved._replace(placement=_place(start, arrays.words, old_rows, len(vocabulary)))
-        elif old:
-            for source, target in zip(old.arrays[:2], arrays[:2], strict=True):
-                for rows in row_slices(source):
-                    target[old_rows[rows]] = source[rows]
-                    release(target)
-            # A word's rate falls by its count in the old corpora over that in the new one.
+            placement = _place(start.source, arrays.words, old_rows, len(vocabulary))
+            saved = saved._replace(placement=placement)
+        elif start.source is not None:
             now = np.pad(vocabulary.counts, (0, len(known) - len(vocabulary)))
-            before = np.zeros_like(now)
-            before[old_rows] = old.saved.vocabulary().counts
-            slowing = 1 + before / np.maximum(now, 1)
-            if kind in _OF_USERS and old.saved.has_counts:
-                slowing **= _ITEMS_SLOWING
-                if (past := known.counts - now).any():
-                    arrays.noise_ratio[:] = noise_ratio(np.maximum(known.counts, 1), *sampling)
-                    trainer.rehearsal = Rehearsal(arrays[:2], past, vocabulary.counts, *sampling)
-            arrays.rate_damping[:] = (1 + arrays.rate_damping) * slowing - 1
-    if old:
+            are_items = kind in _OF_USERS and start.saved.has_counts
+            _take_over(start, arrays, old_rows, now, _ITEMS_SLOWING if are_items else 1)
+            if are_items and (past := known.counts - now).any():
+                arrays.noise_ratio[:] = noise_ratio(np.maximum(known.counts, 1), *sampling)
+                trainer.rehearsal = Rehearsal(arrays[:2], past, vocabulary.counts, *sampling)
+    if start.source is not None:
         kept, added = len(known) - len(vocabulary), len(known) - len(old_rows)
         model.word_match = WordMatch(len(old_rows) - kept, added, kept)
-    counts = known.counts.tolist()
-    lexicon.saved = saved._replace(words=lexicon.saved.words, counts=counts, phrases=known.phrases)
+    words, counts = model._lexicon.saved.words, known.counts.tolist()
+    model._set_words(saved._replace(words=words, counts=counts, phrases=known.phrases))
     return model
+
+
+def _take_over(start: Start, arrays: Arrays, old_rows: NDArray, now: NDArray, power: float) -> None:
+    """Copies the old model's tables, and slows each word by its old count over its count `now`."""
+    with start.weights() as old:
+        for source, target in zip(old[:2], arrays[:2], strict=True):
+            for rows in row_slices(source):
+                target[old_rows[rows]] = source[rows]
+                release(target)
+    before = np.zeros_like(now)
+    before[old_rows] = start.saved.vocabulary().counts
+    slowing = (1 + before / np.maximum(now, 1)) ** power
+    arrays.rate_damping[:] = (1 + arrays.rate_damping) * slowing - 1
 
 
 def _merged(
@@ -158,7 +185,8 @@ def _merged(
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     counts = np.pad(new.counts, (0, len(ids) - len(new)))
-    if may_repeat and np.minimum(counts[rows], old.counts).sum() > _MOSTLY * old.counts.sum():
+    in_both = np.minimum(counts[rows], old.counts).sum()
+    if may_repeat and in_both > _SHARE_OF_OLD_LOG * old.counts.sum():
         logger.info("the old events are taken to be among these, and are not counted twice")
         counts[rows] = np.maximum(counts[rows], old.counts)
     else:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -30,6 +30,7 @@ from .._vectors.model_file import SavedWords
 from .._vectors.recommender import Recommender, check_recommends
 from .._vectors.vectors import Vectors
 from . import archive
+from .for_shards import WordMatch, model_for_shards, open_start
 from .outputs import BothTables, Lexicon, as_tensors, checked_arrays, score_arrays, score_tensors
 
 _COMPUTED = "vectors", "context_vectors", "recommender"
@@ -37,14 +38,6 @@ _OWN_MODEL = (
     "its step is built in, and trains two plain tables. To train layers of your own, give them to "
     "w2v_input.TwoTowers"
 )
-
-
-class WordMatch(NamedTuple):
-    """How many words are in both vocabularies, in the new one alone and in the old one alone."""
-
-    matched: int
-    added: int
-    kept: int
 
 
 @keras.saving.register_keras_serializable(model_file.PACKAGE)
@@ -137,9 +130,7 @@ class Word2Vec(keras.Model):
         those that the folder lacks. The new model's `word_match` counts them. From a `Vectors` or
         a vector file, the old words are frozen, and their contexts and the new words are learnt.
         """
-        from .for_shards import model_for_shards  # It imports this module.
-
-        return model_for_shards(cls, path, vector_size, start_from, options)
+        return model_for_shards(cls, path, open_start(start_from, vector_size), options)
 
     @classmethod
     def load(cls, path: PathLike, *, table_dir: PathLike | None = None) -> "Word2Vec":
@@ -157,7 +148,7 @@ class Word2Vec(keras.Model):
                 model.set_weights(arrays)
             weights = model._trainer.weights
             fitted = saved.fitted_subwords() or archive.subwords_beside(saved, weights)
-            model._restore_words(saved.words, fitted)
+            model._set_words(saved.words, fitted)
         if saved.compile_config:
             for_kernel: Any = (
                 {"step": "auto", "jit_compile": "auto"} if table_dir is not None else {}
@@ -437,9 +428,9 @@ class Word2Vec(keras.Model):
         archive.write_assets(dir_path, self._lexicon.saved, fitted)
 
     def load_assets(self, dir_path: str) -> None:
-        self._restore_words(*archive.read_assets(dir_path, self.vocab_size, self.vector_size))
+        self._set_words(*archive.read_assets(dir_path, self.vocab_size, self.vector_size))
 
-    def _restore_words(self, saved: SavedWords, fitted: FittedSubwords | None) -> None:
+    def _set_words(self, saved: SavedWords, fitted: FittedSubwords | None = None) -> None:
         self._lexicon.saved, self._lexicon.fitted = saved, fitted
         self._trainer.needs_reverse = RECIPES[saved.kind].is_ordered
 

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from contextlib import AbstractContextManager, ExitStack, closing
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,16 +18,15 @@ from .._io.folders import UNFINISHED
 from .._io.paths import folder_name
 from .._io.process import map_ahead, thread_count
 from .._io.progress import logger, progress_bar
-from .._model.for_shards import model_for_shards
-from .._model.word2vec import Word2Vec, WordMatch, parts_of
+from .._model.for_shards import WordMatch, model_for_shards
+from .._model.word2vec import Word2Vec, parts_of
 from .._staging.manifest import read_manifest
 from .._staging.shards import file_problems, read_vocabulary_file
 from .._trainer.checkpoint import Checkpoint
 from .._trainer.loop import split_callbacks
 from .._vectors.model_file import read_model
 from .._vectors.subwords import weighted_means
-from .._vectors.vectors import Vectors
-from .inputs import Start, lost_tokenizer
+from .inputs import Inputs, lost_tokenizer
 from .options import TrainArguments
 
 _ENOUGH_CONTEXTS = 2000  # For the mean of an average word, in smoothing.
@@ -35,31 +35,20 @@ _ENOUGH_CONTEXTS = 2000  # For the mean of an average word, in smoothing.
 class Training:
     """A compiled model with its dataset. Making it is the last of a run's checks."""
 
-    def __init__(
-        self,
-        arguments: TrainArguments,
-        start: Start,
-        staged: str,
-        table_dir: str | None,
-        scope: AbstractContextManager,
-    ) -> None:
-        options = {"seed": arguments.seed, "table_dir": table_dir}
-        is_chosen = "tokenizer" in arguments.given
+    def __init__(self, inputs: Inputs, staged: str, scope: AbstractContextManager) -> None:
+        arguments, start = inputs.arguments, inputs.start
+        options: dict[str, Any] = {"seed": arguments.seed, "table_dir": inputs.table_dir}
+        for name in {"average_tables", "subwords"}.intersection(arguments.given):
+            options[name] = getattr(arguments, name)
+        is_tokenizer_chosen = "tokenizer" in arguments.given
         with scope:
-            model = model_for_shards(
-                Word2Vec, staged, start.vector_size, start.model, options, is_chosen
-            )
-        if arguments.average_tables is not None:
-            model.average_tables = arguments.average_tables
-        if arguments.subwords is not None:
-            model.subwords = arguments.subwords
+            model = model_for_shards(Word2Vec, staged, start, options, is_tokenizer_chosen)
         _keep_tokenizer(model, arguments)
         if match := model.word_match:
+            frozen = "; the old words are frozen" if start.is_frozen else ""
             logger.info(
-                f"starting from {start.model}: matched {match.matched:,} words, added "
-                f"{match.added:,} new ones, and kept {match.kept:,} that the new corpus lacks"
-                + "; the old words are frozen"
-                * isinstance(start.model, Vectors)
+                f"starting from {arguments.start_from}: matched {match.matched:,} words, added "
+                f"{match.added:,} new ones, and kept {match.kept:,} that the corpus lacks{frozen}"
             )
         model.compile(
             learning_rate=arguments.learning_rate,
@@ -83,23 +72,24 @@ class Training:
 
     def fit(self) -> None:
         arguments = self._arguments
-        callbacks, checkpoint = callbacks_for(arguments)
-        callbacks.insert(0, progress := _EpochProgress(checkpoint, arguments.progress))
-        with closing(progress), closing_files_on_error():
+        with closing(_EpochProgress(arguments.progress)) as progress, closing_files_on_error():
+            callbacks = [progress, *_callbacks_for(arguments)]
             self.model.fit(self._data, epochs=arguments.epochs, verbose=0, callbacks=callbacks)
         if self._smoothing:
             _smooth(self.model, self._staged, self._smoothing, thread_count(arguments.threads))
 
 
-def callbacks_for(
-    arguments: TrainArguments,
-) -> tuple[list[keras.callbacks.Callback], Checkpoint | None]:
-    """Returns the user's callbacks with the run's own, and the checkpoint among them."""
-    callbacks = [*arguments.callbacks]
-    if arguments.output is not None:
-        unfinished = os.path.join(folder_name(arguments.output), UNFINISHED)
-        callbacks.append(Checkpoint(unfinished, every=arguments.checkpoint_every))
-    return callbacks, split_callbacks(callbacks)[1]
+def check_callbacks(arguments: TrainArguments) -> None:
+    """Refuses now what `fit` would refuse after staging."""
+    split_callbacks(_callbacks_for(arguments))
+
+
+def _callbacks_for(arguments: TrainArguments) -> list[keras.callbacks.Callback]:
+    """Returns the user's callbacks, and with an output folder the run's checkpoint."""
+    if arguments.output is None:
+        return list(arguments.callbacks)
+    unfinished = os.path.join(folder_name(arguments.output), UNFINISHED)
+    return [*arguments.callbacks, Checkpoint(unfinished, every=arguments.checkpoint_every)]
 
 
 def load_finished(arguments: TrainArguments) -> Word2Vec:
@@ -121,12 +111,12 @@ def _keep_tokenizer(model: Word2Vec, arguments: TrainArguments) -> None:
 class _EpochProgress(keras.callbacks.Callback):
     """Shows a bar during each epoch and logs its loss. `close` ends the bar after an error."""
 
-    def __init__(self, checkpoint: Checkpoint | None, show: bool | None) -> None:
+    def __init__(self, show: bool | None) -> None:
         super().__init__()
-        self._checkpoint, self._show, self._open_bar = checkpoint, show, ExitStack()
+        self._show, self._open_bar = show, ExitStack()
 
     def on_train_begin(self, logs: dict | None = None) -> None:
-        if self._checkpoint and (done := self._checkpoint.steps_done):
+        if done := parts_of(self.model)[0].steps_done:
             total = self.params["steps"] * self.params["epochs"]
             logger.info("resuming after step %s of %s", f"{done:,}", f"{total:,}")
 

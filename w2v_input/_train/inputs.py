@@ -9,7 +9,6 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,11 +24,12 @@ from .._io.arrays import row_slices
 from .._io.errors import InputError
 from .._io.folders import is_being_written, is_output, is_staged
 from .._io.options import flags
-from .._io.paths import folder_name, local_folder, local_path
+from .._io.paths import folder_name, local_folder
+from .._model.for_shards import Start, open_start
 from .._staging.manifest import Manifest, read_manifest
 from .._staging.plan import SamplingOptions, make_plan
 from .._staging.shards import describe_file, read_vocabulary_file
-from .._vectors.model_file import SavedWords, read_model
+from .._vectors.model_file import SavedModel
 from .._vectors.vectors import Vectors
 from .options import ModelOptions, TrainArguments
 
@@ -37,24 +37,12 @@ NO_PHRASES = {"phrases": False, "add_phrases": None}
 _REMOTE = re.compile(r"(?!https?:)[\w+.-]+://.*")
 
 
-class Start(NamedTuple):
-    """What is known of the starting model before it is loaded."""
-
-    vector_size: int
-    saved: SavedWords = SavedWords([])
-    model: Any = None  # A `Word2Vec`, its file, or a `Vectors`.
-    checksum: str | None = None
-    average_tables: bool = False
-    subwords: bool = False
-    tokenizer: Tokenizer = "words"
-    in_place: str | None = None  # "model" or "vectors", if it is the result that the run replaces.
-
-
 class Inputs(NamedTuple):
     """A run's arguments, resolved."""
 
     arguments: TrainArguments
     start: Start
+    start_checksum: str | None
     data: OpenCorpus | Manifest
     staged: str | None  # The folder of that manifest, if the data is staged already.
     folder: str | None  # For the output.
@@ -71,10 +59,23 @@ class Inputs(NamedTuple):
         settings = self.arguments.values_of(ModelOptions)
         settings["seed"] = self.arguments.seed
         settings["vector_size"] = self.start.vector_size
-        settings["start_from"] = self.start.checksum
+        settings["start_from"] = self.start_checksum
         if settings["step"] == "numba":  # The default may take it too, so it is the same run.
             settings["step"] = "auto"
         return settings
+
+    def replaces_start(self) -> bool:
+        """Whether `start_from` names the output folder's result, or was loaded from it."""
+        given = self.arguments.start_from
+        if given is None or self.folder is None:
+            return False
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser().resolve()
+            return Path(self.folder).resolve() in (path, path.parent)
+        with suppress(InputError):
+            held = Vectors.load(self.folder, mmap=True) if self.start.is_frozen else self.folder
+            return _checksum_of_weights(open_start(held)) == self.start_checksum
+        return False
 
 
 def resolve(arguments: TrainArguments, timeline: Timeline) -> Inputs:
@@ -83,9 +84,10 @@ def resolve(arguments: TrainArguments, timeline: Timeline) -> Inputs:
     A log fills the `timeline` when it is read.
     """
     folder = None if arguments.output is None else local_folder(arguments.output, "train")
-    start = _inspect_start(arguments.start_from, arguments.vector_size, folder)
+    start = open_start(arguments.start_from, arguments.vector_size)
+    checksum = _checksum_of(start)
     if arguments.is_text and "tokenizer" not in arguments.given:
-        arguments.tokenizer = start.tokenizer
+        arguments.tokenizer = _tokenizer_of(start)
 
     names = arguments.corpus if isinstance(arguments.corpus, list | tuple) else [arguments.corpus]
     staged = arguments.format != "documents" and next(filter(_is_staged_folder, names), None)
@@ -93,7 +95,8 @@ def resolve(arguments: TrainArguments, timeline: Timeline) -> Inputs:
         corpus: Any = arguments.corpus
         if arguments.is_log:
             corpus = timeline.recording(open_log(corpus, arguments, folder))
-        return Inputs(arguments, start, open_corpus(corpus, arguments, folder), None, folder)
+        data = open_corpus(corpus, arguments, folder)
+        return Inputs(arguments, start, checksum, data, None, folder)
 
     if len(names) > 1:
         raise InputError(
@@ -114,7 +117,7 @@ def resolve(arguments: TrainArguments, timeline: Timeline) -> Inputs:
             f"start_from has phrases, and {staged!r} was staged without any; give the text, or "
             "stage it with add_phrases=vectors.phrases"
         )
-    return Inputs(arguments, start, manifest, staged, folder)
+    return Inputs(arguments, start, checksum, manifest, staged, folder)
 
 
 def _is_staged_folder(path: object) -> bool:
@@ -154,38 +157,6 @@ def defaults_for(inputs: Inputs, counts: NDArray) -> dict[str, Any]:
     return {"learning_rate": defaults.own_pairs_learning_rate(pairs / manifest.vocab_size)}
 
 
-def _inspect_start(given: Any, vector_size: int | None, output: str | None) -> Start:
-    """Reads what a run needs to know of `start_from`, but loads no model's weights."""
-    if given is None:
-        return Start(vector_size or defaults.DEFAULT_VECTOR_SIZE)
-    # Only now, since it needs TensorFlow.
-    from .._model.for_shards import Earlier, as_start, check_same_size
-
-    start = as_start(given)
-    if isinstance(start, str | os.PathLike):  # It is not loaded yet.
-        stored = read_model(local_path(start, "--start-from (start_from)"))
-        start, saved, options = stored.path, stored.words, stored.config
-        checksum = describe_file(*os.path.split(os.path.abspath(start))).sha256
-        size, function = options["vector_size"], None
-    else:
-        saved, options, arrays, function = Earlier.of(start)
-        checksum = _checksum(saved, arrays)
-        size = start.vector_size
-    check_same_size(size, vector_size)
-
-    kind = "vectors" if isinstance(start, Vectors) else "model"
-    return Start(
-        vector_size=size,
-        saved=saved,
-        model=start,
-        checksum=f"sha256 {checksum[:16]}",
-        average_tables=options.get("average_tables", False),
-        subwords=options.get("subwords", False),
-        tokenizer=_tokenizer_of(saved, function),
-        in_place=kind if output and _is_result_in(output, given, checksum) else None,
-    )
-
-
 def lost_tokenizer(line: str) -> list[str]:
     """Stands for the function that a saved model was trained with. Token lists never call it."""
     raise InputError(
@@ -194,32 +165,25 @@ def lost_tokenizer(line: str) -> list[str]:
     )
 
 
-def _tokenizer_of(saved: SavedWords, function: Any) -> Tokenizer:
-    if saved.tokenizer != "callable":
-        return "words" if saved.tokenizer == "none" else saved.tokenizer
-    return function if callable(function) else lost_tokenizer
+def _tokenizer_of(start: Start) -> Tokenizer:
+    if (name := start.saved.tokenizer) != "callable":
+        return "words" if name == "none" else name
+    return start.tokenizer or lost_tokenizer
 
 
-def _is_result_in(output: str, given: Any, checksum: str) -> bool:
-    """Whether `start_from` names the folder's result, or was loaded from it."""
-    if isinstance(given, str | os.PathLike):
-        path = Path(given).expanduser().resolve()
-        return Path(output).resolve() in (path, path.parent)
-    with suppress(InputError):
-        if isinstance(given, Vectors):
-            held = Vectors.load(output, mmap=True)._contents()
-            return _checksum(SavedWords.of_vectors(held), [held.vectors]) == checksum
-        stored = read_model(output)
-        with stored.weights() as arrays:
-            return _checksum(stored.words, arrays) == checksum
-    return False
+def _checksum_of(start: Start) -> str | None:
+    """Identifies `start_from`. Stored runs have this checksum, so it must not change."""
+    if isinstance(start.source, SavedModel):
+        file = describe_file(*os.path.split(os.path.abspath(start.source.path)))
+        return f"sha256 {file.sha256[:16]}"
+    return None if start.source is None else _checksum_of_weights(start)
 
 
-def _checksum(saved: SavedWords, arrays: Iterable[Any]) -> str:
-    """Identifies a model or a `Vectors`. Stored runs have this checksum, so it must not change."""
-    words = {"words": saved.words, "counts": saved.counts}
+def _checksum_of_weights(start: Start) -> str:
+    words = {"words": start.saved.words, "counts": start.saved.counts}
     digest = hashlib.sha256(json.dumps(words).encode())
-    for array in arrays:
-        for rows in row_slices(array):
-            digest.update(array[rows].tobytes())
-    return digest.hexdigest()
+    with start.weights() as arrays:
+        for array in arrays:
+            for rows in row_slices(array):
+                digest.update(array[rows].tobytes())
+    return f"sha256 {digest.hexdigest()[:16]}"

@@ -69,16 +69,17 @@ class OutputFolder:
             recipe = arguments.recipe
             options = {"format": None} | NO_PHRASES | arguments.staging_settings()
         defaults = {
-            "average_tables": (recipe if start.model is None else start).average_tables,
-            "subwords": start.subwords,
+            "average_tables": start.inherited.get("average_tables", recipe.average_tables),
+            "subwords": start.inherited.get("subwords", False),
             "smoothing": recipe.smoothing,
             "sampler": SAMPLER_VERSION,
         }
+        kind_of_start = "vectors" if start.is_frozen else "model"
         self._record: Record = {
             "version": RUN_VERSION,
             "options": options | inputs.model_settings(),
             "defaults": defaults,
-            "in_place": start.in_place,
+            "in_place": kind_of_start if inputs.replaces_start() else None,
         }
 
     def holds_finished_run(self, is_corpus_read: bool) -> bool:

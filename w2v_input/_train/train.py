@@ -102,16 +102,16 @@ def run_training(
         # Resolve the options, with every check that need not wait for minutes of staging.
         with cluster.fail_together():
             cleanup.enter_context(memory_limited(arguments.memory))
-            if memory_size() < _AMPLE_MEMORY or arguments.start_from is not None:
+            if memory_size() < _AMPLE_MEMORY:
                 importer()
             timeline = cleanup.enter_context(closing(Timeline(arguments.seed)))
             inputs = resolve(arguments, timeline)
             folder = inputs.folder
             output = OutputFolder(folder, inputs) if folder and cluster.is_chief else None
-            if arguments.callbacks:
-                from .fit import callbacks_for
+            if arguments.callbacks:  # Then Keras is imported already.
+                from .fit import check_callbacks
 
-                callbacks_for(arguments)
+                check_callbacks(arguments)
         settings = inputs.model_settings()
         cluster.check_agreement({flags([name]): value for name, value in settings.items()})
         _stop_if_finished(cluster, output, is_corpus_read=False)
@@ -136,14 +136,15 @@ def run_training(
 
             trial = None if trial_in else partial(_trial_run, inputs, staged, scratch)
             weights = fitted_weights(timeline, inputs.start.saved, trial)
+            del trial
         with cluster.fail_together():
-            training = Training(inputs.arguments, inputs.start, staged, inputs.table_dir, scope)
+            training = Training(inputs, staged, scope)
             lexicon = training.lexicon
             if timeline.events:
                 lexicon.saved = with_scoring(lexicon.saved, weights, timeline, inputs)
             if output:
                 output.check_words(lexicon.saved.words)
-        del inputs  # `start_from` may map a file that the result replaces.
+        del inputs  # Like the trial, it holds `start_from`, which may map a file of the result.
         training.fit()
 
         # Save.
@@ -250,8 +251,7 @@ def _check_room(inputs: Inputs, sizes: Sizes, output: OutputFolder | None) -> No
 
     # Keras gathers a model's assets in the system's temporary folder, wherever it saves.
     needed = _SPARE_BYTES + len(json.dumps(words)) + _BYTES_PER_COUNT * len(words)
-    has_subwords = start.subwords if arguments.subwords is None else arguments.subwords
-    if has_subwords:
+    if start.inherited.get("subwords") if arguments.subwords is None else arguments.subwords:
         needed += 4 * (len(words) + bucket_count_for(len(words))) * start.vector_size
     advice = "free some there, or set TMPDIR to a folder on another disk"
     check_disk("the model's temporary files", needed, tempfile.gettempdir(), advice)
