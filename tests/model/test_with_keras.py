@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from w2v_input import Evaluator, InputError, Vectors, Word2Vec, from_matrices
 from w2v_input._cli.profile import stock_model
-from w2v_input._model import outputs as logits
+from w2v_input._model import logits
 
 PAIRS = tuple(np.random.default_rng(0).integers(6, size=(2, 12)))
 

@@ -18,7 +18,7 @@ from w2v_input import (
 )
 from w2v_input._io.errors import DivergedError
 from w2v_input._towers.optimizer import TowerOptimizer, apply_gradients
-from w2v_input._towers.outcome import Outcome
+from w2v_input._towers.two_towers import Outcome
 
 SIZE = 60  # The words of `staged`.
 slow = pytest.mark.slow

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from w2v_input import InputError, Vectors, Word2Vec, from_shards, train
-from w2v_input._model import outputs
+from w2v_input._model import word2vec
 from w2v_input._model.word2vec import parts_of
 
 QUICK = {"vector_size": 20, "rows": 32}
@@ -41,7 +41,7 @@ def test_the_folder_and_the_model_file_give_the_models_vectors(trained):
 def test_a_model_stores_the_subwords_that_it_serves(trained, tmp_path, monkeypatch, load):
     expected = Vectors.load(trained[0])
     words, alone = [*expected, "fruitt3"], shutil.copy(trained[0] / "model.keras", tmp_path)
-    monkeypatch.setattr(outputs, "add_subwords", lambda *_: pytest.fail("fitted again"))
+    monkeypatch.setattr(word2vec, "add_subwords", lambda *_: pytest.fail("fitted again"))
     load(alone).save(tmp_path / "again.keras")
     np.testing.assert_array_equal(load(tmp_path / "again.keras").vectors[words], expected[words])
 

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from .._cluster.joining import current_strategy, outside_strategies
 from .._corpus.vocabulary import checked_words
-from .._data.dataset import Ids, check_same_ids, digest
 from .._data.from_shards import naming_shards
 from .._io import errors
+from .._io.arrays import copy_rows
 from .._io.defaults import DEFAULT_SEED, DEFAULT_VECTOR_SIZE, MAX_VECTOR_SIZE, RECIPES, derive_seed
-from .._io.errors import MAX_IDS, InputError, check_bool, check_factor, check_integer
+from .._io.errors import InputError, check_bool, check_factor, check_integer
 from .._io.files import PathLike
 from .._io.paths import local_folder
 from .._io.process import thread_count
@@ -25,15 +25,15 @@ from .._trainer.loop import FitArguments, Loop, overrides
 from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step, resolve_jit_compile
 from .._trainer.weights import Weights
 from .._vectors import model_file
-from .._vectors.contents import FittedSubwords
+from .._vectors.contents import FittedSubwords, Subwords
 from .._vectors.model_file import SavedWords
-from .._vectors.recommender import Recommender, check_recommends
+from .._vectors.subwords import add_subwords
 from .._vectors.vectors import Vectors
 from . import archive
+from .base import Lexicon, PairModel
 from .for_shards import WordMatch, model_for_shards, open_start
-from .outputs import BothTables, Lexicon, as_tensors, checked_arrays, score_arrays, score_tensors
+from .logits import as_tensors, checked_arrays, score_arrays, score_tensors
 
-_COMPUTED = "vectors", "context_vectors", "recommender"
 _OWN_MODEL = (
     "its step is built in, and trains two plain tables. To train layers of your own, give them to "
     "w2v_input.TwoTowers"
@@ -41,7 +41,7 @@ _OWN_MODEL = (
 
 
 @keras.saving.register_keras_serializable(model_file.PACKAGE)
-class Word2Vec(keras.Model):
+class Word2Vec(PairModel):
     """A Keras model of skip-gram with negative sampling, for `((targets, contexts), labels)`.
 
     `train` makes and fits one from a corpus. To run `fit` yourself:
@@ -89,26 +89,22 @@ class Word2Vec(keras.Model):
         errors.check_backend(keras.backend.backend())
         strategy = current_strategy()
         with outside_strategies():
-            super().__init__(**kwargs)
-        self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
+            super().__init__(vocab_size, context_size, average_tables, **kwargs)
         self.vector_size = check_integer("vector_size", vector_size, maximum=MAX_VECTOR_SIZE)
-        self.context_size = check_integer(
-            "context_size", vocab_size if context_size is None else context_size, maximum=MAX_IDS
-        )
-        folder = None if table_dir is None else local_folder(table_dir, "table_dir")
-        if folder is not None:
-            os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
         self.negative_weight = check_factor("negative_weight", negative_weight)
+        self.subwords = check_bool("subwords", subwords)
+        self.word_match: WordMatch | None = None
         self._seed = check_integer("seed", seed, minimum=0)
         self._shuffler = np.random.default_rng(derive_seed(self._seed, "batches"))
-        self.word_match: WordMatch | None = None
-        self._contexts_are_words = context_size is None
-        self.average_tables, self.subwords = average_tables, check_bool("subwords", subwords)
         self._threads: int | None = None
+        if table_dir is not None:
+            self._table_dir = os.path.abspath(local_folder(table_dir, "table_dir"))
+            os.makedirs(self._table_dir, exist_ok=True)
         sizes = self.vocab_size, self.context_size
         with outside_strategies():
-            self._trainer = Trainer(Weights(sizes, self.vector_size, self._seed, folder), strategy)
-        self._tables = self._trainer.weights.layer  # Keras finds the weights there.
+            weights = Weights(sizes, self.vector_size, self._seed, self._table_dir)
+            self._trainer = Trainer(weights, strategy)
+        self._tables = weights.layer  # Keras finds the weights there.
         self._lexicon = Lexicon(SavedWords(checked_words(words, self.vocab_size)))
         self.built = True
 
@@ -149,11 +145,10 @@ class Word2Vec(keras.Model):
             weights = model._trainer.weights
             fitted = saved.fitted_subwords() or archive.subwords_beside(saved, weights)
             model._set_words(saved.words, fitted)
-        if saved.compile_config:
-            for_kernel: Any = (
-                {"step": "auto", "jit_compile": "auto"} if table_dir is not None else {}
-            )
-            model.compile(**saved.compile_config | for_kernel)
+        if options := saved.compile_config:
+            if table_dir is not None:  # Only the kernel can train those.
+                options |= {"step": "auto", "jit_compile": "auto"}
+            model.compile(**options)
         return model
 
     def compile(
@@ -200,8 +195,7 @@ class Word2Vec(keras.Model):
             )
             uses_xla = not run_eagerly and resolve_jit_compile(jit_compile)
         self.run_eagerly = True  # A step checks its block first, and then runs its own graph.
-        how = chosen, self._threads, uses_xla, run_eagerly
-        trainer.compile(self.negative_weight, rate, *how)
+        trainer.compile(self.negative_weight, rate, chosen, self._threads, uses_xla, run_eagerly)
         # `threads` belongs to the machine, so it is not saved.
         self._saved_options: dict[str, Any] = {
             "learning_rate": rate,
@@ -285,13 +279,6 @@ class Word2Vec(keras.Model):
         with outside_strategies():
             return super().predict(x, *args, **kwargs)
 
-    def _check_ids(self, **datasets: object) -> None:
-        words = self._lexicon.saved.words
-        for name, dataset in datasets.items():
-            if isinstance(dataset, tf.data.Dataset):  # Arrays need not wait for the digest.
-                ids = Ids(self.vocab_size, self.context_size, digest(words))
-                check_same_ids(name, dataset, ids, words if self._trainer.symmetric else None)
-
     def call(self, inputs: Any) -> tf.Tensor:
         """Returns the logit of each pair in `(targets, contexts)`."""
         return score_tensors(self._trainer.weights, *as_tensors(inputs))
@@ -334,45 +321,29 @@ class Word2Vec(keras.Model):
         Each use makes the copy, so keep it in a variable. With `subwords`, the first use after
         training fits them, which takes seconds.
         """
-        self._fit_subwords()
-        tables = BothTables.of(self._trainer.weights)
-        return self._lexicon.vectors(tables, self.average_tables, self.subwords)
+        if not self.subwords:
+            return Vectors._of(self._word_vectors())
+        fitted, contents = self._fitted_subwords(), self._word_vectors()
+        copy_rows(fitted.vectors, contents.vectors)  # A user may change the copy.
+        return Vectors._of(contents._replace(subwords=Subwords(fitted.table)))
 
-    def _fit_subwords(self) -> None:
-        if self.subwords:
-            threads = thread_count(self._threads)
-            self._lexicon.fit_subwords(self._trainer.weights, self.average_tables, threads)
+    def _fitted_subwords(self) -> FittedSubwords:
+        """Fits them again if the weights have changed since the last time."""
+        lexicon = self._lexicon
+        checksum = self._trainer.weights.checksum(tables=2 if self.average_tables else 1)
+        if not lexicon.fitted or lexicon.fitted.fitted_to != checksum:
+            keeps_known = lexicon.saved.placement is not None
+            fitted = add_subwords(self._word_vectors(), keeps_known, thread_count(self._threads))
+            assert fitted.subwords
+            lexicon.fitted = FittedSubwords(checksum, fitted.vectors, fitted.subwords.table)
+        return lexicon.fitted
 
-    def __dir__(self) -> Iterable[str]:
-        """To save or load, Keras reads each attribute listed here, and these copy a table."""
-        return [name for name in super().__dir__() if name not in _COMPUTED]
-
-    @property
-    def context_vectors(self) -> Vectors:
-        """A centred copy of the context table. With a `context_size`, its keys are the ids."""
-        tables = BothTables.of(self._trainer.weights)
-        return self._lexicon.context_vectors(tables, self._contexts_are_words)
-
-    @property
-    def recommender(self) -> Recommender:
-        """A copy of both tables that ranks items. To call it often, keep it in a variable."""
-        check_recommends(None if self._contexts_are_words else self.context_size)
-        return Recommender(self._lexicon.saved, *self._trainer.weights.read()[:2])
+    def _read_tables(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        return self._trainer.weights.read()[:2]
 
     def recommend(self, histories: Any, topn: int = 10, **options: Any) -> Any:
         """Returns each user's best items, as `Recommender.recommend` does, with its options."""
         return self.recommender.recommend(histories, topn, **options)
-
-    @property
-    def average_tables(self) -> bool:
-        """Whether `vectors` is the mean of both tables. It may be set at any time."""
-        return self._averaged
-
-    @average_tables.setter
-    def average_tables(self, value: bool) -> None:
-        if check_bool("average_tables", value) and not self._contexts_are_words:
-            raise InputError("average_tables needs contexts that are words, so no context_size")
-        self._averaged = bool(value)
 
     def get_weights(self) -> list[NDArray]:
         """Returns copies of the two tables, then the noise ratio and the rate damping."""
@@ -397,9 +368,7 @@ class Word2Vec(keras.Model):
         if (weights := self._trainer.weights).folder:
             as_folder = partial(keras.saving.save_model, self, zipped=False)
             return archive.stream_out(weights, filepath, ".keras", overwrite, kwargs, as_folder)
-        may_replace = overwrite or not os.path.exists(filepath)
-        with archive.safe_path(filepath, ".keras", may_replace) as path:
-            return super().save(path, overwrite, **kwargs)
+        return super().save(filepath, overwrite, **kwargs)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         if (weights := self._trainer.weights).folder:
@@ -423,8 +392,7 @@ class Word2Vec(keras.Model):
     def save_assets(self, dir_path: str) -> None:
         fitted = None
         with suppress(InputError):  # It serves none then, and its weights must still be saved.
-            self._fit_subwords()
-            fitted = self._lexicon.fitted if self.subwords else None
+            fitted = self._fitted_subwords() if self.subwords else None
         archive.write_assets(dir_path, self._lexicon.saved, fitted)
 
     def load_assets(self, dir_path: str) -> None:
@@ -440,7 +408,7 @@ class Word2Vec(keras.Model):
             "name": self.name,
             "vocab_size": self.vocab_size,
             "vector_size": self.vector_size,
-            "context_size": None if self._contexts_are_words else self.context_size,
+            "context_size": self._own_contexts,
             "symmetric": self._trainer.symmetric,
             "average_tables": self.average_tables,
             "subwords": self.subwords,

@@ -1,5 +1,6 @@
 """`TwoTowers`: a Keras model around a user's own layers. Saved files name this module."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
@@ -8,42 +9,37 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from .._corpus.vocabulary import checked_words
-from .._data.dataset import Ids, check_same_ids, digest, origin_of
+from .._data.dataset import origin_of
 from .._data.from_shards import naming_shards
 from .._io.defaults import RECIPES, kind_in
-from .._io.errors import (
-    MAX_IDS,
-    InputError,
-    check_bool,
-    check_factor,
-    check_integer,
-    check_version,
-)
+from .._io.errors import DivergedError, InputError, check_factor, check_version, warn
 from .._io.files import PathLike
 from .._io.paths import folder_name
 from .._model import archive
-from .._model.outputs import BothTables, Lexicon, as_tensors, score_in_slices
+from .._model.base import Lexicon, PairModel
+from .._model.logits import as_tensors, score_in_slices
 from .._staging.manifest import read_manifest
 from .._staging.shards import read_vocabulary
 from .._trainer.loop import overrides
 from .._vectors.model_file import PACKAGE, SavedWords, tokenizer_in
-from .._vectors.recommender import Recommender, check_recommends
 from .._vectors.vectors import Vectors
 from .loss import PairLoss
 from .optimizer import Decay, TowerOptimizer, apply_gradients, default_within
-from .outcome import Outcome
 
 _FORMAT_VERSION = 1
-_COMPUTED = "vectors", "context_vectors", "recommender"
 _LAYERS = "word_tower", "context_tower", "pair_loss"
 _OWN_MODEL = "for other losses, labels or scores, use a PairLoss in a model of your own"
 _START_BIAS = -2.0  # About the log of the usual odds of a positive.
+_MEMORIES = [[0.8], [1.0]]  # What a step counts for one step later: lately, and in the whole run.
+_LEAST_SPREAD = 0.25  # Trained towers have had 0.5 to 1.5, and those that gave noise under 0.16.
+_ROWS_JUDGED = 20_000
 
 
 @keras.saving.register_keras_serializable(PACKAGE)
-class TwoTowers(keras.Model):
+class TwoTowers(PairModel):
     """A Keras model that trains your own layers on `((targets, contexts), labels)`.
 
         size = len(read_vocabulary("staged"))
@@ -81,14 +77,7 @@ class TwoTowers(keras.Model):
         **kwargs: Any,
     ) -> None:
         pair_loss = kwargs.pop("pair_loss", None) or PairLoss(negative_weight)
-        super().__init__(**kwargs)
-        self.vocab_size = check_integer("vocab_size", vocab_size, maximum=MAX_IDS)
-        self.context_size = context_size
-        if context_size is not None:
-            self.context_size = check_integer("context_size", context_size, maximum=MAX_IDS)
-        self.average_tables = check_bool("average_tables", average_tables)
-        if average_tables and context_size is not None:
-            raise InputError("average_tables needs contexts that are words, so no context_size")
+        super().__init__(vocab_size, context_size, average_tables, **kwargs)
         self._lexicon = Lexicon(SavedWords(_names(words, self.vocab_size, new_words)))
         self.word_tower, self.context_tower, self.pair_loss = word_tower, context_tower, pair_loss
         self.vector_size = self._build_towers()
@@ -127,7 +116,7 @@ class TwoTowers(keras.Model):
     def _build_towers(self) -> int:
         """Tries each tower on its first and last id. Returns the dimensions of their vectors."""
         count, widths = len(self._lexicon.saved.words), []
-        for name, size in (("word_tower", count), ("context_tower", self.context_size or count)):
+        for name, size in (("word_tower", count), ("context_tower", self._own_contexts or count)):
             if not isinstance(tower := getattr(self, name), keras.Layer):
                 raise InputError(f"{name} must be a Keras layer or model, got {tower!r:.60}")
             try:
@@ -206,7 +195,7 @@ class TwoTowers(keras.Model):
         self._outcome.reset()
         with self._reading(x=x, validation_data=kwargs.get("validation_data")):
             history = super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
-        self._outcome.check(*self._tables()[:2], steps=int(self.optimizer.iterations))
+        self._outcome.check(*self._read_tables(), steps=int(self.optimizer.iterations))
         return history
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -226,11 +215,7 @@ class TwoTowers(keras.Model):
         strategies = self.distribute_strategy, tf.distribute.get_strategy()
         if any(each.num_replicas_in_sync > 1 for each in strategies):
             raise InputError("TwoTowers trains on one device, so use it outside any strategy")
-        words = self._lexicon.saved.words[: self.vocab_size]
-        ids = Ids(self.vocab_size, self.context_size or self.vocab_size, digest(words))
-        for name, dataset in datasets.items():
-            if isinstance(dataset, tf.data.Dataset):
-                check_same_ids(name, dataset, ids, None)
+        self._check_ids(**datasets)
         try:
             with naming_shards():
                 yield
@@ -259,7 +244,7 @@ class TwoTowers(keras.Model):
 
     def _all_vectors(self, words: int, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         ids = tf.range(words)
-        contexts = ids if self.context_size is None else tf.range(self.context_size)
+        contexts = tf.range(self._own_contexts) if self._own_contexts else ids
         return self((ids, contexts), training=training, as_vectors=True)
 
     def compute_loss(
@@ -304,35 +289,15 @@ class TwoTowers(keras.Model):
         mean.update_state(loss, sample_weight=self._weights_of(inputs, labels)[1])
         return self.get_metrics_result()
 
-    def _tables(self) -> BothTables:
+    def _read_tables(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         both = self._all_vectors(len(self._lexicon.saved.words))
         words, contexts = (np.asarray(each)[:, : self.vector_size] for each in both)
-        return BothTables(words, contexts)
+        return words, contexts
 
     @property
     def vectors(self) -> Vectors:
         """The word tower's vectors, centred as those of a `Word2Vec`. Each use runs the towers."""
-        return self._lexicon.vectors(self._tables(), self.average_tables)
-
-    @property
-    def context_vectors(self) -> Vectors:
-        """The context tower's vectors, centred. With a `context_size`, its keys are the ids."""
-        return self._lexicon.context_vectors(self._tables(), self.context_size is None)
-
-    @property
-    def recommender(self) -> Recommender:
-        """Ranks items, the new ones too, by both towers' vectors as they are now."""
-        check_recommends(self.context_size)
-        return Recommender(self._lexicon.saved, *self._tables()[:2])
-
-    def __dir__(self) -> Iterable[str]:
-        """To save or load, Keras reads each attribute listed here, and these run the towers."""
-        return [name for name in super().__dir__() if name not in _COMPUTED]
-
-    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
-        """Saves as Keras does, but replaces a local file only once the new one is complete."""
-        with archive.safe_path(filepath, ".keras", overwrite) as path:
-            return super().save(path, overwrite, **kwargs)
+        return Vectors._of(self._word_vectors())
 
     def export(self, filepath: PathLike, *args: Any, **kwargs: Any) -> Any:
         """Exports as Keras does. By default the input is two vectors of int32 ids."""
@@ -356,7 +321,7 @@ class TwoTowers(keras.Model):
             "format_version": _FORMAT_VERSION,
             "name": self.name,
             "vocab_size": self.vocab_size,
-            "context_size": self.context_size,
+            "context_size": self._own_contexts,
             "all_words": len(self._lexicon.saved.words),
             "average_tables": self.average_tables,
         }
@@ -384,3 +349,47 @@ def _names(words: Iterable[str] | None, size: int, new_words: Iterable[str]) -> 
     if known := {*names}.intersection(new):
         raise InputError(f"new_words has {min(known)!r:.60}, which has an id already")
     return checked_words(names + new, size + len(new))
+
+
+class Outcome:
+    """Tells whether a `fit` has learnt anything, by its latest loss and by its vectors."""
+
+    def __init__(self) -> None:
+        self._sums = tf.Variable(tf.zeros((2, 3)), trainable=False)
+
+    def reset(self) -> None:
+        self._sums.assign(tf.zeros((2, 3)))
+
+    def add(self, mean_loss: tf.Tensor, weight_of_positives: tf.Tensor, weight: tf.Tensor) -> None:
+        latest = tf.stack([mean_loss * weight, weight_of_positives, weight])
+        self._sums.assign(self._sums * _MEMORIES + latest)
+
+    def check(self, words: NDArray, contexts: NDArray, steps: int) -> None:
+        (loss, positives, weight), (_, all_positives, all_weight) = self._sums.numpy().tolist()
+        if not (np.isfinite(words).all() and np.isfinite(contexts).all()):
+            raise DivergedError(
+                "the towers give vectors that are not finite; look for NaN among their features, "
+                "or start again with a lower learning rate"
+            )
+        if not 0 < all_positives < all_weight:
+            return
+        chance = all_positives / all_weight
+        constant = -positives * math.log(chance) - (weight - positives) * math.log(1 - chance)
+        if loss > constant:
+            symptom = f"one logit for all pairs would beat their loss of {loss / weight:.3g}"
+        elif words.shape[1] > 1 and _spread(words, contexts) < _LEAST_SPREAD:
+            symptom = "they rank the contexts nearly alike for all words"
+        else:
+            return
+        warn(
+            f"the towers are hardly trained after {steps:,} steps: {symptom}. The default "
+            "optimizer needs about 100 steps, and those of Keras thousands, so raise epochs or "
+            "lower rows_per_step; or a regularizer, a norm or small features keep the vectors short"
+        )
+
+
+def _spread(words: NDArray, contexts: NDArray) -> float:
+    """Returns the logits' deviation, less what popularity explains: means, and one direction."""
+    covariances = (np.cov(each[:_ROWS_JUDGED].T, bias=True) for each in (words, contexts))
+    variances = np.sort(np.abs(np.linalg.eigvals(np.matmul(*covariances))))
+    return math.sqrt(variances[:-1].sum())

@@ -1,100 +1,22 @@
-"""What a model's weights give: word vectors, and the logits of pairs."""
+"""The logits of pairs, in a graph or from arrays, with few vectors in memory at a time."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._corpus.options import Tokenizer
-from .._corpus.vocabulary import Vocabulary
-from .._io.arrays import copy_rows, release, row_slices
+from .._io.arrays import release
 from .._io.errors import InputError, check_ids
 from .._trainer.batches import aligned_targets, checked_inputs, shape_of_pairs
 from .._trainer.weights import Weights
-from .._vectors.contents import Contents, FittedSubwords, Subwords, centred, shifted
-from .._vectors.model_file import SavedWords
-from .._vectors.subwords import add_subwords
-from .._vectors.vectors import Vectors
 
 _PAIRS_AT_ONCE = 1 << 16
 _CELLS_AT_ONCE = 1 << 20  # Of the vectors that are copied out of a table.
-
-
-class BothTables(NamedTuple):
-    words: NDArray[np.float32]
-    contexts: NDArray[np.float32]
-    folder: str | None = None  # If they are on disk, their copies go there too.
-
-    @classmethod
-    def of(cls, weights: Weights) -> "BothTables":
-        return cls(*weights.read()[:2], weights.folder)
-
-
-@dataclass
-class Lexicon:
-    """What a model knows of its words. With the weights, that makes its `Vectors`."""
-
-    saved: SavedWords
-    tokenizer: Tokenizer | None = None  # A function, which no file can hold.
-    fitted: FittedSubwords | None = None  # The latest subwords.
-
-    def vectors(
-        self, tables: BothTables, average_tables: bool, with_subwords: bool = False
-    ) -> Vectors:
-        """Returns the word vectors. `fit_subwords` must come first, if they are wanted."""
-        contents = self._plain_contents(tables, average_tables)
-        if with_subwords and self.fitted:
-            copy_rows(self.fitted.vectors, contents.vectors)  # A user may change the copy.
-            contents = contents._replace(subwords=Subwords(self.fitted.table))
-        return Vectors._of(contents._replace(tokenizer=self.tokenizer or self.saved.tokenizer))
-
-    def fit_subwords(self, weights: Weights, average_tables: bool, threads: int) -> None:
-        """Fits the subwords again if the weights have changed since the last time."""
-        fitted_to = weights.checksum(tables=2 if average_tables else 1)
-        if not self.fitted or self.fitted.fitted_to != fitted_to:
-            plain = self._plain_contents(BothTables.of(weights), average_tables)
-            fitted = add_subwords(plain, self.saved.placement is not None, threads)
-            assert fitted.subwords
-            self.fitted = FittedSubwords(fitted_to, fitted.vectors, fitted.subwords.table)
-
-    def context_vectors(self, tables: BothTables, are_words: bool) -> Vectors:
-        """Returns the context vectors, named by their ids unless they `are_words`."""
-        table = tables.contexts
-        if not are_words:
-            return Vectors(map(str, range(len(table))), centred(table, None, tables.folder))
-        words, order = _by_count(self.saved.vocabulary())
-        return Vectors(words, centred(table, None, tables.folder, order))
-
-    def _plain_contents(self, tables: BothTables, average_tables: bool) -> Contents:
-        saved, table = self.saved, tables.words
-        words, order = _by_count(vocabulary := saved.vocabulary())
-        if saved.placement and not average_tables:
-            shift, scale = np.array(saved.placement["shift"], np.float32), saved.placement["scale"]
-            whole = np.ones(len(table), np.float32)
-            rows = shifted(table, shift, whole, tables.folder, order, 1 / scale)
-        else:
-            # A node's count comes from the walks, and does not say how much is known of it.
-            known = vocabulary.counts if vocabulary.counts.any() and saved.kind != "graph" else None
-            rows = centred(table, known, tables.folder, order)
-        if average_tables:
-            contexts = centred(tables.contexts, None, tables.folder, order)
-            for some in row_slices(rows):
-                rows[some] = (rows[some] + contexts[some]) / 2
-                release(contexts)
-        counts = vocabulary.counts[order] if saved.has_counts else None
-        return Contents(words, rows, counts, tokenizer=saved.tokenizer, phrases=saved.phrases)
-
-
-def _by_count(vocabulary: Vocabulary) -> tuple[list[str], NDArray[np.intp]]:
-    """Puts the most frequent word first. The ids are in that order, except after `start_from`."""
-    order = np.argsort(-vocabulary.counts, kind="stable")
-    return [vocabulary.words[row] for row in order.tolist()], order
 
 
 def as_tensors(inputs: Any, labels: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
