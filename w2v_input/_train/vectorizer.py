@@ -1,9 +1,9 @@
 """`Word2VecVectorizer`: a scikit-learn transformer from texts to the rows of `embed`."""
 
 import copy
-import inspect
 import os
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._corpus.fields import checked_text
 from .._corpus.frames import is_frame
 from .._corpus.objects import texts_of
-from .._corpus.options import ReadingOptions
+from .._corpus.options import ReadingOptions, Tokenizer
 from .._io.errors import InputError, importing_extra
 from .._io.files import PathLike
 from .._vectors.vectors import Vectors
@@ -22,15 +22,8 @@ with importing_extra("sklearn", "Word2VecVectorizer"):
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     from sklearn.utils.validation import check_is_fitted
 
-# The other options of `train` that apply to texts in memory. None leaves one at its default.
-_MORE_OPTIONS = (
-    *("seed", "threads", "memory", "progress", "tokenizer", "phrases", "phrase_threshold"),
-    *("add_phrases", "sample", "ns_exponent", "max_final_vocab", "rows", "one_column_per_word"),
-    *("learning_rate", "rows_per_step", "step", "average_tables", "subwords", "start_from"),
-    "effort",
-)
 
-
+@dataclass(repr=False, eq=False)  # Only for `__init__`, where scikit-learn looks for parameters.
 class Word2VecVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A scikit-learn transformer that trains vectors in `fit`, and gives the rows of `embed`.
 
@@ -42,30 +35,40 @@ class Word2VecVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     Args:
         vectors: A `Vectors`, or a path to load one from. Then `fit` trains nothing.
         field: The column of the texts, if they come in a frame.
-        vector_size, window, min_count, epochs: As for `train`, and so are the rest.
+        vector_size, window, min_count, epochs: As for `train`, and so are the rest. None leaves
+            one at its default there.
 
     Attributes:
         vectors_: The `Vectors`, after `fit`.
     """
 
-    def __init__(
-        self,
-        vectors: Vectors | PathLike | None = None,
-        *,
-        field: str | int | None = None,
-        vector_size: int = 200,
-        window: int = 100,
-        min_count: int = 2,
-        epochs: int = 3,
-        **options: Any,
-    ) -> None:
-        self.vectors, self.field = vectors, field
-        self.vector_size, self.window = vector_size, window
-        self.min_count, self.epochs = min_count, epochs
-        for name in _MORE_OPTIONS:
-            setattr(self, name, options.pop(name, None))
-        if options:
-            raise TypeError(f"unexpected keyword argument {min(options)!r}; help() lists them all")
+    vectors: Vectors | PathLike | None = None
+    _: KW_ONLY
+    field: str | int | None = None
+    vector_size: int = 200
+    window: int = 100
+    min_count: int = 2
+    epochs: int = 3
+    seed: int | None = None
+    threads: int | None = None
+    memory: int | str | None = None
+    progress: bool | None = None
+    tokenizer: Tokenizer | None = None
+    phrases: bool | None = None
+    phrase_threshold: float | None = None
+    add_phrases: Any = None
+    sample: float | None = None
+    ns_exponent: float | None = None
+    max_final_vocab: int | None = None
+    rows: int | None = None
+    one_column_per_word: bool | None = None
+    learning_rate: float | None = None
+    rows_per_step: int | None = None
+    step: str | None = None
+    average_tables: bool | None = None
+    subwords: bool | None = None
+    start_from: Any = None
+    effort: str | None = None
 
     def fit(self, X: Any, y: Any = None) -> "Word2VecVectorizer":
         """Trains on the texts, unless vectors were given. The labels are not used."""
@@ -103,29 +106,18 @@ class Word2VecVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         return tags
 
 
-def _list_options(function: Any) -> None:
-    """Puts the options in the signature, which is where scikit-learn looks for parameters."""
-    *named, _ = inspect.signature(function).parameters.values()
-    more = (
-        inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY, default=None) for x in _MORE_OPTIONS
-    )
-    function.__signature__ = inspect.Signature([*named, *more])
-
-
-_list_options(Word2VecVectorizer.__init__)
-
-
 def _as_one_line(text: Any) -> Any:
     if isinstance(text, np.ndarray) and text.shape == (1,):  # A row of the shape (n, 1).
         text = text[0]
-    return (
-        checked_text(text, "a text").replace("\n", " ") if isinstance(text, str | bytes) else text
-    )
+    if isinstance(text, str | bytes):
+        return checked_text(text, "a text").replace("\n", " ")
+    return text
 
 
 def _trained(texts: Iterable[Any], options: dict[str, Any]) -> Vectors:
-    if options["start_from"] is not None and options["vector_size"] == _usual("vector_size"):
-        del options["vector_size"]
+    is_default_size = options["vector_size"] == Word2VecVectorizer.vector_size
+    if is_default_size and options["start_from"] is not None:
+        del options["vector_size"]  # That model has its own.
     texts = list(texts)
     format = "documents" if any(isinstance(text, str) for text in texts) else "auto"
     return train(texts, format=format, **options).vectors
@@ -135,13 +127,9 @@ def _opened(given: Any, options: dict[str, Any]) -> Vectors:
     if not isinstance(given, Vectors | str | os.PathLike):
         raise InputError(f"vectors must be a path or such as model.vectors, got {given!r:.60}")
     for name in options.keys() - {"tokenizer", "seed", "threads", "memory", "progress"}:
-        if options[name] != _usual(name):
+        if options[name] != getattr(Word2VecVectorizer, name):
             raise InputError(f"{name} has no use beside vectors; to train on, give start_from")
     vectors = copy.copy(given) if isinstance(given, Vectors) else Vectors.load(given)
     if options["tokenizer"] is not None:
         vectors.tokenizer = options["tokenizer"]
     return vectors
-
-
-def _usual(name: str) -> Any:
-    return inspect.signature(Word2VecVectorizer.__init__).parameters[name].default
