@@ -122,6 +122,7 @@ def test_it_says_when_a_baseline_wins():
         ({"cut": "2023-01-01"}, "no user can be tested"),
         ({"cut": "01/03/2024"}, "a date such as"),
         ({"cut": 5}, "a date such as"),
+        ({"cut": "0001-01-01 00:00+05:00"}, "a date such as"),
         ({"cut": CUT, "time": None}, "needs --time"),
         ({"start_from": "old"}, "start_from"),
     ],

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ _MODEL, _POPULARITY = "model", "recent popularity"
 _MEASURES = {"hit_rate": "hit rate", "precision": "precision", "ndcg": "NDCG"}
 _MOST_USERS, _CELLS_AT_ONCE = 50_000, 1 << 22
 _UTC = timezone.utc  # noqa: UP017  # Python 3.10 has no `datetime.UTC`.
+_EPOCH = datetime(1970, 1, 1, tzinfo=_UTC)  # On Windows, `fromtimestamp` takes no earlier date.
 _Z, _FEWEST_TO_JUDGE = 1.96, 20  # For 95%, which holds only with some users.
 
 
@@ -113,8 +114,8 @@ def _as_moment(cut: str, has_dates: bool) -> float | None:
         if not has_dates:
             return float(cut)
         date = datetime.fromisoformat(cut)
-        return date.replace(tzinfo=date.tzinfo or _UTC).timestamp()
-    except ValueError:
+        return date.replace(tzinfo=date.tzinfo or _UTC).astimezone(_UTC).timestamp()
+    except (ValueError, OverflowError):
         form = "a date such as 2024-10-01" if has_dates else "a number, as the log's times are"
         raise InputError(f'cut must be "last" or {form}, got {cut!r:.60}') from None
 
@@ -122,7 +123,7 @@ def _as_moment(cut: str, has_dates: bool) -> float | None:
 def _describe(moment: float | None, has_dates: bool, is_ordered: bool) -> str:
     if moment is None:
         return "each user's last order" if is_ordered else "a random item of each user"
-    shown = datetime.fromtimestamp(moment, _UTC) if has_dates else f"{moment:.15g}"
+    shown = _EPOCH + timedelta(seconds=moment) if has_dates else f"{moment:.15g}"
     return f"each user's first order from {shown} on"
 
 
