@@ -73,8 +73,10 @@ class _Globs(argparse.Action):
     """Expands patterns, which the shells of Windows leave to the program."""
 
     def __call__(self, _: Any, options: argparse.Namespace, names: Any, *__: Any) -> None:
-        found = ([] if os.path.exists(name) else sorted(glob.glob(name)) for name in names)
-        paths = [path for name, each in zip(names, found, strict=True) for path in each or [name]]
+        paths = []
+        for name in names:
+            matches = [] if os.path.exists(name) else sorted(glob.glob(name))
+            paths += matches or [name]  # A name with no match is refused later, as a missing file.
         setattr(options, self.dest, paths)
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -84,41 +84,40 @@ def local_copy(path: PathLike, *suffixes: str) -> Iterator[str]:
     if is_local(name := os.path.expanduser(path)):
         yield name
         return
-    with guarding_urls(name, *suffixes), scratch_folder() as folder:
+    with _using_url(name, *suffixes), scratch_folder() as folder:
         suffix = next(each for each in suffixes if name.endswith(each))
         copy(name, file := os.path.join(folder, f"model{suffix}"))
         yield file
 
 
 @contextmanager
-def guarding_urls(path: PathLike, *suffixes: str) -> Iterator[None]:
+def _using_url(url: str, *suffixes: str) -> Iterator[None]:
     """Lets only these kinds of file have a URL, and names the URL in errors.
 
     For other kinds, Keras would make a local folder such as "gs:", or copy only one of the files.
     """
-    if is_local(name := str(path)):
-        yield
-        return
-    if not name.endswith(suffixes):
-        raise InputError(f"a URL must name a single {' or '.join(suffixes)} file, got {name!r}")
+    if not url.endswith(suffixes):
+        raise InputError(f"a URL must name a single {' or '.join(suffixes)} file, got {url!r}")
     try:
         yield
     except (tf.errors.OpError, OSError, ValueError) as error:
         reason = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"cannot use {name!r}: {reason}") from error
+        raise InputError(f"cannot use {url!r}: {reason}") from error
 
 
 @contextmanager
 def safe_path(path: PathLike, suffix: str, may_replace: bool) -> Iterator[PathLike]:
-    """Yields a draft for Keras to write, or `path` itself for a folder, a URL or its prompt."""
+    """Yields where Keras is to write. For one local file, that is a draft to replace it."""
     name = os.path.expanduser(path)
-    is_drafted = may_replace and is_local(name) and name.endswith((".keras", ".h5"))
     is_hub_folder = name.startswith("hf://") and not name.endswith((".h5", ".hdf5"))
-    with (
-        nullcontext() if is_hub_folder else guarding_urls(name, suffix),
-        replacing(name) if is_drafted else nullcontext(path) as draft,
-    ):
-        yield draft
+    if not (is_local(name) or is_hub_folder):
+        with _using_url(name, suffix):
+            yield path
+    elif may_replace and is_local(name) and name.endswith((".keras", ".h5")):
+        with replacing(name) as draft:
+            yield draft
+    else:  # A folder, or a file that Keras asks about before it replaces it.
+        yield path
 
 
 def _streamed_file(path: PathLike, options: dict[str, Any], *suffixes: str) -> str:

@@ -391,7 +391,7 @@ class Word2Vec(PairModel):
 
     def save_assets(self, dir_path: str) -> None:
         fitted = None
-        with suppress(InputError):  # It serves none then, and its weights must still be saved.
+        with suppress(InputError):  # If no subwords can be fitted, the rest must still be saved.
             fitted = self._fitted_subwords() if self.subwords else None
         archive.write_assets(dir_path, self._lexicon.saved, fitted)
 

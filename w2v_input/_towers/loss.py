@@ -27,7 +27,7 @@ Gradients = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The loss, and its gradient
 
 
 class ForOps(NamedTuple):
-    """A step's pairs, as the reference takes them. What one of its functions lacks is empty."""
+    """A step's pairs, as `reference.py` takes them. Without panels, the last four are empty."""
 
     weight: Any  # Of all pairs.
     targets: Any
@@ -41,14 +41,10 @@ class ForOps(NamedTuple):
     @classmethod
     def of(cls, pairs: Pairs, negative_weight: float) -> list[NDArray]:
         given = cls(_total_weight(pairs, negative_weight), *pairs.block[:3])
-        if shared := pairs.shared:
-            dealt = (
-                shared.panels.members,
-                shared.reverse,
-                shared.negatives,
-                shared.rows_per_negative,
-            )
-            given = cls(given.weight, given.targets, shared.positives, given.labels, *dealt)
+        if pairs.shared:
+            panels, positives, reverse, negatives, rows = pairs.shared
+            given = given._replace(cells=positives, members=panels.members, reverse=reverse)
+            given = given._replace(negatives=negatives, rows_per_negative=rows)
         return [*map(np.asarray, given, _DTYPES)]
 
 
@@ -88,7 +84,7 @@ class PairLoss(keras.layers.Layer):
         self.choose_step(step, threads)
         self._corpus: dict[str, Any] | None = None
         self._ratio: Any = None
-        self._reader, self._follows_a_block = MatrixReader(shares_negatives=False), False
+        self._reader, self._was_block = MatrixReader(shares_negatives=False), False
         self.supports_jit = False  # XLA cannot read the element on the host.
         self.built = True
         keep_freed_buffers()
@@ -167,14 +163,13 @@ class PairLoss(keras.layers.Layer):
             return ForOps.of(pairs, self.negative_weight)
 
         parts = tf.numpy_function(on_host, [tf.shape(words), tf.shape(contexts), *element], _DTYPES)
-        given = ForOps(
-            *(tf.ensure_shape(x, [None] * n) for x, n in zip(parts, _RANKS, strict=True))
-        )
+        shaped = (tf.ensure_shape(x, [None] * rank) for x, rank in zip(parts, _RANKS, strict=True))
+        given = ForOps(*shaped)
         of_pairs = partial(pair_gradients, words, contexts, given, self.negative_weight)
         of_panels = partial(panel_gradients, words, contexts, ratio, given, self.negative_weight)
-        return (
-            tf.cond(tf.size(given.members) > 0, of_panels, of_pairs) if self._corpus else of_pairs()
-        )
+        if not self._corpus:
+            return of_pairs()
+        return tf.cond(tf.size(given.members) > 0, of_panels, of_pairs)
 
     def _read(self, shape: Any, other_shape: Any, element: tuple, training: bool) -> Pairs:
         """Checks an element for tables of these shapes, and deals out any shared negatives."""
@@ -191,11 +186,9 @@ class PairLoss(keras.layers.Layer):
         if training and pairs.is_matrix:
             if self._corpus and self._corpus["is_ordered"]:
                 check_has_reverse(block)
-            may_be_last, self._follows_a_block = (
-                self._follows_a_block,
-                len(pairs.block.contexts) > 1,
-            )
-            if not (self._follows_a_block or may_be_last):  # An epoch may end on a single row.
+            is_block = len(pairs.block.contexts) > 1
+            follows_a_block, self._was_block = self._was_block, is_block
+            if not (is_block or follows_a_block):  # An epoch may end on a single row.
                 raise InputError(
                     "a step of towers needs both labels, and this element is a single row; give "
                     "the dataset rows_per_step: 6 for a staged corpus, or 64 for your own matrices"
@@ -222,7 +215,7 @@ def _total_weight(pairs: Pairs, negative_weight: float) -> float:
 
 
 def _times(factor: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
-    """The factor is 1 unless a user weighs the loss, and a product is a pass over the table."""
+    """Multiplies, but spares that pass over the table for 1, the factor of an unweighted loss."""
     return tf.cond(factor == 1, lambda: gradient, lambda: factor * gradient)
 
 

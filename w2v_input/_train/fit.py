@@ -63,7 +63,7 @@ class Training:
             self._smoothing = RECIPES[lexicon.saved.kind].smoothing
         elif arguments.smoothing and not trainer.symmetric:
             raise InputError("--smoothing (smoothing) needs a corpus, or a folder from stage")
-        if trainer.symmetric:  # The record has this rate, and `fit` cannot see a short last block.
+        if trainer.symmetric:  # `fit` would only estimate the rate that the run's record states.
             rows = read_manifest(staged).positive.shape[0]
             trainer.next_default_rate = text_learning_rate(arguments.epochs * rows)
         if self._smoothing and not trainer.cluster.is_alone:

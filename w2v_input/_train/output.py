@@ -46,11 +46,12 @@ _RESULT = folders.VECTORS, MODEL, folders.SUBWORDS
 _KEPT_MANIFEST = f"{STAGED}/{MANIFEST}"
 _WORKER = ".worker-"  # And a rank: the scratch folder of a worker other than the chief.
 _AFTER_TRAINING = "average_tables", "smoothing", "subwords"  # So a resumed run may change them.
-_SPELLED_TWO_WAYS = "epochs", "sample", "rows", "walks", "learning_rate"  # Left out, or written.
+# A call may leave these out, or give their defaults rounded. A resumed run takes the saved values.
+_TAKEN_FROM_RECORD = "epochs", "sample", "rows", "walks", "learning_rate"
 
 
 class OutputFolder:
-    """The same run goes on, or is not repeated. Any other is refused, unless it may be replaced."""
+    """Resumes or skips the run that a folder holds if it is this one, and refuses any other."""
 
     def __init__(self, folder: str, inputs: Inputs) -> None:
         arguments, start, data = inputs.arguments, inputs.start, inputs.data
@@ -60,8 +61,9 @@ class OutputFolder:
         self._staged = self.unfinished / STAGED
         self._resumed: Record | None = None  # An unfinished run, for as long as it may be this one.
         self._is_pipe = not (isinstance(data, Manifest) or data.can_be_read_again)
-        # Comparing a pipe's text uses it up, so a run that may go on regardless reads it first.
-        self._reads_first = self._is_pipe and arguments.overwrite
+        # Comparing a pipe's text uses it up. With `overwrite`, other text must still be trained on,
+        # so it is staged first, and compared then.
+        self._compares_late = self._is_pipe and arguments.overwrite
 
         if isinstance(data, Manifest):
             recipe, options = RECIPES[kind_in(data.settings)], {}
@@ -90,7 +92,7 @@ class OutputFolder:
         arguments = self._arguments
         is_replacing = self._has_unfinished_run()
         is_to_repeat = arguments.overwrite and (is_replacing or not arguments.resume)
-        if is_to_repeat or is_corpus_read != self._reads_first:
+        if is_to_repeat or is_corpus_read != self._compares_late:
             return False
 
         folders.finish_replacing(self._folder)
@@ -140,7 +142,7 @@ class OutputFolder:
     def can_reuse_shards(self) -> bool:
         """Whether the hidden folder has this run's shards, whole. Damaged ones are removed."""
         if is_intact(str(self._staged)):
-            return self._resumed is not None and not self._reads_first
+            return self._resumed is not None and not self._compares_late
         for name in filter(folders.is_result_name, entries(str(self._staged))):
             remove(str(self._staged / name))
         return False
@@ -156,7 +158,7 @@ class OutputFolder:
         if not self._resumed:
             return {}
         saved = self._resumed["options"]
-        overrides = {name: saved[name] for name in _SPELLED_TWO_WAYS if name in saved}
+        overrides = {name: saved[name] for name in _TAKEN_FROM_RECORD if name in saved}
         self._record["options"] |= overrides
         self._record["version"] = self._resumed["version"]
         return overrides

@@ -49,10 +49,10 @@ if TYPE_CHECKING:
 Importer = Callable[[], None]  # Imports TensorFlow and Keras.
 _INTERRUPTED = "interrupted; to go on, call train in the same way"
 
-# With less, staging must know what TensorFlow takes before it divides the rest.
+# With less memory, TensorFlow is imported first, so that staging sees how much is left.
 _AMPLE_MEMORY = 4_000_000_000
 
-# In tables: a checkpoint takes three, with its snapshot. So does the next, or the result.
+# Disk space, in sizes of one table. A checkpoint takes three, and so does the next, or the result.
 _TABLES_SAVED = 6
 _TABLES_MAPPED = 4  # The two themselves, and the snapshot or their copies on the way into a file.
 _BYTES_PER_COUNT = 12

@@ -1,7 +1,7 @@
 """Gives the model of a log its scoring: weights from a trial run, and tallies of what sells.
 
-Vectors know their own log by heart. So the weights are fitted to a second model, which is trained
-without the log's end, and asked for the orders there.
+A model ranks the orders that it was trained on far too well. So the weights are fitted to a second
+model, which is trained without the log's end, and asked for the orders there.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _FOCUS = 0.3  # Near 0 it is the likelihood, which items far from any top ten wo
 
 
 def first_guess(cut: float | None) -> dict[str, Any]:
-    """Fitting starts here, and stays near where the log says little."""
+    """Returns the weights that fitting starts from, and stays near if the log says little."""
     popularity = [0.3, 0, 0, 0, 0] if cut is None else [-0.3, 0, 0, 0.6, 0]
     return {"new": [0, 0, 1, 0, *popularity], "repeat": [1, 0, 0, 0, 1, 0]}
 
@@ -37,10 +37,10 @@ def first_guess(cut: float | None) -> dict[str, Any]:
 def fitted_weights(
     timeline: Timeline, old: SavedWords, train: Callable[[Log], Recommender] | None
 ) -> dict[str, Any]:
-    """Returns the weights of the score. A small addition to an `old` model leaves them alone."""
+    """Returns the score's weights. A log far smaller than the `old` model's keeps the old ones."""
     if old.has_counts and timeline.events < old.vocabulary().counts.sum() / 2:
         return old.scoring or first_guess(timeline.usual_cut)
-    for cut in dict.fromkeys([timeline.usual_cut, None]):
+    for cut in dict.fromkeys([timeline.usual_cut, None]):  # The first with enough users to test.
         if train and (users := sum(1 for _ in timeline.tests(cut))) >= _FEWEST_USERS:
             break
     else:
