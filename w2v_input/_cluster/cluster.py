@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, NamedTuple
@@ -21,13 +21,6 @@ class Place(NamedTuple):
     size: int = 1
 
 
-class Shared(NamedTuple):
-    """An array that all workers hold. Worker w owns the rows `edges[w] : edges[w + 1]`."""
-
-    array: NDArray  # 2-D.
-    edges: tuple[int, ...]
-
-
 class Cluster:
     """Collective operations. All workers must call the same methods in the same order."""
 
@@ -41,20 +34,20 @@ class Cluster:
             return [value]
         rank, size = self.place
         text = json.dumps(value, default=lambda scalar: scalar.item()).encode()
-        lengths = Shared(np.full((size, 1), len(text), np.int64), tuple(range(size + 1)))
-        self._exchange(lengths)
-        edges = edges_of(lengths.array[:, 0])
+        lengths = np.full((size, 1), len(text), np.int64)
+        self._exchange(lengths, range(size + 1))
+        edges = edges_of(lengths[:, 0])
         encoded = np.zeros((edges[-1], 1), np.int32)  # The collectives take nothing narrower.
         encoded[edges[rank] : edges[rank + 1], 0] = list(text)
-        self._exchange(Shared(encoded, tuple(edges.tolist())))
+        self._exchange(encoded, edges.tolist())
         return [json.loads(each.astype("u1").tobytes()) for each in np.split(encoded, edges[1:-1])]
 
     def copy_from_chief(self, *arrays: NDArray) -> None:
         """Sends those arrays that differ. Workers that began from one seed have the same."""
         for array, *checksums in zip(arrays, *self.gather([*map(_checksum, arrays)]), strict=True):
             if len(set(checksums)) > 1:
-                rows = array if array.ndim == 2 else array[:, np.newaxis]
-                self._exchange(Shared(rows, (0, *[len(rows)] * self.place.size)))
+                all_the_chiefs = [0] + [len(array)] * self.place.size
+                self._exchange(array if array.ndim == 2 else array[:, np.newaxis], all_the_chiefs)
 
     def check_agreement(self, settings: Mapping[str, object]) -> None:
         """Stops all workers unless they have the same settings."""
@@ -80,10 +73,10 @@ class Cluster:
             if problem is not None:
                 raise InputError(f"worker {rank} has stopped: {problem}")
 
-    def _exchange(self, shared: Shared) -> None:
-        from .exchange import exchange  # Only now, as a single process stages without TensorFlow.
+    def _exchange(self, array: NDArray, edges: Sequence[int]) -> None:
+        from .exchange import Exchange  # Only now, as a single process stages without TensorFlow.
 
-        exchange(self.place, shared)
+        Exchange(self.place, array, edges).run()
 
 
 def _checksum(array: NDArray) -> int:

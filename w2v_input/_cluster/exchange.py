@@ -5,11 +5,10 @@ every share is ready. So this uses the broadcasts beneath it, with a thread for 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,8 +16,8 @@ from numpy.typing import NDArray
 
 from .._io.arrays import edges_of, release
 from .._io.errors import InputError
-from .._kernel.step import Block, Totals, Workers
-from .cluster import Place, Shared
+from .._kernel.step import Block, Totals, Work, Workers
+from .cluster import Place
 
 _GROUP_KEY = int.from_bytes(b"w2v", "big")  # Far above the keys that the strategy itself uses.
 _MESSAGE_BYTES = 4 << 20
@@ -33,75 +32,72 @@ _LOST = (
 _instance_keys = itertools.count(1)
 
 
-class _Message(NamedTuple):
-    rows: NDArray[np.intp]
-    shape: tf.Tensor
-    key: tf.Tensor
+class Exchange:
+    """Fills in the rows of a 2-D array that other workers own: all, or those of the sorted `rows`.
 
-
-class Broadcasts:
-    """Begins to receive those of the sorted `rows` that other workers own.
-
-    All workers must make the same exchanges in the same order, and `send` and `wait` in each.
-    A broadcast takes milliseconds however small it is, so each also carries a note of two numbers.
+    Worker w owns the rows `edges[w] : edges[w + 1]`. All workers must run the same exchanges in the
+    same order.
     """
 
-    def __init__(self, place: Place, shared: Shared, rows: NDArray[np.intp]) -> None:
-        self._place, self._array, self._notes = place, shared.array, np.zeros((place.size, 2))
-        self._note_cells = self._notes.view(shared.array.dtype)
-        shares = np.split(rows, np.searchsorted(rows, shared.edges[1:-1]))
-        self._messages = [self._cut(owner, share) for owner, share in enumerate(shares)]
-        others = (owner for owner in range(place.size) if owner != place.rank)
-        self._running = [_threads(place).submit(self._receive, owner) for owner in others]
+    def __init__(
+        self, place: Place, array: NDArray, edges: Sequence[int], rows: NDArray | None = None
+    ) -> None:
+        self._place, self._array, self._notes = place, array, np.zeros((place.size, 2))
+        self._note_cells = self._notes.view(array.dtype)
+        self._group = {"group_size": place.size, "group_key": _GROUP_KEY}
+        rows = np.arange(len(array)) if rows is None else rows
+        shares = np.split(rows, np.searchsorted(rows, edges[1:-1]))
+        self._messages = [list(self._cut(owner, share)) for owner, share in enumerate(shares)]
 
-    def send(self, note: Totals = (0, 0)) -> None:
-        """Begins to send this worker's rows, which must not change before `wait` returns."""
-        self._notes[self._place.rank] = note
-        self._running.append(_threads(self._place).submit(self._send, self._place.rank))
+    def run(
+        self, note: Totals = (0, 0), first: Work = lambda: None, rest: Work = lambda: None
+    ) -> Totals:
+        """Sends this worker's rows once `first` has written them, and calls `rest` meanwhile.
 
-    def wait(self) -> Totals:
-        """Returns the sums of all workers' notes, once their rows are in place."""
+        A broadcast takes milliseconds however small it is, so each also carries a `note` of two
+        numbers. The sums of all workers' notes are returned.
+        """
+        (rank, size), threads = self._place, _threads(self._place)
+        self._notes[rank] = note
+        running = [threads.submit(self._receive, owner) for owner in range(size) if owner != rank]
+        try:
+            first()
+        finally:  # Otherwise, after Ctrl-C on all workers, their threads would wait for each other.
+            running.append(threads.submit(self._send, rank))
+        rest()
         with noticing_lost_workers():
-            for each in self._running:
+            for each in running:
                 each.result()
-        first, second = self._notes.sum(axis=0).tolist()
-        return first, second
+        return tuple(self._notes.sum(axis=0).tolist())
 
-    def _cut(self, owner: int, rows: NDArray[np.intp]) -> list[_Message]:
-        width, dtype, note = self._array.shape[1], self._array.dtype, self._note_cells.shape[1]
+    def _cut(self, owner: int, rows: NDArray) -> Iterator[tuple[NDArray, int, int]]:
+        """Yields each message's rows, its number of cells, and its key. There is at least one."""
+        width, dtype = self._array.shape[1], self._array.dtype
         height = max(1, _MESSAGE_BYTES // (width * dtype.itemsize))
-        pieces = (rows[start : start + height] for start in range(0, max(1, len(rows)), height))
-        return [
-            _Message(each, *_shape_and_key(owner, note + width * len(each), dtype))
-            for each in pieces
-        ]
+        for some in np.split(rows, range(height, len(rows), height)):
+            size = self._note_cells.shape[1] + width * len(some)
+            yield some, size, _instance_key(owner, size, dtype)
 
     def _send(self, owner: int) -> None:
         for rows, _, key in self._messages[owner]:
             cells = np.concatenate([self._note_cells[owner], self._array[rows].ravel()])
             with tf.device("CPU:0"):
                 tf.raw_ops.CollectiveBcastSendV2(
-                    input=tf.constant(cells), instance_key=key, **_group(self._place)
+                    input=tf.constant(cells), instance_key=key, **self._group
                 )
             release(self._array)
 
     def _receive(self, owner: int) -> None:
         note, dtype = self._note_cells[owner], tf.as_dtype(self._array.dtype)
-        for rows, shape, key in self._messages[owner]:
+        for rows, size, key in self._messages[owner]:
             with tf.device("CPU:0"):
                 message = tf.raw_ops.CollectiveBcastRecvV2(
-                    T=dtype, shape=shape, instance_key=key, **_group(self._place)
+                    T=dtype, shape=[size], instance_key=key, **self._group
                 )
             cells = np.asarray(memoryview(message))
             note[:] = cells[: len(note)]
             self._array[rows] = cells[len(note) :].reshape(-1, self._array.shape[1])
             release(self._array)
-
-
-def exchange(place: Place, shared: Shared, note: Totals = (0, 0)) -> Totals:
-    """Fills in all rows that other workers own, and returns the sums of the notes."""
-    (running := Broadcasts(place, shared, np.arange(len(shared.array)))).send(note)
-    return running.wait()
 
 
 @contextmanager
@@ -122,19 +118,9 @@ def _threads(place: Place) -> ThreadPoolExecutor:
 
 
 @cache
-def _group(place: Place) -> dict[str, tf.Tensor]:
-    return {"group_size": _constant(place.size), "group_key": _constant(_GROUP_KEY)}
-
-
-@cache
-def _shape_and_key(owner: int, cells: int, dtype: np.dtype) -> tuple[tf.Tensor, tf.Tensor]:
+def _instance_key(owner: int, size: int, dtype: np.dtype) -> int:
     """TensorFlow ties a broadcast's key to one owner, shape and type."""
-    return _constant([cells]), _constant(next(_instance_keys))
-
-
-def _constant(value: object) -> tf.Tensor:
-    with tf.device("CPU:0"):
-        return tf.constant(value)
+    return next(_instance_keys)
 
 
 def even_edges(costs: NDArray[np.int64], workers: int) -> tuple[int, ...]:
@@ -166,22 +152,16 @@ class ClusterWorkers(Workers):
         self.words = slice(*self._word_edges[place.rank : place.rank + 2])
         self.columns = slice(*self._column_edges[place.rank : place.rank + 2])
 
-    def begin_exchange(self, table: NDArray, rows: NDArray[np.intp]) -> Broadcasts:
-        return Broadcasts(self._place, Shared(table, self._word_edges), rows)
-
     def barrier(self, flag: bool) -> bool:
-        while (flags := self._meet(False, flag)) is None:
-            pass
+        while (flags := self._meet(flag=flag)) is None:
+            pass  # A worker that asked for the tables has yet to reach the barrier.
         return flags > 0
-
-    def mark_stale(self, tables: Sequence[NDArray]) -> None:
-        self.stale_tables = tables
 
     def refresh_stale_rows(self) -> None:
         if self.stale_tables:
-            self._meet(True, False)
+            self._meet(needs_tables=True)
 
-    def _meet(self, needs_tables: bool, flag: bool) -> float | None:
+    def _meet(self, needs_tables: bool = False, flag: bool = False) -> float | None:
         """Returns the sum of the flags, or None if the meeting served to refresh the tables."""
         needing, flags = self.exchange_words(np.empty((0, 1)), (needs_tables, flag))
         if not needing:
@@ -192,21 +172,26 @@ class ClusterWorkers(Workers):
         return None
 
     def exchange_words(self, table: NDArray, totals: Totals = (0, 0)) -> Totals:
-        return exchange(self._place, Shared(table, self._word_edges), totals)
+        return Exchange(self._place, table, self._word_edges).run(totals)
+
+    def exchange_while_training(
+        self, table: NDArray, rows: NDArray, totals: Totals, first: Work, rest: Work
+    ) -> Totals:
+        return Exchange(self._place, table, self._word_edges, rows).run(totals, first, rest)
 
     def all_pairs(self, own: Block) -> Block:
         # A context's pairs lie in any column, and sending them is cheaper than its gradient.
         columns = np.empty((self._column_edges[-1], 1 + len(own.contexts)), np.int32)
         columns[self.columns, 0], columns[self.columns, 1:] = own.targets, own.contexts.T
-        exchange(self._place, Shared(columns, self._column_edges))
+        Exchange(self._place, columns, self._column_edges).run()
         return Block(columns[:, 0], columns[:, 1:].T, own.labels[:, :1])
 
-    def own_contexts(self, by_context: Block, context_size: int) -> Block:
-        if not self._context_edges:  # By the first step. They do not change the result.
-            costs = np.bincount(by_context.targets, minlength=context_size)
+    def update_contexts(
+        self, table: NDArray, by_context: Block, update: Callable[[Block], object]
+    ) -> None:
+        if not self._context_edges:  # The first step settles them. They do not change the result.
+            costs = np.bincount(by_context.targets, minlength=len(table))
             self._context_edges = even_edges(costs + 1, self._place.size)
         ids = self._context_edges[self._place.rank : self._place.rank + 2]
-        return by_context.columns(slice(*np.searchsorted(by_context.targets, ids)))
-
-    def exchange_contexts(self, table: NDArray) -> None:
-        exchange(self._place, Shared(table, self._context_edges))
+        update(by_context.columns(slice(*np.searchsorted(by_context.targets, ids))))
+        Exchange(self._place, table, self._context_edges).run()

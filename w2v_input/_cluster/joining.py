@@ -82,8 +82,8 @@ def _start_worker() -> tf.distribute.Strategy:
 def current_strategy() -> tf.distribute.Strategy | None:
     """Returns the strategy in whose scope this is called. Refuses a kind that cannot train."""
     strategy = tf.distribute.get_strategy()
-    is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)
-    if is_mirrored or isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+    mirrored = tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy
+    if isinstance(strategy, mirrored):
         return strategy
     if tf.distribute.has_strategy():
         raise InputError(
@@ -146,10 +146,15 @@ def _place(resolver: tf.distribute.cluster_resolver.ClusterResolver) -> Place:
 @contextmanager
 def listening_only_at(address: str, cluster: Sequence[str]) -> Iterator[None]:
     """Confines the server that starts inside the `with`. `cluster` has all workers' addresses."""
-    port = _port_of(address)
-    interface = _interface_of(address, cluster)
+    host, _, digits = address.rpartition(":")
+    if not (host and digits.isdecimal() and 0 < int(digits) < 1 << 16):
+        raise InputError(f"an address in TF_CONFIG must be like host:2222, got {address!r:.60}")
+    interface, port = _interface_of(address, cluster), int(digits)
     _check_can_confine(interface, port)
-    with _sharing_the_port(), _block_other_addresses(interface, port):
+    with _sharing_the_port(), ExitStack() as blockers:
+        for number, name in _local_addresses():
+            if name != interface:
+                blockers.enter_context(_blocker(number, port))
         try:
             yield
         finally:
@@ -166,14 +171,8 @@ def _cannot_confine(cause: str) -> InputError:
     )
 
 
-def _port_of(address: str) -> int:
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
-        raise InputError(f"an address in TF_CONFIG must be like host:2222, got {address!r:.60}")
-    return int(port)
-
-
 def _resolved(address: str) -> set[str]:
+    """Returns the IP addresses of the host in `host:port`."""
     with suppress(OSError, UnicodeError):
         found = socket.getaddrinfo(address.rpartition(":")[0].strip("[]"), None)
         return {str(each[4][0]) for each in found}
@@ -226,6 +225,7 @@ def _check_can_confine(interface: str, port: int) -> None:
 
 @contextmanager
 def _sharing_the_port() -> Iterator[None]:
+    """Lets TensorFlow's server start on a port that the blockers hold."""
     before, os.environ[_SHARE_PORT] = os.getenv(_SHARE_PORT), "true"
     try:
         yield
@@ -234,22 +234,22 @@ def _sharing_the_port() -> Iterator[None]:
         os.environ.update({} if before is None else {_SHARE_PORT: before})
 
 
-def _block_other_addresses(interface: str, port: int) -> ExitStack:
-    blockers, program = ExitStack(), struct.pack("HP", 1, ctypes.addressof(_DROP_EVERY_PACKET))
-    for number in (number for number, name in _local_addresses() if name != interface):
-        family, *_, address = socket.getaddrinfo(number, port, type=socket.SOCK_STREAM)[0]
-        blocker = blockers.enter_context(socket.socket(family))
-        blocker.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        with suppress(OSError):  # Without it a caller gets through, to a socket that never reads.
-            blocker.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
-        with suppress(OSError):  # An address that cannot be bound cannot be reached either.
-            blocker.bind(address)
-            blocker.listen()
-    return blockers
+def _blocker(number: str, port: int) -> socket.socket:
+    """Returns a socket that holds the port at this IP address, and answers no one."""
+    family, *_, address = socket.getaddrinfo(number, port, type=socket.SOCK_STREAM)[0]
+    blocker = socket.socket(family)
+    blocker.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    with suppress(OSError):  # Without it a caller gets through, to a socket that never reads.
+        program = struct.pack("HP", 1, ctypes.addressof(_DROP_EVERY_PACKET))
+        blocker.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    with suppress(OSError):  # An address that cannot be bound cannot be reached either.
+        blocker.bind(address)
+        blocker.listen()
+    return blocker
 
 
 def _confine_server(interface: str, port: int) -> bool:
-    """Returns whether the server has a socket to confine."""
+    """Ties the server's sockets to the interface, and returns whether it has any."""
     servers = [
         each
         for each in psutil.Process().net_connections("tcp")

@@ -61,9 +61,8 @@ class PairKernel:
         by_context, positives = sorted_pairs()
         damping += positives
         scale = np.minimum(MAX_CONTEXT_SCALE, (damping.sum() / len(words) + 1) / (damping + 1))
-        own = workers.own_contexts(by_context, len(contexts))
-        self._half(contexts, words, own, (rate * scale).astype(np.float32))
-        workers.exchange_contexts(contexts[:, : self._width])
+        half = partial(self._half, contexts, words, rates=(rate * scale).astype(np.float32))
+        workers.update_contexts(contexts[:, : self._width], by_context, half)
         return totals
 
     def measure(self, weights: Arrays, block: Block) -> Totals:

@@ -100,11 +100,12 @@ class SharedKernel:
         is_due = snapshot.are_due(step)
         due = np.flatnonzero(is_due)
         is_first = np.ones(len(self._tasks.cohorts), bool)
-        if not (workers.is_alone or self._is_paging):  # Paging needs the tasks in their order.
+        if not workers.is_alone:
+            workers.stale_tables = [table[:, : self._width] for table in (words, contexts)]
             # The cohorts with due rows go first, so that those travel while the rest is computed.
-            is_first = np.isin(self._tasks.cohorts, due // COHORT, kind="table")
+            if not self._is_paging:  # Paging needs the tasks in their order.
+                is_first = np.isin(self._tasks.cohorts, due // COHORT, kind="table")
 
-        workers.mark_stale([table[:, : self._width] for table in (words, contexts)])
         totals = np.zeros((-(-len(words) // TEAM), 2))
         halves = (
             (block, words, rates * self._update.word_rates, np.ones_like(ratio), totals),
@@ -116,14 +117,11 @@ class SharedKernel:
             run = partial(self._run, pairs, moving, frozen, noise_ratio, results)
             # The collectives take no type narrower than int32.
             travelling = published.view(np.int32)[:, : (self._width + 1) // 2]
-            exchange = workers.begin_exchange(travelling, due)
-            try:
-                run(is_first)
-            finally:  # Or after Ctrl-C on all workers, their threads would wait for each other.
-                exchange.send((totals[:, 0].sum(), totals[:, 1].sum()))  # Complete by now.
-            run(~is_first)
-            everyones = exchange.wait()
-        return everyones
+            so_far = totals[:, 0].sum(), totals[:, 1].sum()  # Complete before the second half.
+            of_all_workers = workers.exchange_while_training(
+                travelling, due, so_far, partial(run, is_first), partial(run, ~is_first)
+            )
+        return of_all_workers
 
     def _run(
         self,
@@ -134,7 +132,7 @@ class SharedKernel:
         results: tuple[NDArray, ...],
         chosen: NDArray[np.bool_],
     ) -> None:
-        """Runs the `chosen` tasks of a half."""
+        """Runs a half's `chosen` tasks. `results` are `descend_shared`'s `rates` to `is_due`."""
         if not chosen.any():
             return
         target_weight = np.float32(self._update.negative_weight * block.rows_per_negative) * ratio

@@ -6,7 +6,7 @@ docs/method.md explains the two kinds of update.
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ _START_DEVIATION = np.float32(0.03)
 _COPIES = 4
 
 Totals = tuple[float, float]  # The summed loss and the summed weight of some pairs.
+Work = Callable[[], object]
 
 
 class Block(NamedTuple):
@@ -124,7 +125,7 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count, self.pool = count, ThreadPoolExecutor(count, "w2v_input")
 
-    def run(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    def run(self, calls: Sequence[Work]) -> list[Any]:
         if len(calls) == 1:  # Waking a thread takes as long as a small step.
             return [calls[0]()]
         running = [self.pool.submit(call) for call in calls]
@@ -132,22 +133,6 @@ class Threads:
             return [each.result() for each in running]
         finally:
             wait(running)  # Even after Ctrl-C, nothing may still be writing to the tables.
-
-
-class Exchange(Protocol):
-    """An exchange of rows that goes on in the background. `wait` adds up what all have sent."""
-
-    def send(self, totals: Totals, /) -> None: ...
-
-    def wait(self) -> Totals: ...
-
-
-class _NoExchange:
-    def send(self, totals: Totals) -> None:
-        self._totals = totals
-
-    def wait(self) -> Totals:
-        return self._totals
 
 
 class Workers:
@@ -161,13 +146,6 @@ class Workers:
         """Waits for all workers, and returns whether any has set its flag."""
         return flag
 
-    def begin_exchange(self, table: NDArray, rows: NDArray[np.intp]) -> Exchange:
-        """Begins to fill in those of the `rows` that are other workers' words."""
-        return _NoExchange()
-
-    def mark_stale(self, tables: Sequence[NDArray]) -> None:
-        """Notes that a step moves rows of these tables, and does not exchange them."""
-
     def refresh_stale_rows(self) -> None:
         """Brings the `stale_tables` up to date. One worker may call it alone, between steps."""
 
@@ -175,13 +153,20 @@ class Workers:
         """Fills in the rows of the other workers' words. Returns the totals over all workers."""
         return totals
 
+    def exchange_while_training(
+        self, table: NDArray, rows: NDArray, totals: Totals, first: Work, rest: Work
+    ) -> Totals:
+        """As `exchange_words`, for some `rows`. `first` writes them; they travel during `rest`."""
+        first()
+        rest()
+        return totals
+
     def all_pairs(self, own: Block) -> Block:
         """Returns the step's pairs from all workers' columns."""
         return own
 
-    def own_contexts(self, by_context: Block, context_size: int) -> Block:
-        """Returns the pairs of those contexts that this worker updates."""
-        return by_context
-
-    def exchange_contexts(self, table: NDArray) -> None:
-        """Fills in the rows of the contexts that the other workers have updated."""
+    def update_contexts(
+        self, table: NDArray, by_context: Block, update: Callable[[Block], object]
+    ) -> None:
+        """Calls `update` on the pairs of this worker's contexts, and fills in the others' rows."""
+        update(by_context)
