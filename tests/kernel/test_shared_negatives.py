@@ -205,7 +205,7 @@ def test_after_an_error_a_worker_takes_the_others_rows_from_the_snapshot():
     start, trainer, workers = model.get_weights()[0], parts_of(model)[0], Workers()
     with trainer.fitting(1, 1, workers):
         workers.words, workers.stale_tables = slice(50, 120), trainer.weights.as_arrays()[:2]
-        round_rows(padded(2 * start), trainer.take_snapshot().tables[0])
+        round_rows(padded(2 * start), trainer.weights.ensure_snapshot().tables[0])
     expected = np.vstack([as_bfloat16(2 * start[:50]), start[50:120], as_bfloat16(2 * start[120:])])
     np.testing.assert_array_equal(model.get_weights()[0], expected)
 

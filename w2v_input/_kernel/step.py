@@ -125,6 +125,9 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count, self.pool = count, ThreadPoolExecutor(count, "w2v_input")
 
+    def __str__(self) -> str:
+        return "1 thread" if self.count == 1 else f"{self.count} threads"
+
     def run(self, calls: Sequence[Work]) -> list[Any]:
         if len(calls) == 1:  # Waking a thread takes as long as a small step.
             return [calls[0]()]

@@ -29,6 +29,7 @@ from .._io.folders import CHECKPOINT
 from .._io.paths import local_folder, make_folders, try_lock
 from .._io.progress import HeldSignals, logger, logging_interruption
 from .._kernel.simd import padded_width
+from .._kernel.step import Totals
 from .trainer import Trainer
 
 _VERSION = 2
@@ -37,6 +38,8 @@ _MIN_SECONDS_APART = 5
 _WORK_PER_SAVE = 50  # In units of the time that a save takes.
 _INTERRUPTED = "interrupted; to go on, call fit in the same way, with a Checkpoint on {!r}"
 _NOT_SAVED = "the checkpoint could not be saved (%s), so the last %d steps are lost"
+
+_Position = tuple[int, float, Totals]  # The step, the starting rate, and the epoch's loss so far.
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -61,71 +64,69 @@ class Checkpoint(keras.callbacks.Callback):
         super().__init__()
         self._file = Path(local_folder(path, "Checkpoint"), CHECKPOINT)
         self._every = None if every is None else check_number("every", every, 0, math.inf)
-        self._is_resuming = False
-        self.steps_done = 0
+        self._is_in_fit = False
+        self.steps_done = self._steps_saved = 0
 
     def on_train_begin(self, logs: dict | None = None) -> None:
-        if not self._is_resuming:
+        if not self._is_in_fit:
             raise InputError("Checkpoint works with the fit of a Word2Vec only")
 
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        # An epoch's last step waits for the epoch's end, which resuming would otherwise skip.
+        if batch + 1 < self._trainer.schedule.steps_per_epoch:
+            self._save_if_due()
 
-@contextmanager
-def resuming(
-    checkpoint: Checkpoint, trainer: Trainer, settings: dict[str, Any]
-) -> Iterator["Saver"]:
-    """Puts the trainer where the checkpoint left off, and yields what saves it from there on.
+    def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
+        schedule, workers = self._trainer.schedule, self._trainer.weights.workers
+        is_stopping = workers.barrier(bool(self.model.stop_training))  # On any worker.
+        self._save_if_due(now=is_stopping or schedule.step == schedule.steps)
 
-    All workers have the same weights, so the chief alone saves and restores them.
-    """
-    cluster, folder = trainer.cluster, str(checkpoint._file.parent)
-    saver, state = Saver(checkpoint, trainer, settings), None
-    with ExitStack() as stack:
-        with cluster.fail_together():
-            if cluster.is_chief:
-                make_folders(folder)
-                if not stack.enter_context(try_lock(folder)):
-                    raise InputError(f"another run is writing into {folder!r}")
-                state = saver.restore()
-        trainer.loss.reset_state()
-        if state := cluster.gather(state)[0]:
-            trainer.schedule.step = state["steps_done"]
-            [trainer.schedule.start_rate] = state["extra"]
-            trainer.loss.add(state["metrics"])
-        checkpoint.steps_done = saver.steps_saved = trainer.steps_done
-        stack.enter_context(logging_interruption(_INTERRUPTED.format(folder)))
-        if cluster.is_alone:  # A worker may wait for the others, and no handler runs meanwhile.
-            stack.enter_context(saver.signals.holding())
-        checkpoint._is_resuming = True
-        stack.callback(setattr, checkpoint, "_is_resuming", False)
-        yield saver
+    @contextmanager
+    def _resuming(self, trainer: Trainer, settings: dict[str, Any]) -> Iterator[None]:
+        """Puts the trainer where the saved run left off. `fit` runs inside the `with`.
 
-
-class Saver:
-    """Reads and writes a checkpoint's file during one `fit`. docs/format.md describes it."""
-
-    def __init__(self, checkpoint: Checkpoint, trainer: Trainer, settings: dict[str, Any]) -> None:
-        self._checkpoint, self._trainer, self._settings = checkpoint, trainer, settings
-        self._file, self.signals, self.steps_saved = checkpoint._file, HeldSignals(), 0
+        All workers have the same weights, so the chief alone saves and restores them.
+        """
+        self._trainer, self._settings, self._signals = trainer, settings, HeldSignals()
+        cluster, folder, state = trainer.cluster, str(self._file.parent), None
         self._schedule_save(last_save_took=0)
+        with ExitStack() as stack:
+            with cluster.fail_together():
+                if cluster.is_chief:
+                    make_folders(folder)
+                    if not stack.enter_context(try_lock(folder)):
+                        raise InputError(f"another run is writing into {folder!r}")
+                    state = self._restore() if self._file.exists() else None
+            trainer.loss.reset_state()
+            if state := cluster.gather(state)[0]:
+                trainer.schedule.step, trainer.schedule.start_rate, totals = state
+                trainer.loss.add(totals)
+            self.steps_done = self._steps_saved = trainer.steps_done
+            stack.enter_context(logging_interruption(_INTERRUPTED.format(folder)))
+            if cluster.is_alone:  # A worker may wait for the others, and no handler runs meanwhile.
+                stack.enter_context(self._signals.holding())
+            self._is_in_fit = True
+            stack.callback(setattr, self, "_is_in_fit", False)
+            yield
 
-    def save_if_due(self, now: bool = False) -> None:
+    def _save_if_due(self, now: bool = False) -> None:
         """Saves if it is time, or if a signal has been held back, which then takes effect."""
-        self._checkpoint.steps_done = self._trainer.steps_done
+        self.steps_done = self._trainer.steps_done
         if now or monotonic() >= self._next_save:
             self._save()
-        if self.signals.pending:
+        if self._signals.pending:
             self._save()
-            logger.info("the checkpoint is at step %s", f"{self.steps_saved:,}")
-            self.signals.release()
+            logger.info("the checkpoint is at step %s", f"{self._steps_saved:,}")
+            self._signals.release()
 
     def _schedule_save(self, last_save_took: float) -> None:
         usual = max(_MIN_SECONDS_APART, _WORK_PER_SAVE * last_save_took)
-        every = self._checkpoint._every
-        self._next_save = monotonic() + (usual if every is None else every)
+        self._next_save = monotonic() + (usual if self._every is None else self._every)
 
     def _save(self) -> None:
+        """Writes the file that docs/format.md describes, unless the run has diverged."""
         trainer, steps_done = self._trainer, self._trainer.steps_done
-        if steps_done == self.steps_saved or not trainer.cluster.is_chief:
+        if steps_done == self._steps_saved or not trainer.cluster.is_chief:
             return
         start = monotonic()
         arrays: dict[str, Any] = {f"weight_{i}": w for i, w in enumerate(trainer.weights.read())}
@@ -137,23 +138,21 @@ class Saver:
                 "extra": [trainer.schedule.start_rate or trainer.schedule.rate(0, 1)],
                 "metrics": trainer.loss.totals(),
             }
-            if trainer.snapshot and steps_done < trainer.schedule.steps:
-                arrays |= {f"snapshot_{i}": each for i, each in enumerate(trainer.snapshot.tables)}
+            if (snapshot := trainer.weights.snapshot) and steps_done < trainer.schedule.steps:
+                arrays |= {f"snapshot_{i}": each for i, each in enumerate(snapshot.tables)}
             text = json.dumps(state, default=lambda scalar: scalar.item())
             try:
                 with replacing(self._file) as draft:
                     write_npz(draft, {"state": np.array(text), **arrays})
             except OSError as error:
-                if self.signals.pending:  # Its exception is about to replace this one.
-                    logger.error(_NOT_SAVED, error, steps_done - self.steps_saved)
+                if self._signals.pending:  # Its exception is about to replace this one.
+                    logger.error(_NOT_SAVED, error, steps_done - self._steps_saved)
                 raise
-            self.steps_saved = steps_done
+            self._steps_saved = steps_done
         self._schedule_save(monotonic() - start)
 
-    def restore(self) -> dict[str, Any] | None:
-        """Restores the weights and the snapshot, and returns the rest of the state, if any."""
-        if not self._file.exists():
-            return None
+    def _restore(self) -> _Position:
+        """Restores the weights and the snapshot, and returns the rest of the state."""
         weights = self._trainer.weights
         with open_archive(str(self._file), "; remove it to start again") as archive:
             state = self._checked_state(json.loads(open_array(archive, "state.npy").whole().item()))
@@ -166,11 +165,11 @@ class Saver:
             weights.write([open_array(archive, f"weight_{i}.npy") for i in range(4)])
             # A snapshot that the file lacks is made from those weights.
             if copies and not self._trainer.tensorflow_step:
-                for stored, table in zip(copies, self._trainer.take_snapshot().tables, strict=True):
+                for stored, table in zip(copies, weights.ensure_snapshot().tables, strict=True):
                     copy_rows(stored, table)
         return state
 
-    def _checked_state(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _checked_state(self, state: dict[str, Any]) -> _Position:
         """Refuses another run. The learning rate that this one chose may be spelled out."""
         name = str(self._file)
         check_version(repr(name), state["version"], _VERSION)
@@ -182,7 +181,7 @@ class Saver:
         check_same_run(name, saved, self._settings)
         steps = self._trainer.schedule.steps
         check_integer(f"the step of {name!r}", state["steps_done"], 0, steps)
-        return state | {"extra": [float(start)], "metrics": [float(loss), float(weight)]}
+        return state["steps_done"], float(start), (float(loss), float(weight))
 
 
 def write_npz(path: Path, arrays: Mapping[str, NDArray]) -> None:

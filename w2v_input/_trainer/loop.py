@@ -18,13 +18,13 @@ from .._io.errors import DivergedError, InputError, check_integer, warn
 from .._io.process import map_ahead
 from .._kernel.step import Arrays, Workers
 from .batches import NO_WEIGHTS, ArrayBatches, Feed
-from .checkpoint import Checkpoint, Saver, resuming
+from .checkpoint import Checkpoint
 from .trainer import Trainer
 
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _RIVAL_CALLBACKS = (Checkpoint, keras.callbacks.BackupAndRestore)
 _WAITING_FOR_INPUT = "IteratorGetNext"  # The profiler knows the wait by this name.
-_STEPS_BETWEEN_READS = 16  # Of the loss on a device, since a read waits for all of its work.
+_STEPS_BETWEEN_READS = 16  # Reading a GPU's loss waits for all of its work.
 _DIVERGED_LOSS = 2  # Guessing scores 0.69.
 _STEPS_BETWEEN_CHECKS = 100
 _LOW_RATE, _FEW_STEPS = 0.02, 4
@@ -90,7 +90,6 @@ class Loop:
         self._given, self._checkpoint = split_callbacks(arguments.callbacks)
         if trainer.weights.folder and any(getattr(x, "histogram_freq", 0) for x in self._given):
             raise InputError("histograms would load the tables on disk; leave out histogram_freq")
-        self._saver: Saver | None = None
         self._may_stop_before_steps = False
 
     def run(self, settings: dict[str, Any], rng: np.random.Generator) -> keras.callbacks.History:
@@ -105,8 +104,8 @@ class Loop:
         if not trainer.cluster.is_alone:
             data, workers = self._join_workers(origin, settings)
         feed = Feed(data, arguments.steps_per_epoch, shuffler)
-        # Or many cores would wait while one checks a block. A generator may reuse its arrays, and
-        # other pairs come in steps too short to hand from thread to thread.
+        # A corpus's next block is checked during the step, so that no core waits for that. But a
+        # generator may reuse its arrays, and other pairs' steps are too short to repay a thread.
         is_dataset = isinstance(data, tf.data.Dataset)
         self._reads_ahead = is_dataset and trainer.symmetric and not self._train_step
 
@@ -114,7 +113,10 @@ class Loop:
             stack.enter_context(trainer.fitting(feed.steps, arguments.epochs, workers))
             trainer.schedule.step = arguments.initial_epoch * feed.steps
             if self._checkpoint:
-                feed = self._resume(self._checkpoint, origin_of(data), settings, stack)
+                source = self._resumable_origin(data)
+                settings = settings | source.settings()
+                stack.enter_context(self._checkpoint._resuming(trainer, settings))
+                feed = Feed(source.from_step(trainer.steps_done), feed.steps)
             if not workers.is_alone:
                 trainer.start_from_chief()
             guard = _Guard(trainer, origin if trainer.symmetric else None)
@@ -127,6 +129,8 @@ class Loop:
                 epochs=arguments.epochs,
                 steps=feed.steps,
             )
+            # The checkpoint may raise a Ctrl-C that it held back, so it goes after Keras's own.
+            self._callbacks.callbacks.sort(key=lambda each: each is self._checkpoint)
             model.stop_training, logs = False, None
             self._callbacks.on_train_begin()
             # BackupAndRestore has no documented way to say where a run goes on.
@@ -146,17 +150,15 @@ class Loop:
             model.reset_metrics()
         self._callbacks.on_epoch_begin(epoch)
         logs = self._run_steps(feed.epoch(first_step), epoch, range(first_step, feed.steps))
-        if not self._saver:  # After a stop. A checkpoint leaves these rows to the run that resumes.
+        # Rows are left waiting after a stop. With a checkpoint, the run that resumes trains them.
+        if not self._checkpoint:
             trainer.train_waiting_rows(trainer.schedule.step)
         logs = dict(logs) if self._train_step else {"loss": trainer.loss.result()}
-        trainer.weights.refresh()
+        trainer.weights.workers.refresh_stale_rows()
         logs |= self._validate(epoch)
         trainer.weights.return_to_variables()  # For traced functions in the callbacks.
         self._callbacks.on_epoch_end(epoch, logs)
         self._stop_together()
-        if self._saver:
-            is_last = model.stop_training or epoch + 1 == self._arguments.epochs
-            self._saver.save_if_due(now=is_last)
         return logs
 
     def _run_steps(self, elements: Iterator, epoch: int, steps: range) -> dict[str, Any]:
@@ -177,7 +179,7 @@ class Loop:
                     f"the data ran out in epoch {epoch + 1}, after {step:,} of its {steps.stop:,} "
                     "steps; lower steps_per_epoch, or give a tf.data.Dataset that can be read again"
                 )
-            # The profiler counts this event as computing, and would otherwise suspect the input.
+            # The profiler counts this event as computing. Without it, it would blame the input.
             with tf.profiler.experimental.Trace("Word2Vec step"):
                 if self._train_step:
                     logs = self._train_step(tf.nest.map_structure(tf.convert_to_tensor, element))
@@ -186,12 +188,8 @@ class Loop:
                     if step % _STEPS_BETWEEN_READS == 0 or not (logs and trainer.tensorflow_step):
                         logs = {"loss": trainer.loss.result()}
             trainer.schedule.step += 1
-            is_last = step + 1 == steps.stop
-            if (step + 1) % spacing == 0 or is_last:
+            if (step + 1) % spacing == 0 or step + 1 == steps.stop:
                 self._callbacks.on_train_batch_end(step, logs)
-                # The last step waits for the epoch's end, which resuming would otherwise skip.
-                if self._saver and not is_last:
-                    self._saver.save_if_due()
                 if self._stop_together():
                     return logs
         next(elements, None)  # Only a pass that has ended fills a cache.
@@ -220,20 +218,14 @@ class Loop:
 
     def _stop_together(self) -> bool:
         """A callback that stops one worker must stop all, or the others would wait for ever."""
-        must_stop = self._trainer.workers.barrier(bool(self._model.stop_training))
+        must_stop = self._trainer.weights.workers.barrier(bool(self._model.stop_training))
         if must_stop:
             self._model.stop_training = True
         return must_stop
 
-    def _resume(
-        self,
-        checkpoint: Checkpoint,
-        origin: Origin | None,
-        settings: dict[str, Any],
-        stack: ExitStack,
-    ) -> Feed:
-        """Restores the trainer from the checkpoint, and returns the data from that step on."""
-        if origin is None:
+    def _resumable_origin(self, data: object) -> Origin:
+        """Returns what the data was made from. Refuses a run that could not resume exactly."""
+        if (origin := origin_of(data)) is None:
             raise InputError(
                 "Checkpoint must find its place in the data again, so give fit a dataset just as "
                 "from_shards, from_matrices or build_pos_neg_dataset returned it"
@@ -248,9 +240,7 @@ class Loop:
             raise InputError(
                 "Checkpoint would not save the weights or the optimizer that you added"
             )
-        trainer, settings = self._trainer, settings | origin.settings()
-        self._saver = stack.enter_context(resuming(checkpoint, trainer, settings))
-        return Feed(origin.from_step(trainer.steps_done), trainer.schedule.steps_per_epoch)
+        return origin
 
     def _join_workers(
         self, origin: Origin | None, settings: dict[str, Any]
@@ -308,15 +298,12 @@ def _acts_before_steps(callback: keras.callbacks.Callback) -> bool:
 class _Guard(keras.callbacks.Callback):
     """Stops a run that has diverged before any file holds it, and warns of one that hardly trains.
 
-    `text` is the origin of the dataset, if that is a staged corpus as `from_shards` returned it.
+    `staged` is the origin of the dataset, if that is a staged corpus as `from_shards` returned it.
     """
 
-    def __init__(self, trainer: Trainer, text: Origin | None) -> None:
+    def __init__(self, trainer: Trainer, staged: Origin | None) -> None:
         super().__init__()
-        self._trainer, self._text, self._is_length_checked = trainer, text, False
-
-    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
-        self._epoch = epoch
+        self._trainer, self._staged, self._is_length_checked = trainer, staged, False
 
     def on_train_batch_end(self, batch: int, logs: dict) -> None:
         if (batch + 1) % _STEPS_BETWEEN_CHECKS == 0:
@@ -338,9 +325,11 @@ class _Guard(keras.callbacks.Callback):
             raise self._diverged(f"a loss of {loss:.3g}")
 
     def _diverged(self, symptom: str) -> DivergedError:
+        schedule = self._trainer.schedule
+        epoch = math.ceil(schedule.step / schedule.steps_per_epoch)
         return DivergedError(
-            f"training diverged in epoch {self._epoch + 1}, to {symptom}; start again with a "
-            f"--learning-rate (learning_rate) well below {self._trainer.schedule.rate(0, 1):.3g}"
+            f"training diverged in epoch {epoch}, to {symptom}; start again with a "
+            f"--learning-rate (learning_rate) well below {schedule.rate(0, 1):.3g}"
         )
 
     def _advice_on_length(self, is_fresh: bool) -> list[str]:
@@ -350,11 +339,11 @@ class _Guard(keras.callbacks.Callback):
         staged text, and otherwise its pairs for each word.
         """
         schedule, words = self._trainer.schedule, self._trainer.weights.sizes[0]
-        steps, rows = schedule.steps, self._text.rows.positive.size if self._text else 0
+        steps, rows = schedule.steps, self._staged.rows.positive.size if self._staged else 0
         length = steps * schedule.pairs / words
-        if self._text:
-            steps = max(steps, self._text.steps)  # To stop short of a pass is the user's choice.
-            length = steps * min(rows / self._text.steps, _USEFUL_ROWS_PER_STEP)
+        if self._staged:
+            steps = max(steps, self._staged.steps)  # To stop short of a pass is the user's choice.
+            length = steps * min(rows / self._staged.steps, _USEFUL_ROWS_PER_STEP)
         # Trained vectors may be meant to move only a little.
         enough = np.clip(math.sqrt(words) / 16, 0.6, 4) if is_fresh else 0.01
         if schedule.rate(0, 1) * length >= enough:
@@ -362,8 +351,8 @@ class _Guard(keras.callbacks.Callback):
         advice = []
         if (given := self._trainer.given_rate) is not None and given < _LOW_RATE:
             advice.append(f"raise --learning-rate (learning_rate) from {given:.3g}")
-        if self._text and rows * steps / self._text.steps < USUAL_ROWS / 2:
+        if self._staged and rows * steps / self._staged.steps < USUAL_ROWS / 2:
             advice.append(f"stage with more --rows (rows) than {rows}")
-        elif self._text and steps < _FEW_STEPS:
+        elif self._staged and steps < _FEW_STEPS:
             advice.append("lower --rows-per-step (rows_per_step)")
         return advice

@@ -18,19 +18,18 @@ from .._io import defaults
 from .._io.errors import InputError, check_choice
 from .._io.process import thread_count
 from .._io.progress import logger
-from .._kernel.dealing import SharedBlock
 from .._kernel.pairs import PairKernel
-from .._kernel.shared_step import SharedKernel, Snapshot
+from .._kernel.shared_step import SharedKernel
 from .._kernel.step import Block, Threads, Update, Workers
 from .batches import MatrixReader, Pairs, as_block, check_has_reverse
 from .rehearsal import Rehearsal
 from .tensorflow_step import ReplicatedStep, TensorFlowStep, default_device
 from .weights import Weights
 
-_FINAL_SHARE = 0.01  # Of the starting rate.
+_FINAL_SHARE = 0.01  # The last step's rate, as a share of the starting rate.
 _UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
-_FEWEST_UPDATES = 128  # Of a run whose single rows are gathered.
-_MOST_ROWS, _ENOUGH_PAIRS = 64, 1 << 18  # Of a block of those.
+# Single rows are gathered into blocks of up to this size, if the run keeps this many updates.
+_MOST_ROWS, _ENOUGH_PAIRS, _FEWEST_UPDATES = 64, 1 << 18, 128
 # When "auto" takes a GPU. docs/gpu.md has the figures. The work is pairs times dimensions.
 _MOST_CORES_FOR_GPU = 8
 _WORK_TO_REPAY_COMPILING = 1.5e10  # For each core. It takes up to twice as long as compiling.
@@ -44,7 +43,7 @@ class Schedule:
     steps: int = 1  # Of all epochs.
     step: int = 0  # The one that is being taken, counted across epochs.
     start_rate: float | None = None  # If none is given, the first update chooses it.
-    pairs: int = 0  # In the latest step.
+    pairs: int = 0  # In the latest update, and 0 before the first.
 
     def rate(self, first_step: int, steps: int) -> float:
         """Returns the rate of an update that covers these steps."""
@@ -61,7 +60,7 @@ class MeanLoss(keras.metrics.Metric):
     def __init__(self) -> None:
         super().__init__(name="loss")
         self._totals = np.zeros(2)
-        self._unread: deque[Any] = deque()
+        self._unread: deque[Any] = deque()  # Keras would inspect each item of a list.
 
     def add(self, totals: Any) -> None:
         """Takes a step's summed loss and summed weight."""
@@ -85,7 +84,7 @@ class MeanLoss(keras.metrics.Metric):
 
 
 class Trainer:
-    """Holds the weights, the snapshot, the schedule and the step, and trains on elements.
+    """Holds the weights, the schedule and the step, and trains on elements.
 
     What it does follows from each element alone. Rows of a staged corpus whose negatives are still
     shared are dealt out to panels, and any other pairs train as they are given.
@@ -94,7 +93,7 @@ class Trainer:
         symmetric: Whether the pairs come from a corpus, so that the tables can swap roles.
         needs_reverse: Whether the corpus is of histories, whose contexts' half has its own pairs.
         word_rates: 1 for each word that learns, and 0 for one that is frozen.
-        rehearsal: Of the log before this one, for steps with shared negatives.
+        rehearsal: Mixes an earlier event log's pairs into the steps with shared negatives.
         next_default_rate: For the next `fit`, in place of the rate that its first block suggests.
     """
 
@@ -104,12 +103,11 @@ class Trainer:
         self.word_rates: NDArray[np.float32] | float = 1.0
         self.next_default_rate: float | None = None
         self.rehearsal: Rehearsal | None = None
-        self.loss, self.schedule, self.workers = MeanLoss(), Schedule(), Workers()
-        self.tensorflow_step: TensorFlowStep | None = None  # Or else the kernels train.
+        self.loss, self.schedule = MeanLoss(), Schedule()
+        self.tensorflow_step: TensorFlowStep | None = None  # If None, the CPU kernels train.
         self._forget_the_fit()
 
     def _forget_the_fit(self) -> None:
-        self._snapshot: Snapshot | None = None
         self._shared_kernel: SharedKernel | None = None
         self._waiting_rows: list[Block] = []
         self._matrix = MatrixReader(shares_negatives=False)
@@ -139,48 +137,27 @@ class Trainer:
         """Keeps a schedule, and lets negatives be shared, for the length of a `fit`."""
         rate, self.next_default_rate = self.given_rate or self.next_default_rate, None
         self.schedule = Schedule(steps_per_epoch, steps_per_epoch * epochs, start_rate=rate)
-        self.workers, self.weights.refresh = workers, workers.refresh_stale_rows
         self._matrix = MatrixReader(self.symmetric, workers.columns)
-        with self.weights.on_loan():
-            try:
+        try:
+            with self.weights.trained_by(workers):
                 yield
-            finally:
-                self.schedule = Schedule(start_rate=self.schedule.start_rate)
-                self.workers = Workers()
-                self.weights.refresh = self.workers.refresh_stale_rows
-                if workers.stale_tables and self._snapshot:  # After an error, none can be asked.
-                    self._snapshot.copy_back(self.weights.as_arrays()[:2], workers.words)
-                if self._may_take_gpu:  # The next `fit` chooses again.
-                    self.tensorflow_step = None
-                self._forget_the_fit()
+        finally:
+            self.schedule = Schedule(start_rate=self.schedule.start_rate)
+            if self._may_take_gpu:  # The next `fit` chooses again.
+                self.tensorflow_step = None
+            self._forget_the_fit()
 
     @property
     def steps_done(self) -> int:
-        """The steps whose pairs are in the weights. It holds between steps."""
+        """How many steps have their pairs in the weights. Read it between steps."""
         return self.schedule.step - len(self._waiting_rows)
 
-    @property
-    def snapshot(self) -> Snapshot | None:
-        """What the kernel for shared negatives reads, or None if it must be taken afresh."""
-        if self._snapshot:
-            self.weights.as_arrays(may_be_stale=True)  # It notices writes to the variables.
-            if self._edits_at_snapshot != self.weights.edits:
-                return None
-        return self._snapshot
-
-    def take_snapshot(self) -> Snapshot:
-        self._snapshot = None  # First, so that there are never two.
-        self._snapshot = Snapshot(self.weights.as_arrays()[:2], self.weights.folder)
-        self._edits_at_snapshot = self.weights.edits
-        return self._snapshot
-
     def start_from_chief(self) -> None:
-        """Gives all workers the chief's weights and snapshot."""
-        copies = []
-        if self.cluster.gather(self.snapshot is not None)[0]:
-            snapshot = self.snapshot or self.take_snapshot()
-            copies = [table.view(np.int32) for table in snapshot.tables]
-        self.cluster.copy_from_chief(*self.weights.as_arrays(), *copies)
+        """Gives all workers the chief's weights, and its snapshot if it has one."""
+        weights, copies = self.weights, []
+        if self.cluster.gather(weights.snapshot is not None)[0]:
+            copies = [table.view(np.int32) for table in weights.ensure_snapshot().tables]
+        self.cluster.copy_from_chief(*weights.as_arrays(), *copies)
 
     def measure(self, element: Any) -> None:
         """Adds an element's loss to `loss`, without training."""
@@ -228,31 +205,37 @@ class Trainer:
 
     def _update_on(self, pairs: Pairs, first_step: int, steps: int) -> None:
         """Moves both tables once, by a block that stands for these steps."""
-        schedule, (block, _, shared) = self.schedule, pairs
+        schedule, weights, (block, _, shared) = self.schedule, self.weights, pairs
         if schedule.steps_per_epoch and not schedule.pairs:
-            schedule.start_rate = schedule.start_rate or self._default_rate(block, shared, steps)
-            if shared and self._is_gpu_faster(schedule.steps / steps * block.contexts.size):
-                self._snapshot = None
-                self.tensorflow_step = TensorFlowStep(self.weights, self.update, jit_compile=True)
-            kind = "shared negatives" if shared else "the pairs as they are given"
-            logger.info("training by %s, with %s", self._describe_step(), kind)
+            self._settle_rate_and_step(pairs, updates=schedule.steps / steps)
         schedule.pairs, rate = max(1, block.contexts.size), schedule.rate(first_step, steps)
         if shared and self.rehearsal:
             shared = self.rehearsal.mixed_into(shared, first_step)
-        own = block.columns(self.workers.columns)
+        own = block.columns(weights.workers.columns)
         if self.tensorflow_step:
             totals = self.tensorflow_step.train(shared or own, rate)
         elif shared:
             if self._shared_kernel is None:
-                size = self.weights.vector_size
+                size = weights.vector_size
                 self._shared_kernel = SharedKernel(self.update, size, self._threads, shared.panels)
-            snapshot = self.snapshot or self.take_snapshot()
-            given = self.weights.as_arrays(may_be_stale=True), snapshot, shared, rate
-            totals = self._shared_kernel.train(*given, first_step // steps, self.workers)
+            snapshot, arrays = weights.ensure_snapshot(), weights.as_arrays(may_be_stale=True)
+            totals = self._shared_kernel.train(
+                arrays, snapshot, shared, rate, first_step // steps, weights.workers
+            )
         else:
-            self._snapshot = None
-            totals = self._pair_kernel.train(self.weights.as_arrays(), own, rate, self.workers)
+            weights.drop_snapshot()
+            totals = self._pair_kernel.train(weights.as_arrays(), own, rate, weights.workers)
         self.loss.add(totals)
+
+    def _settle_rate_and_step(self, first: Pairs, updates: float) -> None:
+        """Chooses what `compile` left open, for a `fit` of so many updates like the first."""
+        self.schedule.start_rate = self.schedule.start_rate or self._default_rate(first, updates)
+        if first.shared and self._is_gpu_faster(updates * first.block.contexts.size):
+            self.weights.drop_snapshot()
+            self.tensorflow_step = TensorFlowStep(self.weights, self.update, jit_compile=True)
+        kind = "shared negatives" if first.shared else "the pairs as they are given"
+        step = self.tensorflow_step or f"the CPU kernel on {self._threads}"
+        logger.info("training by %s, with %s", step, kind)
 
     def _is_gpu_faster(self, pairs: float) -> bool:
         """Whether "auto" takes the GPU for a `fit` of so many pairs, with shared negatives."""
@@ -261,9 +244,8 @@ class Trainer:
         is_suited = self._may_take_gpu and not weights.folder and cores <= _MOST_CORES_FOR_GPU
         return is_suited and is_long and default_device().device_type == "GPU"
 
-    def _default_rate(self, block: Block, shared: SharedBlock | None, steps: int) -> float:
-        """Returns the starting rate for a run of blocks like this one."""
-        updates = self.schedule.steps / steps
+    def _default_rate(self, first: Pairs, updates: float) -> float:
+        block, _, shared = first
         if shared:
             # `stage` writes a positive row in three. Fewer mean that negatives are repeated.
             positive_rows = min(len(block.contexts) / 3, max(1, len(shared.positives)))
@@ -272,11 +254,6 @@ class Trainer:
             return _UNSHARED_TEXT_RATE
         pairs = updates * max(1, block.contexts.size)
         return defaults.own_pairs_learning_rate(pairs / self.weights.sizes[0])
-
-    def _describe_step(self) -> str:
-        threads = self._threads.count
-        on_threads = f"the CPU kernel on {threads} thread{'s' * (threads > 1)}"
-        return str(self.tensorflow_step or on_threads)
 
 
 def choose_step(

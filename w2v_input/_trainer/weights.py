@@ -1,7 +1,7 @@
 """The weights, and the Keras layer through which Keras and TensorFlow reach them."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from .._io.arrays import copy_rows, row_slices
 from .._io.errors import InputError
 from .._io.files import array_on_disk
+from .._kernel.shared_step import Snapshot
 from .._kernel.simd import padded, padded_width
-from .._kernel.step import Arrays, check_table_room, fill_with_noise
+from .._kernel.step import Arrays, Workers, check_table_room, fill_with_noise
 
 ON_DISK = (
     "tables on disk are in no variable: get_weights reads them, and they go to and from one local "
@@ -41,8 +42,7 @@ class Weights:
 
     Attributes:
         home: Where the weights are now.
-        edits: Counts the changes that no step has made, after which a snapshot is out of date.
-        refresh: Called before the weights are used. In a cluster it fetches other workers' rows.
+        workers: Those of the `fit` that is under way. Their rows are fetched before any use.
     """
 
     def __init__(
@@ -50,8 +50,8 @@ class Weights:
     ) -> None:
         check_table_room(sizes, vector_size, folder)
         self.sizes, self.vector_size, self.folder = sizes, vector_size, folder
-        self.edits = 0
-        self.refresh: Callable[[], None] = lambda: None
+        self.workers = Workers()
+        self._snapshot: Snapshot | None = None
         self._seed: int | None = seed  # Until the first use. Loading would only replace the noise.
         self._are_variables_used, self._loans = False, 0
         self._checksum_before: int | None = None  # If they moved to the variables during a loan.
@@ -84,11 +84,11 @@ class Weights:
     def as_arrays(self, may_be_stale: bool = False) -> Arrays:
         """Moves the weights into arrays with padded rows, and returns those."""
         if not may_be_stale:
-            self.refresh()
+            self.workers.refresh_stale_rows()
         if not isinstance(self.home, Arrays):
             # Optimizers and TensorFlow's checkpoints write to a variable without a trace.
             if self._checksum_before is None or self._checksum_before != self.checksum(tables=2):
-                self.edits += 1
+                self.drop_snapshot()
             self._checksum_before = None
             words, contexts, ratio, damping = self.read()
             self.move_to(Arrays(padded(words), padded(contexts), ratio.copy(), damping.copy()))
@@ -97,6 +97,33 @@ class Weights:
             seed, self._seed = self._seed, None
             fill_with_noise(self.read()[:2], seed)
         return self.home
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        """What the kernel for shared negatives reads. Any other change to the weights drops it."""
+        if self._snapshot:
+            self.as_arrays(may_be_stale=True)  # That notices writes to the variables.
+        return self._snapshot
+
+    def ensure_snapshot(self) -> Snapshot:
+        self._snapshot = self.snapshot or Snapshot(self.as_arrays()[:2], self.folder)
+        return self._snapshot
+
+    def drop_snapshot(self) -> None:
+        self._snapshot = None
+
+    @contextmanager
+    def trained_by(self, workers: Workers) -> Iterator[None]:
+        """Lends the weights to a `fit`. The snapshot lasts no longer than that."""
+        with self.on_loan():
+            self.workers = workers
+            try:
+                yield
+            finally:
+                self.workers = Workers()
+                if workers.stale_tables and self._snapshot:  # After an error, none can be asked.
+                    self._snapshot.copy_back(self.as_arrays()[:2], workers.words)
+                self.drop_snapshot()
 
     @contextmanager
     def on_loan(self) -> Iterator[None]:
@@ -138,7 +165,7 @@ class Weights:
         """Yields the weights, to be changed in place."""
         with self.on_loan():
             self.as_arrays()
-            self.edits += 1
+            self.drop_snapshot()
             yield self.read()
 
     def write(self, weights: Sequence[Any]) -> None:
