@@ -116,6 +116,20 @@ def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
     assert saves == [10, 61, 112, 123]
 
 
+def test_saves_take_place_in_the_callbacks_own_hooks(tmp_path):
+    """So a subclass can time them. Keras's history already has the epoch by then."""
+    seen, file = [], tmp_path / "checkpoint.npz"
+
+    class Watched(Checkpoint):
+        def on_epoch_end(self, epoch, logs=None):
+            seen.append((len(self.model.history.epoch), file.exists()))
+            super().on_epoch_end(epoch, logs)
+            seen.append((len(self.model.history.epoch), file.exists()))
+
+    own_model().fit(own_pairs(), verbose=0, callbacks=[Watched(tmp_path, every=999)])
+    assert seen == [(1, False), (1, True)]
+
+
 @pytest.fixture
 def saved(tmp_path):
     own_model().fit(own_pairs(), verbose=0, callbacks=[Checkpoint(tmp_path)])

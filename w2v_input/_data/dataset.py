@@ -24,8 +24,8 @@ from .._io.process import keep_freed_buffers, thread_count
 Dataset: TypeAlias = tf.data.Dataset
 
 _CELLS_AT_ONCE = 1 << 19  # In a bundle.
-_CELLS_AHEAD = 1 << 22
-_STEPS_AHEAD = (2, 16)  # The least and the most.
+_CELLS_AHEAD = 1 << 22  # In the blocks that are prefetched.
+_STEPS_AHEAD = (2, 16)  # The least and the most of those blocks.
 _CORES_PER_CALL, _MOST_CALLS = 4, 4
 _MIXED_AHEAD = 2  # Bundles of pairs.
 _PREFIX = "w2v_input "  # Of the name that says what the ids stand for.
@@ -127,7 +127,7 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
     # Rewriting the graph would copy each matrix in it.
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False  # It has nothing to tune here, and would time every element.
-    options.threading.max_intra_op_parallelism = 1  # A copy is done before a thread has woken.
+    options.threading.max_intra_op_parallelism = 1  # Waking a thread takes longer than a copy.
     # A spare thread would only spin, on a core that has work to do. But waking a lone thread takes
     # longer than serving a single row.
     if serving.rows_per_step or serving.batch_size:
@@ -136,7 +136,7 @@ def _options(serving: DatasetOptions) -> tf.data.Options:
 
 
 def parallel_calls() -> int | None:
-    """For the maps that copy whole rows. One thread keeps up with the kernel on a few cores."""
+    """Returns `num_parallel_calls` for maps that copy rows. On a few cores, one thread will do."""
     calls = min(_MOST_CALLS, thread_count(None) // _CORES_PER_CALL)
     return calls if calls > 1 else None
 
@@ -316,7 +316,7 @@ class Origin:
 
     @cached_property
     def _build(self) -> Callable[[], Dataset]:
-        """The graph, traced once. A function has a seed of its own, in place of the global one."""
+        """Traces the pipeline once, in a `tf.function`, where the global seed can be unset."""
         parts = self.targets, self.rows, self.serving
 
         @tf.function(autograph=False)
@@ -330,12 +330,12 @@ class Origin:
     def settings(self) -> dict[str, object]:
         """Returns the data's checksum and the options: all that decides the elements."""
         serving = {f"dataset.{name}": value for name, value in asdict(self.serving).items()}
-        if size := serving.pop("dataset.batch_size"):  # Earlier checkpoints do not compare it.
+        if size := serving.pop("dataset.batch_size"):  # Older checkpoints lack this key.
             serving["dataset.rows_per_step"] = f"replaced by batch_size={size}"
         return {"data": self.describe_data(), **serving}
 
     def share(self, columns: slice) -> Dataset:
-        """Returns a worker's dataset. It is the same one each time, so that its epochs go on."""
+        """Returns a worker's dataset. A second `fit` gets the same one, and so the next epochs."""
         if (key := (columns.start, columns.stop)) not in self._shares:
             rows = self.rows_for(columns) if self.rows_for else self.rows
             own = Origin(self.targets, rows, self.serving, self.ids, self.describe_data)

@@ -89,7 +89,7 @@ def from_shards(
     vocabulary, layout = read_vocabulary_file(folder, manifest)
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
     rows_for = partial(_supply, folder, manifest, layout, serving, cache)
-    rows = rows_for(_ALL)  # First: only the files show that so many columns are really there.
+    rows = rows_for(_ALL)  # This checks the files, before `targets` allocates by their size.
     return Origin(layout.targets(), rows, serving, ids, manifest.describe, rows_for).dataset()
 
 
@@ -138,6 +138,7 @@ def _supply(
 
 
 def _padded(rows: Rows, left: int, right: int) -> Rows:
+    """Fills in zeros for the other workers' columns."""
     pad = partial(tf.pad, paddings=[[0, 0], [left, right]])
     return Rows(rows.size, lambda count, seed: rows.passes(count, seed).map(pad))
 
@@ -163,9 +164,9 @@ def _expanded(stored: Rows, layout: Layout, copies: int) -> Rows:
 
 
 def _dealt_singly(stored: Rows, layout: Layout) -> Rows:
-    """As `_expanded`, but each cell takes any stored draw, so that words share no negatives.
+    """Expands negatives to full rows, with any stored draw in each cell, so that none are shared.
 
-    Under Adam, words that share them become alike, and the vectors end up near noise.
+    Under Adam, words that share negatives become alike, and the vectors end up near noise.
     """
     width = int(layout.word_edges[-1])
 

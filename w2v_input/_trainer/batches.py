@@ -46,14 +46,13 @@ class Feed:
         self.steps = steps_per_epoch or length
         self._passes = _repeated(self._one_pass) if steps_per_epoch else None
 
-    def epoch(self, first_step: int) -> Iterator:
-        if self._passes is None:
-            return self._one_pass()
-        return islice(self._passes, self.steps - first_step)
+    def epoch(self, steps: int) -> Iterator:
+        """Returns the elements for the steps that are left of an epoch."""
+        return self._one_pass() if self._passes is None else islice(self._passes, steps)
 
 
 def _repeated(one_pass: Callable[[], Iterator]) -> Iterator:
-    """Yields pass after pass, until one is empty, as a generator's second is."""
+    """Yields pass after pass. It stops at an empty one, such as the second of a generator."""
     has_more = True
     while has_more:
         has_more = False
@@ -83,7 +82,7 @@ class ArrayBatches:
         shapes = [each.shape for each in self._arrays]
         if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
             raise InputError(f"targets, contexts and labels must be of one length, got {shapes}")
-        if (len(shapes[0]), len(shapes[1])) == (1, 2):  # Or a square batch would pass for a block.
+        if (len(shapes[0]), len(shapes[1])) == (1, 2):  # A square batch must not pass for a block.
             self._arrays[0] = self._arrays[0][:, np.newaxis]
 
     def split_off(self, share: float) -> tuple[tuple[NDArray, ...], NDArray]:
@@ -123,7 +122,7 @@ class MatrixReader:
         self._panels: Panels | None = None
 
     def read(self, block: Block) -> Pairs:
-        """A single row is not dealt out, since a panel needs both labels."""
+        """Deals a block of the matrix out to panels. A single row is not: it has one label."""
         if (rows := as_whole_rows(block)) is None:
             return Pairs(block)
         if self._targets is None and _are_matrix_targets(rows.targets):
@@ -134,6 +133,7 @@ class MatrixReader:
         return self.dealt(rows) if len(rows.contexts) > 1 else Pairs(rows, True)
 
     def dealt(self, rows: Block) -> Pairs:
+        """Takes whole rows of the matrix, and finds their shared negatives if they have any."""
         return Pairs(rows, True, self._panels.deal(rows) if self._panels else None)
 
 
@@ -147,7 +147,8 @@ def checked_inputs(inputs: Any) -> Any:
 def aligned_targets(targets: Any, contexts: Any, labels: Any = None) -> Any:
     """Gives B targets the shape (B, 1) if each has a row of contexts, as in TensorFlow's tutorial.
 
-    With B = K they might be a block's, one for each column. But a block's rows have one label each.
+    If the contexts are square, the targets might instead be a block's, one for each column. The
+    labels decide: within a block's row they are all the same.
     """
     if (targets.ndim, contexts.ndim) != (1, 2):
         return targets
@@ -190,7 +191,7 @@ def as_block(element: Any, sizes: tuple[int, int]) -> Block:
     is_block = len(shape) == 2 and shape[0] > 0 and targets.shape in (shape[1:], (1, shape[1]))
     parts = [targets, contexts[0], labels, *contexts[1:]]
     if not is_block and all(math.prod(part.shape[1:]) == 1 for part in parts):
-        parts = [part.ravel() for part in parts]  # Or (N,) and (N, 1) would make N x N.
+        parts = [part.ravel() for part in parts]  # (N,) and (N, 1) must not make N x N pairs.
     shape = shape_of_pairs(*parts[:2])
     sides = zip(reversed(parts[2].shape), reversed(shape), strict=False)
     if parts[2].ndim > len(shape) or any(given not in (1, wanted) for given, wanted in sides):

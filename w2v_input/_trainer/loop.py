@@ -90,7 +90,7 @@ class Loop:
         self._given, self._checkpoint = split_callbacks(arguments.callbacks)
         if trainer.weights.folder and any(getattr(x, "histogram_freq", 0) for x in self._given):
             raise InputError("histograms would load the tables on disk; leave out histogram_freq")
-        self._may_stop_before_steps = False
+        self._meets_before_steps = False
 
     def run(self, settings: dict[str, Any], rng: np.random.Generator) -> keras.callbacks.History:
         """Trains. `settings` are the model's, on which a checkpoint and all workers must agree."""
@@ -149,7 +149,8 @@ class Loop:
         if first_step == 0:  # A run that resumes in mid-epoch has its loss so far.
             model.reset_metrics()
         self._callbacks.on_epoch_begin(epoch)
-        logs = self._run_steps(feed.epoch(first_step), epoch, range(first_step, feed.steps))
+        steps = range(first_step, feed.steps)
+        logs = self._run_steps(feed.epoch(len(steps)), epoch, steps)
         # Rows are left waiting after a stop. With a checkpoint, the run that resumes trains them.
         if not self._checkpoint:
             trainer.train_waiting_rows(trainer.schedule.step)
@@ -170,7 +171,7 @@ class Loop:
         for step in steps:
             if step % spacing == 0:
                 self._callbacks.on_train_batch_begin(step)
-                if self._may_stop_before_steps:
+                if self._meets_before_steps:
                     self._stop_together()
             with tf.profiler.experimental.Trace(_WAITING_FOR_INPUT):
                 element = next(elements, None)
@@ -245,7 +246,7 @@ class Loop:
     def _join_workers(
         self, origin: Origin | None, settings: dict[str, Any]
     ) -> tuple[tf.data.Dataset, Workers]:
-        """Returns this worker's data and its part, once all are found to run the same job."""
+        """Checks that all workers run the same job. Returns this one's data and `Workers`."""
         cluster, arguments = self._trainer.cluster, self._arguments
         with cluster.fail_together():
             if origin is None or origin.serving.as_pairs or origin.serving.batch_size:
@@ -264,7 +265,8 @@ class Loop:
             "step": "tensorflow" if self._trainer.tensorflow_step else "numba",
         }
         cluster.check_agreement(job | origin.settings() | settings)
-        self._may_stop_before_steps = any(cluster.gather(any(map(_acts_before_steps, self._given))))
+        # Such a callback may ask for the others' rows, so they must wait for it before each step.
+        self._meets_before_steps = any(cluster.gather(any(map(_acts_before_steps, self._given))))
         return share, workers
 
 

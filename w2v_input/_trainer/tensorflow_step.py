@@ -82,7 +82,8 @@ def default_device() -> tf.DeviceSpec:
 class TensorFlowStep:
     """`train` and `measure` take a checked block, and return its summed loss and summed weight.
 
-    It runs on the device that is the default now. Off the first CPU, it has variables of its own.
+    It runs on the device that was the default when it was made. On the first CPU it trains the
+    layer's variables, and on any other device variables of its own.
     """
 
     def __init__(
@@ -164,11 +165,11 @@ class TensorFlowStep:
             swapped = self._summed(self._by_target, pairs, contexts, words, ratio)
             self._change(contexts, self._move, swapped, rate)
         else:
-            turned = self._summed(self._by_context, block, contexts, words)
-            self._change(damping, _count, turned.label)
+            by_context = self._summed(self._by_context, block, contexts, words)
+            self._change(damping, _add_counts, by_context.label)
             scale = (tf.reduce_sum(damping) / words.shape[0] + 1) / (damping + 1)
             rates = rate * tf.minimum(MAX_CONTEXT_SCALE, tf.cast(scale, tf.float32))
-            self._change(contexts, self._move, turned, rates)
+            self._change(contexts, self._move, by_context, rates)
         return _totals(sums)
 
     # `ReplicatedStep` overrides these three.
@@ -187,6 +188,7 @@ class TensorFlowStep:
     def _by_target(
         self, block: Block, moving: tf.Tensor, frozen: tf.Tensor, ratio: tf.Tensor | None = None
     ) -> Sums:
+        """Sums up each target's pairs. With a `ratio`, negatives are reweighted by it."""
         targets, frozen = tf.cast(block.targets, tf.int64), tf.convert_to_tensor(frozen)
         vectors = tf.gather(moving, targets)  # (C, D)
 
@@ -229,7 +231,7 @@ def _totals(sums: Sums) -> tf.Tensor:
     return tf.stack([tf.reduce_sum(sums.loss), tf.reduce_sum(sums.weight)])
 
 
-def _count(damping: tf.Variable, positives: tf.Tensor) -> None:
+def _add_counts(damping: tf.Variable, positives: tf.Tensor) -> None:
     damping.assign_add(tf.cast(positives, tf.float64))
 
 
@@ -347,6 +349,8 @@ def _spread(stacks: NDArray, cohorts: NDArray, most: int) -> NDArray:
 
 
 class _Round(NamedTuple):
+    """The cells that one round of panels reads."""
+
     positives: tf.Tensor  # (C, POSITIVES)
     is_there: tf.Tensor  # (POSITIVES,) The last round may lack some.
     negatives: tf.Tensor  # (K, NEGATIVES)

@@ -52,7 +52,8 @@ class Weights:
         self.sizes, self.vector_size, self.folder = sizes, vector_size, folder
         self.workers = Workers()
         self._snapshot: Snapshot | None = None
-        self._seed: int | None = seed  # Until the first use. Loading would only replace the noise.
+        # The starting noise is drawn at the first use, as a model that is loaded needs none.
+        self._seed: int | None = seed
         self._are_variables_used, self._loans = False, 0
         self._checksum_before: int | None = None  # If they moved to the variables during a loan.
         self.layer = Tables(self)
@@ -121,13 +122,13 @@ class Weights:
                 yield
             finally:
                 self.workers = Workers()
-                if workers.stale_tables and self._snapshot:  # After an error, none can be asked.
+                if workers.stale_tables and self._snapshot:  # After an error, no worker answers.
                     self._snapshot.copy_back(self.as_arrays()[:2], workers.words)
                 self.drop_snapshot()
 
     @contextmanager
     def on_loan(self) -> Iterator[None]:
-        """Lets the weights stay in arrays, and returns them once the outermost loan has ended."""
+        """Lets the weights stay in arrays. The outermost `with` ends by `return_to_variables`."""
         self._loans += 1
         try:
             yield
@@ -197,7 +198,7 @@ class Weights:
 
 
 class Tables(keras.layers.Layer):
-    """Stored models have the weights under this class's name, and under its attributes' names."""
+    """The layer with the Keras variables. Saved files use its name and its attributes' names."""
 
     def __init__(self, owner: Weights) -> None:
         super().__init__(name="tables", dtype="float32")
