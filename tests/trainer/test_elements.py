@@ -155,6 +155,19 @@ def test_a_square_batch_of_arrays_has_a_target_for_each_row(staged):
     np.testing.assert_array_equal(*found)
 
 
+def test_a_square_batch_of_arrays_has_a_label_for_each_row(staged):
+    targets, contexts = np.arange(32), np.random.default_rng(0).integers(60, size=(32, 32))
+    labels = targets % 2
+    found = (tables(staged, (targets, contexts), y=each) for each in (labels, labels[:, None]))
+    np.testing.assert_array_equal(*found)
+
+
+def test_a_path_is_not_taken_for_a_dataset(model, tmp_path):
+    for path in (tmp_path, str(tmp_path)):
+        with pytest.raises(InputError, match="for a corpus, use"):
+            model.fit(path)
+
+
 def test_positives_that_a_map_changes_are_those_that_train(staged):
     def partner_as_positive(inputs, labels):
         return (inputs[0], tf.where(labels == 1, 59 - inputs[0], inputs[1])), labels

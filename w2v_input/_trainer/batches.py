@@ -82,8 +82,9 @@ class ArrayBatches:
         shapes = [each.shape for each in self._arrays]
         if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
             raise InputError(f"targets, contexts and labels must be of one length, got {shapes}")
-        if (len(shapes[0]), len(shapes[1])) == (1, 2):  # A square batch must not pass for a block.
-            self._arrays[0] = self._arrays[0][:, np.newaxis]
+        # All are cut by rows. A flat one would broadcast along the columns of a square batch.
+        if max(map(len, shapes)) == 2:
+            self._arrays = [x[:, np.newaxis] if x.ndim == 1 else x for x in self._arrays]
 
     def split_off(self, share: float) -> tuple[tuple[NDArray, ...], NDArray]:
         """Removes this share of the rows from the end, and returns it."""

@@ -1,6 +1,7 @@
 """The loop of `Word2Vec.fit`: epochs of steps, amid Keras's callbacks."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -60,7 +61,8 @@ class FitArguments:
             check_integer(name, getattr(self, name) or 0, minimum=0)
         if self.class_weight is not None or self.sample_weight is not None:
             raise InputError(NO_WEIGHTS)
-        if isinstance(self.x, str | list | tuple | np.ndarray | None) == (self.y is None):
+        is_dataset = not isinstance(self.x, str | os.PathLike | list | tuple | np.ndarray | None)
+        if is_dataset != (self.y is None):
             raise InputError(
                 "fit takes a dataset of ((targets, contexts), labels), or those as arrays in x and "
                 "y; for a corpus, use w2v_input.train()"
