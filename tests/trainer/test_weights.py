@@ -35,7 +35,7 @@ def test_any_read_of_a_variable_moves_the_weights_there(compiled, dataset, read)
     expected = compiled.get_weights()[0]
     np.testing.assert_array_equal(read(compiled.weights[0]), expected)
     assert cells_in_variables(compiled) == 2 * expected.size
-    assert not isinstance(parts_of(compiled)[0].weights.home.words, np.ndarray)
+    assert not isinstance(parts_of(compiled)[0].weights.home[0], np.ndarray)
 
 
 def test_a_tensor_that_was_read_or_assigned_is_never_trained(compiled, dataset):

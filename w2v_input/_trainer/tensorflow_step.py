@@ -91,8 +91,8 @@ class TensorFlowStep:
     ) -> None:
         self._weights, self._update = weights, update
         self._device = default_device()
-        self._variables: Variables | None = None
-        self._home: Variables | None = None  # The same, or under a strategy the first device's.
+        self._variables: Variables = ()
+        self._home: Variables = ()  # The same, or under a strategy the first device's.
         self._panels: Panels | None = None
         self._slices: Sequence[Slices] = ()  # Of those panels.
         traced = partial(
@@ -113,21 +113,21 @@ class TensorFlowStep:
         with outside_strategies(), tf.device(self._device):
             return self._measure(self._on_device(), self._as_tensors(block))
 
-    def _on_device(self) -> Variables | None:
+    def _on_device(self) -> Variables:
         is_first_cpu = (self._device.device_type, self._device.device_index) == ("CPU", 0)
         return self._weights.as_variables() if is_first_cpu else self._own_variables()
 
-    def _own_variables(self) -> Variables | None:
+    def _own_variables(self) -> Variables:
         """Moves the weights into variables of the current strategy, unless they are there."""
         if self._weights.home is self._home:
             return self._variables
-        if self._variables is None:
-            self._variables = Variables(*map(tf.Variable, self._weights.read()))
+        if not self._variables:
+            self._variables = tuple(map(tf.Variable, self._weights.read()))
         else:
             for variable, value in zip(self._variables, self._weights.read(), strict=True):
                 variable.assign(value)
         local = tf.distribute.get_strategy().experimental_local_results
-        self._home = Variables(*(local(each)[0] for each in self._variables))
+        self._home = tuple(local(each)[0] for each in self._variables)
         self._weights.move_to(self._home)
         return self._variables
 
@@ -143,7 +143,7 @@ class TensorFlowStep:
         return StackedBlock(self._slices, *map(tf.constant, parts))
 
     def _measure_on(self, variables: Variables, block: Block) -> tf.Tensor:
-        return _totals(self._by_target(block, variables.words, variables.contexts))
+        return _totals(self._by_target(block, *variables[:2]))
 
     def _train_on(
         self, variables: Variables, block: Block | StackedBlock, rate: tf.Tensor

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -22,14 +22,7 @@ ON_DISK = (
     ".keras or .weights.h5 file only, by save, save_weights, load and load_weights with no options"
 )
 
-
-class Variables(NamedTuple):
-    """The weights, as the TensorFlow step takes them. See `Arrays`."""
-
-    words: tf.Variable
-    contexts: tf.Variable
-    noise_ratio: tf.Variable
-    rate_damping: tf.Variable
+Variables = tuple[tf.Variable, ...]  # The weights for the TensorFlow step, ordered as in `Arrays`.
 
 
 class Weights:
@@ -57,7 +50,7 @@ class Weights:
         self._are_variables_used, self._loans = False, 0
         self._checksum_before: int | None = None  # If they moved to the variables during a loan.
         self.layer = Tables(self)
-        self._variables = Variables(*(weight.storage for weight in self.layer.weights))
+        self._variables = tuple(weight.storage for weight in self.layer.weights)
         words, contexts = (
             array_on_disk(folder, (size, padded_width(vector_size)), np.float32)
             if folder
