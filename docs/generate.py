@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import w2v_input
+from w2v_input._model.base import PairModel
 from w2v_input._sources.store_selection import Selection
 from w2v_input._train.backtest import Backtest
 
@@ -59,12 +60,13 @@ def entry(thing: Any, described: set[str]) -> str:
 
 
 def members(cls: type, described: set[str]) -> Iterator[str]:
-    for name, member in vars(cls).items():
+    own = vars(cls) | (vars(PairModel) if issubclass(cls, PairModel) else {})
+    for name, member in own.items():
         member = getattr(member, "__func__", member)
         is_property = isinstance(member, property | cached_property)
         if name.startswith("_") or not (is_property or inspect.isfunction(member)):
             continue
-        is_inherited = any(hasattr(base, name) for base in cls.__bases__)
+        is_inherited = any(hasattr(base, name) for base in {*cls.__mro__} - {cls, PairModel})
         if not member.__doc__ or (is_inherited and "Args:" not in member.__doc__):
             continue
         yield f"- **`.{name if is_property else call(name, member)}`** {summary(member)}"

@@ -182,3 +182,18 @@ def test_the_global_seed_does_not_make_it_other_data(saved):
         assert own_model().fit(own_pairs(), callbacks=[Checkpoint(saved)]).epoch == []
     finally:
         tf.random.set_seed(None)
+
+
+def test_a_finished_run_gives_the_best_weights_again(staged, tmp_path):
+    def words(**stopping):
+        model = Word2Vec.for_shards(staged)
+        model.compile()
+        # By the highest loss, the first epoch is the best.
+        stop = keras.callbacks.EarlyStopping("loss", patience=9, mode="max", **stopping)
+        callbacks = [stop, Checkpoint(tmp_path / str(len(stopping)))]
+        model.fit(from_shards(staged, rows_per_step=6), epochs=2, verbose=0, callbacks=callbacks)
+        return model.get_weights()[0]
+
+    best = words(restore_best_weights=True)
+    assert not np.array_equal(best, words())
+    np.testing.assert_array_equal(words(restore_best_weights=True), best)

@@ -301,3 +301,18 @@ def test_so_is_a_frozen_table_a_constraint_and_an_option_for_arrays(model, datas
     model.weights[1].trainable = False
     with pytest.raises(InputError, match="trainable=False"):
         model.train_on_batch(*next(iter(dataset)))
+
+
+def test_evaluate_takes_flat_arrays_by_rows_too(staged):
+    model = Word2Vec.for_shards(staged)
+    model.compile()
+    model.fit(from_shards(staged, rows_per_step=6), verbose=0)
+    targets, contexts = np.arange(32), np.random.default_rng(0).integers(60, size=(32, 32))
+    flat = model.evaluate((targets, contexts), targets % 2, verbose=0)
+    assert flat == model.evaluate((targets[:, None], contexts), targets[:, None] % 2, verbose=0)
+
+
+def test_tensorboard_cannot_count_an_optimizers_steps(staged, tmp_path):
+    board = keras.callbacks.TensorBoard(tmp_path, write_steps_per_second=True)
+    with pytest.raises(InputError, match="write_steps_per_second needs an optimizer"):
+        tables(staged, from_shards(staged), callbacks=[board])

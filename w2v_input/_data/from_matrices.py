@@ -72,7 +72,8 @@ def build_pos_neg_dataset(
     Args:
         positive_matrix: V x `num_pos_columns` ids.
         negative_matrix: V x `num_neg_columns` ids.
-        conf: The four settings above, as keys or as attributes.
+        conf: `vocab_size`, `num_pos_columns`, `num_neg_columns` and `num_ns`, as keys or as
+            attributes.
         seed: The same seed gives the same sequence of epochs.
     """
     serving = DatasetOptions(_setting(conf, "num_ns"), None, "exact", as_pairs=True, seed=seed)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 DEFAULT_SEED = 1
 DEFAULT_VECTOR_SIZE = 100

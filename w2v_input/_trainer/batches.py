@@ -73,18 +73,24 @@ def _pass_over(data: keras.utils.PyDataset, rng: np.random.Generator | None) -> 
     data.on_epoch_end()
 
 
+def in_rows(inputs: Any, labels: Any) -> tuple[tuple[NDArray, ...], NDArray]:
+    """Returns arrays that keep their meaning when they are cut into batches of rows."""
+    arrays = [np.asarray(each) for each in (*checked_inputs(inputs), labels)]
+    shapes = [each.shape for each in arrays]
+    if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
+        raise InputError(f"targets, contexts and labels must be of one length, got {shapes}")
+    if max(map(len, shapes)) == 2:  # A flat one would go with the columns of a square batch.
+        arrays = [each[:, np.newaxis] if each.ndim == 1 else each for each in arrays]
+    return tuple(arrays[:-1]), arrays[-1]
+
+
 class ArrayBatches:
     """Cuts arrays of targets, contexts and labels into batches. With `rng`, each pass shuffles."""
 
     def __init__(self, inputs: Any, labels: Any, batch_size: int | None, rng: Any = None) -> None:
-        self._arrays = [np.asarray(each) for each in (*checked_inputs(inputs), labels)]
+        inputs, labels = in_rows(inputs, labels)
+        self._arrays = [*inputs, labels]
         self._batch_size, self._rng = batch_size or _KERAS_BATCH_SIZE, rng
-        shapes = [each.shape for each in self._arrays]
-        if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
-            raise InputError(f"targets, contexts and labels must be of one length, got {shapes}")
-        # All are cut by rows. A flat one would broadcast along the columns of a square batch.
-        if max(map(len, shapes)) == 2:
-            self._arrays = [x[:, np.newaxis] if x.ndim == 1 else x for x in self._arrays]
 
     def split_off(self, share: float) -> tuple[tuple[NDArray, ...], NDArray]:
         """Removes this share of the rows from the end, and returns it."""

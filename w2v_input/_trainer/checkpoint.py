@@ -123,10 +123,10 @@ class Checkpoint(keras.callbacks.Callback):
         usual = max(_MIN_SECONDS_APART, _WORK_PER_SAVE * last_save_took)
         self._next_save = monotonic() + (usual if self._every is None else self._every)
 
-    def _save(self) -> None:
+    def _save(self, again: bool = False) -> None:
         """Writes the file that docs/format.md describes, unless the run has diverged."""
         trainer, steps_done = self._trainer, self._trainer.steps_done
-        if steps_done == self._steps_saved or not trainer.cluster.is_chief:
+        if (steps_done == self._steps_saved and not again) or not trainer.cluster.is_chief:
             return
         start = monotonic()
         arrays: dict[str, Any] = {f"weight_{i}": w for i, w in enumerate(trainer.weights.read())}

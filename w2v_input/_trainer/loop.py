@@ -143,6 +143,9 @@ class Loop:
                 if model.stop_training:
                     break
             self._callbacks.on_train_end(logs)
+            may_restore = any(getattr(x, "restore_best_weights", False) for x in self._given)
+            if self._checkpoint and may_restore and trainer.steps_done == trainer.schedule.steps:
+                self._checkpoint._save(again=True)  # The same `fit` must give these weights.
         return model.history
 
     def _run_epoch(self, feed: Feed) -> dict[str, Any]:
@@ -281,6 +284,8 @@ def split_callbacks(callbacks: Any) -> tuple[list[keras.callbacks.Callback], Che
                 f"{type(callback).__name__} needs an optimizer, and Word2Vec has none: "
                 "fit lowers the rate by itself, from compile(learning_rate=...)"
             )
+        if getattr(callback, "write_steps_per_second", False):
+            raise InputError("write_steps_per_second needs an optimizer, and Word2Vec has none")
     checkpoint = next((each for each in given if isinstance(each, Checkpoint)), None)
     others = [each for each in given if each is not checkpoint]
     if checkpoint is not None and any(isinstance(each, _RIVAL_CALLBACKS) for each in others):

@@ -30,7 +30,7 @@ _FINAL_SHARE = 0.01  # The last step's rate, as a share of the starting rate.
 _UNSHARED_TEXT_RATE = 0.06  # With a quarter of the negatives, each step is noisier.
 # Single rows are gathered into blocks of up to this size, if the run keeps this many updates.
 _MOST_ROWS, _ENOUGH_PAIRS, _FEWEST_UPDATES = 64, 1 << 18, 128
-# When "auto" takes a GPU. docs/gpu.md has the figures. The work is pairs times dimensions.
+# When "auto" takes a GPU. The work is pairs times dimensions. See docs/large-corpora.md.
 _MOST_CORES_FOR_GPU = 8
 _WORK_TO_REPAY_COMPILING = 1.5e10  # For each core. It takes up to twice as long as compiling.
 
