@@ -42,7 +42,7 @@ def draw(runs: Table, path: Path) -> None:
     figure.suptitle(f"From text to vectors, as whole processes on {USUAL_CORES} cores")
     for axes, (score, name) in zip(figure.subplots(1, 2), _SCORES.items(), strict=True):
         _mark(axes, defaults, score, "w2v_input with its defaults, a point a seed", color=_OURS)
-        _mark(axes, settings, score, "with other settings", edgecolor=_OURS, color="white")
+        _mark(axes, settings, score, "with --effort thorough", edgecolor=_OURS, color="white")
         _mark(axes, peers, score, "peers", color=_PEERS, marker="s")
         axes.set(xscale="log", xlabel="seconds, on a log scale", ylabel=name)
         axes.xaxis.set(

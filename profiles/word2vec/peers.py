@@ -27,7 +27,7 @@ MARGIN_ON_SIMLEX = 0.02
 MAX_MEMORY, MAX_STAGED = 1.35e9, 471e6  # For Wikipedia.
 SPEEDUP_WHEN_COLD, SPEEDUP_OVER_PWORD2VEC, SPEEDUP_OVER_FASTTEXT = 11, 5, 8
 THOROUGH = "thorough"
-SETTINGS = {"2 epochs": "--epochs 2", THOROUGH: "--effort thorough"}
+SETTINGS = {THOROUGH: "--effort thorough"}
 
 
 @dataclass(frozen=True)

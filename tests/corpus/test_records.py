@@ -141,6 +141,7 @@ def test_a_large_graph_gets_fewer_walks_in_batches_that_change_nothing(read, mon
         ([("a", None)], "edges", {}, "row 1 .* is not an edge"),
         ([("a", "b"), 3], "edges", {}, "row 2 of a graph must be a tuple"),
         ([{"source": 1, "target": 2}], "edges", {}, "row 1 of a graph must be a tuple"),
+        ({"a": [("b", 9)]}, "adjacency", {}, "a node and its weight"),
         ({"a": ["b"], "b": None}, "adjacency", {}, "row 2 of a graph must be a tuple"),
         (Counter({("a", "b"): 3}), "edges", {}, r"give edges as \(source, target, weight\)"),
         ("a b\n", "edges", {"field": 1}, "use columns"),

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from w2v_input import InputError, Word2Vec, from_shards
+from w2v_input import InputError, Recommender, Vectors, Word2Vec, from_shards
 
 
 def assert_same_weights(first, second):
@@ -92,3 +92,15 @@ def test_a_variable_that_was_taken_earlier_follows_the_kernel(dataset):
     model.train_on_batch(*next(iter(dataset)))
     words.assign(before)
     np.testing.assert_array_equal(model.get_weights()[0], before)
+
+
+def test_the_older_format_of_keras_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"name a \.keras file"):
+        Word2Vec(5, 4).save(tmp_path / "model.h5")
+
+
+@pytest.mark.parametrize("load", [Word2Vec.load, Vectors.load, Recommender.load])
+def test_an_unfinished_run_is_named(load, tmp_path):
+    (tmp_path / ".unfinished").mkdir()
+    with pytest.raises(InputError, match="holds an unfinished run"):
+        load(tmp_path)

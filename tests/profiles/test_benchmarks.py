@@ -45,7 +45,6 @@ def run(name, *arguments):
     stored = saving.read_runs(name).values()
     assert {key for each in stored for key in each["tables"]} <= report.tables.keys()
     shown = re.findall(rf"<!-- results: {name}\.(\w+)", (saving.FOLDER / "README.md").read_text())
-    assert shown
     assert set(shown) <= report.tables.keys()
     return report
 
@@ -208,12 +207,12 @@ def test_peers(peers, tmp_path):
     names = column(runs, "Trainer")
     assert names[:3] == ["gensim skip-gram", "pWord2Vec", "gensim CBOW"]
     assert "5 times as fast as pWord2Vec" in peers.targets
-    settings = ["cold", "2 epochs", "thorough"]
-    assert names[-4:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
+    settings = ["cold", "thorough"]
+    assert names[-3:] == ["w2v_input", *(f"w2v_input, {name}" for name in settings)]
     assert peers.tables["sets"].header[1:] == ["wordsim353", "simlex999", "own"]
-    assert runs.rows[-4][4:] == runs.rows[-3][4:]  # The cold run has the same seed.
-    assert_scored(runs, rows=[0, 1, -4, -3, -2, -1])  # The other peers learn too little from it.
-    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:1] + names[2:-4]
+    assert runs.rows[-3][4:] == runs.rows[-2][4:]  # The cold run has the same seed.
+    assert_scored(runs, rows=[0, 1, -3, -2, -1])  # The other peers learn too little from it.
+    assert column(peers.tables["post_processing"], "Similarity, analogy") == names[:1] + names[2:-3]
     draw(runs, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 

@@ -240,3 +240,13 @@ def test_histories_in_any_form_give_the_same(recommender):
     ]:
         with pytest.raises(InputError, match=cause):
             recommender.recommend(wrong)
+
+
+def test_histories_are_named_by_their_first_column(tmp_path):
+    (log := tmp_path / "histories.txt").write_text("30 tea milk cake\n10 milk tea\n20 cake tea\n")
+    model = train(log, format="histories", columns="2-", vector_size=4)
+    assert {*model.vectors} == {"tea", "milk", "cake"}
+    table = model.recommend(log, topn=1)
+    assert dict(zip(table.user, table.item, strict=True)) == {"10": "cake", "20": "milk"}
+    with pytest.raises(InputError, match="its columns' numbers"):
+        model.recommend(sparse.csr_array([[1, 0, 1]]))

@@ -107,8 +107,6 @@ def run_verify(path: str) -> None:
 
 
 def _verify_result(folder: str) -> None:
-    if UNFINISHED in entries(folder, hidden=True) and MODEL not in entries(folder):
-        raise InputError(f"{folder!r} holds an unfinished run; give its train command again")
     if VECTORS in check_result(folder, with_shards=True).checksums:
         print("all files match their checksums")
     else:

@@ -41,6 +41,9 @@ def join_cluster(*, listen_everywhere: bool = False) -> tf.distribute.Strategy:
     worker's own address. Call it before any other TensorFlow work; it waits for all workers.
     Without a cluster, it returns TensorFlow's default strategy.
 
+    In a cluster, `restore_best_weights` acts on one worker alone. If `fit` fails, the other
+    workers' rows are rounded, and up to 16 steps old.
+
     Args:
         listen_everywhere: Leave the port open on every interface, as TensorFlow does. Where the
             port cannot be confined, as on any system but Linux, a worker joins only with this.

@@ -213,6 +213,9 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
             raise InputError('a matrix of users and items takes format="events" alone')
         return Log(partial(histories_in_matrix, log, summary), True, summary)
 
+    has_users = not is_events and options.wanted == ["2-"]  # In the first column.
+    if has_users:
+        options = options.with_values(columns=["1-"])
     names = [log] if isinstance(log, str | os.PathLike) else log
     records: Any
     is_filled = isinstance(names, list | tuple) and len(names) > 0
@@ -232,7 +235,10 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
         lists = values_of(log.values() if isinstance(log, Mapping) else log, _LOG_KINDS, options)
         records, again = partial(_item_lists, lists), not isinstance(lists, Iterator)
     if is_events and (options.user is None or options.item is None):
-        raise InputError("name the log's columns with --user and --item (user and item)")
+        raise InputError(
+            "name the log's columns with --user and --item (user and item), or if a row lists one "
+            "user's items, give --format histories"
+        )
 
     def histories() -> Iterator[History]:
         if is_events:
@@ -241,8 +247,9 @@ def open_log(log: Any, options: ReadingOptions, output: str | None = None) -> Lo
         else:
             for number, items in enumerate(records(), 1):
                 summary.found["histories"] += 1
+                user, *items = items if has_users and items else [str(number), *items]
                 present = list(filter(None, items))
-                yield History(str(number), present, range(len(present)))
+                yield History(user, present, range(len(present)))
 
     return Log(histories, again, summary, may_have_clock=options.time is not None)
 

@@ -130,7 +130,12 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
         if isinstance(row, str | bytes | dict) or not isinstance(row, Iterable):
             raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
         if options.format == "adjacency":  # The neighbours may be one collection.
-            row = chain(*(_in_order(x) if _is_collection(x) else [x] for x in row))
+            row = [*chain(*(_in_order(x) if _is_collection(x) else [x] for x in row))]
+            if len({isinstance(node, tuple) for node in row}) > 1:
+                raise InputError(
+                    f"a tuple in {row!r:.60} may be a node, or a node and its weight; give "
+                    '(source, target, weight) with format="edges"'
+                )
         return number, [as_cell(x.get("weight") if isinstance(x, Mapping) else x) for x in row]
 
     is_matrix = hasattr(graph, "tocoo")
@@ -252,8 +257,8 @@ def with_pairs(rows: Iterable[Any], kind: str) -> Iterator[Any]:
         )
     raise InputError(
         f"there are no pairs to learn from: no {kind} holds two items, and the longest item is "
-        f"{longest!r:.60}; a row is a {kind}, with each item in a cell of its own, and --separator "
-        f"between them; {_IF_EVENTS}"
+        f"{longest!r:.60}; a row is a {kind}, with each item in a cell of its own: in a file "
+        f"give --separator, and in a frame a column of lists; {_IF_EVENTS}"
     )
 
 

@@ -153,6 +153,12 @@ def make_folders_like_result(work: str, marker_file: str) -> None:
         copy_access(marker_file, work)
 
 
+def check_finished(folder: str) -> None:
+    """Refuses a folder that has no result yet, since its run was interrupted or still goes on."""
+    if exists(join(folder, UNFINISHED)) and not exists(join(folder, MODEL)):
+        raise InputError(f"{folder!r} holds an unfinished run; give its train command again")
+
+
 def finish_replacing(folder: str) -> None:
     """Puts a complete result in place, if its run was killed while doing so."""
     for work in _work_folders(folder):

@@ -10,6 +10,7 @@ for a constant of the module.
 """
 
 import ast
+import copy
 import difflib
 import inspect
 import itertools
@@ -28,6 +29,7 @@ from .limits import parse_size
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 _GENSIM_NAMES = {"workers": "threads", "alpha": "learning_rate", "sentences": "corpus"}
+_Kind = TypeVar("_Kind", bound="Options")
 
 
 class Option(NamedTuple):
@@ -79,6 +81,12 @@ class Options:
             elif field.type is bool:
                 value = check_switch(field.name, value)
             setattr(self, field.name, value)
+
+    def with_values(self: _Kind, **values: Any) -> _Kind:
+        """Returns a copy with these values. They are not checked, and do not count as `given`."""
+        changed = copy.copy(self)
+        vars(changed).update(values)
+        return changed
 
     def values_of(self, group: type["Options"]) -> dict[str, Any]:
         """Returns the options that this base class declares."""

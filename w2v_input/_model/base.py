@@ -118,6 +118,8 @@ class PairModel(keras.Model):
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """Saves as Keras does, but replaces a local file only once the new one is complete."""
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise InputError("Keras's older HDF5 format cannot hold this model; name a .keras file")
         may_replace = overwrite or not os.path.exists(filepath)
         with archive.safe_path(filepath, ".keras", may_replace) as path:
             return super().save(path, overwrite, **kwargs)

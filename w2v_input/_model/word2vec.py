@@ -368,7 +368,6 @@ class Word2Vec(PairModel):
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """Saves as Keras does, but replaces a local file only once the new one is complete."""
-        """Saves as Keras does, but replaces a local file only once the new one is complete."""
         if (weights := self._trainer.weights).folder:
             as_folder = partial(keras.saving.save_model, self, zipped=False)
             return archive.stream_out(weights, filepath, ".keras", overwrite, kwargs, as_folder)

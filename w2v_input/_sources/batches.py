@@ -231,7 +231,10 @@ class Batches:
         self._move_to(check_integer("epoch", epoch, minimum=0), 0)
 
     def state_dict(self) -> Record:
-        """Returns the position after the last batch served, as JSON values. It fits every rank."""
+        """Returns the position after the last batch served, as JSON values. It fits every rank.
+
+        If you have broken an epoch off for good, call `set_epoch` first.
+        """
         return {
             "version": _STATE_VERSION,
             "epoch": self._epoch,

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from .._corpus.files import find_files, naming_errors
 from .._io.compiling import shuffle
 from .._io.defaults import DEFAULT_SEED
-from .._io.errors import InputError, check_integer
+from .._io.errors import InputError
 from .._io.files import PathLike
+from .._io.limits import parse_size
 from .._io.paths import local_path
 from .batches import Batches, ReadAll, Serving, Share, Source
 from .cache import NOTES, FileInfo, digest, entry_folder, open_notes
@@ -39,6 +40,8 @@ class ChunkedFiles(Batches):
 
         files = ChunkedFiles("recordings/*.wav", "wav", window=16000, batch_size=32)
         model.fit(files.dataset(), epochs=10)
+
+    A window of sound is float32, of shape (window, channels), with integers scaled to ±1.
 
     Args:
         files: A file, folder or glob, or a list of those.
@@ -73,7 +76,7 @@ class ChunkedFiles(Batches):
         window: int | None = None,
         hop: int | None = None,
         pad_end: bool = False,
-        buffer_bytes: int = 512_000_000,
+        buffer_bytes: int | str = 512_000_000,
         shuffle: bool = True,
         seed: int = DEFAULT_SEED,
         rank: int | None = None,
@@ -82,7 +85,7 @@ class ChunkedFiles(Batches):
         threads: int | None = None,
     ) -> None:
         serving = Serving(batch_size, shuffle, seed, rank, world_size)
-        buffer_bytes = check_integer("buffer_bytes", buffer_bytes)
+        buffer_bytes = parse_size("buffer_bytes", buffer_bytes)
         found = _find(files)
         paths = [file.path for file in found]
         if label is not None and not callable(label):

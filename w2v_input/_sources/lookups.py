@@ -51,6 +51,8 @@ class SampledLookups(Batches):
         lookups = SampledLookups("candidates.txt", "vectors.npy", "ids.npy", k=5, batch_size=256)
         model.fit(lookups.dataset(), epochs=10)
 
+    An id that is listed twice is two candidates. A table in Fortran order works, but slowly.
+
     Args:
         candidates: A file of lines like `7 | 12, 905, 33`: a target and its candidates.
         table: The look-up table: a `.npy` file with one vector per row, or a `write_table` folder.

@@ -60,7 +60,7 @@ class SequenceStore:
         compress: Whether a new store compresses its sequences.
         read_only: Refuse writes, and do not create a missing store.
         sync: Wait for the disk in every write. Without that, single appends are faster, and a power
-            cut can lose the last ones. They still survive `kill -9`.
+            cut can lose the last ones, whose ids are used again. They still survive `kill -9`.
     """
 
     def __init__(
@@ -121,6 +121,9 @@ class SequenceStore:
         """Selects the sequences whose metadata, `id` and `length` match all of a query.
 
             store.select(split="train", reward__gt=0, speaker__in=[1, 2], length__ge=100)
+
+        Missing metadata equals None, so `__ne` matches it. Numbers never match text. For ranks to
+        take in new sequences, select again and call `set_epoch`, not `load_state_dict`.
 
         Args:
             version: An earlier `version` of the store. By default, the current one.

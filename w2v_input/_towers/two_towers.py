@@ -48,7 +48,7 @@ class TwoTowers(PairModel):
         model.fit(from_shards("staged", rows_per_step=6))
 
     A pair's logit is `word_tower(target) @ context_tower(context)`. A step calls each tower once,
-    on all ids, so a tower costs the same for any number of pairs.
+    on all ids, so a tower costs the same for any number of pairs, and dropout sees a word once.
 
     Args:
         vocab_size: The number of target ids.

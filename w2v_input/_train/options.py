@@ -1,6 +1,5 @@
 """The arguments of `train`."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -96,9 +95,3 @@ class TrainArguments(StagingOptions, ModelOptions):
         for name in ("resume", "checkpoint_every", "keep_shards"):
             if self.output is None and name in self.given and getattr(self, name) is not False:
                 raise InputError(f"{name} needs an output folder, as in train(corpus, 'out')")
-
-    def with_values(self, **values: Any) -> "TrainArguments":
-        """Returns a copy with these values. They are not checked, and do not count as `given`."""
-        changed = copy.copy(self)
-        vars(changed).update(values)
-        return changed

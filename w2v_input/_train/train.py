@@ -152,9 +152,11 @@ def run_training(
             if output:
                 output.save(training.model, staged)
             cleanup.close()  # Moves the result into place, and removes the scratch folder.
-        if folder:
+        if output:
             files = (os.path.join(folder, name) for name in (VECTORS, MODEL))
-            logger.info("%swrote %s and %s", "" if output else "worker 0 ", *files)
+            logger.info("wrote %s and %s", *files)
+        elif folder:
+            logger.info("worker 0 wrote the result")
         return training.model
 
     tell = logger.info if arguments.resume else logger.warning  # Without it, this may surprise.

@@ -19,7 +19,7 @@ from xopen import xopen
 from .._corpus.files import is_packed, map_npy, naming_errors, unpack
 from .._io.errors import InputError, check_choice, is_formula, printable, warn
 from .._io.files import check_replaceable, closing_files_on_error, replacing
-from .._io.folders import MODEL, SUBWORDS, VECTORS, finish_replacing
+from .._io.folders import MODEL, SUBWORDS, VECTORS, check_finished, finish_replacing
 from .._io.paths import make_folders, reading
 from .contents import Contents, Subwords
 from .fasttext_format import MAGIC, read_fasttext, write_fasttext
@@ -210,6 +210,7 @@ def read_vectors(path: Path, options: LoadOptions) -> Contents:
 def _read_folder(folder: Path, options: LoadOptions) -> Contents:
     """Reads the vectors and subwords, and the rest from their model."""
     finish_replacing(str(folder))
+    check_finished(str(folder))
     name = str(folder / VECTORS)
     model = None
     if (folder / MODEL).exists():

@@ -26,7 +26,7 @@ from .._io.archives import (
 from .._io.defaults import MAX_VECTOR_SIZE, RECIPES
 from .._io.errors import MAX_IDS, InputError, check_integer, check_keys, check_version
 from .._io.files import PathLike
-from .._io.folders import MODEL, RUN, VOCABULARY, finish_replacing
+from .._io.folders import MODEL, RUN, VOCABULARY, check_finished, finish_replacing
 from .contents import FIT_ASSETS, Contents, FittedSubwords
 
 PACKAGE = "w2v_input"
@@ -202,6 +202,7 @@ def read_model(path: PathLike, *, check_weights: bool = True) -> SavedModel:
     name = model_file(path)
     if not os.path.exists(name):
         finish_replacing(os.path.dirname(name) or os.curdir)
+        check_finished(os.path.dirname(name))
 
     what = repr(name)
     with open_archive(name, "; perhaps it is not the .keras file of a Word2Vec") as archive:

@@ -269,6 +269,11 @@ class Recommender:
         if is_matrix(histories) and (
             has_any(histories, "tocsr") or len(histories[0]) >= len(self.items)
         ):
+            if not any(str(n) in self._catalogue.rows for n in range(np.shape(histories)[-1])):
+                raise InputError(
+                    "a matrix's items are its columns' numbers, and this model's are names such as "
+                    f"{self.items[0]!r:.60}; give a list of those for each user"
+                )
             return (items[weights > 0].tolist() for items, weights in matrix_rows(histories))
         if is_mostly_zeros(histories) and histories.shape[1] >= len(self.items):
             raise InputError("for a matrix of users x items, give scipy.sparse.csr_array of it")

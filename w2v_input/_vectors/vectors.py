@@ -124,7 +124,7 @@ class Vectors:
                 and the counts, the tokenizer, the phrases and the subwords come too.
             mmap: Leave a binary file's vectors on disk. `vectors` then reads the rows that it is
                 indexed with, and `np.asarray` reads them all.
-            limit: Read only this many words, the first.
+            limit: Read and check only this many words, the first.
             encoding: The encoding of the words.
             unicode_errors: "replace" or "ignore" accepts bytes that do not decode.
         """
