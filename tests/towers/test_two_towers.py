@@ -60,6 +60,21 @@ def test_two_tables_learn_the_topics_and_predict_their_dot_products(staged, data
     np.testing.assert_allclose(model((targets, cells)), expected, atol=1e-5)
 
 
+def test_batch_normalization_serves_the_vectors_that_it_trained(staged, dataset):
+    towers = [keras.Sequential([table(), layers.BatchNormalization()]) for _ in range(2)]
+    fit(compiled(staged, *towers), dataset, epochs=12)
+    served, trained = (towers[0](np.arange(SIZE), training=each) for each in (False, True))
+    np.testing.assert_allclose(served, trained, atol=0.05)
+    assert towers[0].layers[1].momentum == 0.99
+
+
+def test_an_id_out_of_range_and_a_path_are_named(staged):
+    with pytest.raises(InputError, match="targets must hold ids from 0 to 59, got 65"):
+        compiled(staged).predict(([65], [1]))
+    with pytest.raises(InputError, match="give from_shards"):
+        compiled(staged).fit(staged)
+
+
 def network(scale):
     features = scale * (1 + np.random.default_rng(0).normal(size=(SIZE, 80)))
     return keras.Sequential([frozen(features), layers.Dense(64, "relu"), layers.Dense(16)])
@@ -262,6 +277,8 @@ def test_an_export_gives_the_logits(staged, tmp_path):
     model.export(tmp_path / "served")
     served = tf.saved_model.load(tmp_path / "served")
     np.testing.assert_allclose(served.serve(pairs), model(pairs), rtol=1e-5)
+    _, named = served.signatures["serving_default"].structured_input_signature
+    assert named.keys() == {"targets", "contexts"}
 
 
 @slow

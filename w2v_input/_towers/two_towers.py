@@ -1,9 +1,10 @@
 """`TwoTowers`: a Keras model around a user's own layers. Saved files name this module."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
@@ -15,7 +16,7 @@ from .._corpus.vocabulary import checked_words
 from .._data.dataset import origin_of
 from .._data.from_shards import naming_shards
 from .._io.defaults import RECIPES, kind_in
-from .._io.errors import DivergedError, InputError, check_factor, check_version, warn
+from .._io.errors import DivergedError, InputError, check_factor, check_ids, check_version, warn
 from .._io.files import PathLike
 from .._io.paths import folder_name
 from .._model import archive
@@ -176,6 +177,8 @@ class TwoTowers(PairModel):
         **kwargs: Any,
     ) -> keras.callbacks.History:
         """Keras's `fit`. It warns if the towers end hardly trained."""
+        if isinstance(x, str | os.PathLike):
+            raise InputError("fit takes a dataset; give from_shards(path, rows_per_step=6)")
         if not self.compiled:
             raise InputError("call compile() before fit()")
         if not (self.word_tower.trainable_variables or self.context_tower.trainable_variables):
@@ -200,8 +203,12 @@ class TwoTowers(PairModel):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Returns each pair's logit. Arrays of targets and contexts broadcast together."""
-        if isinstance(x, tuple | list) and len({np.shape(each) for each in x}) > 1:
-            return np.asarray(self(tuple(map(np.asarray, x))))
+        if isinstance(x, tuple | list) and len(x) == 2:
+            count, (targets, contexts) = len(self._lexicon.saved.words), map(np.asarray, x)
+            check_ids("targets", targets, count)
+            check_ids("contexts", contexts, self._own_contexts or count)
+            if targets.shape != contexts.shape:
+                return np.asarray(self((targets, contexts)))
         return super().predict(x, *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -245,7 +252,8 @@ class TwoTowers(PairModel):
     def _all_vectors(self, words: int, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         ids = tf.range(words)
         contexts = tf.range(self._own_contexts) if self._own_contexts else ids
-        return self((ids, contexts), training=training, as_vectors=True)
+        with _statistics_of_one_step(self):
+            return self((ids, contexts), training=training, as_vectors=True)
 
     def compute_loss(
         self,
@@ -301,7 +309,8 @@ class TwoTowers(PairModel):
 
     def export(self, filepath: PathLike, *args: Any, **kwargs: Any) -> Any:
         """Exports as Keras does. By default the input is two vectors of int32 ids."""
-        kwargs.setdefault("input_signature", [(tf.TensorSpec([None], tf.int32),) * 2])
+        pair = tuple(tf.TensorSpec([None], tf.int32, name) for name in ("targets", "contexts"))
+        kwargs.setdefault("input_signature", [pair])
         return super().export(filepath, *args, **kwargs)
 
     def save_assets(self, dir_path: str) -> None:
@@ -340,6 +349,20 @@ class TwoTowers(PairModel):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
+
+
+@contextmanager
+def _statistics_of_one_step(model: keras.Model) -> Iterator[None]:
+    """Takes the momentum out of batch normalization, whose averages would lag in so few steps.
+
+    A step has all ids, so its own statistics are exact.
+    """
+    norms = [x for x in model._flatten_layers() if isinstance(x, keras.layers.BatchNormalization)]
+    with ExitStack() as undo:
+        for norm in norms:
+            undo.callback(setattr, norm, "momentum", norm.momentum)
+            norm.momentum = 0.0
+        yield
 
 
 def _names(words: Iterable[str] | None, size: int, new_words: Iterable[str]) -> list[str]:
@@ -383,8 +406,8 @@ class Outcome:
             return
         warn(
             f"the towers are hardly trained after {steps:,} steps: {symptom}. The default "
-            "optimizer needs about 100 steps, and those of Keras thousands, so raise epochs or "
-            "lower rows_per_step; or a regularizer, a norm or small features keep the vectors short"
+            "optimizer needs about 100 steps of whole rows, as from rows_per_step=6, and those of "
+            "Keras need thousands; or a regularizer, a norm or small features keep vectors short"
         )
 
 
