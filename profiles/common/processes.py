@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,11 +42,13 @@ class Process:
             list(map(str, command)), env=environment, stdout=subprocess.PIPE
         )
 
-    def wait(self) -> Cost:
+    def wait(self, watch: Callable[[bytes], None] = lambda line: None) -> Cost:
+        """`watch` gets each line of the output as it comes."""
         child, ends = self._child, []
         assert child.stdout is not None
         with child.stdout as lines:
             for line in lines:
+                watch(line)
                 if line.startswith(b"epoch"):
                     ends.append(time.perf_counter())
         _, status, usage = os.wait4(child.pid, 0)

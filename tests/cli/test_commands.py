@@ -170,3 +170,9 @@ def test_patterns_that_the_shell_has_left_are_expanded(run):
         assert run(f"stage corpus.txt -o part[{part}] --rows 8 --part {part}/2")[0] == 0
     assert run("seal part* -o sealed")[0] == run("seal part[0] part[1] -o again")[0] == 0
     assert "'nothing*'" in run("seal nothing* -o other")[2]
+
+
+def test_stage_shows_its_progress_in_a_terminal(run, monkeypatch):
+    assert run("stage corpus.txt -o piped")[2] == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert "reading" in run("stage corpus.txt -o shown")[2]

@@ -38,7 +38,7 @@ def test_the_readme_shows_the_stored_results():
 
 def test_the_readme_has_every_benchmark_and_no_other_figures_in_tables():
     shown = re.findall(r"<!-- results: (\w+)\.", README)
-    assert {*shown, "kernel", "ranking", "gpu"} == set(registry.BENCHMARKS)
+    assert {*shown, "single_rows", "kernel", "ranking", "gpu"} == set(registry.BENCHMARKS)
     assert {path.stem for path in saving.FOLDER.glob("results/*")} <= set(registry.BENCHMARKS)
     outside = re.sub(r"<!-- results: .*?<!-- end -->", "", README, flags=re.S)
     assert re.findall(r"^(\|.*)\n\| ---", outside, re.M) == []
@@ -66,14 +66,14 @@ def test_a_run_prints_its_tables_and_stores_nothing(
     folder, contents, capsys, score, status, verdict
 ):
     before = contents(folder)
-    assert entry.main(["single_rows", "--score", score]) == status
+    assert entry.main(["transformed", "--score", score]) == status
     assert capsys.readouterr().out.endswith(f"| {score}.00 |\n\n- {verdict}: a positive score\n")
     assert contents(folder) == before
 
 
 def test_save_rewrites_the_benchmarks_table_and_names_the_machine(folder):
-    old_table = saving.stored_table("single_rows.times").markdown()
-    entry.main(["single_rows", "--save"])
+    old_table = saving.stored_table("transformed.times").markdown()
+    entry.main(["transformed", "--save"])
     readme = (folder / "README.md").read_text("utf-8")
     assert saving.describe_machine()["machine"] in readme
     body = README.partition("## Inputs")[2]

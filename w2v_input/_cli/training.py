@@ -59,7 +59,7 @@ def run_backtest(log: list[str], **options: Any) -> None:
 
 
 def run_stage(corpus: list[str], output: str, **options: Any) -> None:
-    folder = stage(FileNames(corpus), output, **options)
+    folder = stage(FileNames(corpus), output, progress=sys.stderr.isatty(), **options)
     if "part" in options:
         report("staged part {}/{}; join all parts with seal".format(*options["part"]))
     else:
