@@ -152,7 +152,7 @@ def run_training(
             if output:
                 output.save(training.model, staged)
             cleanup.close()  # Moves the result into place, and removes the scratch folder.
-        if output:
+        if folder and output:
             files = (os.path.join(folder, name) for name in (VECTORS, MODEL))
             logger.info("wrote %s and %s", *files)
         elif folder:
