@@ -12,7 +12,7 @@ from w2v_input._vectors.plotting import marker_boxes, move_clear
 
 from ..common.processes import USUAL_CORES
 from ..common.report import Table
-from .peers import OURS, PEERS, SETTINGS
+from .peers import OURS, PEERS, THOROUGH
 
 _OURS, _PEERS = "#1f78b4", "#d95f02"
 _SCORES = {"similarity": "Similarity (Spearman)", "analogy": "Analogy (accuracy)"}
@@ -27,14 +27,14 @@ class Point(NamedTuple):
 
 def draw(runs: Table, path: Path) -> None:
     """`runs` is the first table of the benchmark `peers`. Its cold run is not drawn."""
-    defaults, settings, peers = [], [], []
+    defaults, thorough, peers = [], [], []
     columns = [runs.header.index(name) for name in ("Seconds", "Similarity", "Analogy")]
     for row in runs.rows:
         name, figures = row[0].removeprefix(f"{OURS}, "), [float(row[i]) for i in columns]
         if name in PEERS:
             peers.append(Point(name, *figures))
-        elif name in SETTINGS:
-            settings.append(Point(name, *figures))
+        elif name == THOROUGH:
+            thorough.append(Point(name, *figures))
         elif name == OURS or name.startswith("seed"):
             defaults.append(Point("defaults", *figures))
 
@@ -42,7 +42,7 @@ def draw(runs: Table, path: Path) -> None:
     figure.suptitle(f"From text to vectors, as whole processes on {USUAL_CORES} cores")
     for axes, (score, name) in zip(figure.subplots(1, 2), _SCORES.items(), strict=True):
         _mark(axes, defaults, score, "w2v_input with its defaults, a point a seed", color=_OURS)
-        _mark(axes, settings, score, "with --effort thorough", edgecolor=_OURS, color="white")
+        _mark(axes, thorough, score, "with --effort thorough", edgecolor=_OURS, color="white")
         _mark(axes, peers, score, "peers", color=_PEERS, marker="s")
         axes.set(xscale="log", xlabel="seconds, on a log scale", ylabel=name)
         axes.xaxis.set(
@@ -56,7 +56,7 @@ def draw(runs: Table, path: Path) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.draw_without_rendering()  # Labels need the final layout, to keep clear of each other.
     for axes, score in zip(figure.axes, _SCORES, strict=True):
-        _label(axes, [*defaults, *settings, *peers], score)
+        _label(axes, [*defaults, *thorough, *peers], score)
     figure.savefig(path)
 
 

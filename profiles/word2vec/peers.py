@@ -27,7 +27,6 @@ MARGIN_ON_SIMLEX = 0.02
 MAX_MEMORY, MAX_STAGED = 1.35e9, 471e6  # For Wikipedia.
 SPEEDUP_WHEN_COLD, SPEEDUP_OVER_PWORD2VEC, SPEEDUP_OVER_FASTTEXT = 11, 5, 8
 THOROUGH = "thorough"
-SETTINGS = {THOROUGH: "--effort thorough"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def run(
     pword2vec: Annotated[str, "the path of Intel's program, to run that too"] = "",
     vector_size: Annotated[int, "for all trainers"] = 100,
     window: Annotated[int, "for all trainers"] = 5,
-    full: Annotated[bool, "also run the other peers and our other settings"] = False,
+    full: Annotated[bool, "also run the other peers and our thorough effort"] = False,
     no_fasttext: Annotated[bool, "leave fastText out of --full"] = False,
 ) -> Report:
     is_wanted = {SKIP_GRAM: True, PWORD2VEC: bool(pword2vec), FASTTEXT: full and not no_fasttext}
@@ -102,9 +101,7 @@ def run(
         # Each of ours next to the peer that it must beat, as the machine's speed drifts.
         defaults = runner.for_seeds(seeds)
         peers = {name: runner.peer(name, seeds[0], like=cold) for name in names}
-        more = (
-            {COLD: cold} | {k: runner.ours(*v.split()) for k, v in SETTINGS.items()} if full else {}
-        )
+        more = {COLD: cold, THOROUGH: runner.ours("--effort", THOROUGH)} if full else {}
         runs = peers | defaults | {f"{OURS}, {k}": v for k, v in more.items()}
         tables = {
             "runs": runs_table(runs),
