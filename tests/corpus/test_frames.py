@@ -218,3 +218,13 @@ def test_a_word_file_is_refused(read, tmp_path):
             archive.writestr("[Content_Types].xml", "<Types>a b</Types>")
         with pytest.raises(InputError, match=f"{name}.*save it as text"):
             read(tmp_path / name)
+
+
+@pytest.mark.parametrize("kind", [set, frozenset])
+def test_a_set_in_a_cell_is_sorted_and_is_no_history(read, kind):
+    def frame(kind):
+        return pd.DataFrame({"node": ["x", "y"], "next": [kind("abcdefg"), kind("bcdefgh")]})
+
+    assert read(frame(kind), format="adjacency") == read(frame(list), format="adjacency")
+    with pytest.raises(InputError, match="is a set, with no order"):
+        read(frame(kind), format="histories", columns="next")

@@ -6,8 +6,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from w2v_input import InputError
+from w2v_input import InputError, stage
 from w2v_input._corpus import walks
+from w2v_input._staging.manifest import read_manifest
 
 
 @pytest.fixture
@@ -170,6 +171,25 @@ def test_p_and_q_weigh_a_move_by_the_node_before(read, p, q, far):
 def test_a_nodes_neighbours_may_be_any_collection(read, collection):
     rows = [(1, collection([2, 3])), (2, collection([3]))]
     assert read(rows, "adjacency") == read([(1, 2), (1, 3), (2, 3)], "edges")
+
+
+def test_a_set_is_an_edge_only_if_its_order_means_nothing(read):
+    pairs = [(f"a{i}", f"b{i // 2}") for i in range(30)]
+    edges = list(map(set, pairs))
+    assert read(edges, "edges") == read(pairs, "edges")
+    for options in ({"format": "edges", "directed": True}, {"format": "adjacency"}):
+        with pytest.raises(InputError, match="must be a tuple or a list"):
+            read(edges, **options)
+    with pytest.raises(InputError, match="sentence 1 is a set"):
+        read(edges, "text")
+
+
+def test_a_set_as_the_corpus_is_staged_in_one_order(tmp_path):
+    baskets = [[f"a{i:02}", f"b{i % 4}"] for i in range(30)]
+    stage(baskets, tmp_path / "list", format="baskets")
+    stage({*map(frozenset, baskets)}, tmp_path / "set", format="baskets")
+    one, other = (read_manifest(str(tmp_path / name)).shards for name in ("list", "set"))
+    assert one == other
 
 
 def test_a_set_of_neighbours_is_read_in_one_order(read):

@@ -340,15 +340,17 @@ def _list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Itera
     if options.is_graph:
         return _item_tokens(edges_in_objects(lists, options, summary), options, summary)
     numbered = _numbered(lists, "lists", options, summary)
-    sentences = (checked_tokens(each, number, not options.is_text) for number, each in numbered)
-    if not options.is_text:
-        return _item_tokens(sentences, options, summary)
-    return batched(_without_empty(each, summary) for each in sentences)
+    if options.is_text:
+        return batched(_sentence(each, number, summary) for number, each in numbered)
+    baskets = (checked_tokens(each, number, is_basket=True) for number, each in numbered)
+    return _item_tokens(baskets, options, summary)
 
 
-def _without_empty(tokens: list[str], summary: Summary) -> list[str]:
+def _sentence(given: Any, number: int, summary: Summary) -> list[str]:
     """Leaves out and counts empty tokens, which `split(" ")` gives for spaces in a row."""
-    if all(tokens):
+    if isinstance(given, set | frozenset):
+        raise InputError(f'sentence {number} is a set, and has no order; give format="baskets"')
+    if all(tokens := checked_tokens(given, number, is_basket=False)):
         return tokens
     summary.left_out["empty tokens"] += tokens.count("")
     return list(filter(None, tokens))

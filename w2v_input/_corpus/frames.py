@@ -19,7 +19,7 @@ from .._io.errors import InputError, importing_extra
 from .._io.files import PathLike
 from .._io.process import in_lists
 from .files import file_name, find_files, naming_errors, open_file, unpack, whole_lines
-from .options import ReadingOptions
+from .options import ReadingOptions, in_order
 from .tables import Row, Table, as_cell, as_ids
 
 Batches = Callable[[list[Any]], Iterable[Any]]  # From labels, to batches with `batch[label]`.
@@ -219,18 +219,20 @@ def _rows(name: str, columns: list[list[Any]], options: ReadingOptions) -> Itera
         return zip(*columns, strict=True)
     if all(kind.__name__ in _SPELLED_BY_STR for each in columns for kind in {*map(type, each)}):
         return map(as_ids, zip(*(map(str, each) for each in columns), strict=True))  # The usual.
-    has_lists = options.format not in ("events", "edges")  # There a list would shift the columns.
-    return (as_ids([*_cells(name, row, has_lists)]) for row in zip(*columns, strict=True))
+    return (as_ids([*_cells(name, row, options.format)]) for row in zip(*columns, strict=True))
 
 
-def _cells(name: str, values: Iterable[Any], has_lists: bool) -> Iterator[str]:
+def _cells(name: str, values: Iterable[Any], format: str) -> Iterator[str]:
     for value in values:
-        if not isinstance(value, list | tuple | set | dict) and getattr(value, "ndim", 0) == 0:
+        is_array = getattr(value, "ndim", 0) > 0
+        if not (is_array or isinstance(value, list | tuple | set | frozenset | dict)):
             yield as_cell(value)
-        elif has_lists and not isinstance(value, dict):
-            yield from _cells(name, value, has_lists)
-        else:
+        elif isinstance(value, dict) or format in ("events", "edges"):  # It would shift columns.
             raise InputError(
                 f"a cell of {name!r} is no id: {value!r:.60}; make its parts rows or columns, as "
                 "an event has one item, and an edge two nodes"
             )
+        elif isinstance(value, set | frozenset) and format == "histories":
+            raise InputError(f'a cell of {name!r} is a set, with no order; give format="baskets"')
+        else:
+            yield from _cells(name, in_order(value), format)

@@ -36,6 +36,12 @@ class FileNames(list[str]):
     """A corpus from the command line, whose strings are never texts."""
 
 
+def in_order(values: Any) -> Any:
+    """Sorts a set, whose own order would give other vectors in each process."""
+    is_set = isinstance(values, set | frozenset)
+    return sorted(values, key=lambda each: str(in_order(each))) if is_set else values
+
+
 def check_tokenizer(name: str, value: Any) -> Tokenizer:
     return value if callable(value) else check_choice(name, value, ("words", "whitespace"))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from .._io.errors import InputError, warn
 from .frames import JSON_START, read_json_lines
 from .objects import is_list
-from .options import ReadingOptions, Summary
+from .options import ReadingOptions, Summary, in_order
 from .tables import (
     MISSING,
     SPACES,
@@ -125,12 +125,15 @@ def records_in_text(
 
 def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[Record]:
     """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
+    is_undirected = options.format == "edges" and not options.directed
 
     def spelled(number: int, row: Any) -> Row:
-        if isinstance(row, str | bytes | dict) or not isinstance(row, Iterable):
+        if is_undirected and isinstance(row, Set) and len(row) == 2:
+            row = in_order(row)
+        if isinstance(row, str | bytes | dict | set | frozenset) or not isinstance(row, Iterable):
             raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")
         if options.format == "adjacency":  # The neighbours may be one collection.
-            row = [*chain(*(_in_order(x) if _is_collection(x) else [x] for x in row))]
+            row = [*chain(*(in_order(x) if _is_collection(x) else [x] for x in row))]
             if len({isinstance(node, tuple) for node in row}) > 1:
                 raise InputError(
                     f"a tuple in {row!r:.60} may be a node, or a node and its weight; give "
@@ -143,7 +146,7 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
         entries = graph.tocoo()
         graph = zip(entries.row, entries.col, entries.data.astype(float), strict=True)
     elif options.format == "adjacency" and hasattr(graph, "items"):
-        graph = ((node, *_in_order(x)) if is_list(x) else x for node, x in graph.items())
+        graph = ((node, *in_order(x)) if is_list(x) else x for node, x in graph.items())
     elif isinstance(graph, dict):  # Iterating would drop its values.
         raise InputError('a dict needs format="adjacency"; give edges as (source, target, weight)')
     rows = (spelled(*each) for each in enumerate(graph, 1))
@@ -154,11 +157,6 @@ def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> I
 def _is_collection(cell: Any) -> bool:
     """Whether a cell holds several nodes. A tuple is one node, as in networkx's grids."""
     return isinstance(cell, list | Set | Mapping) or getattr(cell, "ndim", 0) > 0
-
-
-def _in_order(nodes: Iterable[Any]) -> Iterable[Any]:
-    """Sorts a set, whose own order would give other vectors in each process."""
-    return sorted(nodes, key=str) if isinstance(nodes, set | frozenset) else nodes
 
 
 def _events_in(table: Table, roles: Sequence[str]) -> Iterator[Events]:

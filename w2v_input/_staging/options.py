@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from .._corpus.options import USUAL_THRESHOLD, Corpus, PhraseOptions, ReadingOptions
+from .._corpus.options import USUAL_THRESHOLD, Corpus, PhraseOptions, ReadingOptions, in_order
 from .._corpus.vocabulary import Phrase, WantedPhrases
 from .._io.defaults import RECIPES, Recipe, kind_in
 from .._io.errors import InputError, check_integer
@@ -67,6 +67,7 @@ class StagingOptions(ReadingOptions, PhraseOptions, SamplingOptions):
             if format == "events" and self.time is None and getattr(self, name) is not None:
                 raise InputError(f"{flags([name])} ({name}) needs --time (time)")
 
+        self.corpus = in_order(self.corpus)
         self.window = self.window or self.recipe.window
         if self.min_count is None:
             self.min_count = self.recipe.min_count
