@@ -363,3 +363,17 @@ def test_version_1_of_its_file_opens():
     np.testing.assert_allclose(
         model((np.int32([0, 3]), np.int32([1, 2]))), [-0.05015776, -0.004174673], rtol=1e-5
     )
+
+
+@pytest.mark.filterwarnings("ignore:the towers are hardly trained")
+def test_a_square_batch_of_arrays_has_a_target_and_a_label_for_each_row():
+    targets, contexts = np.arange(32), np.random.default_rng(0).integers(SIZE, size=(32, 32))
+
+    def losses(targets):
+        keras.utils.set_random_seed(0)
+        model, data = TwoTowers(SIZE, table(), table()), ((targets, contexts), targets % 2)
+        model.compile(jit_compile=False)
+        history = model.fit(*data, validation_data=data, shuffle=False, verbose=0).history
+        return history, model.evaluate(*data, verbose=0)
+
+    assert losses(targets) == losses(targets[:, np.newaxis])

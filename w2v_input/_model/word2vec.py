@@ -21,7 +21,7 @@ from .._io.errors import InputError, check_bool, check_factor, check_integer
 from .._io.files import PathLike
 from .._io.paths import local_folder
 from .._io.process import thread_count
-from .._trainer.batches import in_rows
+from .._trainer.batches import arrays_in_rows
 from .._trainer.loop import FitArguments, Loop, overrides
 from .._trainer.trainer import Trainer, advising_on_device_memory, choose_step, resolve_jit_compile
 from .._trainer.weights import Weights
@@ -258,10 +258,8 @@ class Word2Vec(PairModel):
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Returns the weighted mean loss of the pairs, as Keras's `evaluate` does."""
         self._check_ids(x=x)
-        if y is not None and isinstance(x, tuple | list):
-            x, y = in_rows(x, y)
         with outside_strategies(), self._trainer.weights.on_loan():
-            return super().evaluate(x, y, *args, **kwargs)
+            return super().evaluate(*arrays_in_rows(x, y), *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Returns each pair's logit. Arrays of targets and contexts broadcast together.

@@ -24,6 +24,7 @@ from .._model.base import Lexicon, PairModel
 from .._model.logits import as_tensors, score_in_slices
 from .._staging.manifest import read_manifest
 from .._staging.shards import read_vocabulary
+from .._trainer.batches import arrays_in_rows
 from .._trainer.loop import overrides
 from .._vectors.model_file import PACKAGE, SavedWords, tokenizer_in
 from .._vectors.vectors import Vectors
@@ -195,8 +196,11 @@ class TwoTowers(PairModel):
         if has_rows and not self.pair_loss.is_for_corpus:
             raise InputError("for the rows of a staged corpus, use TwoTowers.for_shards")
         kwargs.setdefault("shuffle", not isinstance(x, tf.data.Dataset))  # Or Keras warns.
+        x, y = arrays_in_rows(x, y)
+        if isinstance(validation := kwargs.get("validation_data"), tuple | list):
+            kwargs["validation_data"] = arrays_in_rows(*validation)
         self._outcome.reset()
-        with self._reading(x=x, validation_data=kwargs.get("validation_data")):
+        with self._reading(x=x, validation_data=validation):
             history = super().fit(x, y, batch_size, epochs, verbose, callbacks, **kwargs)
         self._outcome.check(*self._read_tables(), steps=int(self.optimizer.iterations))
         return history
@@ -211,10 +215,10 @@ class TwoTowers(PairModel):
                 return np.asarray(self((targets, contexts)))
         return super().predict(x, *args, **kwargs)
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Returns the weighted mean loss of the pairs, plus the towers' own losses."""
         with self._reading(x=x):
-            return super().evaluate(x, *args, **kwargs)
+            return super().evaluate(*arrays_in_rows(x, y), *args, **kwargs)
 
     @contextmanager
     def _reading(self, **datasets: object) -> Iterator[None]:

@@ -84,6 +84,12 @@ def in_rows(inputs: Any, labels: Any) -> tuple[tuple[NDArray, ...], NDArray]:
     return tuple(arrays[:-1]), arrays[-1]
 
 
+def arrays_in_rows(x: Any, y: Any = None, *weights: Any) -> tuple[Any, ...]:
+    """Applies `in_rows` to the data for one of Keras's own loops, if that is arrays."""
+    are_arrays = y is not None and isinstance(x, tuple | list)
+    return *(in_rows(x, y) if are_arrays else (x, y)), *weights
+
+
 class ArrayBatches:
     """Cuts arrays of targets, contexts and labels into batches. With `rng`, each pass shuffles."""
 
