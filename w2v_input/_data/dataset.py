@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .._io.defaults import derive_seed
+from .._io.defaults import DEFAULT_SEED, derive_seed
 from .._io.errors import InputError, check_choice, check_integer
 from .._io.process import keep_freed_buffers, thread_count
 
@@ -36,11 +36,11 @@ _origins: "WeakKeyDictionary[Dataset, Origin]" = WeakKeyDictionary()
 class DatasetOptions:
     """The options of `from_shards` and `from_matrices`. Checked before any data is read."""
 
-    num_ns: int
-    rows_per_step: int | None
-    mix: str
-    as_pairs: bool
-    seed: int
+    num_ns: int = 1
+    rows_per_step: int | None = None
+    mix: str = "exact"
+    as_pairs: bool = False
+    seed: int = DEFAULT_SEED
     batch_size: int | None = None
 
     def __post_init__(self) -> None:

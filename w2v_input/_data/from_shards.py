@@ -84,11 +84,17 @@ def from_shards(
         seed: The same seed gives the same sequence of epochs.
     """
     serving = DatasetOptions(num_ns, rows_per_step, mix, as_pairs, seed, batch_size)
-    folder = folder_name(path)
+    return serve_folder(folder_name(path), serving, cache)
+
+
+def serve_folder(
+    folder: str, serving: DatasetOptions, cache: bool = False, is_verified: bool = False
+) -> tf.data.Dataset:
+    """If the folder `is_verified`, as when it has just been written, its shards are not hashed."""
     manifest = read_manifest(folder)
     vocabulary, layout = read_vocabulary_file(folder, manifest)
     ids = Ids(len(vocabulary), manifest.context_size or len(vocabulary), digest(vocabulary.words))
-    rows_for = partial(_supply, folder, manifest, layout, serving, cache)
+    rows_for = partial(_supply, folder, manifest, layout, serving, cache, is_verified)
     rows = rows_for(_ALL)  # This checks the files, before `targets` allocates by their size.
     return Origin(layout.targets(), rows, serving, ids, manifest.describe, rows_for).dataset()
 
@@ -99,6 +105,7 @@ def _supply(
     layout: Layout,
     serving: DatasetOptions,
     cache: bool,
+    is_verified: bool,
     columns: slice,
 ) -> RowSupply:
     """Returns whole rows that are right in these columns. The others may hold zeros."""
@@ -110,7 +117,7 @@ def _supply(
     # A worker may hold just its own shards, and `fit` will ask for those.
     if columns == _ALL and may_be_in_cluster():
         cache = False
-    else:
+    elif not is_verified:
         check_files(folder, [shard for matrix, each in wanted for shard in matrix.shards_of(each)])
     if cache and not is_shared and columns == _ALL:
         loaded = [load_matrix(folder, *each) for each in wanted]

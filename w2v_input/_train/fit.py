@@ -9,7 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from .._data.from_shards import from_shards, load_matrix, naming_shards
+from .._data.dataset import DatasetOptions
+from .._data.from_shards import load_matrix, naming_shards, serve_folder
 from .._io.arrays import release, row_slices
 from .._io.defaults import RECIPES, text_learning_rate
 from .._io.errors import InputError
@@ -68,7 +69,9 @@ class Training:
             trainer.next_default_rate = text_learning_rate(arguments.epochs * rows)
         if self._smoothing and not trainer.cluster.is_alone:
             _check_can_smooth(staged)
-        self._data = from_shards(staged, rows_per_step=arguments.rows_per_step, seed=arguments.seed)
+        serving = DatasetOptions(rows_per_step=arguments.rows_per_step, seed=arguments.seed)
+        # A run that stages its own shards has just written them, or has verified them to resume.
+        self._data = serve_folder(staged, serving, is_verified=not inputs.staged)
 
     def fit(self) -> None:
         arguments = self._arguments
