@@ -160,6 +160,18 @@ def in_a_fork(function):
     return child.exitcode
 
 
+def test_a_store_that_is_left_open_ends_as_one_file(tmp_path):
+    script = (
+        "import ctypes, sys, w2v_input; store = w2v_input.SequenceStore(sys.argv[1])\n"
+        "store.append([1.0])\n"
+        "ctypes.pythonapi.Py_IncRef(ctypes.py_object(store))"  # As if a library held on to it.
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "store.db"], check=True)
+    assert os.listdir(tmp_path) == ["store.db"]
+    with SequenceStore(tmp_path / "store.db") as store:
+        assert len(store) == 1
+
+
 def test_a_pickled_store_is_the_same_store(tmp_path):
     store = SequenceStore(tmp_path / "s.db")
     store.append([0])

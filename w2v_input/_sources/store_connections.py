@@ -7,6 +7,7 @@ checkpoint begins. Two guards rule that out. A checkpoint that waits for readers
 commits, since it would go on without SQLite's own. One in the background runs under a read.
 """
 
+import atexit
 import os
 import re
 import sqlite3
@@ -311,6 +312,13 @@ def _resume_all() -> None:
     while _PAUSED:
         _PAUSED.pop()._lock.release()
     _FORK_LOCK.release()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Leaves each store as one file. The last to close copies the log, so that is a writer."""
+    for connection in sorted(_CONNECTIONS, key=lambda each: each._mode != "ro"):
+        connection.close()
 
 
 if hasattr(os, "register_at_fork"):
