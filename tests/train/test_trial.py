@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from w2v_input import Recommender, Vectors, Word2Vec, stage, train
+from w2v_input import InputError, Recommender, Vectors, Word2Vec, stage, train
 from w2v_input._train import train as training
 from w2v_input._train import trial
 
@@ -141,6 +141,19 @@ def test_training_on_the_whole_log_again_does_not_count_it_twice(ring, caplog):
     assert again.vectors.get_vecattr("100", "count") == (log.item == 100).sum()
     more = train(log[log.user < 50], start_from=old, **SMALL | {"vector_size": None})
     assert more.vectors.get_vecattr("100", "count") > (log.item == 100).sum()
+
+
+def test_a_later_log_with_the_same_counts_is_added(ring):
+    log, old = ring
+    later = train(log.assign(time=log.time + 6, user=log.user + 1000), start_from=old, **COLUMNS)
+    assert later.vectors.get_vecattr("100", "count") == 2 * (log.item == 100).sum()
+
+
+def test_other_times_in_the_same_order_are_another_run(shop, tmp_path):
+    log = shop[0][shop[0].user < 15]
+    train(log, tmp_path, **SMALL)
+    with pytest.raises(InputError, match="the clock was"):
+        train(log.assign(time=log.time + 50 * (log.user % 2)), tmp_path, **SMALL)
 
 
 def test_training_on_replaces_the_plain_score(shop, tmp_path):

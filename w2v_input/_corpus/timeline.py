@@ -1,5 +1,6 @@
 """`Timeline`: keeps a log that has been read, and cuts it into a past and the next orders."""
 
+import hashlib
 import io
 import pickle
 import random
@@ -72,6 +73,12 @@ class Timeline:
             if sum(each.times[-1] >= late for each in self) < self.users / 2:
                 return np.empty(0)
         return times
+
+    def describe(self) -> dict[str, str]:
+        """Returns a checksum of the clock, if there is one. The tokens show only the order."""
+        if not (self.events and len(self.clock)):
+            return {}
+        return {"times": f"sha256 {hashlib.sha256(self.clock.tobytes()).hexdigest()[:16]}"}
 
     @property
     def usual_cut(self) -> float | None:

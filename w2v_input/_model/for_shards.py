@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 _LENGTH, _COMMON_LENGTH = 3.2, 2.2  # About those of a word table that was trained here.
 _OF_USERS = "histories", "baskets"
-# A log with this share of the old counts contains the old log, less some users or its first month.
+# A log with this share of an old item's count, on average, contains the old log, less some users or
+# its first month. Rare items tell most, so all weigh the same.
 _SHARE_OF_OLD_LOG = 0.8
 _ITEMS_SLOWING = 1.5  # A power. Rehearsed pairs are only an estimate of the old ones.
 _WORDS_JUDGED = 20_000  # For the scale of vectors from elsewhere.
@@ -55,6 +56,7 @@ class Start(NamedTuple):
     saved: SavedWords = SavedWords([])
     inherited: Mapping[str, Any] = {}  # Options of the constructor.
     tokenizer: Any = None  # If it is a function, `saved` cannot hold it.
+    may_be_repeated: bool = True  # Whether, by their times, the new log may contain the old.
 
     @property
     def is_frozen(self) -> bool:
@@ -124,7 +126,8 @@ def model_for_shards(
     if start.source is not None:
         if saved.tokenizer == "words" and not is_tokenizer_chosen:
             _check_same_spelling(folder, start.saved, vocabulary.words)
-        known, old_rows = _merged(start.saved.vocabulary(), vocabulary, kind in _OF_USERS)
+        may_repeat = kind in _OF_USERS and start.may_be_repeated
+        known, old_rows = _merged(start.saved.vocabulary(), vocabulary, may_repeat)
 
     defaults = {
         "words": known.words,
@@ -185,8 +188,8 @@ def _merged(
     ids = {word: row for row, word in enumerate(new.words)}
     rows = np.array([ids.setdefault(word, len(ids)) for word in old.words])
     counts = np.pad(new.counts, (0, len(ids) - len(new)))
-    in_both = np.minimum(counts[rows], old.counts).sum()
-    if may_repeat and in_both > _SHARE_OF_OLD_LOG * old.counts.sum():
+    shares = np.minimum(counts[rows], old.counts) / np.maximum(old.counts, 1)
+    if may_repeat and shares.mean() > _SHARE_OF_OLD_LOG:
         logger.info("the old events are taken to be among these, and are not counted twice")
         counts[rows] = np.maximum(counts[rows], old.counts)
     else:

@@ -96,7 +96,9 @@ def backtest(
         title = _describe(moment, has_dates, arguments.is_ordered)
         if not (users := sum(1 for _ in timeline.tests(moment))):
             advice = "" if moment is None else '; choose another --cut (cut), such as "last"'
-            raise InputError(f"no user can be tested on {title}: none has earlier events{advice}")
+            raise InputError(
+                f"no user can be tested on {title}: none has that and earlier events{advice}"
+            )
         share = f"{users:,} of {timeline.users:,} users have that and earlier events."
         known = timeline.before(moment)
         recommender = train(known, **options).recommender

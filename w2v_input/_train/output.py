@@ -14,6 +14,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._corpus.timeline import Timeline
 from .._io import folders
 from .._io.archives import add_json, naming_damage
 from .._io.defaults import RECIPES, is_same_setting, kind_in
@@ -53,9 +54,10 @@ _TAKEN_FROM_RECORD = "epochs", "sample", "rows", "walks", "learning_rate"
 class OutputFolder:
     """Resumes or skips the run that a folder holds if it is this one, and refuses any other."""
 
-    def __init__(self, folder: str, inputs: Inputs) -> None:
+    def __init__(self, folder: str, inputs: Inputs, timeline: Timeline) -> None:
         arguments, start, data = inputs.arguments, inputs.start, inputs.data
         self._folder, self._arguments, self._data = folder, arguments, data
+        self._timeline = timeline
         self.unfinished = Path(folder, UNFINISHED)
         self._record_file = self.unfinished / RUN
         self._staged = self.unfinished / STAGED
@@ -171,6 +173,7 @@ class OutputFolder:
         """
         self._record["defaults"] |= defaults
         self._record["data"] = self._data.describe()
+        self._record |= self._timeline.describe()
         if self._resumed:
             sampler = self._resumed.get("defaults", {}).get("sampler")
             if not will_sample or sampler == SAMPLER_VERSION:
@@ -273,7 +276,10 @@ class OutputFolder:
         # Version 0.1 did not record a table's layout, and had no options for it.
         if ";" not in saved["data"] and {"header", "columns", "bipartite"}.isdisjoint(given):
             now = now.partition(";")[0]
-        return describe_changes({"the data": saved["data"]}, {"the data": now})
+        if changes := describe_changes({"the data": saved["data"]}, {"the data": now}):
+            return changes
+        times = self._timeline.describe().get("times")
+        return describe_changes({"the clock": saved.get("times", times)}, {"the clock": times})
 
     def _refuse_unless_overwriting(self, objection: str) -> None:
         if not self._arguments.overwrite:

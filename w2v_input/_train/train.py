@@ -107,7 +107,7 @@ def run_training(
             timeline = cleanup.enter_context(closing(Timeline(arguments.seed)))
             inputs = resolve(arguments, timeline)
             folder = inputs.folder
-            output = OutputFolder(folder, inputs) if folder and cluster.is_chief else None
+            output = OutputFolder(folder, inputs, timeline) if folder and cluster.is_chief else None
             if arguments.callbacks:  # Then Keras is imported already.
                 from .fit import check_callbacks
 
@@ -132,11 +132,13 @@ def run_training(
         from .fit import Training
 
         if timeline.events:
-            from .trial import fitted_weights, with_scoring
+            from .trial import fitted_weights, may_contain, with_scoring
 
             trial = None if trial_in else partial(_trial_run, inputs, staged, scratch)
             weights = fitted_weights(timeline, inputs.start.saved, trial)
             del trial
+            may_repeat = may_contain(timeline, inputs.start.saved)
+            inputs = inputs._replace(start=inputs.start._replace(may_be_repeated=may_repeat))
         with cluster.fail_together():
             training = Training(inputs, staged, scope)
             lexicon = training.lexicon

@@ -34,6 +34,17 @@ def first_guess(cut: float | None) -> dict[str, Any]:
     return {"new": [0, 0, 1, 0, *popularity], "repeat": [1, 0, 0, 0, 1, 0]}
 
 
+def may_contain(timeline: Timeline, old: SavedWords) -> bool:
+    """Whether the log may hold the `old` model's events, half of which came by its `midpoint`.
+
+    Counts alone cannot tell: a steady shop's next month has about those of the last.
+    """
+    if (midpoint := (old.scoring or {}).get("midpoint")) is None or not len(timeline.clock):
+        return True
+    as_early = timeline.events * (timeline.clock <= midpoint).mean()
+    return as_early >= old.vocabulary().counts.sum() / 4
+
+
 def fitted_weights(
     timeline: Timeline, old: SavedWords, train: Callable[[Log], Recommender] | None
 ) -> dict[str, Any]:
@@ -116,6 +127,9 @@ def with_scoring(
     columns = {
         name: x for name in LOG_OPTIONS if (x := getattr(inputs.arguments, name)) is not None
     }
-    return saved._replace(
-        scoring=weights | {"tallies": tallies.round(3).tolist(), "columns": columns}
-    )
+    scoring = {name: weights[name] for name in ("new", "repeat")}
+    scoring |= {"tallies": tallies.round(3).tolist(), "columns": columns}
+    if len(timeline.clock):
+        earlier = (old.scoring or {}).get("midpoint", -np.inf)
+        scoring["midpoint"] = float(max(np.median(timeline.clock), earlier))
+    return saved._replace(scoring=scoring)

@@ -61,6 +61,7 @@ _COMPILE_KEYS = {
 }
 _RUN_KEYS = {"version": int, "options": dict, "data": str}
 _LATER_RUN_KEYS = {
+    "times": str,
     "defaults": dict,
     "in_place": str | None,
     "history": dict,
@@ -154,7 +155,7 @@ def _is_placement(placement: dict[str, Any], width: int) -> bool:
 
 def _is_scoring(what: str, scoring: dict[str, Any], size: int) -> bool:
     """Whether it has the weights and the tallies that `item_scores` lists."""
-    check_keys(what, scoring, _SCORING_KEYS, {})
+    check_keys(what, scoring, _SCORING_KEYS, {"midpoint": float})
     check_keys(what, scoring["columns"], {}, dict.fromkeys(LOG_OPTIONS, object))
     new, repeat, tallies = (np.array(scoring[key], float) for key in ("new", "repeat", "tallies"))
     fits = (new.shape, repeat.shape, tallies.shape) == ((9,), (6,), (4, size))
