@@ -73,6 +73,13 @@ def test_predict_broadcasts_arrays(on_disk, tmp_path, monkeypatch):
     np.testing.assert_allclose(model.predict((targets, contexts)), expected, atol=1e-8)
 
 
+def test_predict_does_not_guess_what_square_contexts_mean():
+    pairs = np.arange(3), np.ones((3, 3), int)
+    for data in (pairs, tf.data.Dataset.from_tensors((pairs,))):
+        with pytest.raises(InputError, match=r"shape \(3, 1\) or \(1, 3\)"):
+            Word2Vec(7, 4).predict(data, verbose=0)
+
+
 def test_all_users_with_all_items_read_each_vector_once(monkeypatch):
     model, vectors, read = Word2Vec(6040, 32, context_size=3416), logits._vectors, []
     monkeypatch.setattr(logits, "_vectors", lambda *args: read.extend(args[1:]) or vectors(*args))

@@ -70,6 +70,10 @@ def test_an_exported_model_has_the_trained_tables(compiled, dataset, tmp_path):
     compiled.export(tmp_path, input_signature=[(ids, ids)], verbose=False)
     loaded = tf.saved_model.load(tmp_path)
     np.testing.assert_allclose(loaded.serve(pairs), compiled.predict(pairs), rtol=1e-5)
+    compiled.export(tmp_path / "plain", verbose=False)
+    loaded = tf.saved_model.load(tmp_path / "plain")
+    served = loaded.serve(tuple(np.int32(pairs)))
+    np.testing.assert_allclose(served, compiled.predict(pairs), rtol=1e-5)
 
 
 def test_saving_and_loading_compute_no_vectors(compiled, tmp_path, monkeypatch):

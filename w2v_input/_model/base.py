@@ -124,6 +124,12 @@ class PairModel(keras.Model):
         with archive.safe_path(filepath, ".keras", may_replace) as path:
             return super().save(path, overwrite, **kwargs)
 
+    def export(self, filepath: PathLike, *args: Any, **kwargs: Any) -> Any:
+        """Exports as Keras does. By default the input is two vectors of int32 ids."""
+        pair = tuple(tf.TensorSpec([None], tf.int32, name) for name in ("targets", "contexts"))
+        kwargs.setdefault("input_signature", [pair])
+        return super().export(filepath, *args, **kwargs)
+
 
 def _by_count(vocabulary: Vocabulary) -> tuple[list[str], NDArray[np.intp]]:
     """Puts the most frequent word first. The ids are in that order, except after `start_from`."""

@@ -197,7 +197,7 @@ class TwoTowers(PairModel):
             raise InputError("for the rows of a staged corpus, use TwoTowers.for_shards")
         kwargs.setdefault("shuffle", not isinstance(x, tf.data.Dataset))  # Or Keras warns.
         x, y = arrays_in_rows(x, y)
-        if isinstance(validation := kwargs.get("validation_data"), tuple | list):
+        if isinstance(validation := kwargs.get("validation_data"), tuple | list) and validation:
             kwargs["validation_data"] = arrays_in_rows(*validation)
         self._outcome.reset()
         with self._reading(x=x, validation_data=validation):
@@ -310,12 +310,6 @@ class TwoTowers(PairModel):
     def vectors(self) -> Vectors:
         """The word tower's vectors, centred as those of a `Word2Vec`. Each use runs the towers."""
         return Vectors._of(self._word_vectors())
-
-    def export(self, filepath: PathLike, *args: Any, **kwargs: Any) -> Any:
-        """Exports as Keras does. By default the input is two vectors of int32 ids."""
-        pair = tuple(tf.TensorSpec([None], tf.int32, name) for name in ("targets", "contexts"))
-        kwargs.setdefault("input_signature", [pair])
-        return super().export(filepath, *args, **kwargs)
 
     def save_assets(self, dir_path: str) -> None:
         archive.write_assets(dir_path, self._lexicon.saved, None)

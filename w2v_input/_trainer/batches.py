@@ -168,7 +168,13 @@ def aligned_targets(targets: Any, contexts: Any, labels: Any = None) -> Any:
     rows, columns = contexts.shape
     if targets.shape[0] != rows or columns == 1:
         return targets
-    known = np.atleast_1d(0 if labels is None else tf.get_static_value(labels))
+    known: Any = None if labels is None else tf.get_static_value(labels)
+    if known is None and rows is not None and rows == columns:
+        raise InputError(
+            f"{rows} targets may go with the rows or the columns of square contexts; give them the "
+            f"shape ({rows}, 1) or (1, {rows})"
+        )
+    known = np.atleast_1d(known)
     is_by_row = rows != columns or np.any(known != known[..., :1])
     return targets[:, np.newaxis] if is_by_row else targets
 
