@@ -118,7 +118,7 @@ def test_a_log_gets_a_table_with_its_users(log, recommender, tmp_path):
 
     as_text = recommender.recommend(log, 2).astype({"user": str, "item": str})
     log.to_csv(path := tmp_path / "log.csv")
-    for same in (path, [str(path)], pl.from_pandas(log)):
+    for same in (path, [str(path)]):
         pd.testing.assert_frame_equal(recommender.recommend(same, 2), as_text)
     renamed = log.astype(str).rename(columns=str.upper)
     named = recommender.recommend(renamed, 2, user="USER", item="ITEM", time="TIME")
@@ -134,6 +134,19 @@ def test_a_frame_gets_its_own_ids_back(log, recommender, kind):
     assert {*table.item} <= {*range(30)}
 
 
+def test_a_polars_frame_gets_its_own_ids_back(log, recommender):
+    assert recommender.recommend(pl.from_pandas(log)).equals(recommender.recommend(log))
+
+
+def test_the_rows_of_a_log_are_no_histories(log, recommender):
+    rows = log.assign(time=log.time + 1_700_000_000).to_numpy()
+    for each in (rows, list(map(tuple, rows))):
+        with pytest.raises(InputError, match="seem to be a log's rows"):
+            recommender.recommend(each)
+    padded = recommender.recommend([[1, 2], [3, 4], *([-1, item] for item in range(30))])
+    assert padded == recommender.recommend([[1, 2], [3, 4], *([item] for item in range(30))])
+
+
 def test_a_log_is_read_as_it_was_for_training(log, options):
     returns = log.assign(item=(log.item + 1) % 30, amount=-1)
     both = pd.concat([log.assign(amount=1), returns])
@@ -142,6 +155,8 @@ def test_a_log_is_read_as_it_was_for_training(log, options):
     assert {*expected.user} == {*log.user}
     assert model.recommend(both).equals(expected)
     assert model.recommend(both, user=1, item=2, time=3).equals(expected)
+    with pytest.warns(UserWarning, match="had a weight"):
+        model.recommend(both, user="user", item="item", time="time")
 
 
 def test_a_model_without_times_ignores_them(log, options):

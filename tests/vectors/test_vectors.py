@@ -41,6 +41,17 @@ def test_close_spellings_may_differ_in_case():
         Vectors(["PARIS", "london"], np.eye(2))["Pariss"]
 
 
+@pytest.mark.parametrize("words", [{"a", "b"}, {"a": 1, "b": 0}, {0: "a", 1: "b"}])
+def test_words_that_lack_the_order_of_the_rows_are_refused(words):
+    with pytest.raises(InputError, match="in the order of the rows"):
+        Vectors(words, np.eye(2))
+
+
+@pytest.mark.parametrize("words", [{"b": 0, "a": 1}, {"b": [1, 0], "a": [0, 1]}])
+def test_a_dict_in_the_order_of_the_rows_gives_its_keys(words):
+    assert Vectors(words, np.eye(2)).index_to_key == ["b", "a"]
+
+
 def test_a_repeated_word_is_refused():
     with pytest.raises(InputError, match="'a' is repeated"):
         Vectors("aba", np.eye(3))

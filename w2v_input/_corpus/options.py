@@ -54,7 +54,8 @@ def _check_field(name: str, value: object) -> object:
 
 def _check_columns(name: str, value: Any) -> list[str]:
     columns = [value] if isinstance(value, str) or not isinstance(value, Iterable) else [*value]
-    if not columns or not all(isinstance(each, str | Integral) for each in columns):
+    is_unordered = isinstance(value, set | frozenset) and len(columns) > 1
+    if is_unordered or not columns or not all(isinstance(x, str | Integral) for x in columns):
         raise InputError(f"{name} must be a list of names or of numbers, got {value!r:.60}")
     return list(map(str, columns))
 

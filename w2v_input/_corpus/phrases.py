@@ -48,7 +48,7 @@ def read_phrases(given: Any, reading: ReadingOptions) -> list[str | Phrase]:
         )
     return [
         tuple(map(str, each))
-        if isinstance(each, Iterable) and not isinstance(each, str)
+        if isinstance(each, Iterable) and not isinstance(each, str | set | frozenset)
         else checked_text(each, "each of add_phrases")
         for each in given
     ]

@@ -125,10 +125,10 @@ def records_in_text(
 
 def edges_in_objects(graph: Any, options: ReadingOptions, summary: Summary) -> Iterator[Record]:
     """Reads tuples, a dict of each node's neighbours, or a sparse matrix."""
-    is_undirected = options.format == "edges" and not options.directed
+    is_symmetric = options.format == "edges" and not (options.directed or options.bipartite)
 
     def spelled(number: int, row: Any) -> Row:
-        if is_undirected and isinstance(row, Set) and len(row) == 2:
+        if is_symmetric and isinstance(row, Set) and len(row) == 2:
             row = in_order(row)
         if isinstance(row, str | bytes | dict | set | frozenset) or not isinstance(row, Iterable):
             raise InputError(f"row {number} of a graph must be a tuple or a list, got {row!r:.60}")

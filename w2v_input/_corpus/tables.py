@@ -12,8 +12,8 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from importlib.util import find_spec, module_from_spec
-from itertools import chain, islice
-from operator import methodcaller
+from itertools import chain, dropwhile, islice
+from operator import methodcaller, not_
 from statistics import mode
 from typing import Any, Literal, NamedTuple
 
@@ -113,7 +113,9 @@ def is_indicator_matrix(rows: Sequence[list[str]]) -> bool:
     """Whether rows hold only marks such as 0 and 1, or sparse counts, after their first cell."""
     cells = [cell.lower() for row in rows for cell in row[1:] if cell]
     are_counts = len({*map(len, rows)}) == 1 and 2 * cells.count("0") > len(cells)
-    return bool(cells) and (are_counts or {*cells} <= _INDICATORS)
+    spanned = sum(len([*dropwhile(not_, row[1:])]) for row in rows)  # Padding is at one end.
+    is_pivot = 2 * len(cells) < spanned and None not in map(as_number, {*cells})  # With no zeros.
+    return bool(cells) and (are_counts or is_pivot or {*cells} <= _INDICATORS)
 
 
 class Table:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ from .queries import NO_ROW, Ranking, as_rankings, best_rows
 
 _MAX_RECENCY = 10
 _ITEMS_TO_JUDGE = 20
+_FEW_KNOWN = 0.1  # A share of some ids. Those of another kind may match that often by chance.
+_LOG_WIDTHS = range(2, 11)  # A longer history may well begin with items that are no longer sold.
 _HISTORIES_AT_ONCE = 1024
 _AS_HISTORIES = ReadingOptions(format="histories")
 _ORDER_TYPES = {list, set, frozenset, np.ndarray}  # A tuple is more likely an item and its rating.
@@ -75,7 +77,7 @@ class Catalogue:
                     raise InputError(message)
                 warn(message)  # As text, it may well be another item.
                 break
-        if len(items) >= _ITEMS_TO_JUDGE and len(unknown) > 0.9 * len(items):
+        if len(items) >= _ITEMS_TO_JUDGE and len(unknown) > (1 - _FEW_KNOWN) * len(items):
             warn("nearly all of these items are unknown; are they the model's ids?")
         return rows
 
@@ -162,10 +164,11 @@ class Recommender:
         rankings = self._rank(log, *ranking)
         rows = [(user, n, *each) for user, best in rankings for n, each in enumerate(best, 1)]
         table = pd.DataFrame(rows, columns=["user", "rank", "item", "score"])
-        if isinstance(histories, pd.DataFrame) and options.format == "events":
-            places = Table("", [*map(str, histories)], [], options.wanted, "").columns
+        if has_any(histories, "iloc", "to_series") and options.format == "events":  # Or of Polars.
+            places = Table("", [*map(str, histories.columns)], [], options.wanted, "").columns
+            cells = getattr(histories, "iloc", histories)
             for role, place in zip(("user", "item"), places, strict=False):
-                table[role] = _as_in_column(histories.iloc[:, place].unique(), table[role])
+                table[role] = _as_in_column(cells[:, place].unique(), table[role])
         return table
 
     def query_vectors(self, histories: Any, *, recency: float | None = None) -> NDArray[np.float32]:
@@ -236,6 +239,8 @@ class Recommender:
         given: Any = {"format": "events"} | (own if is_same_layout else {}) | reading
         options = ReadingOptions(**given)
         check_choice("format", options.format, ("events", "histories"))
+        if options.format == "events" and "weight" in own and "weight" not in given:
+            warn("the model's log had a weight, so give --weight (weight), or returns will count")
         histories = open_log(log, options).histories()
         if self._is_ordered and not options.is_ordered and recency != 0:
             raise InputError(
@@ -245,12 +250,30 @@ class Recommender:
 
     def _histories(self, histories: Any) -> Iterator[History]:
         """Reads lists of items. The place of an item, or of its inner list, is its time."""
-        for given in self._as_lists(histories):
+        lists = self._as_lists(histories)
+        self._refuse_events(sample := [*islice(lists, _HISTORIES_AT_ONCE)])
+        for given in chain(sample, lists):
             if _ORDER_TYPES.isdisjoint(map(type, given)):
                 yield History("", given, range(len(given)))
                 continue
             orders = [[*each] if type(each) in _ORDER_TYPES else [each] for each in given]
             yield History("", [*chain(*orders)], [n for n, each in enumerate(orders) for _ in each])
+
+    def _refuse_events(self, lists: list[list[Any]]) -> None:
+        """Refuses rows such as (user, item, time), in which some place hardly holds an item."""
+        widths = {*map(len, lists)}
+        is_table = len(lists) >= _ITEMS_TO_JUDGE and len(widths) == 1 and max(widths) in _LOG_WIDTHS
+        if not (is_table and _ORDER_TYPES.isdisjoint(map(type, chain(*lists)))):
+            return
+        cells = np.array([[*map(str, each)] for each in lists], object)
+        is_known = self._catalogue.rows_of([*cells.flat]).reshape(cells.shape) != NO_ROW
+        shares = is_known.mean(axis=0)
+        unknown = {*cells[~is_known & (shares < _FEW_KNOWN)]}
+        if shares.max() > 0.5 and len(unknown) > 1:  # A single one is padding.
+            raise InputError(
+                f"these histories seem to be a log's rows, as in {lists[0]!r:.60}; give the log as "
+                "a data frame, or a list of items for each user"
+            )
 
     def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
         if is_frame(histories):

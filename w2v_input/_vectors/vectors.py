@@ -1,8 +1,9 @@
 """Words with their vectors."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class Vectors:
     def __init__(
         self, words: Iterable[str], vectors: ArrayLike, *, counts: ArrayLike | None = None
     ) -> None:
+        if _lacks_the_rows_order(words):
+            raise InputError(
+                f"words must be a list in the order of the rows, got a {type(words).__name__}; "
+                "from a dict of word to row, sorted(rows, key=rows.get) makes one"
+            )
         self.index_to_key = [
             checked_text(word, "a word") if isinstance(word, bytes) else str(word) for word in words
         ]
@@ -458,6 +464,17 @@ class Vectors:
         skipped = np.array([owners, rows])
         best = best_rows(unit(queries), self.vectors, topn, skipped, limit, by_cosine=True)
         return as_rankings(self.index_to_key, *best)
+
+
+def _lacks_the_rows_order(words: Iterable[str]) -> bool:
+    """Whether it is a set, a dict of ids to words, or one of words to other ids than their rows."""
+    if not isinstance(words, Mapping):
+        return isinstance(words, set | frozenset)
+    return any(
+        (isinstance(value, Integral) and value != row)
+        or (isinstance(key, Integral) and isinstance(value, str))
+        for row, (key, value) in enumerate(words.items())
+    )
 
 
 def _checked_counts(counts: NDArray, size: int) -> NDArray[np.int64]:
