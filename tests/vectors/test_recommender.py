@@ -138,11 +138,13 @@ def test_a_polars_frame_gets_its_own_ids_back(log, recommender):
     assert recommender.recommend(pl.from_pandas(log)).equals(recommender.recommend(log))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_rows_of_a_log_are_no_histories(log, recommender):
-    rows = log.assign(time=log.time + 1_700_000_000).to_numpy()
-    for each in (rows, list(map(tuple, rows))):
-        with pytest.raises(InputError, match="seem to be a log's rows"):
-            recommender.recommend(each)
+    dated = log.assign(time=pd.to_datetime(log.time, unit="D"))
+    with pytest.raises(InputError, match="seem to be a log's rows"):
+        recommender.recommend(list(dated.itertuples(index=False, name=None)))
+    with pytest.warns(UserWarning, match="seem to be a log's rows"):
+        recommender.recommend(log.assign(time=log.time + 1_700_000_000).to_numpy())
     padded = recommender.recommend([[1, 2], [3, 4], *([-1, item] for item in range(30))])
     assert padded == recommender.recommend([[1, 2], [3, 4], *([item] for item in range(30))])
 

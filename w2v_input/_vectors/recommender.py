@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -251,7 +252,7 @@ class Recommender:
     def _histories(self, histories: Any) -> Iterator[History]:
         """Reads lists of items. The place of an item, or of its inner list, is its time."""
         lists = self._as_lists(histories)
-        self._refuse_events(sample := [*islice(lists, _HISTORIES_AT_ONCE)])
+        self._check_not_events(sample := [*islice(lists, _HISTORIES_AT_ONCE)])
         for given in chain(sample, lists):
             if _ORDER_TYPES.isdisjoint(map(type, given)):
                 yield History("", given, range(len(given)))
@@ -259,8 +260,8 @@ class Recommender:
             orders = [[*each] if type(each) in _ORDER_TYPES else [each] for each in given]
             yield History("", [*chain(*orders)], [n for n, each in enumerate(orders) for _ in each])
 
-    def _refuse_events(self, lists: list[list[Any]]) -> None:
-        """Refuses rows such as (user, item, time), in which some place hardly holds an item."""
+    def _check_not_events(self, lists: list[list[Any]]) -> None:
+        """Reports rows such as (user, item, time), in which some place hardly holds an item."""
         widths = {*map(len, lists)}
         is_table = len(lists) >= _ITEMS_TO_JUDGE and len(widths) == 1 and max(widths) in _LOG_WIDTHS
         if not (is_table and _ORDER_TYPES.isdisjoint(map(type, chain(*lists)))):
@@ -270,10 +271,13 @@ class Recommender:
         shares = is_known.mean(axis=0)
         unknown = {*cells[~is_known & (shares < _FEW_KNOWN)]}
         if shares.max() > 0.5 and len(unknown) > 1:  # A single one is padding.
-            raise InputError(
+            message = (
                 f"these histories seem to be a log's rows, as in {lists[0]!r:.60}; give the log as "
                 "a data frame, or a list of items for each user"
             )
+            if any(isinstance(cell, date | np.datetime64) for cell in lists[0]):
+                raise InputError(message)
+            warn(message)  # They may as well be items that the model has not seen.
 
     def _as_lists(self, histories: Any) -> Iterator[list[Any]]:
         if is_frame(histories):
