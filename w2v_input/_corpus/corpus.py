@@ -295,9 +295,13 @@ def _frame_records(frame: Any, options: ReadingOptions, summary: Summary) -> Ite
 
 def _item_lists(lists: Iterable[Any]) -> Iterator[list[str]]:
     for number, each in enumerate(lists, 1):
-        if isinstance(each, set | frozenset):
-            raise InputError(f'history {number} is a set, and has no order; give format="baskets"')
+        _check_has_order(each, "history", number)
         yield [] if is_missing(each) else checked_tokens(each, number, True)
+
+
+def _check_has_order(items: Any, unit: str, number: int) -> None:
+    if isinstance(items, set | frozenset):
+        raise InputError(f'{unit} {number} is a set, and has no order; give format="baskets"')
 
 
 def _log_tokens(log: Log, options: ReadingOptions) -> Iterator[Tokens]:
@@ -348,8 +352,7 @@ def _list_tokens(lists: Any, options: ReadingOptions, summary: Summary) -> Itera
 
 def _sentence(given: Any, number: int, summary: Summary) -> list[str]:
     """Leaves out and counts empty tokens, which `split(" ")` gives for spaces in a row."""
-    if isinstance(given, set | frozenset):
-        raise InputError(f'sentence {number} is a set, and has no order; give format="baskets"')
+    _check_has_order(given, "sentence", number)
     if all(tokens := checked_tokens(given, number, is_basket=False)):
         return tokens
     summary.left_out["empty tokens"] += tokens.count("")

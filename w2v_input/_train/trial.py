@@ -41,7 +41,7 @@ def may_contain(timeline: Timeline, old: SavedWords) -> bool:
     """
     if (midpoint := (old.scoring or {}).get("midpoint")) is None or not len(timeline.clock):
         return True
-    as_early = timeline.events * (timeline.clock <= midpoint).mean()
+    as_early = timeline.events * (1 - float(timeline.ages(midpoint)))
     return as_early >= old.vocabulary().counts.sum() / 4
 
 
