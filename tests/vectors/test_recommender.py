@@ -157,8 +157,9 @@ def test_a_log_is_read_as_it_was_for_training(log, options):
     assert {*expected.user} == {*log.user}
     assert model.recommend(both).equals(expected)
     assert model.recommend(both, user=1, item=2, time=3).equals(expected)
-    with pytest.warns(UserWarning, match="had a weight"):
-        model.recommend(both, user="user", item="item", time="time")
+    by_name = {"user": "user", "item": "item", "time": "time"}
+    assert model.recommend(both, **by_name).equals(expected)
+    assert model.recommend(log, **by_name, weight="").equals(expected)
 
 
 def test_a_model_without_times_ignores_them(log, options):

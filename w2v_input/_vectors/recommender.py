@@ -153,7 +153,8 @@ class Recommender:
             recency: Let the n-th latest order weigh `n ** -recency`, in place of the fitted mix.
                 With 0, all count alike.
             reading: The options by which `train` reads a log. By default they are those that
-                the model was trained with, unless `user` or `item` names another column.
+                the model was trained with, unless `user` or `item` names another column. Even then
+                its `weight` stays, unless you give "".
         """
         ranking = topn, include_seen, among, recency
         if not (reading or self._is_log(histories)):
@@ -238,10 +239,11 @@ class Recommender:
         named = reading.keys() & {"format", "user", "item"}
         is_same_layout = all(str(reading[name]) == str(own.get(name)) for name in named)
         given: Any = {"format": "events"} | (own if is_same_layout else {}) | reading
+        if given["format"] == "events":  # Without its weight, returns would count as purchases.
+            weight = given.get("weight", own.get("weight"))
+            given["weight"] = None if weight == "" else weight
         options = ReadingOptions(**given)
         check_choice("format", options.format, ("events", "histories"))
-        if options.format == "events" and "weight" in own and "weight" not in given:
-            warn("the model's log had a weight, so give --weight (weight), or returns will count")
         histories = open_log(log, options).histories()
         if self._is_ordered and not options.is_ordered and recency != 0:
             raise InputError(
